@@ -1,0 +1,1 @@
+"""From observed outputs to a diagnosis. NumPy only."""

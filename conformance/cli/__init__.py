@@ -1,0 +1,57 @@
+"""The command line. Each command lives in its own module, parses arguments and calls the library."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from conformance.errors import ConformanceError
+
+# Command name -> module under conformance.cli, which defines `command` and imports the library only when it runs.
+COMMANDS = {
+    "run": "run",
+    "list": "list_cases",
+    "regenerate-golden": "regenerate",
+    "selftest": "selftest",
+    "diagnose": "diagnose",
+    "convert": "convert",
+    "conventions": "conventions",
+    "export": "export",
+    "fuzz": "fuzz",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"conformance.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except ConformanceError as error:
+            from conformance.reports.text import printable
+
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="rnn-conformance")
+def main() -> None:
+    """Check RNN, GRU and LSTM implementations, and name the convention behind every mismatch.
+
+    Exit status: 0 conforms; 1 does not; 2 bad usage or input; 3 this machine cannot do what was asked.
+    """

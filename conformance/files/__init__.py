@@ -1,0 +1,1 @@
+"""Users' tensors and weights, in and out."""

@@ -1,0 +1,1 @@
+"""ONNX graphs: build, export, walk and rewrite."""

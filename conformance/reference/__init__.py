@@ -1,0 +1,1 @@
+"""Conventions, framework presets, the float64 cells and tolerances. NumPy only."""

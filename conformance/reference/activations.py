@@ -1,0 +1,97 @@
+"""ONNX's eleven recurrent activations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from conformance.errors import InputError
+
+Array = npt.NDArray[Any]
+
+
+class Formula(NamedTuple):
+    apply: Callable[[Array, float, float], Array]
+    alpha: float | None = None
+    beta: float | None = None
+
+
+# Defaults are those of the ONNX operator of the same name; None marks a parameter that the function does not take.
+# Affine and ScaledTanh have no current operator, so theirs are the values that change nothing.
+FORMULAS: dict[str, Formula] = {
+    "Sigmoid": Formula(lambda x, a, b: 0.5 + 0.5 * np.tanh(0.5 * x)),
+    "Tanh": Formula(lambda x, a, b: np.tanh(x)),
+    "Relu": Formula(lambda x, a, b: np.maximum(x, 0.0)),
+    "Affine": Formula(lambda x, a, b: a * x + b, 1.0, 0.0),
+    "LeakyRelu": Formula(lambda x, a, b: np.where(x >= 0, x, a * x), 0.01),
+    "ThresholdedRelu": Formula(lambda x, a, b: np.where(x <= a, 0.0, x), 1.0),
+    "ScaledTanh": Formula(lambda x, a, b: a * np.tanh(b * x), 1.0, 1.0),
+    "HardSigmoid": Formula(lambda x, a, b: np.clip(a * x + b, 0.0, 1.0), 0.2, 0.5),
+    "Elu": Formula(lambda x, a, b: np.where(x >= 0, x, a * np.expm1(np.minimum(x, 0.0))), 1.0),
+    "Softsign": Formula(lambda x, a, b: x / (1.0 + np.abs(x))),
+    "Softplus": Formula(lambda x, a, b: np.logaddexp(x, 0.0)),
+}
+_SPELLINGS = {name.lower(): name for name in FORMULAS}
+
+
+@dataclass(frozen=True)
+class Activation:
+    """One function. A parameter left as None takes its default."""
+
+    name: str
+    alpha: float | None = None
+    beta: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.name.lower() not in _SPELLINGS:
+            raise InputError(f"unknown activation {self.name!r}; ONNX has {', '.join(FORMULAS)}")
+        object.__setattr__(self, "name", _SPELLINGS[self.name.lower()])
+
+    @property
+    def parameters(self) -> tuple[float | None, float | None]:
+        """Alpha and beta with defaults filled in, each None if the function does not take it."""
+        formula = FORMULAS[self.name]
+        return (
+            formula.alpha if self.alpha is None or formula.alpha is None else self.alpha,
+            formula.beta if self.beta is None or formula.beta is None else self.beta,
+        )
+
+    def __call__(self, x: Array) -> Array:
+        alpha, beta = self.parameters
+        return FORMULAS[self.name].apply(x, alpha or 0.0, beta or 0.0)
+
+    def __str__(self) -> str:
+        given = [f"{value:.4g}" for value in self.parameters if value is not None]
+        return f"{self.name}({', '.join(given)})" if given else self.name
+
+
+SIGMOID, TANH = Activation("Sigmoid"), Activation("Tanh")
+
+
+def from_attributes(names: list[str], alphas: list[float], betas: list[float]) -> tuple[Activation, ...]:
+    """Read ONNX's three lists: only functions that take a parameter consume one."""
+    alpha, beta = iter(alphas), iter(betas)
+    return tuple(
+        Activation(
+            function.name,
+            None if FORMULAS[function.name].alpha is None else next(alpha, None),
+            None if FORMULAS[function.name].beta is None else next(beta, None),
+        )
+        for function in map(Activation, names)
+    )
+
+
+def to_attributes(functions: tuple[Activation, ...]) -> tuple[list[str], list[float], list[float]]:
+    """The inverse of `from_attributes`. Defaults at the end of a list are left out."""
+
+    def listed(given: list[float | None], position: int) -> list[float]:
+        pairs = [(value, function.parameters[position]) for value, function in zip(given, functions, strict=True)]
+        taken = [(value, filled) for value, filled in pairs if filled is not None]
+        while taken and taken[-1][0] is None:
+            taken.pop()
+        return [filled for _, filled in taken]
+
+    alphas, betas = [function.alpha for function in functions], [function.beta for function in functions]
+    return [function.name for function in functions], listed(alphas, 0), listed(betas, 1)

@@ -1,0 +1,1 @@
+"""Views of a run or a diagnosis: terminal, JSON, JUnit, Markdown and HTML."""

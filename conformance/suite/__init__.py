@@ -1,0 +1,1 @@
+"""The catalogue, the golden store, the runner and known deviations."""

@@ -1,0 +1,63 @@
+"""Stand-ins for finite precision, applied at each place where a real kernel rounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.reference.layer import Array
+
+
+class Arithmetic:
+    """Plain float64."""
+
+    def operand(self, value: Array) -> Array:
+        """A factor of a matrix product."""
+        return value
+
+    def result(self, value: Array) -> Array:
+        """A product, a bias or a state."""
+        return value
+
+    def activation(self, value: Array) -> Array:
+        return self.result(value)
+
+
+EXACT = Arithmetic()
+
+
+class Jitter(Arithmetic):
+    """Relative noise of size `unit`. When `steady`, it is the same at every step, as an approximation's error is."""
+
+    def __init__(self, unit: float, seed: int, steady: bool) -> None:
+        self._unit, self._steady = unit, steady
+        self._random = np.random.RandomState(seed)
+        self._pool = self._random.uniform(-unit, unit, 4099)
+
+    def _noise(self, shape: tuple[int, ...]) -> Array:
+        start = 0 if self._steady else self._random.randint(len(self._pool))
+        return self._pool.take(np.arange(start, start + int(np.prod(shape))), mode="wrap").reshape(shape)
+
+    def operand(self, value: Array) -> Array:
+        return np.asarray(value + value * self._noise(value.shape))
+
+    result = operand
+
+    def activation(self, value: Array) -> Array:
+        # Kernels build tanh and sigmoid from exp, so their error does not shrink with their value.
+        return np.asarray(value + np.maximum(np.abs(value), 0.25) * self._noise(value.shape))
+
+
+@dataclass(frozen=True)
+class Rounded(Arithmetic):
+    """The factors of every product, rounded or cut to `bits` significant bits."""
+
+    bits: int
+    truncate: bool = False
+
+    def operand(self, value: Array) -> Array:
+        return round_to_bits(value, self.bits, self.truncate)
+
+
+def round_to_bits(value: Array, bits: int, truncate: bool = False) -> Array:
+    fraction, exponent = np.frexp(value)
+    return np.asarray(np.ldexp((np.trunc if truncate else np.rint)(np.ldexp(fraction, bits)), exponent - bits))

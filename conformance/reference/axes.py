@@ -1,0 +1,53 @@
+"""Reading a call's inputs and writing its outputs. Every tensor here has a leading member axis."""
+
+import numpy as np
+
+from conformance.reference.convention import Inputs, Outputs, Reshape
+from conformance.reference.layer import Array
+from conformance.reference.weights import direction_from
+
+
+def reshaped(tensor: Array, axes: str, reshape: Reshape | None) -> Array:
+    """What `tensor`, whose axes are `axes`, becomes when it is written in one axis order and read in another."""
+    if reshape is None:
+        return tensor
+    written, read = ([0, *(1 + axes.index(axis) for axis in order)] for order in reshape)
+    return tensor.transpose(written).reshape([tensor.shape[axis] for axis in read]).transpose(np.argsort(read))
+
+
+def read_x(reading: Inputs, X: Array) -> Array:
+    return reshaped(X, "TNI", reading.x_axes)
+
+
+def read_states(reading: Inputs, direction: int, h: Array, c: Array) -> tuple[Array, Array]:
+    """One direction's initial states, from [K, D, N, H]."""
+    if reading.states_swapped:
+        h, c = c, h
+
+    def read(state: Array, ignored: bool) -> Array:
+        source = direction_from(reading.state_source, direction, state.shape[1])
+        state = reshaped(state, "DNH", reading.state_axes)[:, source]
+        if reading.first_row_state:
+            state = np.broadcast_to(state[:, :1], state.shape)
+        return np.zeros(state.shape) if ignored else state
+
+    return read(h, reading.h_ignored), read(c, reading.c_ignored)
+
+
+def write_y(writing: Outputs, Y: Array) -> Array:
+    if writing.y_directions_swapped:
+        Y = Y[:, :, ::-1]
+    if writing.merge != "apart":
+        merged = {"sum": np.sum, "mean": np.mean, "product": np.prod}[writing.merge](Y, axis=2, keepdims=True)  # type: ignore[operator]
+        Y = np.broadcast_to(merged, Y.shape)
+    return reshaped(Y, "TDNH", writing.y_axes)
+
+
+def unwrite_y(writing: Outputs, Y: Array) -> Array:
+    """The inverse of `write_y`, where the directions were not merged."""
+    Y = reshaped(Y, "TDNH", None if writing.y_axes is None else (writing.y_axes[1], writing.y_axes[0]))
+    return Y[:, :, ::-1] if writing.y_directions_swapped else Y
+
+
+def write_state(writing: Outputs, state: Array) -> Array:
+    return reshaped(state[:, ::-1] if writing.state_directions_swapped else state, "DNH", writing.state_axes)

@@ -1,0 +1,148 @@
+"""How stored numbers are read. `Convention()` is ONNX's reading of a layer's own attributes.
+
+A convention is made of parts, and each stage of the forward pass sees only its own part.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+from conformance.reference.activations import Activation
+
+MatrixLayout = Literal["rows", "transposed", "gates-transposed", "reshaped", "gates-reshaped"]
+Blocks = Literal["stacked", "interleaved", "deinterleaved"]
+Source = Literal["own", "other", "forward"]
+Reshape = tuple[str, str]  # the axis order in which a buffer was written, and the one in which it is read
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where each weight is found."""
+
+    w_layout: MatrixLayout = "rows"
+    r_layout: MatrixLayout = "rows"
+    w_blocks: Blocks = "stacked"
+    r_blocks: Blocks = "stacked"
+    b_blocks: Blocks = "stacked"
+    joint: Literal["apart", "swapped", "h-first", "x-first"] = "apart"
+    buffer: tuple[str, str] | None = None  # the flat-buffer order written, and the one read
+    source: Source = "own"
+
+
+@dataclass(frozen=True)
+class GateOrder:
+    """The gate that each stored block is used as. None keeps the layer's order."""
+
+    W: str | None = None
+    R: str | None = None
+    Wb: str | None = None
+    Rb: str | None = None
+
+
+@dataclass(frozen=True)
+class Bias:
+    halves: Literal["apart", "swapped", "outside", "inside", "input-twice", "recurrent-twice", "sum-twice"] = "apart"
+    input_scale: float = 1.0
+    recurrent_scale: float = 1.0
+    inner_dropped: bool = False  # a GRU's recurrent candidate bias
+    forget_constant: float = 0.0
+
+
+@dataclass(frozen=True)
+class Equations:
+    """The form of the cell. None follows the layer's attribute."""
+
+    reset_after: bool | None = None
+    update_keeps: bool = True
+    clip: Literal["inputs", "ignored", "inputs+output", "cell", "inputs+cell", "hidden", "gates", "candidate"] = (
+        "inputs"
+    )
+    coupling: Literal["none", "from-input", "from-forget"] | None = None
+    peepholes: str = "iof"  # empty when ignored
+    output_peephole: Literal["new", "previous"] = "new"
+
+
+@dataclass(frozen=True)
+class Functions:
+    """Which activations are used. None follows the layer's list."""
+
+    source: Source | Literal["defaults"] = "own"
+    parameters: Literal["given", "defaults", "zero", "missing-zero", "positional", "forward", "exchanged"] = "given"
+    hard_sigmoid_slope: float | None = None
+    exchanged: tuple[int, int] | None = None
+    gate: Activation | None = None
+    candidate: Activation | None = None
+    output: Activation | None = None
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """Which steps run, in what order, and which of them the outputs show."""
+
+    flipped: bool = False
+    lengths_ignored: bool = False
+    reverse_start: Literal["last", "padding", "flipped", "flipped-input"] = "last"
+    output_order: Literal["time", "processing", "flipped"] = "time"
+    padded: Literal["zero", "repeat", "held", "previous", "running", "frozen"] = "zero"
+    empty_rows: Literal["initial", "zero"] = "initial"
+    zero_steps: Literal["computed", "held", "zeroed"] = "computed"
+    final: Literal["last", "running", "padded", "first", "stale", "initial", "zero"] = "last"
+    restart_every: int = 0
+
+
+@dataclass(frozen=True)
+class Inputs:
+    x_axes: Reshape | None = None
+    state_axes: Reshape | None = None
+    h_ignored: bool = False
+    c_ignored: bool = False
+    states_swapped: bool = False
+    state_source: Source = "own"
+    first_row_state: bool = False
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Shared by both directions."""
+
+    y_axes: Reshape | None = None
+    state_axes: Reshape | None = None
+    y_directions_swapped: bool = False
+    state_directions_swapped: bool = False
+    merge: Literal["apart", "sum", "mean", "product"] = "apart"
+    states_swapped: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    """Shared by both directions."""
+
+    batch_is_time: bool = False
+    leaks_state: bool = False  # this is the second of two equal calls, and starts where the first ended
+
+
+Settings = tuple[tuple[str, str, Any], ...]  # part, field, value
+
+
+@dataclass(frozen=True)
+class Convention:
+    storage: Storage = field(default=Storage())
+    gates: GateOrder = field(default=GateOrder())
+    bias: Bias = field(default=Bias())
+    equations: Equations = field(default=Equations())
+    functions: Functions = field(default=Functions())
+    stepping: Stepping = field(default=Stepping())
+    inputs: Inputs = field(default=Inputs())
+    outputs: Outputs = field(default=Outputs())
+    call: Call = field(default=Call())
+
+    def changed(self, settings: Settings) -> "Convention":
+        result = self
+        for part, name, value in settings:
+            result = replace(result, **{part: replace(getattr(result, part), **{name: value})})
+        return result
+
+
+ONNX = Convention()
+PARTS: dict[str, type] = {part.name: type(getattr(ONNX, part.name)) for part in fields(Convention)}
+Conventions = tuple[Convention, Convention]  # for the first direction, and for the second if there is one
+AS_DECLARED: Conventions = (ONNX, ONNX)

@@ -1,0 +1,156 @@
+"""The one float64 implementation: a layer, a feed and a convention give the outputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.reference.axes import read_states, read_x, unwrite_y, write_state, write_y
+from conformance.reference.convention import ONNX, Call, Convention, Conventions, Equations, Inputs, Outputs, Stepping
+from conformance.reference.layer import Array, Feed, Layer, Tensors
+from conformance.reference.population import Members, Memo, Population
+from conformance.reference.recurrence import Steps, from_stack, recur
+from conformance.reference.schedule import Schedule, schedule
+
+
+class Fed(NamedTuple):
+    """A feed's numbers for each of K members."""
+
+    X: Array  # [K, T, N, I]
+    h: Array  # [K, D, N, H]
+    c: Array
+
+    @classmethod
+    def of(cls, layer: Layer, feeds: Sequence[Feed]) -> "Fed":
+        def state(given: Array | None, size: int) -> Array:
+            return np.zeros((layer.directions, feeds[0].batch, size)) if given is None else given
+
+        def stacked(tensors: list[Array]) -> Array:
+            if all(tensor is tensors[0] for tensor in tensors):
+                return np.broadcast_to(tensors[0], (len(tensors), *tensors[0].shape))
+            return np.stack(tensors)
+
+        h, c = state(None, layer.output_size), state(None, layer.hidden_size)
+        return cls(
+            stacked([feed.X for feed in feeds]),
+            stacked([h if feed.initial_h is None else feed.initial_h for feed in feeds]),
+            stacked([c if feed.initial_c is None else feed.initial_c for feed in feeds]),
+        )
+
+    def take(self, members: Members) -> "Fed":
+        return Fed(self.X[members], self.h[members], self.c[members])
+
+
+def run(
+    layer: Layer,
+    feed: Feed,
+    convention: Convention | Conventions = ONNX,
+    *,
+    arithmetic: Arithmetic = EXACT,
+    guide: Array | None = None,
+    memo: Memo | None = None,
+) -> Tensors:
+    """Y, Y_h and, for an LSTM, Y_c. A pair of conventions gives each direction its own.
+
+    With `guide`, another implementation's Y, every step starts from the hidden state that the guide shows.
+    """
+    feed.check(layer)
+    pair = (convention, convention) if isinstance(convention, Convention) else convention
+    populations = [Population.of(each) for each in pair[: layer.directions]]
+    ((_, outputs),) = run_members(layer, feed, Fed.of(layer, [feed]), populations, memo or Memo(), arithmetic, guide)
+    return {name: tensor[0] for name, tensor in outputs.items()}
+
+
+def run_members(
+    layer: Layer,
+    feed: Feed,
+    fed: Fed,
+    populations: Sequence[Population],
+    memo: Memo,
+    arithmetic: Arithmetic = EXACT,
+    guide: Array | None = None,
+) -> Iterator[tuple[Members, Tensors]]:
+    """`run` for one population in each direction. Members come in groups, since their shapes may differ."""
+    for call, members in populations[0].groups(Call):
+        group = [population.take(members) for population in populations]
+        this_feed, this_fed, this_guide = feed, fed.take(members), guide
+        if call.batch_is_time:
+            this_feed, this_fed = exchange_batch_and_time(feed, this_fed)
+            this_guide = None if guide is None else guide.swapaxes(0, 2)
+        with np.errstate(all="ignore"):  # a wrong convention may well overflow
+            if call.leaks_state:
+                _, h, c = _run_directions(layer, this_feed, this_fed, group, memo, arithmetic, None)
+                this_fed = this_fed._replace(h=h, c=c)
+            outputs = _write(layer, group[0], *_run_directions(layer, this_feed, this_fed, group, memo, arithmetic, this_guide))
+        if call.batch_is_time:
+            outputs["Y"] = outputs["Y"].swapaxes(1, 3)
+        yield members, outputs
+
+
+def exchange_batch_and_time(feed: Feed, fed: Fed) -> tuple[Feed, Fed]:
+    """Lengths and states that no longer fit the batch are dropped."""
+    X = feed.X.swapaxes(0, 1)
+    if feed.steps == feed.batch:
+        return replace(feed, X=X), fed._replace(X=fed.X.swapaxes(1, 2))
+    h, c = (np.zeros((*state.shape[:2], feed.steps, state.shape[3])) for state in (fed.h, fed.c))
+    return Feed(X), Fed(fed.X.swapaxes(1, 2), h, c)
+
+
+def _run_directions(
+    layer: Layer,
+    feed: Feed,
+    fed: Fed,
+    populations: Sequence[Population],
+    memo: Memo,
+    arithmetic: Arithmetic,
+    guide: Array | None,
+) -> tuple[Array, Array, Array]:
+    K, T, N, _ = fed.X.shape
+    Y = np.empty((K, T, layer.directions, N, layer.output_size))
+    Y_h, Y_c = np.empty(fed.h.shape), np.zeros(fed.c.shape)
+    if guide is not None:
+        guide = populations[0].apply(Outputs, unwrite_y, np.broadcast_to(guide, Y.shape))
+    for direction, population in enumerate(populations):
+        for equations, chosen in population.groups(Equations):
+            members = population.take(chosen)
+            plan = plan_steps(feed, layer.runs_backward(direction), members, memo)
+            steps = _steps(direction, members, fed.take(chosen), plan)
+            if guide is not None:
+                observed = from_stack(guide[chosen, :, direction], plan.shown_at)
+                observed[plan.shown_at < 0] = np.nan
+                steps = replace(steps, observed=observed)
+            H, C = recur(layer, direction, members, equations, steps, arithmetic, memo)
+            Y[chosen, :, direction] = from_stack(H, plan.shows)
+            Y_h[chosen, direction] = from_stack(H, plan.final)
+            if layer.cell == "lstm":
+                Y_c[chosen, direction] = from_stack(C, plan.final)
+    return Y, Y_h, Y_c
+
+
+def plan_steps(feed: Feed, backward: bool, members: Population, memo: Memo) -> Schedule:
+    def plan(stepping: Stepping) -> Schedule:
+        masks = None if stepping.zero_steps == "computed" else feed.X.any(axis=2).tobytes()
+        key = (feed.steps, feed.row_lengths.tobytes(), masks, backward, stepping)
+        return memo.get(key, lambda: schedule(feed, backward, stepping))
+
+    return Schedule(*members.table(Stepping, plan))
+
+
+def _steps(direction: int, members: Population, fed: Fed, plan: Schedule) -> Steps:
+    h, c = np.empty(fed.h[:, 0].shape), np.empty(fed.c[:, 0].shape)
+    for reading, chosen in members.groups(Inputs):
+        h[chosen], c[chosen] = read_states(reading, direction, fed.h[chosen], fed.c[chosen])
+    return Steps(from_stack(members.apply(Inputs, read_x, fed.X), plan.reads), plan.starts_from, h, c)
+
+
+def _write(layer: Layer, members: Population, Y: Array, Y_h: Array, Y_c: Array) -> Tensors:
+    outputs = {"Y": members.apply(Outputs, write_y, Y), "Y_h": members.apply(Outputs, write_state, Y_h)}
+    if layer.cell == "lstm":
+        outputs["Y_c"] = members.apply(Outputs, write_state, Y_c)
+        for writing, chosen in members.groups(Outputs):
+            if writing.states_swapped:
+                h, c = outputs["Y_h"][chosen].copy(), outputs["Y_c"][chosen].copy()
+                outputs["Y_h"][chosen], outputs["Y_c"][chosen] = c, h
+    return outputs

@@ -1,0 +1,73 @@
+"""Anything that calls recurrent layers: one layer, a stack, a stream of chunks, a whole ONNX graph.
+
+A program is a generator. It yields each call, is sent that call's outputs, and returns its own outputs. Whoever
+drives it decides which convention each call is computed with.
+"""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.reference.convention import AS_DECLARED, Conventions
+from conformance.reference.forward import run
+from conformance.reference.layer import Array, Feed, Layer, Tensors
+
+
+class LayerCall(NamedTuple):
+    node: str
+    layer: Layer
+    feed: Feed
+
+
+Run = Generator[LayerCall, Tensors, Tensors]
+Program = Callable[[], Run]
+
+
+def drive(running: Run, compute: Callable[[LayerCall], Tensors]) -> Tensors:
+    try:
+        call = next(running)
+        while True:
+            call = running.send(compute(call))
+    except StopIteration as finished:
+        outputs: Tensors = finished.value
+        return outputs
+
+
+def evaluate(
+    program: Program, conventions: Mapping[str, Conventions] | None = None, arithmetic: Arithmetic = EXACT
+) -> Tensors:
+    """Nodes that `conventions` does not name are computed as declared."""
+    chosen = conventions or {}
+    return drive(
+        program(), lambda call: run(call.layer, call.feed, chosen.get(call.node, AS_DECLARED), arithmetic=arithmetic)
+    )
+
+
+def single(call: LayerCall) -> Run:
+    return (yield call)
+
+
+def stack(layers: Sequence[Layer], feed: Feed, names: Sequence[str] = ()) -> Run:
+    """Layers one above another, as torch stacks them: states are [layers * directions, N, H], and Y is the top's."""
+    X, first = feed.X, 0
+    results: list[Tensors] = []
+    for depth, layer in enumerate(layers):
+        own = slice(first, first := first + layer.directions)
+        h, c = (None if state is None else state[own] for state in (feed.initial_h, feed.initial_c))
+        name = names[depth] if names else f"layer {depth}"
+        results.append((yield LayerCall(name, layer, Feed(X, feed.lengths, h, c))))
+        X = joined_directions(results[-1]["Y"])
+    states = {name: np.concatenate([each[name] for each in results]) for name in results[0] if name != "Y"}
+    return {"Y": results[-1]["Y"], **states}
+
+
+def run_stack(layers: Sequence[Layer], feed: Feed) -> Tensors:
+    return evaluate(lambda: stack(layers, feed))
+
+
+def joined_directions(Y: Array) -> Array:
+    """[T, D, N, H] as [T, N, D * H]."""
+    T, D, N, H = Y.shape
+    return Y.swapaxes(1, 2).reshape(T, N, D * H)

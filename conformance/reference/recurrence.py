@@ -1,0 +1,108 @@
+"""The loop over time, for one direction and many members."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.reference.arithmetic import Arithmetic
+from conformance.reference.cells import STEPS, CellSetup
+from conformance.reference.convention import Equations
+from conformance.reference.functions import Function, member_functions
+from conformance.reference.layer import Array, Layer
+from conformance.reference.population import Memo, Population
+from conformance.reference.schedule import FIRST, INITIAL
+from conformance.reference.weights import read_weights
+
+_PRODUCT_BATCH = 2**21  # elements of one product over many steps: large enough for BLAS, small enough for memory
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One direction's inputs for K members, in processing order."""
+
+    x: Array  # [K, S, N, I]
+    starts_from: Array  # [K, S, N]
+    h: Array  # [K, N, H]
+    c: Array
+    observed: Array | None = None  # [K, S, N, H]: each step's result as another implementation had it, or NaN
+
+
+def from_stack(stack: Array, slots: Array) -> Array:
+    """Pick from [K, slot, N, H] by slots of [K, ..., N]."""
+    member = np.arange(len(stack)).reshape(-1, *[1] * (slots.ndim - 1))
+    return np.asarray(stack[member, slots, np.arange(stack.shape[2])])
+
+
+def recur(
+    layer: Layer,
+    direction: int,
+    members: Population,
+    equations: Equations,
+    steps: Steps,
+    arithmetic: Arithmetic,
+    memo: Memo,
+    units: Array | None = None,
+) -> tuple[Array, Array]:
+    """The stacks of hidden and cell states, as `schedule` numbers them.
+
+    With `steps.observed`, each step starts from the observed hidden state and not from its own, so that errors do
+    not compound. Units are then independent, and `units` may choose a few.
+    """
+    K, S, N, _ = steps.x.shape
+    weights = read_weights(layer, direction, members, units, memo)
+    W, R, bias = arithmetic.operand(weights.W), arithmetic.operand(weights.R), arithmetic.result(weights.bias)
+    projection = None if weights.projection is None else arithmetic.operand(weights.projection)
+
+    def product(vectors: Array, matrix: Array, added: Array) -> Array:
+        """[K, ..., n] by [K, G, U, n] gives [G, K, ..., U]."""
+        _, G, U, n = matrix.shape
+        flat = arithmetic.operand(vectors).reshape(K, -1, n) @ matrix.reshape(K, G * U, n).swapaxes(1, 2)
+        flat += added.reshape(K, 1, G * U)
+        by_gate = flat.reshape(K, -1, G, U).transpose(2, 0, 1, 3).reshape(G, *vectors.shape[:-1], U)
+        return arithmetic.result(np.ascontiguousarray(by_gate) if K > 1 else by_gate)
+
+    def rounded(function: Function) -> Function:
+        return lambda value: arithmetic.activation(function(value))
+
+    cell = CellSetup(
+        layer,
+        equations,
+        [rounded(function) for function in member_functions(layer, direction, members)],
+        weights.P,
+        lambda vectors: product(vectors, R[:, -1:], bias[:, 1, -1:])[0],
+        lambda h: h if projection is None else arithmetic.operand(h) @ projection.swapaxes(1, 2),
+    )
+    chosen = slice(None) if units is None else units
+    H, C = _stack(steps.h[..., chosen], S), _stack(steps.c[..., chosen], S if layer.cell == "lstm" else 0)
+    previous = None
+    if steps.observed is not None:
+        previous = from_stack(np.concatenate([_stack(steps.h, 0), steps.observed], axis=1), steps.starts_from)
+    all_known = previous is not None and (units is not None or not np.isnan(previous).any())
+    in_order = (steps.starts_from == INITIAL + np.arange(S)[:, None]).all(axis=(0, 2))
+
+    chunk = max(1, _PRODUCT_BATCH // max(1, K * N * W.shape[1] * W.shape[2]))
+    for start in range(0, S, chunk):
+        x = product(steps.x[:, start : start + chunk], W, bias[:, 0])
+        if previous is not None and all_known:
+            known_hR = product(previous[:, start : start + chunk], R, bias[:, 1])
+        for s in range(start, min(start + chunk, S)):
+            slots = steps.starts_from[:, s]
+            if previous is not None and all_known:
+                h, hR = previous[:, s][..., chosen], known_hR[:, :, s - start]
+            else:
+                h = H[:, INITIAL + s] if in_order[s] else from_stack(H, slots)
+                if previous is not None:
+                    h = np.where(np.isnan(previous[:, s]), h, previous[:, s])
+                hR = product(h, R, bias[:, 1])
+            c = h if layer.cell != "lstm" else C[:, INITIAL + s] if in_order[s] else from_stack(C, slots)
+            h, c = STEPS[layer.cell](cell, x[:, :, s - start], hR, h, c)
+            H[:, FIRST + s] = arithmetic.result(h)
+            if layer.cell == "lstm":
+                C[:, FIRST + s] = arithmetic.result(c)
+    return H, C
+
+
+def _stack(initial: Array, steps: int) -> Array:
+    stack = np.zeros((len(initial), FIRST + steps, *initial.shape[1:]))
+    stack[:, INITIAL] = initial
+    return stack

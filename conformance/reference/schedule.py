@@ -1,0 +1,84 @@
+"""One direction's loop as index tables: what each step reads, and which step each output shows.
+
+States are kept in a stack: slot 0 is zeros, slot 1 the initial state, and slot 2 + s the result of step s.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.reference.convention import Stepping
+from conformance.reference.layer import Array, Feed
+
+ZERO, INITIAL, FIRST = 0, 1, 2
+
+
+class Schedule(NamedTuple):
+    reads: Array  # [T, N] the time index of the input of step s
+    starts_from: Array  # [T, N] the slot of the state before step s
+    shows: Array  # [T, N] the slot that Y holds at time t
+    final: Array  # [N] the slot of the final state
+    shown_at: Array  # [T, N] the time index at which Y holds the result of step s, or -1
+
+
+def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedule:
+    T, N = feed.steps, feed.batch
+    backward = declared_backward != stepping.flipped
+    lengths = np.full(N, T) if stepping.lengths_ignored else feed.row_lengths
+    step, row = np.broadcast_arrays(np.arange(T)[:, None], np.arange(N))
+    reads = writes = step
+    valid = live = step < lengths
+    if backward:
+        within_length, whole = (lengths - 1 - step) % max(T, 1), T - 1 - step
+        reads = within_length if stepping.reverse_start == "last" else whole
+        writes = within_length if stepping.reverse_start == "flipped-input" else reads
+        if stepping.reverse_start == "padding":
+            valid, live = reads < lengths, np.ones((T, N), dtype=bool)
+        if stepping.output_order == "processing":
+            writes = step
+        elif stepping.output_order == "flipped":
+            writes = T - 1 - writes
+    masked = np.zeros((T, N), dtype=bool)
+    if stepping.zero_steps != "computed":
+        masked = ~feed.X.any(axis=2)[reads, row]
+    live = live & ~masked
+    advances = ~masked if "running" in (stepping.padded, stepping.final) else live
+
+    own = FIRST + step
+    before, after = _latest(own, advances, stepping.restart_every)
+    held = np.maximum.accumulate(np.where(live, own, INITIAL), axis=0)
+    previous = np.where(held == INITIAL, ZERO, held)
+    padding = {
+        "zero": ZERO,
+        "repeat": previous,
+        "held": np.where(backward, INITIAL, held),  # a masked reverse loop meets the padding first
+        "previous": np.where(backward, ZERO, previous),
+        "running": own,
+        "frozen": own,
+    }[stepping.padded]
+    shown = np.where(valid, np.where(masked, previous if stepping.zero_steps == "held" else ZERO, own), padding)
+    shows = np.empty((T, N), dtype=np.intp)
+    shows[writes, row] = shown
+
+    last = held[-1] if T else np.full(N, INITIAL)
+    final = {
+        "last": last,
+        "running": after[-1] if T else last,
+        "padded": np.where(lengths == T, last, ZERO),
+        "first": np.minimum(last, FIRST),
+        "stale": np.maximum(last - 1, INITIAL),
+        "initial": np.full(N, INITIAL),
+        "zero": np.full(N, ZERO),
+    }[stepping.final]
+    if stepping.empty_rows == "zero":
+        final = np.where(lengths == 0, ZERO, final)
+    return Schedule(reads, before, shows, final, np.where(shown == own, writes, -1))
+
+
+def _latest(own: Array, advances: Array, restart_every: int) -> tuple[Array, Array]:
+    """The slot of the state before and after each step."""
+    after = np.maximum.accumulate(np.where(advances, own, INITIAL), axis=0)
+    before = np.concatenate([np.full_like(after[:1], INITIAL), after[:-1]])
+    if restart_every:
+        before[restart_every::restart_every] = INITIAL
+    return before, after

@@ -1,0 +1,149 @@
+"""Reading a layer's stored numbers as gate blocks, under each member's convention."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.reference.convention import Bias, Blocks, GateOrder, MatrixLayout, Source, Storage
+from conformance.reference.layer import ONNX_GATES, Array, Layer
+from conformance.reference.population import Memo, Population
+
+# Each order lists groups of tensors; a group is written for every direction before the next group starts.
+BUFFER_ORDERS: dict[str, tuple[tuple[str, ...], ...]] = {
+    "by-tensor": (("W",), ("R",), ("Wb", "Rb")),
+    "biases-last": (("W", "R"), ("Wb", "Rb")),
+    "by-direction": (("W", "R", "Wb", "Rb"),),
+    "bias-between": (("W", "Wb", "R", "Rb"),),
+    "recurrent-first": (("R", "W", "Wb", "Rb"),),
+}
+
+# Views of a stored [G*H, n] matrix whose elements, in order, are the matrix as read.
+_LAYOUTS: dict[MatrixLayout, Callable[[Array, int], Array]] = {
+    "transposed": lambda matrix, G: matrix.reshape(matrix.shape[1], -1).T,
+    "gates-transposed": lambda matrix, G: matrix.reshape(G, matrix.shape[1], -1).transpose(0, 2, 1),
+    "reshaped": lambda matrix, G: matrix.T,
+    "gates-reshaped": lambda matrix, G: matrix.reshape(G, -1, matrix.shape[1]).transpose(0, 2, 1),
+}
+
+
+class Weights(NamedTuple):
+    """One direction for K members and U units, with the gates in ONNX's order."""
+
+    W: Array  # [K, G, U, I]
+    R: Array  # [K, G, U, H]
+    bias: Array  # [K, 2, G, U]
+    P: Array  # [K, 3, U], as stored
+    projection: Array | None  # [K, output size, H]
+
+
+def direction_from(source: Source, direction: int, directions: int) -> int:
+    return {"own": direction, "other": directions - 1 - direction, "forward": 0}[source]
+
+
+def read_weights(layer: Layer, direction: int, members: Population, units: Array | None, memo: Memo) -> Weights:
+    chosen = None if units is None else units.tobytes()
+    storages, storage = members.distinct(Storage)
+    found = [
+        memo.get((layer, direction, each, chosen), lambda each=each: _blocks(layer, direction, each, units, memo))  # type: ignore[misc]
+        for each in storages
+    ]
+    (order,) = members.table(GateOrder, lambda gates: memo.get((layer, gates), lambda: (_block_order(layer, gates),)))
+    W, R, B, P, projection = (np.stack(arrays) if len(found) > 1 else arrays[0][None] for arrays in zip(*found, strict=True))
+    at = storage[:, None]
+    bias = np.stack([B[at, 0, order[:, 2]], B[at, 1, order[:, 3]]], axis=1)
+    return Weights(
+        W[at, order[:, 0]],
+        R[at, order[:, 1]],
+        members.apply(Bias, lambda reading, halves: _read_bias(layer, reading, halves), bias),
+        P[storage],
+        None if layer.projection is None else projection[storage],
+    )
+
+
+def _block_order(layer: Layer, gates: GateOrder) -> Array:
+    orders = (gates.W, gates.R, gates.Wb, gates.Rb)
+    return np.array([[(order or layer.gates).index(gate) for gate in ONNX_GATES[layer.cell]] for order in orders])
+
+
+def _blocks(layer: Layer, direction: int, storage: Storage, units: Array | None, memo: Memo) -> tuple[Array, ...]:
+    G, H = len(layer.gates), layer.hidden_size
+    source = direction_from(storage.source, direction, layer.directions)
+    W, R, Wb, Rb = memo.get((layer, source, storage.joint, storage.buffer), lambda: _tensors(layer, source, storage))
+    wanted = slice(None) if units is None else units
+
+    def rows(blocks: Blocks) -> Array:
+        numbers = np.arange(G * H)
+        if blocks == "interleaved":
+            numbers = numbers.reshape(H, G).T
+        elif blocks == "deinterleaved":
+            numbers = numbers.reshape(G, H).T
+        return numbers.reshape(G, H)[:, wanted]
+
+    def matrix(stored: Array, layout: MatrixLayout, blocks: Blocks) -> Array:
+        if layout == "rows":
+            return stored.reshape(G, H, -1) if blocks == "stacked" and units is None else stored[rows(blocks)]
+        width = stored.shape[1]
+        return np.asarray(_LAYOUTS[layout](stored, G).flat[rows(blocks)[..., None] * width + np.arange(width)])
+
+    return (
+        matrix(W, storage.w_layout, storage.w_blocks),
+        matrix(R, storage.r_layout, storage.r_blocks),
+        np.stack([Wb, Rb])[:, rows(storage.b_blocks)],
+        (np.zeros(3 * H) if layer.P is None else layer.P[source]).reshape(3, H)[:, wanted],
+        np.zeros(0) if layer.projection is None else layer.projection[source],
+    )
+
+
+def _tensors(layer: Layer, direction: int, storage: Storage) -> tuple[Array, ...]:
+    rows = layer.W.shape[1]
+    B = np.zeros((layer.directions, 2 * rows)) if layer.B is None else layer.B
+    stored = {"W": layer.W, "R": layer.R, "Wb": B[:, :rows], "Rb": B[:, rows:]}
+    tensors = {name: tensor[direction] for name, tensor in stored.items()}
+    if storage.buffer is not None:
+        written, read = (_slots(layer, order) for order in storage.buffer)
+        flat = np.concatenate([stored[name][each].ravel() for name, each in written])
+        ends = np.cumsum([stored[name][each].size for name, each in read])
+        for (name, each), piece in zip(read, np.split(flat, ends[:-1]), strict=True):
+            if each == direction:
+                tensors[name] = piece.reshape(tensors[name].shape)
+    W, R = tensors["W"], tensors["R"]
+    if storage.joint == "swapped":
+        W, R = R, W
+    elif storage.joint == "h-first":
+        R, W = np.split(np.hstack([W, R]), [layer.output_size], axis=1)
+    elif storage.joint == "x-first":
+        W, R = np.split(np.hstack([R, W]), [layer.input_size], axis=1)
+    return np.ascontiguousarray(W), np.ascontiguousarray(R), tensors["Wb"], tensors["Rb"]
+
+
+def _slots(layer: Layer, order: str) -> list[tuple[str, int]]:
+    return [
+        (name, direction)
+        for group in BUFFER_ORDERS[order]
+        for direction in range(layer.directions)
+        for name in group
+        if layer.B is not None or name in ("W", "R")
+    ]
+
+
+# How much of the stored input half and recurrent half goes into each half that is used.
+_HALVES = {
+    "apart": ((1, 0), (0, 1)),
+    "swapped": ((0, 1), (1, 0)),
+    "outside": ((1, 1), (0, 0)),
+    "inside": ((0, 0), (1, 1)),
+    "input-twice": ((1, 0), (1, 0)),
+    "recurrent-twice": ((0, 1), (0, 1)),
+    "sum-twice": ((1, 1), (1, 1)),
+}
+
+
+def _read_bias(layer: Layer, reading: Bias, stored: Array) -> Array:
+    mix = np.array(_HALVES[reading.halves]) * [reading.input_scale, reading.recurrent_scale]
+    bias: Array = (mix @ stored.reshape(len(stored), 2, -1)).reshape(stored.shape)
+    if reading.inner_dropped:
+        bias[:, 1, -1] = 0.0
+    if reading.forget_constant:
+        bias[:, 0, ONNX_GATES[layer.cell].index("f")] += reading.forget_constant
+    return bias

@@ -91,7 +91,8 @@ def dtype_named(name: str) -> np.dtype[Any] | None:
     if name == "bfloat16":
         import ml_dtypes
 
-        return np.zeros(0, ml_dtypes.bfloat16).dtype
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     try:
         dtype = np.dtype(name) if name.lstrip("<>").isalnum() else None
     except (TypeError, ValueError):

@@ -40,12 +40,17 @@ _TORCH = _slots(W="weight_ih", R="weight_hh", Wb="bias_ih", Rb="bias_hh")
 _PLAIN = _slots(W="W", R="R", Wb="B|b|bias")
 _CAFFE = _slots(W="W", Wb="B|b|bias", R="R")
 _ONNX = (*_PLAIN[:2], Slot("B", "Wb Rb"))
-_KERAS = _slots(W="kernel|vars/0", R="recurrent_kernel|vars/1", Wb="bias|vars/2")
-_KERAS_AFTER = _gru("zrn", (*_KERAS[:2], Slot("bias|vars/2", "Wb Rb", rows=2)), after=True, setting="reset_after=True")
-_KERAS_BEFORE = _gru("zrn", _KERAS, after=False, setting="reset_after=False")
-_KERAS_LSTM = Form("lstm", "ifgo", _KERAS)
+_KERAS = _slots(W="vars/0|kernel", R="vars/1|recurrent_kernel", Wb="vars/2|bias")
+_KERAS_BEFORE = _gru("zrn", _KERAS, after=False, scope="cell", setting="reset_after=False")
+_KERAS_AFTER = replace(
+    _KERAS_BEFORE,
+    slots=(*_KERAS[:2], Slot(_KERAS[2].names, "Wb Rb", rows=2)),
+    reset_after=True,
+    setting="reset_after=True",
+)
+_KERAS_RNN, _KERAS_LSTM = Form("rnn", "h", _KERAS, scope="cell"), Form("lstm", "ifgo", _KERAS, scope="cell")
 _KERAS_3 = Framework(
-    "keras", "Keras 3", (Form("rnn", "h", _KERAS), _KERAS_AFTER, _KERAS_BEFORE, _KERAS_LSTM),
+    "keras", "Keras 3", (_KERAS_RNN, _KERAS_AFTER, _KERAS_BEFORE, _KERAS_LSTM),
     family="Keras", in_by_out=True, batch_first=True, naming="keras", chooses="gates and candidate",
     rnn_activations=None, hard_sigmoid_slope=1 / 6, evidence="run",
 )  # fmt: skip
@@ -81,7 +86,7 @@ FRAMEWORKS: dict[str, Framework] = {framework.name: framework for framework in (
         evidence="run"),
     Framework("pytorch", "PyTorch", _like_torch(_TORCH, Slot("weight_hr", "projection")), naming="suffixes",
         rnn_activations=(_RELU,), hard_sigmoid_slope=1 / 6, directions=("forward", "bidirectional"), evidence="run"),
-    Framework("cudnn", "cuDNN", _like_torch(_TORCH), naming="flat", rnn_activations=(_RELU,),
+    Framework("cudnn", "cuDNN", _like_torch(_TORCH), naming="flat", always_biased=True, rnn_activations=(_RELU,),
         directions=("forward", "bidirectional"), evidence="run on a GPU",
         remark="one buffer: W and R of every layer and direction, then all the biases"),
     _KERAS_3,
@@ -96,29 +101,30 @@ FRAMEWORKS: dict[str, Framework] = {framework.name: framework for framework in (
     ), rnn_activations=None, remark="shapes as Julia prints them; a raw dump is column-major"),
     Framework("tf1", "TensorFlow 1", (
         Form("rnn", "h", _TF, scope="basic_rnn_cell"),
-        _gru("rzn", _TF_GRU, after=False),
+        _gru("rzn", _TF_GRU, after=False, scope="gru_cell"),
         Form("lstm", "igfo", (*_TF, *_TF_PEEPHOLES, Slot("projection/kernel", "projection")), forget_constant=1.0,
             scope="lstm_cell"),
-    ), in_by_out=True, batch_first=True, chooses="candidate", rnn_activations=None,
+    ), in_by_out=True, batch_first=True, always_biased=True, chooses="candidate", rnn_activations=None,
         remark="the LSTM state is (c, h); the BlockLSTM op also clips c at 3"),
     Framework("flax", "Flax linen", (
         Form("rnn", "h", _slots(W="i/kernel", R="h/kernel", Wb="i/bias")),
         _gru("rzn", _LINEN_GRU, after=True, ordered=False),
         Form("lstm", "ifgo", _LINEN_LSTM, ordered=False),
     ), family="Flax", in_by_out=True, batch_first=True, chooses="gates and candidate", rnn_activations=None,
-        also_reads="flax-nnx", evidence="run", remark="the LSTM state is (c, h)"),
+        always_biased=True, also_reads="flax-nnx", evidence="run", remark="the LSTM state is (c, h)"),
     Framework("flax-nnx", "Flax nnx", (
         Form("rnn", "h", _NNX),
         _gru("rzn", _NNX, after=True),
         Form("lstm", "ifgo", (*_NNX[:2], Slot("dense_h/bias", "Rb")), setting="OptimizedLSTMCell"),
     ), family="Flax", in_by_out=True, batch_first=True, chooses="gates and candidate", rnn_activations=None,
-        also_reads="flax", evidence="run", remark="the LSTM state is (c, h)"),
+        always_biased=True, also_reads="flax", evidence="run", remark="the LSTM state is (c, h)"),
     Framework("eddl", "EDDL", (
         Form("rnn", "h", _slots(W="Wx", R="Wy", Wb="bias")),
         _gru("zrn", _EDDL_GRU, after=True),
         Form("lstm", "ifog", _EDDL_LSTM),
-    ), in_by_out=True, batch_first=True, rnn_activations=(_RELU, SIGMOID, _HARD), hard_sigmoid_slope=0.2,
-        directions=("forward",), remark="accepts `bidirectional`, but computes one direction"),
+    ), in_by_out=True, batch_first=True, rnn_activations=(_RELU, SIGMOID, _HARD, Activation("Affine")),
+        hard_sigmoid_slope=0.2, always_biased=True, directions=("forward",),
+        remark="accepts `bidirectional`, but computes one direction"),
     Framework("openvino", "OpenVINO", (
         _gru("zrn", _PLAIN, after=False), _gru("zrn", after=True), Form("lstm", "figo", _PLAIN),
     ), naming="axis", batch_first=True, clips=True),
@@ -141,7 +147,7 @@ FRAMEWORKS: dict[str, Framework] = {framework.name: framework for framework in (
         Form("rnn", "h", _HAIKU_RNN, activations=(_RELU,), scope="vanilla_rnn"),
         _gru("zrn", _slots(W="w_i", R="w_h", Wb="b"), after=False, update_replaces=True),
         Form("lstm", "igfo", _slots(WR="linear/w", Wb="linear/b"), forget_constant=1.0, scope="lstm"),
-    ), in_by_out=True),
+    ), in_by_out=True, always_biased=True),
     Framework("caffe", "Caffe", (Form("lstm", "ifog", _CAFFE),), directions=("forward",),
         remark="its RNN layer adds a dense layer and tanh on top of h"),
     Framework("ncnn", "ncnn", (Form("rnn", "h"), _gru("rzn", after=True), Form("lstm", "ifog"))),
@@ -175,6 +181,14 @@ def framework_named(name: str) -> Framework:
         return framework
     guess = "".join(f" (did you mean {close}?)" for close in get_close_matches(wanted, FRAMEWORKS, n=1))
     raise InputError(f"unknown convention {name!r}{guess}; the conventions are {', '.join(FRAMEWORKS)}")
+
+
+def framework_with_layout(name: str) -> Framework:
+    """A framework whose arrays can be read and written."""
+    if not (framework := framework_named(name)).has_layout:
+        usable = ", ".join(each.name for each in FRAMEWORKS.values() if each.has_layout)
+        raise InputError(f"{framework.title} can be named in a diagnosis, but weights are handled only for {usable}")
+    return framework
 
 
 def frameworks_with(cell: Cell, gates: str) -> list[str]:

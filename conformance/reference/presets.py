@@ -35,6 +35,10 @@ class Slot:
     def required(self) -> bool:
         return self.tensor in ("W", "R", "WR")
 
+    @property
+    def is_bias(self) -> bool:
+        return self.tensor in ("Wb", "Rb")
+
     def parts(self, gates: str) -> list[Part]:
         if self.tensor == "projection":
             return [("projection", "")]
@@ -54,7 +58,7 @@ class Form:
     forget_constant: float = 0.0  # added at run time
     activations: tuple[Activation, ...] = ()  # empty for sigmoid and tanh
     ordered: bool = True  # False where each gate is addressed by name alone
-    scope: str = ""  # the last part of a layer's name, where the slots' names do not tell it from a dense layer
+    scope: str = ""  # found in the last part of a layer's name; tells it from a dense layer with like-named slots
     setting: str = ""  # what selects this form, where the framework has several for the cell
 
     @property
@@ -85,6 +89,7 @@ class Framework:
     rnn_activations: tuple[Activation, ...] | None = ()  # choices besides the default; None for any
     hard_sigmoid_slope: float | None = None
     directions: tuple[str, ...] = ("forward", "reverse", "bidirectional")
+    always_biased: bool = False  # its cells cannot be made without biases
     clips: bool = False  # has ONNX's clip on the inputs of the activations
     couples: bool = False  # has ONNX's input_forget
     also_reads: str = ""  # another preset, whose arrays are accepted under this name

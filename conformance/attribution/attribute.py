@@ -1,0 +1,213 @@
+"""From a problem to a verdict. A cause is named only if it fits every element, and could not have by luck."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conformance.attribution import evidence
+from conformance.attribution.blind_spots import blind_spots
+from conformance.attribution.findings import Cause, Diagnosis, Verdict
+from conformance.attribution.hypotheses import MOST_FAULTS, Hypothesis, Space, as_hypothesis, as_rows, changes_across
+from conformance.attribution.locate import first_divergence, profile
+from conformance.attribution.probe import Probe
+from conformance.attribution.problem import Problem
+from conformance.attribution.replay import Replay, Screen
+from conformance.attribution.rounding import coarser_arithmetic
+from conformance.attribution.search import Search
+from conformance.attribution.trial import Trial
+from conformance.attribution.vocabulary import Change
+
+BUDGET = 6e6  # roughly microseconds, as `Problem.pass_cost` counts them
+_PROBE_ABOVE = 40  # a pass cost up to which every hypothesis is simply scored on all of Y
+_LARGE = 2e4  # a pass cost above which checks that only add detail are left out
+_DECISIVE = 16  # times smaller an error has to be for a change to count although both are within tolerance
+_SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be checked on its own."
+
+
+@dataclass(frozen=True)
+class Attribution:
+    diagnosis: Diagnosis
+    changes: tuple[Change, ...] = ()  # behind `diagnosis.causes`
+    alternatives: tuple[tuple[Change, ...], ...] = ()
+
+
+def attribute(problem: Problem, budget: float = BUDGET) -> Attribution:
+    return _Judge(problem, budget).verdict()
+
+
+def causes_of(changes: Sequence[Change]) -> tuple[Cause, ...]:
+    return tuple(cause for change in changes for cause in change.causes())
+
+
+class _Judge:
+    def __init__(self, problem: Problem, budget: float) -> None:
+        self.problem, self.budget = problem, budget
+        self.declared = Trial(problem)
+
+    def verdict(self) -> Attribution:
+        problem, declared = self.problem, self.declared
+        if not problem.values:
+            return self._plain("inconclusive", "The outputs hold no values.")
+        if not all(np.isfinite(tensor).all() for tensor in problem.observed.values()):
+            return self._plain("unexplained", "No convention gives NaN or infinity.")
+        matches = declared.fits()
+        if matches and self._too_coarse():
+            return self._plain("inconclusive", "The outputs have too few digits to tell. Print or save more of them.")
+        if not matches and problem.values > 1 and not any(tensor.any() for tensor in problem.observed.values()):
+            return self._plain("unexplained", "Every observed value is zero.")
+
+        self.search = search = self._search()
+        fits = [()] if matches else search.smallest_fits()
+        if fits:
+            return self._name(self._sharpened(fits))
+        if coarser := coarser_arithmetic(declared):
+            note = f"The error is what {coarser} arithmetic gives, and no convention fits better."
+            return self._plain("precision", note, precision=coarser)
+        return self._with_coarser_arithmetic() or self._no_fit()
+
+    def _search(self) -> Search:
+        problem = self.problem
+        space = Space(changes_across(problem.calls))
+        screens: list[Screen] = [Replay(problem, space)]
+        if problem.guide is not None and problem.pass_cost > _PROBE_ABOVE:
+            probe = Probe(problem, space, self.declared.errors["Y"])
+            screens = [probe, *screens] if probe.cost < problem.pass_cost / 2 else screens
+        return Search(problem, space, screens, self.declared, self.budget)
+
+    def _too_coarse(self) -> bool:
+        scales = self.declared.scales
+        return all(np.median(slack) > 0.05 * scales[name] > 0 for name, slack in self.declared.slack.items())
+
+    def _sharpened(self, fits: list[Hypothesis]) -> list[Hypothesis]:
+        """With small weights a real fault can hide within the tolerance. It shows as a far better fit."""
+        search, problem = self.search, self.problem
+        best = min(map(search.trial, fits), key=lambda trial: trial.error)
+        floor = problem.precision.unit * max(best.scales.values())
+        if len(fits[0]) >= MOST_FAULTS or best.error < _DECISIVE * floor or search.stages[0].screen.cost > _LARGE:
+            return fits
+        parent = next(fit for fit in fits if search.trial(fit) is best)
+        scores, own = search.near(parent), np.nanmax(np.abs(search.stages[0].screen.residuals(as_rows([parent]))))
+        better = [
+            hypothesis
+            for hypothesis in map(as_hypothesis, scores.rows[scores.largest < own / _DECISIVE][:20])
+            if (trial := search.trial(hypothesis)).error < best.error / _DECISIVE
+            and trial.fits()
+            and evidence.surprise_over(trial, best) > 2 * evidence.needed(search.space.size)
+        ]
+        return better or fits
+
+    def _name(self, fits: list[Hypothesis], precision: str | None = None) -> Attribution:
+        search = self.search
+        if fits == [()]:
+            return self._plain("match", *self._blind_spots(()))
+        best = min(map(search.trial, fits), key=lambda trial: trial.error)
+        # A fit that is far worse than another, over enough values, is a near miss.
+        fits = [
+            fit
+            for fit in fits
+            if search.trial(fit).error < 4 * best.error
+            or evidence.surprise_over(best, search.trial(fit)) < evidence.needed(search.space.size)
+        ]
+        trials, advice = evidence.distinct_functions(self.problem, [search.trial(fit) for fit in fits])
+        likeliest = next(fit for fit in fits if search.trial(fit) is trials[0])
+        if not any(map(self._is_supported, fits[:4])):
+            names = "; ".join(" with ".join(change.name for change in trial.changes) for trial in trials[:5])
+            return self._plain(
+                "inconclusive",
+                f"There are too few values, or too few digits, to rule out luck. These would fit: {names}.",
+                "Save all of Y at full precision, for several steps and rows.",
+            )
+        notes = [f"The error that remains is what {precision} arithmetic gives."] if precision else []
+        if advice:
+            notes.append(f"To tell the alternatives apart takes {', or '.join(advice).rstrip(',')}.")
+        alternatives = tuple(trial.changes for trial in trials) if len(trials) > 1 else ()
+        diagnosis = replace(
+            self._diagnosis("ambiguous" if alternatives else "explained", trials[0]),
+            causes=causes_of(trials[0].changes),
+            alternatives=tuple(map(causes_of, alternatives)),
+            precision=precision,
+            notes=(*notes, *self._blind_spots(likeliest)),
+        )
+        return Attribution(diagnosis, trials[0].changes, alternatives)
+
+    def _is_supported(self, fit: Hypothesis) -> bool:
+        search, size = self.search, self.search.space.size
+        trial, screen = search.trial(fit), search.stages[0].screen
+        fitted = any(change.fitted for change in trial.changes)
+        for number in fit if len(fit) > 1 else ():
+            rest, is_fitted = tuple(each for each in fit if each != number), search.space.changes[number].fitted
+            if (
+                self.problem.pass_cost > _LARGE
+            ):  # the first screen usually has evidence enough, at a fraction of the cost
+                own, without = np.nan_to_num(np.abs(screen.residuals(as_rows([fit, rest]))))
+                floor = max(float(own.max()), self.problem.precision.unit)
+                if evidence.surprise(without, floor, without, is_fitted) >= evidence.needed(size):
+                    continue
+            if evidence.surprise_over(trial, search.trial(rest), is_fitted) < evidence.needed(size):
+                return False
+        return evidence.surprise_over(trial, self.declared, fitted) >= evidence.needed(size, len(fit))
+
+    def _with_coarser_arithmetic(self) -> Attribution | None:
+        """A convention and, say, TF32 at once. Search again with the looser tolerance, if that looks promising."""
+        stage = self.search.stages[0]
+        for size in range(1, MOST_FAULTS + 1):
+            scores = stage.scores.of_size(size)
+            if not len(scores.rms) or scores.largest.min() > 0.05:
+                continue
+            close = scores.where(np.flatnonzero(scores.rms < 1.5 * scores.rms.min())[:12])
+            found = {
+                hypothesis: coarser_arithmetic(self.search.trial(hypothesis))
+                for hypothesis in map(as_hypothesis, close.rows)
+            }
+            fits = [hypothesis for hypothesis, precision in found.items() if precision]
+            if fits and (result := self._name(fits, found[fits[0]])).diagnosis.is_named:
+                return result
+        return None
+
+    def _no_fit(self) -> Attribution:
+        problem = self.problem
+        if self.declared.could_be_rounding():
+            chaos = "This model amplifies rounding so much that a right answer could differ by as much."
+            return self._plain("inconclusive", chaos, _SAVE_MORE if problem.guide is None else "Use a finer precision.")
+        if problem.values < 2:
+            return self._plain("inconclusive", "One value is too few to name a cause.", _SAVE_MORE)
+        tried = len(self.search.stages[0].scores.rms) - 1
+        notes = [f"None of the {tried} likeliest sets of up to {MOST_FAULTS} changes reproduces the outputs."]
+        return self._plain("unexplained", *notes, *[_SAVE_MORE] * (problem.guide is None))
+
+    def _blind_spots(self, fit: Hypothesis) -> list[str]:
+        problem, search = self.problem, self.search
+        kinds: list[str] = []
+        if problem.values < 64 and problem.pass_cost < _LARGE and len(fit) < MOST_FAULTS:
+            scores = search.near(fit)
+            for hypothesis in map(as_hypothesis, scores.rows[scores.largest < problem.precision.cap]):
+                (change,) = search.space[tuple(set(hypothesis) - set(fit))]
+                basic = change.kind in ("gate-order", "reset-gate", "update-gate") and change.rarity <= 1
+                if basic and change.kind not in kinds and search.trial(hypothesis).fits():
+                    kinds.append(change.kind)
+        return blind_spots(problem.calls, kinds)
+
+    def _plain(self, verdict: Verdict, *notes: str, precision: str | None = None) -> Attribution:
+        return Attribution(replace(self._diagnosis(verdict, None), notes=notes, precision=precision))
+
+    def _diagnosis(self, verdict: Verdict, fit: Trial | None) -> Diagnosis:
+        problem, declared = self.problem, self.declared
+        tolerance = (fit or declared).tolerance_used() if (fit or declared).has_shapes else None
+        if verdict == "match":
+            return Diagnosis(verdict, error=declared.error, tolerance=tolerance)
+        gains = declared.gains if problem.pass_cost < _LARGE and not fit else declared.scales
+        limits = declared.tolerances(problem.precision, gains)
+        if fit:  # what the explanation leaves is rounding; an error well above that is the fault's
+            limits = {
+                name: np.maximum(np.minimum(limit, declared.error / 2), 2 * fit.errors[name].max(initial=0))
+                for name, limit in limits.items()
+            }
+        return Diagnosis(
+            verdict,
+            first_divergence=first_divergence(problem.observed, declared.outputs, limits, problem.call),
+            error=declared.error,
+            error_after=fit.error if fit else None,
+            tolerance=tolerance,
+            profile=profile(problem.observed, declared.outputs, fit.outputs if fit else None),
+        )

@@ -1,0 +1,141 @@
+"""Whether a fit could be luck, and whether two fits can be told apart."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import log
+
+import numpy as np
+
+from conformance.attribution.problem import Problem
+from conformance.attribution.trial import Trial
+from conformance.reference.convention import AS_DECLARED
+from conformance.reference.forward import run
+from conformance.reference.layer import Array, Feed, Layer, Tensors
+from conformance.reference.program import LayerCall
+from conformance.reference.tolerance import largest_error, magnitude
+
+ODDS = 30  # against any of the tried changes fitting so well by luck
+_LEAST_VALUES, _LEAST_VALUES_FITTED = 2, 5
+
+
+def surprise(without: Array, remaining: Array | float, observed: Array, fitted: bool = False) -> float:
+    """-log of the chance that an unrelated change takes the errors `without` it down to `remaining`.
+
+    Repeated values, such as Y_h beside Y, count once. A fitted constant can match one value by construction.
+    """
+    with np.errstate(all="ignore"):
+        ratios = np.minimum(without / remaining, 1e12).ravel()
+    moved = np.flatnonzero(ratios > 2)
+    moved = moved[:: max(1, len(moved) // 2000)]
+    _, distinct = np.unique(np.stack([observed.ravel()[moved], without.ravel()[moved]]), axis=1, return_index=True)
+    gains = np.sort(np.log(ratios[moved[distinct]]))
+    if len(gains) < (_LEAST_VALUES_FITTED if fitted else _LEAST_VALUES):
+        return 0.0
+    return float((gains[:-1] if fitted else gains).sum())
+
+
+def surprise_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
+    """How much better `trial` fits than `rival` does."""
+    if not rival.has_shapes:
+        return float("inf")
+    problem, floors = trial.problem, []
+    for name, error in trial.errors.items():
+        floor = np.maximum(
+            max(float(error.max(initial=0.0)), problem.precision.unit * trial.scales[name]), trial.slack[name]
+        )
+        floors.append(np.broadcast_to(floor, error.shape))
+    # Outputs are joined, so that a value that two of them share counts once.
+    without, remaining, observed = (
+        np.concatenate([tensor.ravel() for tensor in tensors])
+        for tensors in (rival.errors.values(), floors, problem.observed.values())
+    )
+    return surprise(without, remaining, observed, fitted)
+
+
+def needed(choices: int, changes: int = 1) -> float:
+    return changes * log(max(choices, 2)) + log(ODDS)
+
+
+def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | None:
+    """What to save or feed so that the two differ, or None if they are the same function."""
+    calls = {call.node: call for call in problem.calls}
+    for node, call in calls.items():
+        pair = [trial.conventions.get(node, AS_DECLARED) for trial in (first, second)]
+        if pair[0] == pair[1]:
+            continue
+        other_kinds = sorted(c.kind for c in first.changes) != sorted(c.kind for c in second.changes)
+        for advice, layer, feed in _richer(call, other_kinds):
+            one, other = (run(layer, feed, conventions) for conventions in pair)
+            if differing := _differing(one, other):
+                saved = advice or f"saving {differing[0]} of {node}"
+                return saved if advice or problem.call is None or differing[0] not in problem.observed else _PRECISION
+    return None
+
+
+_PRECISION = "outputs with more digits, or larger inputs"
+
+
+def _differing(one: Tensors, other: Tensors) -> list[str]:
+    def differ(a: Array, b: Array) -> bool:
+        return largest_error(np.nan_to_num(a), np.nan_to_num(b)) > 1e-9 * magnitude(a)
+
+    return [name for name in one if differ(one[name], other[name])]
+
+
+def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, Feed]]:
+    """Feeds that each show more than the one before. Only inputs that the layer has are varied."""
+    _, layer, feed = call
+    random = np.random.RandomState(0)
+
+    def drawn(T: int, N: int, lengths: Array | None, states: bool) -> Feed:
+        h, c = (
+            None
+            if state is None or not (states or state.any())
+            else random.uniform(-1, 1, (len(state), N, state.shape[2]))
+            for state in (feed.initial_h, feed.initial_c)
+        )
+        return Feed(random.normal(size=(T, N, layer.input_size)), lengths, h, c)
+
+    T, N = feed.steps, feed.batch
+    if T * N <= 4096:
+        yield "", layer, feed
+        yield "other input values", layer, drawn(T, N, feed.lengths, False)
+    T, N = min(T, 20), min(N, 4)
+    yield (
+        "more time steps",
+        layer,
+        drawn(T + 3, N, None if feed.lengths is None else np.minimum(feed.lengths[:N], T), False),
+    )
+    T, N = T + 4 + (T + 4 == N + 2), N + 2
+    yield "a larger batch, of another size than the sequence", layer, drawn(T, N, None, False)
+    yield "a non-zero initial state", layer, drawn(T, N, None, True)
+    last = drawn(T, N, None if feed.lengths is None else np.array([T, 0, *random.randint(1, T, N - 2)]), True)
+    yield "rows of different lengths, with non-zero padding", layer, last
+    if other_weights:  # the two name different kinds of fault, and may coincide only for these weights
+        tensors = {name: getattr(layer, name) for name in ("W", "R", "B", "P")}
+        scale = layer.hidden_size**-0.5
+        fresh = {name: random.uniform(-scale, scale, t.shape) for name, t in tensors.items() if t is not None}
+        yield "no input, only other weights,", replace(layer, **fresh), last  # type: ignore[arg-type]
+
+
+def distinct_functions(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trial], list[str]]:
+    """The first of each group that is one function, and what would tell the groups apart."""
+    kept: list[Trial] = []
+    advice: list[str] = []
+    for trial in trials:
+        ways = []
+        for other in kept:
+            ways.append(None if _same_but_for_a_constant(other, trial) else what_tells_apart(problem, other, trial))
+            if ways[-1] is None:
+                break
+        else:
+            kept.append(trial)
+            advice += [way for way in ways if way]
+    return kept, list(dict.fromkeys(advice))
+
+
+def _same_but_for_a_constant(first: Trial, second: Trial) -> bool:
+    def outline(trial: Trial) -> set[tuple[object, ...]]:
+        return {("forget" if c.label.startswith("forget") else c.name, c.direction, c.nodes) for c in trial.changes}
+
+    return outline(first) == outline(second)

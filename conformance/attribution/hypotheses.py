@@ -1,0 +1,126 @@
+"""Sets of changes as rows of integers, so that thousands can be combined and turned into conventions at once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformance.attribution.vocabulary import Change, changes_for
+from conformance.reference.convention import AS_DECLARED, ONNX, PARTS, Conventions
+from conformance.reference.layer import Array
+from conformance.reference.population import Population
+from conformance.reference.program import LayerCall
+
+MOST_FAULTS = 3
+WIDTH = MOST_FAULTS + 1  # a reading that the specification allows may come on top
+Hypothesis = tuple[int, ...]  # numbers of changes, ascending; as a row it is padded on the left with 0, "no change"
+_BASE = 2**15
+
+
+def as_rows(hypotheses: Iterable[Hypothesis]) -> Array:
+    return np.array([(0,) * (WIDTH - len(each)) + each for each in hypotheses], dtype=np.int64).reshape(-1, WIDTH)
+
+
+def as_hypothesis(row: Array) -> Hypothesis:
+    return tuple(number for number in row.tolist() if number)
+
+
+def keys_of(rows: Array) -> Array:
+    return np.asarray(rows @ _BASE ** np.arange(WIDTH, dtype=np.int64))
+
+
+def conventions_for(changes: Iterable[Change]) -> dict[str, Conventions]:
+    result: dict[str, Conventions] = {}
+    for change in changes:
+        for node in change.nodes:
+            first, second = result.get(node, AS_DECLARED)
+            result[node] = (
+                first if change.direction == 1 else first.changed(change.settings),
+                second if change.direction == 0 else second.changed(change.settings),
+            )
+    return result
+
+
+def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
+    """Each change at each node, and at every node that it could affect: a port tends to repeat its mistake."""
+    by_node: dict[str, list[Change]] = {}
+    for call in calls:
+        if call.node not in by_node:
+            by_node[call.node] = changes_for(call.layer, call.feed)
+    changes = [replace(change, nodes=(node,)) for node, own in by_node.items() for change in own]
+    shared: dict[str, list[Change]] = {}
+    for change in changes if len(by_node) > 1 else ():
+        shared.setdefault(change.name, []).append(change)
+    for first, *others in shared.values():
+        if others:
+            nodes = (*first.nodes, *(other.nodes[0] for other in others))
+            changes.append(replace(first, nodes=nodes, rarity=first.rarity + 0.01))
+    return sorted(changes, key=lambda change: change.rarity)[: _BASE // 2]
+
+
+class Space:
+    """The changes that could affect a program, numbered from 1."""
+
+    def __init__(self, changes: Sequence[Change]) -> None:
+        self.changes: list[Change] = [Change("", "", (), "", rarity=0.0)]
+        self._bits: dict[tuple[str, str, str, int], int] = {}
+        self._claims = [0]  # for each change, a bit for every field that it sets, at each node and direction
+        self._touches: dict[tuple[str, int, str], list[int]] = {}
+        self._values: dict[str, dict[int, int]] = {name: {} for name in PARTS}
+        self._parts: dict[str, dict[Any, int]] = {name: {} for name in PARTS}
+        self._compatible: dict[int, Array] = {}
+        for change in changes:
+            self.add(change)
+        self.size = len(changes)  # fitted changes are added later, and are not offered as extensions
+
+    def add(self, change: Change) -> int:
+        number, claims = len(self.changes), 0
+        for node in change.nodes:
+            for direction in (0, 1) if change.direction is None else (change.direction,):
+                for part, field, _ in change.settings:
+                    claims |= 1 << self._bits.setdefault((node, part, field, direction), len(self._bits))
+                    self._touches.setdefault((node, direction, part), []).append(number)
+        self.changes.append(change)
+        self._claims.append(claims)
+        return number
+
+    def __getitem__(self, hypothesis: Hypothesis) -> list[Change]:
+        return [self.changes[number] for number in hypothesis]
+
+    def rarity(self, hypothesis: Hypothesis) -> float:
+        return sum(change.rarity for change in self[hypothesis])
+
+    def extensions(self, parent: Hypothesis) -> Array:
+        """`parent` with each change that does not contradict it, likeliest first."""
+        faults = sum(not change.allowed for change in self[parent])
+        offered = np.full(self.size, len(parent) < WIDTH)
+        for number in parent:
+            if number not in self._compatible:
+                own = self._claims[number]
+                self._compatible[number] = np.array([not own & other for other in self._claims[1 : self.size + 1]])
+            offered &= self._compatible[number]
+        if faults >= MOST_FAULTS:
+            offered &= np.array([change.allowed for change in self.changes[1 : self.size + 1]], dtype=bool)
+        rows = np.repeat(as_rows([parent]), offered.sum(), axis=0)
+        rows[:, 0] = 1 + np.flatnonzero(offered)
+        return np.sort(rows, axis=1)
+
+    def population(self, rows: Array, node: str, direction: int) -> Population:
+        columns: dict[type, tuple[Sequence[Any], Array]] = {}
+        for name, part in PARTS.items():
+            touches = np.zeros(len(self.changes), dtype=bool)
+            touches[self._touches.get((node, direction, name), [])] = True
+            relevant = np.sort(rows * touches[rows], axis=1)
+            keys, first, index = np.unique(keys_of(relevant), return_index=True, return_inverse=True)
+            known = self._values[name]
+            for key, row in zip(keys.tolist(), first.tolist(), strict=True):
+                if key not in known:
+                    known[key] = self._number_of(name, as_hypothesis(relevant[row]))
+            columns[part] = (list(self._parts[name]), np.array([known[key] for key in keys.tolist()])[index])
+        return Population(len(rows), columns)
+
+    def _number_of(self, name: str, hypothesis: Hypothesis) -> int:
+        values = {field: value for change in self[hypothesis] for part, field, value in change.settings if part == name}
+        numbers = self._parts[name]
+        return numbers.setdefault(replace(getattr(ONNX, name), **values), len(numbers))

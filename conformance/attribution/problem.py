@@ -1,0 +1,97 @@
+"""What is to be explained: a program, what was observed of it, and how exactly."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.reference.convention import AS_DECLARED, Conventions
+from conformance.reference.forward import run
+from conformance.reference.layer import Array, Tensors
+from conformance.reference.program import LayerCall, Program, drive, evaluate, single
+from conformance.reference.tolerance import PRECISIONS, Precision, magnitude
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    program: Program
+    observed: Tensors  # some of the program's outputs
+    precision: Precision = PRECISIONS["float32"]
+    resolution: Mapping[str, Array] = field(default_factory=dict)  # of printed outputs: half of their last digit
+    blurred: Sequence[Program] = ()  # the program with its printed inputs and weights moved within their last digit
+    call: LayerCall | None = None  # set when the program is this one call, and its outputs are Y, Y_h and Y_c
+    overhead: float = 30.0  # microseconds that one run of the program spends outside its recurrent layers
+
+    def __post_init__(self) -> None:
+        as_float = {name: np.asarray(tensor, dtype=np.float64) for name, tensor in self.observed.items()}
+        object.__setattr__(self, "observed", as_float)
+
+    @classmethod
+    def of_call(
+        cls,
+        call: LayerCall,
+        observed: Tensors,
+        precision: Precision = PRECISIONS["float32"],
+        resolution: Mapping[str, Array] | None = None,
+        blurred: Sequence[Program] = (),
+    ) -> "Problem":
+        return cls(lambda: single(call), observed, precision, resolution or {}, blurred, call)
+
+    @cached_property
+    def calls(self) -> list[LayerCall]:
+        if self.call is not None:
+            return [self.call]
+        made: list[LayerCall] = []
+
+        def record(call: LayerCall) -> Tensors:
+            made.append(call)
+            return run(call.layer, call.feed)
+
+        drive(self.program(), record)
+        return made
+
+    @cached_property
+    def guide(self) -> Array | None:
+        """The observed Y, where it gives the hidden state before every step."""
+        Y = self.observed.get("Y")
+        if self.call is None or Y is None:
+            return None
+        layer, feed = self.call.layer, self.call.feed
+        if Y.shape != (feed.steps, layer.directions, feed.batch, layer.output_size):
+            return None
+        merged = layer.directions == 2 and np.array_equal(Y[:, 0], Y[:, 1])
+        return None if merged else Y
+
+    @cached_property
+    def scales(self) -> dict[str, float]:
+        return {name: magnitude(tensor) for name, tensor in self.observed.items()}
+
+    @cached_property
+    def values(self) -> int:
+        return sum(tensor.size for tensor in self.observed.values())
+
+    @cached_property
+    def pass_cost(self) -> float:
+        """A rough count of microseconds for one hypothesis in a batch. Budgets use it, so no clock sways a verdict."""
+        cost = 3.0 if self.call is not None else self.overhead + 25.0 * len(self.calls)
+        for _, layer, feed in self.calls:
+            weights, positions = layer.W.size + layer.R.size, feed.steps * feed.batch
+            cost += 0.025 * positions * layer.directions * layer.W.shape[1] + weights * (2e-3 + 1e-4 * positions)
+        return cost
+
+    def evaluate(
+        self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic = EXACT, program: Program | None = None
+    ) -> Tensors:
+        """The observed outputs, one step at a time where there is a guide."""
+        if self.guide is None:
+            outputs = evaluate(program or self.program, conventions, arithmetic)
+        else:
+            outputs = drive((program or self.program)(), self._guided(conventions, arithmetic))
+        return {name: np.asarray(outputs[name], dtype=np.float64) for name in self.observed}
+
+    def _guided(self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic) -> Callable[[LayerCall], Tensors]:
+        return lambda call: run(
+            call.layer, call.feed, conventions.get(call.node, AS_DECLARED), arithmetic=arithmetic, guide=self.guide
+        )

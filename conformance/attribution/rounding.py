@@ -1,0 +1,68 @@
+"""Whether an error is what a coarser arithmetic gives. Being small enough is not sufficient."""
+
+import numpy as np
+
+from conformance.attribution.trial import Trial
+from conformance.reference.arithmetic import Rounded, round_to_bits
+from conformance.reference.layer import Array, Tensors
+from conformance.reference.tolerance import PRECISIONS, Precision
+
+_COARSER = {"float32": "float32", "float16": "TF32 or float16", "bfloat16": "bfloat16"}
+
+
+def coarser_arithmetic(trial: Trial) -> str | None:
+    """The name of the arithmetic that accounts for the trial's error, if one does."""
+    for name, words in _COARSER.items():
+        precision = PRECISIONS[name]
+        if precision.bits < trial.problem.precision.bits and trial.fits(precision) and _looks_like(trial, precision):
+            return words
+    return None
+
+
+def _looks_like(trial: Trial, precision: Precision) -> bool:
+    problem = trial.problem
+    observed, exact = _flat(problem.observed), _flat(trial.outputs)
+    computed = exact != 0  # padding and dead units are exact in any arithmetic
+    observed, exact = observed[computed], exact[computed]
+    error = observed - exact
+    if len(error) < 2:
+        return False
+    if precision.name == "float32":
+        return True  # far below any fault
+    # Rounding touches nearly every value. A fault in one row or unit leaves the others at the finer precision.
+    if (
+        np.quantile(np.abs(error), 0.9) < 0.04 * np.abs(error).max()
+        or np.median(np.abs(error)) < 0.004 * np.abs(error).max()
+    ):
+        return False
+    stored_coarsely = np.array_equal(observed, round_to_bits(observed, precision.bits))
+    for truncate in (False, True):
+        emulated = _flat(problem.evaluate(trial.conventions, Rounded(precision.bits, truncate)))[computed] - exact
+        if truncate and _correlation(error, emulated) > 0.9 and 0.5 < _size(error) / _size(emulated) < 2:
+            return True
+        if not truncate:
+            expected = np.hypot(emulated, 0.3 * precision.unit * exact)
+            if _correlation(error, emulated) > max(0.5, 3 / np.sqrt(len(error))) and _size(error) < 4 * _size(expected):
+                return True
+    # Otherwise it has to look like noise: of the right size, and following neither the output nor a unit.
+    if not 0.2 < _size(error) / _size(expected) < 6 or (len(error) < 8 and not stored_coarsely):
+        return False
+    chance = 3 / np.sqrt(len(error))
+    follows = max(abs(_correlation(error, pattern)) for pattern in (exact, np.sign(exact), np.ones_like(exact)))
+    return bool(follows < max(0.5, chance) and _peak(error) < 2.5 * _peak(expected))
+
+
+def _flat(tensors: Tensors) -> Array:
+    return np.concatenate([tensor.ravel() for tensor in tensors.values()])
+
+
+def _size(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2))) or 1e-300
+
+
+def _peak(values: Array) -> float:
+    return float(np.abs(values).max() / (np.median(np.abs(values)) or 1e-300))
+
+
+def _correlation(first: Array, second: Array) -> float:
+    return float(np.mean(first * second) / _size(first) / _size(second))

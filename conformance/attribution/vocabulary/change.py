@@ -1,0 +1,61 @@
+"""One named departure from the declared convention."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from conformance.attribution.findings import Cause
+from conformance.reference.convention import Settings
+from conformance.reference.layer import Feed, Layer
+
+COMMON, OCCASIONAL, RARE = 1.0, 2.0, 3.0
+SIDES = ("forward", "backward")
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    label: str
+    settings: Settings
+    summary: str
+    remedy: str = ""
+    rarity: float = OCCASIONAL  # orders the search, and equally good answers
+    per_direction: bool = True  # whether it can befall one direction alone
+    allowed: bool = False  # a reading that the ONNX specification leaves open
+    fitted: bool = False  # its value came from the data, so it needs more evidence
+    order: tuple[str, str] | None = None  # stored, read as
+    direction: int | None = None  # None for both
+    nodes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}.{self.label}" + ("" if self.direction is None else f"@{SIDES[self.direction]}")
+
+    def only(self, direction: int) -> "Change":
+        return replace(self, direction=direction, rarity=self.rarity + 1.5, allowed=False)
+
+    def causes(self) -> list[Cause]:
+        where = "" if self.direction is None else f" This affects the {SIDES[self.direction]} direction only."
+        stored, read_as = self.order or (None, None)
+        return [
+            Cause(self.kind, self.summary + where, node, self.name, self.remedy, self.allowed, stored, read_as)
+            for node in self.nodes
+        ]
+
+
+Axis = Callable[[Layer, Feed], Iterator[Change]]
+AXES: list[Axis] = []
+
+
+def axis(declare: Axis) -> Axis:
+    """Register a function that yields the changes of one axis that could affect this layer and feed."""
+    AXES.append(declare)
+    return declare
+
+
+def setting(part: str, **values: Any) -> Settings:
+    return tuple((part, name, value) for name, value in values.items())
+
+
+def such_as(frameworks: list[str]) -> str:
+    return f" ({', '.join(frameworks[:3])})" if frameworks else ""

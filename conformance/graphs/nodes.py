@@ -1,0 +1,108 @@
+"""ONNX's recurrent nodes, to and from the reference's `Layer`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import onnx
+
+from conformance.errors import InputError
+from conformance.reference.activations import from_attributes, to_attributes
+from conformance.reference.layer import Array, Cell, Feed, Layer, time_first
+
+RECURRENT_OPERATORS = ("RNN", "GRU", "LSTM")
+INPUT_NAMES = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+OUTPUT_NAMES = ("Y", "Y_h", "Y_c")
+
+
+def is_recurrent(node: onnx.NodeProto) -> bool:
+    return node.op_type in RECURRENT_OPERATORS and node.domain in ("", "ai.onnx")
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for inner in subgraphs(node):
+            yield from all_nodes(inner)
+
+
+def recurrent_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Those inside If, Loop and Scan included."""
+    return [node for node in all_nodes(model.graph) if is_recurrent(node)]
+
+
+def node_attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {attribute.name: plain(onnx.helper.get_attribute_value(attribute)) for attribute in node.attribute}
+
+
+def attributes_of(layer: Layer) -> dict[str, Any]:
+    """The node attributes for a layer. Defaults are left out, as exporters leave them out."""
+    names, alphas, betas = to_attributes(layer.activations)
+    attributes = {
+        "hidden_size": layer.hidden_size,
+        "direction": layer.direction if layer.direction != "forward" else None,
+        "activations": names or None,
+        "activation_alpha": [float(alpha) for alpha in alphas] or None,
+        "activation_beta": [float(beta) for beta in betas] or None,
+        "clip": None if layer.clip is None else float(layer.clip),
+        "linear_before_reset": 1 if layer.cell == "gru" and layer.reset_after else None,
+        "input_forget": 1 if layer.coupled else None,
+    }
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def read_layer(node: onnx.NodeProto, inputs: Sequence[Array | None]) -> Layer:
+    """`inputs` are the node's input values in order; only the weights are needed."""
+    given, attributes = dict(zip(INPUT_NAMES, inputs, strict=False)), node_attributes(node)
+    W, R, direction = given.get("W"), given.get("R"), attributes.get("direction", "forward")
+    names = attributes.get("activations", [])
+    try:
+        if W is None or R is None:
+            raise InputError("W or R is missing")
+        if direction not in ("forward", "reverse", "bidirectional"):
+            raise InputError(f"unknown direction {direction!r}")
+        if node.op_type == "RNN" and direction != "bidirectional":
+            names = names[:1]  # the specification's own default lists two
+        layer = Layer(
+            cast(Cell, node.op_type.lower()),
+            W,
+            R,
+            given.get("B"),
+            given.get("P"),
+            direction=direction,
+            activations=from_attributes(
+                names, attributes.get("activation_alpha", []), attributes.get("activation_beta", [])
+            ),
+            clip=attributes.get("clip"),
+            reset_after=bool(attributes.get("linear_before_reset")),
+            coupled=bool(attributes.get("input_forget")),
+        )
+        if attributes.get("hidden_size", layer.hidden_size) != layer.hidden_size:
+            raise InputError(f"hidden_size is {attributes['hidden_size']}, but the weights are for {layer.hidden_size}")
+    except InputError as error:
+        raise InputError(f'{node.op_type} node "{node.name}": {error}') from error
+    return layer
+
+
+def read_feed(inputs: Sequence[Array | None], layout: int) -> Feed:
+    given = {
+        name: time_first(name, tensor) if layout and tensor.ndim == 3 else tensor
+        for name, tensor in zip(INPUT_NAMES, inputs, strict=False)
+        if tensor is not None
+    }
+    return Feed(given["X"], given.get("sequence_lens"), given.get("initial_h"), given.get("initial_c"))
+
+
+def read_call(node: onnx.NodeProto, inputs: Sequence[Array | None]) -> tuple[Layer, Feed]:
+    return read_layer(node, inputs), read_feed(inputs, node_attributes(node).get("layout", 0))

@@ -1,0 +1,83 @@
+"""torch itself, on the CPU or on CUDA with and without cuDNN."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import torch
+
+from conformance.errors import InputError, UnavailableError
+from conformance.networks.network import Signature
+from conformance.networks.recurrent import to_numpy, to_torch
+from conformance.reference.layer import Tensors
+from conformance.runtimes.base import Runtime, Session, Target, refusals
+from conformance.runtimes.gpu import missing_gpu
+
+
+class TorchRuntime(Runtime):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if target.provider not in ("cpu", "cuda"):
+            raise InputError(f"torch has no provider {target.provider!r}; it has cpu and cuda")
+        if target.provider == "cuda" and not torch.cuda.is_available():
+            reason = missing_gpu() or (
+                f"torch {torch.__version__} cannot use this driver"
+                if torch.version.cuda
+                else f"torch {torch.__version__} was built without CUDA"
+            )
+            raise UnavailableError(f"--provider cuda needs an NVIDIA GPU that torch can use: {reason}")
+        self.device = torch.device("cuda", target.device) if target.provider == "cuda" else torch.device("cpu")
+
+    def describe(self) -> dict[str, str]:
+        facts = {"version": str(torch.__version__)}
+        if self.device.type == "cuda":
+            cudnn = str(torch.backends.cudnn.version()) if self.target.cudnn else "off"  # type: ignore[no-untyped-call]
+            facts |= {"cuda": str(torch.version.cuda), "cudnn": cudnn, "fp32_precision": self._precision}
+        return facts
+
+    def load(self, model: onnx.ModelProto) -> Session:
+        raise InputError("torch cannot run an ONNX file; choose another runtime")
+
+    def load_module(self, module: torch.nn.Module, signature: Signature) -> Session:
+        with self.settings():
+            return _Session(self, module.to(self.device).eval(), signature)
+
+    @property
+    def _precision(self) -> str:
+        return "tf32" if self.target.tf32 else "ieee"
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        """Around any work on this target. torch's switches are global, and targets share a process."""
+        cudnn = torch.backends.cudnn
+        switches = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+        before, was_enabled = [switch.fp32_precision for switch in switches], cudnn.enabled
+        cudnn.enabled = self.target.cudnn
+        for switch in switches:
+            switch.fp32_precision = self._precision
+        try:
+            with refusals(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield
+        finally:
+            cudnn.enabled = was_enabled
+            for switch, value in zip(switches, before, strict=True):
+                switch.fp32_precision = value
+
+
+class _Session(Session):
+    def __init__(self, runtime: TorchRuntime, module: torch.nn.Module, signature: Signature) -> None:
+        self._runtime, self._module, self._signature = runtime, module, signature
+        self._strays: dict[str, None] = {}
+
+    def run(self, inputs: Tensors) -> Tensors:
+        device = self._runtime.device
+        with self._runtime.settings(), torch.no_grad():
+            results = self._module(*(to_torch(inputs[name]).to(device) for name in self._signature.example))
+            named = dict(zip(self._signature.outputs, results, strict=True))
+            self._strays |= {f"{name} on {each.device}": None for name, each in named.items() if each.device != device}
+            return {name: to_numpy(tensor) for name, tensor in named.items()}
+
+    def elsewhere(self) -> list[str]:
+        return list(self._strays)

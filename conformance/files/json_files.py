@@ -11,11 +11,11 @@ import numpy as np
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.binary import checked_archive, read_npy
-from conformance.files.numerals import Numeral, gathered
+from conformance.files.numerals import NUMBER, Numeral, gathered
 from conformance.files.sources import Contents, Source, dtype_named, is_numeric, parsed_as
 from conformance.files.trees import Leaf, flatten
 
-_SPECIAL = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(NUMBER)
 
 
 def parse_json(text: str) -> Any:
@@ -50,12 +50,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _convert(node: Any) -> Any:
     if not isinstance(node, dict):
-        return gathered(_with_specials(node, 0) if isinstance(node, list) else node)
+        return gathered(_unquoted(node, 0) if isinstance(node, list) else node)
     if "polygraphy_class" in node:
         return _from_polygraphy(node)
     shape = node.get("shape", node.get("dims"))
     if isinstance(shape, list) and isinstance(node.get("data"), list):  # as JavaScript runtimes and Triton write it
-        leaf = gathered(_with_specials(node["data"], 0), dtype_named(str(node.get("dtype", node.get("type", "")))))
+        leaf = gathered(_unquoted(node["data"], 0), dtype_named(str(node.get("dtype", node.get("type", "")))))
         sizes = [int(size) for size in shape]
         if not isinstance(leaf, Leaf) or leaf.array.size != np.prod(sizes):
             raise InputError(f"the data of an array do not fill its shape {sizes}")
@@ -63,14 +63,14 @@ def _convert(node: Any) -> Any:
     return node
 
 
-def _with_specials(items: list[Any], depth: int) -> list[Any]:
-    """Strict JSON has no NaN or infinity, so writers quote them."""
+def _unquoted(items: list[Any], depth: int) -> list[Any]:
+    """Strict JSON has no NaN or infinity, so writers quote those, and some quote every number."""
     limits.check_nesting(depth)
     return [
-        _with_specials(item, depth + 1)
+        _unquoted(item, depth + 1)
         if type(item) is list
         else Numeral(item)
-        if type(item) is str and _SPECIAL.fullmatch(item)
+        if type(item) is str and _NUMBER.fullmatch(item)
         else item
         for item in items
     ]

@@ -10,13 +10,15 @@ from conformance.files.trees import Leaf
 
 _NUMBER = re.compile(NUMBER)
 _STARTS_WITH_NUMBER = re.compile(r"""[\s"',;|]*[+-]?\.?[0-9]""")
+_SPREADSHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A|#+[,;\t])"
+_COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|```)")
 _COUNTER_TITLES = ("", "index", "idx", "row", "step", "t", "time", "timestep", "unnamed: 0")
 Row = tuple[int, list[str]]  # a line number and its cells
 
 
 def read_table(text: str) -> Leaf:
     """One row or one column is a vector; anything else is a matrix."""
-    lines = ["" if line.lstrip().startswith("#") else line for line in text.split("\n")]
+    lines = ["" if _COMMENT.match(line) else line for line in text.split("\n")]
     refuse_shortened("\n".join(lines))
     separator = _separator([line for line in lines if _STARTS_WITH_NUMBER.match(line)][-50:])
     rows = _with_decimal_points(_split(lines, separator), separator)
@@ -88,6 +90,8 @@ def _with_decimal_points(rows: list[Row], separator: str) -> list[Row]:
 def _is_heading(cells: list[str]) -> bool:
     """A title or column names. A row with a fraction in it is data, however its other cells look."""
     first = next(cell for cell in cells if cell)
+    if first.startswith("#"):  # a spreadsheet's error value
+        return False
     if re.match(r"[+-]?\.?[0-9][0-9.eE+-]*.?$", first) and not re.fullmatch(r"\d{4}-\d\d-\d\d", first):
         return False
     return not any(_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in cells)

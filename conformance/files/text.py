@@ -51,7 +51,8 @@ def read_text(source: Source, suffix: str) -> Contents:
 def decoded(data: bytes) -> str:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     if encoding is None and len(head := data[:200]) > 1:  # UTF-16 without a mark: every other byte of ASCII is zero
-        encoding = "utf-16-le" if not any(head[1::2]) else "utf-16-be" if not any(head[::2]) else None
+        zeros = {"utf-16-le": head[1::2].count(0), "utf-16-be": head[::2].count(0)}
+        encoding = next((name for name, count in zeros.items() if count > 0.4 * len(head)), None)
     try:
         text = data.decode(encoding or "utf-8")
     except UnicodeDecodeError:

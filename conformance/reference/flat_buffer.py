@@ -12,6 +12,7 @@ from conformance.reference.layer import Array, Cell
 from conformance.reference.presets import Form, Framework, Slot
 from conformance.reference.slots import Sizes, shape_of
 
+_OPTIONS = ("--cell", "--hidden-size", "--input-size", "--layers", "--[no-]bidirectional")
 _MOST_LAYERS = 32  # tried when their number is not given
 
 
@@ -33,13 +34,9 @@ class _Solution(NamedTuple):
 
     @property
     def options(self) -> list[str]:
-        return [
-            f"--cell {self.form.cell}",
-            f"--hidden-size {self.hidden}",
-            f"--input-size {self.input}",
-            f"--layers {self.layers}",
-            "--bidirectional" if self.directions == 2 else "--no-bidirectional",
-        ]
+        values = (self.form.cell, self.hidden, self.input, self.layers)
+        valued = [f"{option} {value}" for option, value in zip(_OPTIONS, values, strict=False)]
+        return [*valued, "--bidirectional" if self.directions == 2 else "--no-bidirectional"]
 
 
 def join_buffer(cells: list[dict[Slot, Array]]) -> Array:
@@ -79,7 +76,7 @@ def _solve(framework: Framework, cell: Cell | None, known: Shape, size: int) -> 
     if solutions:
         columns = list(zip(*(solution.options for solution in solutions), strict=True))
         open_ones = [index for index, column in enumerate(columns) if len(set(column)) > 1]
-        needed = ", ".join(columns[index][0].split()[0].replace("--no-", "--[no-]") for index in open_ones)
+        needed = ", ".join(_OPTIONS[index] for index in open_ones)
         examples = "; ".join(" ".join(each.options[index] for index in open_ones) for each in solutions[:3])
         raise InputError(
             f"a flat buffer of {size:,} values can be divided in {len(solutions)} ways; say which with {needed} "

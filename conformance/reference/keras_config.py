@@ -20,6 +20,7 @@ _FUNCTIONS |= {"linear": Activation("Affine"), "leaky_relu": Activation("LeakyRe
 class KerasCell:
     path: str  # where Keras 3 stores its weights
     names: tuple[str, ...] = ()  # the names that an older .h5 file has in the path
+    own_name: str = ""  # inside a Bidirectional, where a custom backward layer is not named as such
     backward: bool | None = None  # None outside a Bidirectional
     go_backwards: bool = False
     merge_mode: str | None = "concat"
@@ -28,12 +29,18 @@ class KerasCell:
     reset_after: bool | None = None
 
     def activations(self, hard_sigmoid_slope: float | None) -> tuple[Activation, ...]:
-        known = _FUNCTIONS | {"hard_sigmoid": Activation("HardSigmoid", hard_sigmoid_slope, 0.5)}
-        if unknown := [name for name in self.functions if name not in known]:
+        if unknown := [name for name in self.functions if name not in (*_FUNCTIONS, "hard_sigmoid")]:
             raise NotExpressibleError(
                 f"{'/'.join(self.names)} uses {unknown[0]}, which is not among ONNX's activations"
             )
-        return tuple(known[name] for name in self.functions)
+        return tuple(activation_named(name, hard_sigmoid_slope) for name in self.functions)
+
+
+def activation_named(name: str, hard_sigmoid_slope: float | None) -> Activation:
+    """By Keras's name for it, or else by ONNX's."""
+    if name == "hard_sigmoid":
+        return Activation("HardSigmoid", hard_sigmoid_slope, 0.5)
+    return _FUNCTIONS.get(name) or Activation(name)
 
 
 def keras_cells(config: Any) -> list[KerasCell]:
@@ -53,6 +60,7 @@ def position_in(cells: list[KerasCell], found: Found) -> int | None:
     else:
         named = [index for index in same_kind if cells[index].names and parts >= set(cells[index].names)]
         matches = [index for index in named if cells[index].backward in (None, found.backward)]
+        matches = matches or [index for index in named if cells[index].own_name in parts]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -77,7 +85,8 @@ def _cells(layer: Any, outer: KerasCell) -> Iterator[KerasCell]:
     elif kind == "RNN" or kind in _CELLS:
         backwards = bool(config.get("go_backwards")) and outer.backward is None
         inner = config["cell"] if kind == "RNN" else {"class_name": f"{kind}Cell", "config": config}
-        yield from _cells(inner, replace(outer, path=f"{outer.path}/cell", go_backwards=backwards))
+        outer = replace(outer, own_name=str(config.get("name")), go_backwards=backwards)
+        yield from _cells(inner, replace(outer, path=f"{outer.path}/cell"))
     elif cell := _CELLS.get(kind.removesuffix("Cell")):
         gate, candidate = _function(config.get("recurrent_activation", "sigmoid")), _function(config["activation"])
         functions = {"rnn": (candidate,), "gru": (gate, candidate), "lstm": (gate, candidate, candidate)}[cell]

@@ -11,7 +11,7 @@ from conformance.reference.activations import Activation
 from conformance.reference.finding import Fit, Found, listed
 from conformance.reference.flat_buffer import Shape, split_buffer
 from conformance.reference.frameworks import FRAMEWORKS, framework_with_layout
-from conformance.reference.keras_config import KerasCell, keras_cells, position_in
+from conformance.reference.keras_config import KerasCell, activation_named, keras_cells, position_in
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, Array, Cell, Layer
 from conformance.reference.presets import Framework
 from conformance.reference.slots import read_slots
@@ -42,7 +42,7 @@ def unpack(
     metadata: Mapping[str, Any] | None = None,
     modules: Sequence[str] = (),
     reset_after: bool | None = None,
-    activations: Sequence[Activation] = (),
+    activations: Sequence[Activation | str] = (),
 ) -> Unpacked:
     """Options are needed only where names and shapes leave a doubt; where they do not, they are checked.
 
@@ -57,7 +57,9 @@ def unpack(
     known = Shape(hidden_size, input_size, layers, bidirectional)
     if any(size is not None and size < 1 for size in known[:3]):
         raise InputError("sizes and the number of layers must be at least 1")
-    reader = _Reader(framework, arrays, metadata or {}, reset_after, tuple(activations))
+    slope = framework.hard_sigmoid_slope
+    functions = tuple(activation_named(each.strip(), slope) if isinstance(each, str) else each for each in activations)
+    reader = _Reader(framework, arrays, metadata or {}, reset_after, functions)
     pieces = [piece for module in modules or [""] for piece in reader.pieces(module, cell, known)]
     if len(modules) > 1:
         pieces = [replace(piece, module="") for piece in pieces]

@@ -129,7 +129,8 @@ def test_arrays_held_by_a_program():
 def test_npz_needs_no_heavy_library(tmp_path):
     np.savez(tmp_path / "w.npz", w=A)
     script = (
-        "import sys, pathlib; from conformance.files.tensors import read_tensors; read_tensors(pathlib.Path(sys.argv[1]));"
+        "import sys, pathlib; from conformance.files.tensors import read_tensors;"
+        "read_tensors(pathlib.Path(sys.argv[1]));"
         "print({'torch', 'h5py', 'onnx', 'safetensors', 'ml_dtypes'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "w.npz"], text=True).strip() == "set()"

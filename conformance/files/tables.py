@@ -18,6 +18,7 @@ Row = tuple[int, list[str]]  # a line number and its cells
 
 def read_table(text: str) -> Leaf:
     """One row or one column is a vector; anything else is a matrix."""
+    limits.check_printed(text.count("\n") // 2)  # a cheap bound, before any object is made
     lines = ["" if _COMMENT.match(line) else line for line in text.split("\n")]
     refuse_shortened("\n".join(lines))
     separator = _separator([line for line in lines if _STARTS_WITH_NUMBER.match(line)][-50:])
@@ -57,9 +58,12 @@ def _separator(samples: list[str]) -> str:
 def _split(lines: list[str], separator: str) -> list[Row]:
     rows, count = [], 0
     for number, line in enumerate(lines, 1):
-        limits.check_printed(count + line.count(separator) // 8)
+        limits.check_printed(count + (line.count(separator) if separator != " " else 0))
         try:
-            cells = line.split() if separator == " " else next(csv.reader([line], delimiter=separator), [])
+            if separator == " ":
+                cells = line.split(maxsplit=limits.PRINTED_NUMBERS)
+            else:
+                cells = next(csv.reader([line], delimiter=separator), [])
         except csv.Error as error:
             raise InputError(f"line {number}: {error}") from error
         cells = [cell.strip().strip("\"'").strip() for cell in cells]
@@ -67,7 +71,7 @@ def _split(lines: list[str], separator: str) -> list[Row]:
             cells.pop()
         if cells:
             rows.append((number, cells))
-            count += len(cells)
+            limits.check_printed(count := count + len(cells))
     return rows
 
 

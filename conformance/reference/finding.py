@@ -13,7 +13,7 @@ from conformance.reference.slots import Sizes, fitted_sizes, shape_in_words
 _POSITION = re.compile(r"(?:arr_|param_)?\d+")
 _LAYER_SUFFIX = re.compile(r"(?:_l(\d+))?(_reverse)?$")
 _DIRECTION = re.compile(r"(?:(.*)/)?(?:(forward|fwd?)|backward|bwd?)(?:_[^/]*)?(?:/.*)?")
-_CELL_PART = re.compile(r"(?:^|/)(?:[a-z_]*cell|lstm|vanilla_rnn)$")
+_CELL_PART = re.compile(r"/cell$|(?<=\d)/(?:[a-z_]*cell|lstm|vanilla_rnn)$")
 
 
 class Fit(NamedTuple):
@@ -160,14 +160,15 @@ def _named(framework: Framework, path: str, index: str, reverse: bool, fits: lis
     if marked := _DIRECTION.fullmatch(path):
         name, backward = marked[1] or "", not marked[2]
     else:
-        name = _CELL_PART.sub("", path) if "/" in path and not re.fullmatch(r"layers/\w+", path) else path
+        name = _CELL_PART.sub("", path)
     return Found(path, name, re.sub(r"_?\d.*", "", name), backward, fits)
 
 
 def _scan(
     framework: Framework, arrays: Mapping[str, Array], keys: list[str], cell: Cell | None, biased: bool
 ) -> list[Found]:
-    found, start = [], 0
+    found: list[Found] = []
+    start = 0
     while start < len(keys):
         fits = []
         for form in framework.forms_of(cell):
@@ -178,6 +179,7 @@ def _scan(
                     fits.append(fit)
         if fits:
             fits = _best(fits, cell, f"{keys[start]} and the arrays after it")
-            found.append(Found(keys[start], keys[start], "", None, fits))
+            adjoins = found and found[-1].fits[0].keys[-1] == keys[start - 1]  # no other layer's arrays in between
+            found.append(Found(keys[start], keys[start], found[-1].module if adjoins else keys[start], None, fits))
         start += len(fits[0].keys) if fits else 1
     return found

@@ -1,5 +1,6 @@
 """What a saved Keras model's configuration says about its recurrent cells, which their weights do not."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from conformance.reference.finding import Found
 from conformance.reference.layer import Cell
 
 _CELLS: dict[str, Cell] = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
+_NO_EFFECT = ("InputLayer", "Identity", "Dropout", "SpatialDropout1D", "GaussianDropout", "GaussianNoise")
 _FUNCTIONS = {name.lower(): Activation(name) for name in ("Sigmoid", "Tanh", "Relu", "Elu", "Softsign", "Softplus")}
 _FUNCTIONS |= {"linear": Activation("Affine"), "leaky_relu": Activation("LeakyRelu", 0.2)}
 
@@ -27,6 +29,7 @@ class KerasCell:
     cell: Cell = "rnn"
     functions: tuple[str, ...] = ()  # in ONNX's order
     reset_after: bool | None = None
+    run: int = 0  # cells with the same number feed each other directly
 
     def activations(self, hard_sigmoid_slope: float | None) -> tuple[Activation, ...]:
         if unknown := [name for name in self.functions if name not in (*_FUNCTIONS, "hard_sigmoid")]:
@@ -46,9 +49,15 @@ def activation_named(name: str, hard_sigmoid_slope: float | None) -> Activation:
 def keras_cells(config: Any) -> list[KerasCell]:
     """Every recurrent cell, in the model's order."""
     try:
-        return list(_cells(config, KerasCell(""))) if config else []
+        walked = list(_cells(config, KerasCell(""))) if config else []
     except (AttributeError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"the Keras configuration is malformed ({type(error).__name__}: {error})") from error
+    cells, run = [], 0
+    for cell in walked:
+        cells += [replace(cell, run=run)] if cell else []
+        if not cell or cell.go_backwards or (cell.merge_mode != "concat" and cell.backward):
+            run += 1
+    return cells
 
 
 def position_in(cells: list[KerasCell], found: Found) -> int | None:
@@ -64,11 +73,17 @@ def position_in(cells: list[KerasCell], found: Found) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _cells(layer: Any, outer: KerasCell) -> Iterator[KerasCell]:
+def _cells(layer: Any, outer: KerasCell) -> Iterator[KerasCell | None]:
+    """None stands for anything that comes between two recurrent layers."""
     kind, config = layer["class_name"], layer["config"]
     if isinstance(config, list) or "layers" in config:  # the first Keras 2 stored a Sequential as a bare list
+        earlier: list[str] = []
         for child, name in _numbered(config if isinstance(config, list) else config["layers"]):
-            yield from _cells(child, KerasCell(f"{outer.path}/layers/{name}", (str(child["config"].get("name")),)))
+            mentioned = re.findall(r'"([^"]*)"', json.dumps(child.get("inbound_nodes", []), ensure_ascii=False))
+            if (source := next((each for each in mentioned if each in earlier), None)) and source != earlier[-1]:
+                yield None  # a branch of a functional model
+            earlier.append(str(child["config"].get("name")))
+            yield from _cells(child, KerasCell(f"{outer.path}/layers/{name}", (earlier[-1],)))
     elif kind == "Bidirectional":
         outer = replace(outer, merge_mode=config.get("merge_mode", "concat"))
         forward, backward = config["layer"], config.get("backward_layer") or config["layer"]
@@ -92,6 +107,8 @@ def _cells(layer: Any, outer: KerasCell) -> Iterator[KerasCell]:
         functions = {"rnn": (candidate,), "gru": (gate, candidate), "lstm": (gate, candidate, candidate)}[cell]
         reset_after = bool(config.get("reset_after")) if cell == "gru" else None
         yield replace(outer, cell=cell, functions=functions, reset_after=reset_after)
+    elif kind not in _NO_EFFECT:
+        yield None
 
 
 def _function(entry: Any) -> str:

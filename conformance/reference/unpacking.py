@@ -69,6 +69,8 @@ def unpack(
             stacks.append([])
         stacks[-1].append(index)
     _check(pieces, stacks, known)
+    if framework.naming in ("keras", "paths") and not reader.configured and len(stacks) < len(pieces):
+        reader.notes.append("Layers whose sizes allow it are taken to feed each other, with nothing between them.")
     used = {key for piece in pieces for key in piece.keys}
     return Unpacked(
         [piece.layer for piece in pieces],
@@ -118,7 +120,9 @@ class _Reader:
             if (chain := only_chain(pieces)) is None:
                 return pieces
             pieces = chain
-        return [replace(piece, module="") for piece in pieces] if self.is_keras else pieces
+        if not self.is_keras or None not in positions or finding.is_positional(chosen):
+            return pieces
+        return [replace(piece, module="") for piece in pieces]  # Keras names layers by class, whatever their role
 
     def _find(self, arrays: Mapping[str, Array], cell: Cell | None, known: Shape) -> list[Found]:
         framework = self.framework
@@ -164,7 +168,7 @@ class _Reader:
             self.notes.append(
                 f"{name} has merge_mode={config.merge_mode!r}; here its two directions stay side by side."
             )
-        return Piece(layer, name, "", bool(config.backward), fit.keys)
+        return Piece(layer, name, str(config.run), bool(config.backward), fit.keys)
 
     def _choose(self, found: Found, reset_after: bool | None) -> Fit:
         if found.fits[0].form.cell != "gru" or reset_after is None:

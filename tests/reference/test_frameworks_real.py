@@ -159,6 +159,19 @@ def test_keras_weights_file_is_put_in_order_by_its_sizes(keras, tmp_path):
     assert "activations" in unpacked.notes[0]
 
 
+def test_keras_layers_are_a_stack_only_where_they_feed_each_other(keras, tmp_path):
+    def gru(x, **options):
+        return keras.layers.GRU(3, return_sequences=True, **options)(x)
+
+    x = keras.Input(X.shape[1:])
+    y = gru(gru(keras.layers.Dense(3)(gru(keras.layers.Dropout(0.1)(gru(x)))), go_backwards=True))
+    keras.Model(x, [gru(y), gru(y)]).save(tmp_path / "model.keras")
+    file = read_tensors(tmp_path / "model.keras")
+    unpacked = unpack(file.arrays, "keras", metadata=file.metadata)
+    assert unpacked.stacks == [[0, 1], [2], [3, 4], [5]]
+    assert (unpacked.layers[2].direction, "reversed in time" in unpacked.notes[0]) == ("reverse", True)
+
+
 def nested(arrays):
     return pytest.importorskip("flax").traverse_util.unflatten_dict(arrays, sep="/")
 

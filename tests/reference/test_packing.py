@@ -152,6 +152,9 @@ def test_a_weight_list_with_other_layers():
     unpacked = unpack(positional(random(50, 3), *pack([layer], "keras").values(), random(4, 2), random(2)), "keras")
     assert_same_function(unpacked.layers, [layer])
     assert unpacked.unused == ["arr_0", "arr_4", "arr_5"]
+    lower, upper = (pack([make("lstm", inputs, hidden)], "keras").values() for inputs, hidden in ((3, 4), (4, 2)))
+    assert unpack(positional(*lower, *upper), "keras").stacks == [[0, 1]]
+    assert unpack(positional(*lower, random(4, 4), random(4), *upper), "keras").stacks == [[0], [1]]
 
 
 def test_a_list_that_is_either_stacked_or_bidirectional():

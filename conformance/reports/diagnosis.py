@@ -1,0 +1,52 @@
+"""A diagnosis in plain text."""
+
+from collections.abc import Sequence
+
+from conformance.attribution.findings import Cause, Diagnosis
+from conformance.reports.text import printable
+
+_HEADINGS = {
+    "match": "match   the outputs are right, within rounding",
+    "precision": "precision   the outputs differ by rounding alone",
+    "inconclusive": "inconclusive   these data cannot decide",
+    "unexplained": "unexplained   no known convention gives these outputs",
+}
+
+
+def explain(diagnosis: Diagnosis) -> list[str]:
+    """Each cause once, however many nodes have it. A line that is not indented is a heading."""
+    if diagnosis.verdict == "ambiguous":
+        lines = [f"ambiguous   {len(diagnosis.alternatives)} explanations fit these data, the likeliest first"]
+        for number, causes in enumerate(diagnosis.alternatives, 1):
+            first, *rest = _findings(causes) or [""]
+            lines += [f"  {number}. {first}", *(f"     {line}" for line in rest)]
+    elif diagnosis.verdict == "explained":
+        lines = _findings(diagnosis.causes)
+    else:
+        lines = [_HEADINGS[diagnosis.verdict]]
+    details = [*_sizes(diagnosis), *diagnosis.notes]
+    if diagnosis.first_divergence:
+        details.insert(len(details) - len(diagnosis.notes), f"First wrong: {diagnosis.first_divergence}.")
+    if diagnosis.is_named and len(lines) > 3:  # set apart from the last cause, as they are about all of them
+        lines.append("together" if diagnosis.verdict == "explained" else "evidence")
+    return [printable(line).replace("\n", "\\n") for line in (*lines, *(f"  {detail}" for detail in details))]
+
+
+def _findings(causes: Sequence[Cause]) -> list[str]:
+    nodes: dict[tuple[str, str, str], list[str]] = {}
+    for cause in causes:
+        nodes.setdefault((cause.kind, cause.summary, cause.remedy), []).extend([cause.node] if cause.node else [])
+    lines = []
+    for (kind, summary, remedy), names in nodes.items():
+        where = f"   node{'s' * (len(names) > 1)} " + ", ".join(f'"{name}"' for name in names) if names else ""
+        lines += [kind.replace("-", " ") + where, *(f"  {text}" for text in (summary, remedy) if text)]
+    return lines
+
+
+def _sizes(diagnosis: Diagnosis) -> list[str]:
+    if diagnosis.error is None:
+        return []
+    before = f"Largest error {diagnosis.error:.1e}" if diagnosis.error < float("inf") else "No finite error"
+    if diagnosis.is_named and diagnosis.error_after is not None:
+        return [f"{before} as stored, {diagnosis.error_after:.1e} read that way."]
+    return [f"{before}." if diagnosis.tolerance is None else f"{before}; the tolerance is {diagnosis.tolerance:.1e}."]

@@ -1,0 +1,139 @@
+"""The other side: onnxruntime where ONNX can express a layer, and a plain NumPy loop where it has quirks."""
+
+import os
+
+import numpy as np
+
+from benchmarks.attribution.models import graph_model, recurrent_node
+
+FUNCTIONS = {
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Tanh": np.tanh,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softplus": lambda x: np.log1p(np.exp(x)),
+    "LeakyRelu": lambda x, alpha: np.where(x < 0, alpha * x, x),
+    "Elu": lambda x, alpha: np.where(x < 0, alpha * (np.exp(x) - 1), x),
+    "Affine": lambda x, alpha, beta: alpha * x + beta,
+    "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+}
+
+
+def run_onnx(model, inputs):
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
+
+
+def run_model(model):
+    """The saved outputs."""
+    X, outputs = model.inputs["X"], {}
+    for depth, node in enumerate(model.nodes):
+        with np.errstate(all="ignore"):
+            own = run_node(node, model.feed(depth, X))
+        outputs |= {"Y": own["Y"]} | {f"Y_{state}{depth}": own[state] for state in node.states}
+        X = np.concatenate(list(own["Y"].swapaxes(0, 1)), axis=-1)
+    if model.head is not None:
+        outputs["logits"] = np.concatenate(list(own["h"]), axis=-1) @ model.head
+    return {name: outputs[name] for name in model.saved}
+
+
+def run_node(node, feed):
+    for edit in node.before:
+        feed = feed | edit(feed)
+    feed = {role: np.ascontiguousarray(tensor) for role, tensor in feed.items() if tensor is not None}
+    compute = _run_loop if any(node.quirks) else _run_onnxruntime
+    outputs = compute(node, feed)
+    if leaked := node.quirks[0].get("leaked"):
+        outputs = compute(node, feed | {state: outputs[state] for state in leaked})
+    for edit in node.after:
+        outputs = outputs | edit(outputs)
+    return outputs
+
+
+def _run_onnxruntime(node, feed):
+    ranks = {"Y": 4} | {f"Y_{state}": 3 for state in node.states}
+    made, weights = recurrent_node(node, {role: role for role in feed}, list(ranks))
+    outputs = run_onnx(graph_model([made], feed, ranks, weights), feed)
+    return {name[-1]: tensor for name, tensor in outputs.items()}
+
+
+def _run_loop(node, feed):
+    """Sums are in float32, and each step's state is stored in the model's type."""
+    X = feed["X"]
+    T, N, D, H = *X.shape[:2], len(node.sides), node.hidden
+    zeros = np.zeros((D, N, H), X.dtype)
+    outputs = {"Y": np.zeros((T, D, N, H), X.dtype), "h": zeros.copy(), "c": zeros.copy()}
+    for side in node.sides:
+        step, quirks = _cell(node, side, X.dtype), node.quirks[side]
+        backward = (node.direction == "reverse" or side == 1) != quirks.get("flipped", False)
+        for row in range(N):
+            length = feed["lengths"][row] if "lengths" in feed and "no_lengths" not in quirks else T
+            initial = tuple(feed.get(state, zeros)[side, row] for state in "hc")
+            Y, final = _run_row(step, X[:, row], length, initial, backward, quirks)
+            outputs["Y"][:, side, row], (outputs["h"][side, row], outputs["c"][side, row]) = Y, final
+    return outputs
+
+
+def _run_row(step, X, length, initial, backward, quirks):
+    T, zero = len(X), np.zeros_like(initial[0])
+    times, padding = list(range(length)), list(range(length, T))
+    if backward:
+        times = list(range(T))[::-1] if quirks.get("start") == "padding" else times[::-1]
+        padding.reverse()
+    Y, state, history = np.zeros((T, len(zero)), X.dtype), initial, [initial]
+    for count, time in enumerate(times):
+        if count and count in quirks.get("restarts", ()):
+            fresh = (zero, zero) if quirks.get("restart_from_zero") else initial
+            state = tuple((fresh if name in quirks["lost"] else state)[k] for k, name in enumerate("hc"))
+        state = step(X[time], *state, count == 0)
+        history.append(state)
+        Y[time] = state[0] if time < length else 0
+    running, padded = state, quirks.get("padded")
+    for time in padding if padded or quirks.get("final") == "running" else ():
+        running = step(X[time], *running, False)
+        Y[time] = {"repeat": state, "running": running, "frozen": step(X[time], *state, False), None: (0,)}[padded][0]
+    if quirks.get("output_reversed"):
+        Y[:length] = Y[:length][::-1].copy()
+    finals = {"running": running, "first": history[1], "stale": history[-2], None: state}
+    return Y, (finals | {"padded": state if length == T else (zero, zero)})[quirks.get("final")]
+
+
+def _cell(node, side, dtype):
+    quirks, H = node.quirks[side], node.hidden
+    settings = node.attributes | quirks
+    weights = {name: tensor[side].astype(np.float32) for name, tensor in node.weights.items()}
+    W, R = weights["W"], weights["R"]
+    Wb, stored_Rb = np.split(weights.get("B", np.zeros(2 * len(W), np.float32)), 2)
+    Pi, Po, Pf = np.split(weights.get("P", np.zeros(3 * H, np.float32)), 3)
+    f = [lambda x, given=given: FUNCTIONS[given[0]](x, *given[1:]) for given in node.functions[side]]
+
+    def clip(place, value):
+        limited = "clip" in settings and place in quirks.get("clipped", ["inputs"])
+        return np.clip(value, -settings["clip"], settings["clip"]) if limited else value
+
+    def step(x, h, c, first):
+        Rb = stored_Rb * (np.arange(len(W)) < quirks.get("first_bias_rows", len(W))) if first else stored_Rb
+        from_x, from_h = (W @ x + Wb).reshape(-1, H), (R @ h + Rb).reshape(-1, H)
+        total = from_x + from_h
+        if node.op == "RNN":
+            h = f[0](clip("inputs", total[0]))
+        elif node.op == "GRU":
+            z, r = f[0](clip("inputs", total[:2]))
+            inner = r * from_h[2] if settings.get("linear_before_reset") else R[2 * H :] @ (r * h) + Rb[2 * H :]
+            z = 1 - z if quirks.get("update_flipped") else z
+            h = z * h + (1 - z) * f[1](clip("inputs", from_x[2] + inner))
+        else:
+            i, forget = f[0](clip("inputs", total[0] + Pi * c)), f[0](clip("inputs", total[2] + Pf * c))
+            if settings.get("input_forget"):
+                i, forget = (1 - forget, forget) if quirks.get("keeps_forget") else (i, 1 - i)
+            previous, c = c, clip("cell", forget * c + i * f[1](clip("inputs", total[3])))
+            o = f[0](clip("inputs", total[1] + Po * (previous if quirks.get("old_peephole") else c)))
+            h = o * f[2](clip("output", c))
+        return h.astype(dtype), c.astype(dtype)
+
+    return step

@@ -1,0 +1,71 @@
+"""Faults that no convention describes. Each edits a node in place."""
+
+import numpy as np
+
+
+def random_weights(node, random):
+    for tensor in node.weights.values():
+        tensor[...] = random.permuted(tensor.ravel()).reshape(tensor.shape)
+
+
+def one_scaled_row(node, random):
+    matrix = node.weights[random.choice(["W", "R"])]
+    matrix[random.integers(len(matrix)), random.integers(matrix.shape[1])] *= random.choice([1.05, 1.5, 3, -1])
+
+
+def one_changed_weight(node, random):
+    tensor = node.weights[random.choice(list(node.weights))]
+    tensor.flat[random.integers(tensor.size)] += 0.5
+
+
+def noisy_weights(node, random):
+    node.weights["R"] *= 1 + random.normal(0, 0.1, node.weights["R"].shape)
+
+
+def int8_weights(node, random):
+    for matrix in (node.weights["W"], node.weights["R"]):
+        step = np.abs(matrix).max() / 127
+        matrix[...] = np.round(matrix / step) * step
+
+
+def two_units_exchanged(node, random):
+    node.weights["R"][..., :2] = node.weights["R"][..., 1::-1].copy()
+
+
+def scaled_inputs(node, random):
+    factor = float(random.choice([1.01, 1.1, 0.5]))
+    node.before.append(lambda feed: {"X": feed["X"] * factor})
+
+
+def inputs_one_step_late(node, random):
+    node.before.append(lambda feed: {"X": np.roll(feed["X"], 1, axis=0)})
+
+
+def scaled_outputs(node, random):
+    factor = float(random.choice([1.002, 1.02, 0.9]))
+    node.after.append(lambda outputs: {name: tensor * factor for name, tensor in outputs.items()})
+
+
+def a_late_nan(node, random):
+    _add_to_one_late_value(node, random, np.nan)
+
+
+def one_wrong_output(node, random):
+    _add_to_one_late_value(node, random, random.choice([0.003, 0.3]))
+
+
+def _add_to_one_late_value(node, random, amount):
+    where = random.random(3)
+
+    def edit(outputs):
+        Y = outputs["Y"].copy()
+        Y[(-2, *(where * Y.shape[1:]).astype(int))] += amount
+        return {"Y": Y}
+
+    node.after.append(edit)
+
+
+STRANGERS = (
+    random_weights, one_scaled_row, a_late_nan, one_changed_weight, noisy_weights, int8_weights, two_units_exchanged,
+    scaled_inputs, inputs_one_step_late, scaled_outputs, one_wrong_output,
+)  # fmt: skip

@@ -62,7 +62,7 @@ class Probe:
     def _score(self, direction: int, members: Population, equations: Equations, whole: bool) -> Array:
         x, starts_from, h, c = self._table(members, (Call, Stepping, Inputs), direction, self._inputs)
         (observed,) = self._table(members, (Call, Stepping, Outputs), direction, self._observed)
-        steps = Steps(x, starts_from, h, c, observed)
+        steps = Steps(x, starts_from, starts_from, h, c, observed)
         seen = observed[..., self._units]
         with np.errstate(all="ignore"):
             # A state that Y does not show counts as zero here; what follows from it is then only a rough score.

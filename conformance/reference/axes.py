@@ -24,20 +24,24 @@ def read_states(reading: Inputs, direction: int, h: Array, c: Array) -> tuple[Ar
     if reading.states_swapped:
         h, c = c, h
 
-    def read(state: Array, ignored: bool) -> Array:
+    def read(name: str, state: Array, ignored: bool) -> Array:
+        if ignored:
+            return np.zeros(state[:, direction].shape)
+        if name not in reading.misread:
+            return state[:, direction]
         source = direction_from(reading.state_source, direction, state.shape[1])
         state = reshaped(state, "DNH", reading.state_axes)[:, source]
-        if reading.first_row_state:
-            state = np.broadcast_to(state[:, :1], state.shape)
-        return np.zeros(state.shape) if ignored else state
+        return np.broadcast_to(state[:, :1], state.shape) if reading.first_row_state else state
 
-    return read(h, reading.h_ignored), read(c, reading.c_ignored)
+    return read("h", h, reading.h_ignored), read("c", c, reading.c_ignored)
 
 
 def write_y(writing: Outputs, Y: Array) -> Array:
     if writing.y_directions_swapped:
         Y = Y[:, :, ::-1]
-    if writing.merge != "apart":
+    if writing.merge == "forward":
+        Y = np.broadcast_to(Y[:, :, :1], Y.shape)
+    elif writing.merge != "apart":
         merged = {"sum": np.sum, "mean": np.mean, "product": np.prod}[writing.merge](Y, axis=2, keepdims=True)  # type: ignore[operator]
         Y = np.broadcast_to(merged, Y.shape)
     return reshaped(Y, "TDNH", writing.y_axes)
@@ -49,5 +53,14 @@ def unwrite_y(writing: Outputs, Y: Array) -> Array:
     return Y[:, :, ::-1] if writing.y_directions_swapped else Y
 
 
-def write_state(writing: Outputs, state: Array) -> Array:
+def write_state(writing: Outputs, state: Array, name: str = "h") -> Array:
+    if name not in writing.miswritten:
+        return state
     return reshaped(state[:, ::-1] if writing.state_directions_swapped else state, "DNH", writing.state_axes)
+
+
+def unwrite_state(writing: Outputs, state: Array, name: str) -> Array:
+    if name not in writing.miswritten:
+        return state
+    state = reshaped(state, "DNH", writing.state_axes and (writing.state_axes[1], writing.state_axes[0]))
+    return state[:, ::-1] if writing.state_directions_swapped else state

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from conformance.reference.activations import Activation
+from conformance.reference.layer import Layer
 
 MatrixLayout = Literal["rows", "transposed", "gates-transposed", "reshaped", "gates-reshaped"]
 Blocks = Literal["stacked", "interleaved", "deinterleaved"]
 Source = Literal["own", "other", "forward"]
+States = Literal["hc", "h", "c"]
 Reshape = tuple[str, str]  # the axis order in which a buffer was written, and the one in which it is read
 
 
@@ -26,6 +28,8 @@ class Storage:
     joint: Literal["apart", "swapped", "h-first", "x-first"] = "apart"
     buffer: tuple[str, str] | None = None  # the flat-buffer order written, and the one read
     source: Source = "own"
+    first_order: str | None = None  # as `GateOrder`, but applied before the layouts above rather than after
+    instead: Layer | None = None  # the layer whose numbers are read in place of this one's
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Bias:
     recurrent_scale: float = 1.0
     inner_dropped: bool = False  # a GRU's recurrent candidate bias
     forget_constant: float = 0.0
+    constant_gate: str = "f"  # a gate order may carry the constant to another gate
+    first_step_lacks: Literal["nothing", "inner", "recurrent"] = "nothing"  # which bias
 
 
 @dataclass(frozen=True)
@@ -81,12 +87,16 @@ class Stepping:
     flipped: bool = False
     lengths_ignored: bool = False
     reverse_start: Literal["last", "padding", "flipped", "flipped-input"] = "last"
-    output_order: Literal["time", "processing", "flipped"] = "time"
+    output_order: Literal["time", "processing", "flipped", "reversed"] = "time"
     padded: Literal["zero", "repeat", "held", "previous", "running", "frozen"] = "zero"
     empty_rows: Literal["initial", "zero"] = "initial"
     zero_steps: Literal["computed", "held", "zeroed"] = "computed"
     final: Literal["last", "running", "padded", "first", "stale", "initial", "zero"] = "last"
+    final_of: States = "hc"  # the states that `final` applies to
     restart_every: int = 0
+    restart_once: bool = False
+    restart_from_zero: bool = False  # rather than from the initial state
+    restarted: States = "hc"
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,8 @@ class Inputs:
     states_swapped: bool = False
     state_source: Source = "own"
     first_row_state: bool = False
+    misread: States = "hc"  # the states that `state_axes`, `state_source` and `first_row_state` apply to
+    leaked: States = "hc"  # the states that `Call.leaks_state` applies to
 
 
 @dataclass(frozen=True)
@@ -108,8 +120,9 @@ class Outputs:
     state_axes: Reshape | None = None
     y_directions_swapped: bool = False
     state_directions_swapped: bool = False
-    merge: Literal["apart", "sum", "mean", "product"] = "apart"
+    merge: Literal["apart", "sum", "mean", "product", "forward"] = "apart"
     states_swapped: bool = False
+    miswritten: States = "hc"  # the states that `state_axes` and `state_directions_swapped` apply to
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,7 @@ class Call:
 
     batch_is_time: bool = False
     leaks_state: bool = False  # this is the second of two equal calls, and starts where the first ended
+    skipped: bool = False  # the layer hands its input on
 
 
 Settings = tuple[tuple[str, str, Any], ...]  # part, field, value

@@ -82,8 +82,12 @@ def run_members(
         with np.errstate(all="ignore"):  # a wrong convention may well overflow
             if call.leaks_state:
                 _, h, c = _run_directions(layer, this_feed, this_fed, group, memo, arithmetic, None)
-                this_fed = this_fed._replace(h=h, c=c)
-            outputs = _write(layer, group[0], *_run_directions(layer, this_feed, this_fed, group, memo, arithmetic, this_guide))
+                this_fed = _after_leak(group[0], this_fed, h, c)
+            if call.skipped:
+                results = _hand_on(layer, this_feed, this_fed)
+            else:
+                results = _run_directions(layer, this_feed, this_fed, group, memo, arithmetic, this_guide)
+            outputs = _write(layer, group[0], *results)
         if call.batch_is_time:
             outputs["Y"] = outputs["Y"].swapaxes(1, 3)
         yield members, outputs
@@ -96,6 +100,19 @@ def exchange_batch_and_time(feed: Feed, fed: Fed) -> tuple[Feed, Fed]:
         return replace(feed, X=X), fed._replace(X=fed.X.swapaxes(1, 2))
     h, c = (np.zeros((*state.shape[:2], feed.steps, state.shape[3])) for state in (fed.h, fed.c))
     return Feed(X), Fed(fed.X.swapaxes(1, 2), h, c)
+
+
+def _after_leak(members: Population, fed: Fed, h: Array, c: Array) -> Fed:
+    leaks_h, leaks_c = members.table(Inputs, lambda reading: [np.full((1, 1, 1), s in reading.leaked) for s in "hc"])
+    return Fed(fed.X, np.where(leaks_h, h, fed.h), np.where(leaks_c, c, fed.c))
+
+
+def _hand_on(layer: Layer, feed: Feed, fed: Fed) -> tuple[Array, Array, Array]:
+    """The outputs of the layer below, as far as its Y shows them."""
+    K, T, N, _ = fed.X.shape
+    Y = fed.X.reshape(K, T, N, layer.directions, -1).swapaxes(2, 3).copy()
+    ends = [(feed.row_lengths - 1) * (not layer.runs_backward(side)) for side in range(layer.directions)]
+    return Y, np.stack([Y[:, :, side][:, end, np.arange(N)] for side, end in enumerate(ends)], axis=1), fed.c.copy()
 
 
 def _run_directions(
@@ -125,7 +142,7 @@ def _run_directions(
             Y[chosen, :, direction] = from_stack(H, plan.shows)
             Y_h[chosen, direction] = from_stack(H, plan.final)
             if layer.cell == "lstm":
-                Y_c[chosen, direction] = from_stack(C, plan.final)
+                Y_c[chosen, direction] = from_stack(C, plan.c_final)
     return Y, Y_h, Y_c
 
 
@@ -142,15 +159,15 @@ def _steps(direction: int, members: Population, fed: Fed, plan: Schedule) -> Ste
     h, c = np.empty(fed.h[:, 0].shape), np.empty(fed.c[:, 0].shape)
     for reading, chosen in members.groups(Inputs):
         h[chosen], c[chosen] = read_states(reading, direction, fed.h[chosen], fed.c[chosen])
-    return Steps(from_stack(members.apply(Inputs, read_x, fed.X), plan.reads), plan.starts_from, h, c)
+    x = from_stack(members.apply(Inputs, read_x, fed.X), plan.reads)
+    return Steps(x, plan.starts_from, plan.c_starts_from, h, c)
 
 
 def _write(layer: Layer, members: Population, Y: Array, Y_h: Array, Y_c: Array) -> Tensors:
-    outputs = {"Y": members.apply(Outputs, write_y, Y), "Y_h": members.apply(Outputs, write_state, Y_h)}
-    if layer.cell == "lstm":
-        outputs["Y_c"] = members.apply(Outputs, write_state, Y_c)
-        for writing, chosen in members.groups(Outputs):
-            if writing.states_swapped:
-                h, c = outputs["Y_h"][chosen].copy(), outputs["Y_c"][chosen].copy()
-                outputs["Y_h"][chosen], outputs["Y_c"][chosen] = c, h
-    return outputs
+    """Rewrites the three tensors in place."""
+    for writing, chosen in members.groups(Outputs):
+        if writing != ONNX.outputs:
+            Y[chosen] = write_y(writing, Y[chosen])
+            h, c = np.array(write_state(writing, Y_h[chosen])), np.array(write_state(writing, Y_c[chosen], "c"))
+            Y_h[chosen], Y_c[chosen] = (c, h) if writing.states_swapped else (h, c)
+    return {"Y": Y, "Y_h": Y_h, "Y_c": Y_c} if layer.cell == "lstm" else {"Y": Y, "Y_h": Y_h}

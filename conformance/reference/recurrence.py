@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.reference.arithmetic import Arithmetic
-from conformance.reference.cells import STEPS, CellSetup
-from conformance.reference.convention import Equations
+from conformance.reference.cells import STEPS, CellSetup, resets_after
+from conformance.reference.convention import Bias, Equations
 from conformance.reference.functions import Function, member_functions
 from conformance.reference.layer import Array, Layer
 from conformance.reference.population import Memo, Population
@@ -22,6 +22,7 @@ class Steps:
 
     x: Array  # [K, S, N, I]
     starts_from: Array  # [K, S, N]
+    c_starts_from: Array
     h: Array  # [K, N, H]
     c: Array
     observed: Array | None = None  # [K, S, N, H]: each step's result as another implementation had it, or NaN
@@ -29,8 +30,11 @@ class Steps:
 
 def from_stack(stack: Array, slots: Array) -> Array:
     """Pick from [K, slot, N, H] by slots of [K, ..., N]."""
-    member = np.arange(len(stack)).reshape(-1, *[1] * (slots.ndim - 1))
-    return np.asarray(stack[member, slots, np.arange(stack.shape[2])])
+    K, S, N, H = stack.shape
+    member = np.arange(K).reshape(-1, *[1] * (slots.ndim - 1))
+    if stack.flags.c_contiguous:  # one flat index is several times faster than three
+        return stack.reshape(K * S * N, H).take((member * S + slots) * N + np.arange(N), axis=0)
+    return np.asarray(stack[member, slots, np.arange(N)])
 
 
 def recur(
@@ -78,7 +82,9 @@ def recur(
     if steps.observed is not None:
         previous = from_stack(np.concatenate([_stack(steps.h, 0), steps.observed], axis=1), steps.starts_from)
     all_known = previous is not None and (units is not None or not np.isnan(previous).any())
-    in_order = (steps.starts_from == INITIAL + np.arange(S)[:, None]).all(axis=(0, 2))
+    latest = INITIAL + np.arange(S)[:, None]
+    in_order = ((steps.starts_from == latest) & (steps.c_starts_from == latest)).all(axis=(0, 2))
+    lacking = _lacking_at_first(members, bias)
 
     chunk = max(1, _PRODUCT_BATCH // max(1, K * N * W.shape[1] * W.shape[2]))
     for start in range(0, S, chunk):
@@ -86,20 +92,33 @@ def recur(
         if previous is not None and all_known:
             known_hR = product(previous[:, start : start + chunk], R, bias[:, 1])
         for s in range(start, min(start + chunk, S)):
-            slots = steps.starts_from[:, s]
             if previous is not None and all_known:
                 h, hR = previous[:, s][..., chosen], known_hR[:, :, s - start]
             else:
-                h = H[:, INITIAL + s] if in_order[s] else from_stack(H, slots)
+                h = H[:, INITIAL + s] if in_order[s] else from_stack(H, steps.starts_from[:, s])
                 if previous is not None:
                     h = np.where(np.isnan(previous[:, s]), h, previous[:, s])
                 hR = product(h, R, bias[:, 1])
-            c = h if layer.cell != "lstm" else C[:, INITIAL + s] if in_order[s] else from_stack(C, slots)
+            c = h
+            if layer.cell == "lstm":
+                c = C[:, INITIAL + s] if in_order[s] else from_stack(C, steps.c_starts_from[:, s])
+            if s == 0 and lacking is not None:
+                (hR if resets_after(layer, equations) else x[:, :, 0])[...] -= lacking
             h, c = STEPS[layer.cell](cell, x[:, :, s - start], hR, h, c)
             H[:, FIRST + s] = arithmetic.result(h)
             if layer.cell == "lstm":
                 C[:, FIRST + s] = arithmetic.result(c)
     return H, C
+
+
+def _lacking_at_first(members: Population, bias: Array) -> Array | None:
+    """The part of the recurrent bias that the first step leaves out, as [G, K, 1, U]."""
+    readings, index = members.distinct(Bias)
+    G = bias.shape[2]
+    first_gates = np.array([{"nothing": G, "inner": G - 1, "recurrent": 0}[each.first_step_lacks] for each in readings])
+    if first_gates.min() == G:
+        return None
+    return np.asarray(bias[:, 1] * (np.arange(G) >= first_gates[index, None])[..., None]).swapaxes(0, 1)[:, :, None]
 
 
 def _stack(initial: Array, steps: int) -> Array:

@@ -19,6 +19,8 @@ class Schedule(NamedTuple):
     shows: Array  # [T, N] the slot that Y holds at time t
     final: Array  # [N] the slot of the final state
     shown_at: Array  # [T, N] the time index at which Y holds the result of step s, or -1
+    c_starts_from: Array  # as `starts_from` and `final`, for the cell state
+    c_final: Array
 
 
 def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedule:
@@ -38,6 +40,8 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
             writes = step
         elif stepping.output_order == "flipped":
             writes = T - 1 - writes
+    if stepping.output_order == "reversed":
+        writes = np.where(writes < lengths, lengths - 1 - writes, writes)
     masked = np.zeros((T, N), dtype=bool)
     if stepping.zero_steps != "computed":
         masked = ~feed.X.any(axis=2)[reads, row]
@@ -45,7 +49,11 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
     advances = ~masked if "running" in (stepping.padded, stepping.final) else live
 
     own = FIRST + step
-    before, after = _latest(own, advances, stepping.restart_every)
+    after = np.maximum.accumulate(np.where(advances, own, INITIAL), axis=0)
+    before = np.concatenate([np.full_like(after[:1], INITIAL), after[:-1]])
+    restarting = before.copy()
+    if every := stepping.restart_every:
+        restarting[every :: T if stepping.restart_once else every] = ZERO if stepping.restart_from_zero else INITIAL
     held = np.maximum.accumulate(np.where(live, own, INITIAL), axis=0)
     previous = np.where(held == INITIAL, ZERO, held)
     padding = {
@@ -70,15 +78,8 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
         "initial": np.full(N, INITIAL),
         "zero": np.full(N, ZERO),
     }[stepping.final]
+    finals = [final if state in stepping.final_of else last for state in "hc"]
     if stepping.empty_rows == "zero":
-        final = np.where(lengths == 0, ZERO, final)
-    return Schedule(reads, before, shows, final, np.where(shown == own, writes, -1))
-
-
-def _latest(own: Array, advances: Array, restart_every: int) -> tuple[Array, Array]:
-    """The slot of the state before and after each step."""
-    after = np.maximum.accumulate(np.where(advances, own, INITIAL), axis=0)
-    before = np.concatenate([np.full_like(after[:1], INITIAL), after[:-1]])
-    if restart_every:
-        before[restart_every::restart_every] = INITIAL
-    return before, after
+        finals = [np.where(lengths == 0, ZERO, each) for each in finals]
+    starts = [restarting if state in stepping.restarted else before for state in "hc"]
+    return Schedule(reads, starts[0], shows, finals[0], np.where(shown == own, writes, -1), starts[1], finals[1])

@@ -1,6 +1,8 @@
 """Reading a layer's stored numbers as gate blocks, under each member's convention."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,13 @@ BUFFER_ORDERS: dict[str, tuple[tuple[str, ...], ...]] = {
     "by-direction": (("W", "R", "Wb", "Rb"),),
     "bias-between": (("W", "Wb", "R", "Rb"),),
     "recurrent-first": (("R", "W", "Wb", "Rb"),),
+    "biases-first": (("Wb", "Rb", "W", "R"),),
+    "by-gate": (("W", "R", "Wb", "Rb"),),
+    "matrices-by-gate": (("W", "R"), ("Wb",), ("Rb",)),
+    "biases-by-gate": (("W",), ("R",), ("Wb", "Rb")),
 }
+# In these, a group is written for one gate after another.
+_BY_GATE = ("by-gate", "matrices-by-gate", "biases-by-gate")
 
 # Views of a stored [G*H, n] matrix whose elements, in order, are the matrix as read.
 _LAYOUTS: dict[MatrixLayout, Callable[[Array, int], Array]] = {
@@ -49,7 +57,9 @@ def read_weights(layer: Layer, direction: int, members: Population, units: Array
         for each in storages
     ]
     (order,) = members.table(GateOrder, lambda gates: memo.get((layer, gates), lambda: (_block_order(layer, gates),)))
-    W, R, B, P, projection = (np.stack(arrays) if len(found) > 1 else arrays[0][None] for arrays in zip(*found, strict=True))
+    W, R, B, P, projection = (
+        np.stack(arrays) if len(found) > 1 else arrays[0][None] for arrays in zip(*found, strict=True)
+    )
     at = storage[:, None]
     bias = np.stack([B[at, 0, order[:, 2]], B[at, 1, order[:, 3]]], axis=1)
     return Weights(
@@ -69,7 +79,9 @@ def _block_order(layer: Layer, gates: GateOrder) -> Array:
 def _blocks(layer: Layer, direction: int, storage: Storage, units: Array | None, memo: Memo) -> tuple[Array, ...]:
     G, H = len(layer.gates), layer.hidden_size
     source = direction_from(storage.source, direction, layer.directions)
-    W, R, Wb, Rb = memo.get((layer, source, storage.joint, storage.buffer), lambda: _tensors(layer, source, storage))
+    layer = storage.instead or layer
+    key = (layer, source, storage.joint, storage.buffer, storage.first_order)
+    W, R, Wb, Rb = memo.get(key, lambda: _tensors(layer, source, storage))
     wanted = slice(None) if units is None else units
 
     def rows(blocks: Blocks) -> Array:
@@ -96,17 +108,19 @@ def _blocks(layer: Layer, direction: int, storage: Storage, units: Array | None,
 
 
 def _tensors(layer: Layer, direction: int, storage: Storage) -> tuple[Array, ...]:
-    rows = layer.W.shape[1]
-    B = np.zeros((layer.directions, 2 * rows)) if layer.B is None else layer.B
+    if storage.first_order:
+        layer = replace(layer, gates=storage.first_order).reordered(layer.gates)
+    D, rows, _ = layer.W.shape
+    B = np.zeros((D, 2 * rows)) if layer.B is None else layer.B
     stored = {"W": layer.W, "R": layer.R, "Wb": B[:, :rows], "Rb": B[:, rows:]}
-    tensors = {name: tensor[direction] for name, tensor in stored.items()}
     if storage.buffer is not None:
         written, read = (_slots(layer, order) for order in storage.buffer)
-        flat = np.concatenate([stored[name][each].ravel() for name, each in written])
-        ends = np.cumsum([stored[name][each].size for name, each in read])
-        for (name, each), piece in zip(read, np.split(flat, ends[:-1]), strict=True):
-            if each == direction:
-                tensors[name] = piece.reshape(tensors[name].shape)
+        blocks = {name: tensor.reshape(D, len(layer.gates), -1).copy() for name, tensor in stored.items()}
+        flat = np.concatenate([blocks[name][place] for name, place in written])
+        for name, place in read:
+            blocks[name][place], flat = flat[: blocks[name].shape[2]], flat[blocks[name].shape[2] :]
+        stored = {name: blocks[name].reshape(tensor.shape) for name, tensor in stored.items()}
+    tensors = {name: tensor[direction] for name, tensor in stored.items()}
     W, R = tensors["W"], tensors["R"]
     if storage.joint == "swapped":
         W, R = R, W
@@ -117,14 +131,13 @@ def _tensors(layer: Layer, direction: int, storage: Storage) -> tuple[Array, ...
     return np.ascontiguousarray(W), np.ascontiguousarray(R), tensors["Wb"], tensors["Rb"]
 
 
-def _slots(layer: Layer, order: str) -> list[tuple[str, int]]:
-    return [
-        (name, direction)
-        for group in BUFFER_ORDERS[order]
-        for direction in range(layer.directions)
-        for name in group
-        if layer.B is not None or name in ("W", "R")
-    ]
+def _slots(layer: Layer, order: str) -> list[tuple[str, tuple[int, int]]]:
+    """The tensor, direction and gate of each block in a flat buffer."""
+    slots = []
+    for group, direction in product(BUFFER_ORDERS[order], range(layer.directions)):
+        blocks = [(name, (direction, gate)) for name, gate in product(group, range(len(layer.gates)))]
+        slots += sorted(blocks, key=lambda block: block[1]) if order in _BY_GATE else blocks
+    return [slot for slot in slots if layer.B is not None or slot[0] in ("W", "R")]
 
 
 # How much of the stored input half and recurrent half goes into each half that is used.
@@ -145,5 +158,5 @@ def _read_bias(layer: Layer, reading: Bias, stored: Array) -> Array:
     if reading.inner_dropped:
         bias[:, 1, -1] = 0.0
     if reading.forget_constant:
-        bias[:, 0, ONNX_GATES[layer.cell].index("f")] += reading.forget_constant
+        bias[:, 0, ONNX_GATES[layer.cell].index(reading.constant_gate)] += reading.forget_constant
     return bias

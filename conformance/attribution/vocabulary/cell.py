@@ -47,6 +47,7 @@ _SUBSTITUTES = {
     **{f"hardsigmoid{label}": Activation("HardSigmoid", slope, 0.5) for label, slope in _SLOPES.items()},
     "identity": Activation("Affine", 1.0, 0.0),
     **{name.lower(): Activation(name) for name in ("Softsign", "Softplus", "LeakyRelu", "Elu", "ThresholdedRelu")},
+    **{f"leakyrelu{alpha}": Activation("LeakyRelu", alpha) for alpha in (0.1, 0.2)},
     "scaledtanh": Activation("ScaledTanh", 1.7159, 2 / 3),  # LeCun's
 }
 _LIST_READINGS: tuple[tuple[str, dict[str, Any], str, float], ...] = (
@@ -89,6 +90,8 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield from change(f"{roles[first]}-{roles[second]}-swapped", {"exchanged": (first, second)}, words, RARE)
     for scope in [(role,) for role in roles] + [roles[1:]] * (len(roles) == 3):
         for label, function in _SUBSTITUTES.items():
+            if label.startswith("leakyrelu0") and scope != ("candidate",):
+                continue
             usual = label.startswith("hardsigmoid") if scope == ("gate",) else label in ("relu", "tanh", "identity")
             known = frameworks_with_hard_sigmoid(function.alpha or 0) if function.name == "HardSigmoid" else []
             name = "the identity" if label == "identity" else str(function)

@@ -1,7 +1,7 @@
 """One named departure from the declared convention."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from conformance.attribution.findings import Cause
@@ -26,13 +26,33 @@ class Change:
     order: tuple[str, str] | None = None  # stored, read as
     direction: int | None = None  # None for both
     nodes: tuple[str, ...] = ()
+    beside: str = ""  # the kind of change without which this one is pointless
 
     @property
     def name(self) -> str:
         return f"{self.kind}.{self.label}" + ("" if self.direction is None else f"@{SIDES[self.direction]}")
 
     def only(self, direction: int) -> "Change":
-        return replace(self, direction=direction, rarity=self.rarity + 1.5, allowed=False)
+        return self.but(direction=direction, rarity=self.rarity + 1.5, allowed=False)
+
+    def but(self, **fields: Any) -> "Change":
+        """As `dataclasses.replace`, which would take a quarter of a small diagnosis."""
+        copy = object.__new__(Change)
+        vars(copy).update(vars(self), **fields)
+        return copy
+
+    def for_one_state(self, part: str, field: str) -> list["Change"]:
+        """The same change to an LSTM's h alone, and to its c alone."""
+        return [
+            self.but(
+                label=f"{self.label}.{state}",
+                settings=self.settings + setting(part, **{field: state}),
+                summary=f"{self.summary} This affects {state} only.",
+                rarity=self.rarity + 1.2,
+                per_direction=False,
+            )
+            for state in "hc"
+        ]
 
     def causes(self) -> list[Cause]:
         where = "" if self.direction is None else f" This affects the {SIDES[self.direction]} direction only."

@@ -1,7 +1,7 @@
 """Changes around the cell: direction, axes, padding and state."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import permutations
 
 from conformance.attribution.vocabulary.change import COMMON, OCCASIONAL, RARE, Change, axis, setting
@@ -29,11 +29,18 @@ def _holds_values(state: Array | None) -> bool:
     return state is not None and bool(state.any())
 
 
+def _by_state(layer: Layer, change: Change, part: str, field: str) -> list[Change]:
+    return [change, *change.for_one_state(part, field)] if layer.cell == "lstm" else [change]
+
+
 @axis
 def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
     change = _maker("direction", "Check how each side orders time and joins the directions.")
     if layer.direction == "forward":
         yield change("reversed", "The sequence is processed backwards.", OCCASIONAL, "stepping", flipped=True)
+        words = "The sequence is processed backwards, and the output is left in reversed time (Keras go_backwards)."
+        yield change("input-reversed", words, 2.1, "stepping", flipped=True, output_order="processing")
+        yield change("output-reversed", "Y is in reversed time.", RARE, "stepping", output_order="reversed")
     elif layer.direction == "reverse":
         yield change("not-reversed", "The sequence is not reversed.", COMMON, "stepping", flipped=True)
     else:
@@ -42,6 +49,11 @@ def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.direction != "forward":
         words = "The backward output is left in reversed time (Keras go_backwards, Flax reverse)."
         yield change("output-left-reversed", words, COMMON, "stepping", both=True, output_order="processing")
+        words = "The backward pass reads the sequence forwards, and only its output is reversed."
+        unturned = change(
+            "input-not-reversed", words, 2.1, "stepping", both=True, flipped=True, output_order="reversed"
+        )
+        yield unturned.but(direction=1) if layer.directions == 2 else unturned
         if (feed.row_lengths < feed.steps).any():
             words = "The backward output is reversed over all steps, so that the padding comes first."
             yield change("output-flipped-whole", words, 1.5, "stepping", both=True, output_order="flipped")
@@ -55,10 +67,12 @@ def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
     in_y, in_states = {"y_directions_swapped": True}, {"state_directions_swapped": True}
     yield change("swapped", words.format("the outputs"), COMMON, "outputs", **in_y, **in_states)
     yield change("swapped.Y", words.format("Y"), OCCASIONAL, "outputs", **in_y)
-    yield change("swapped.states", words.format("the final states"), OCCASIONAL, "outputs", **in_states)
+    in_finals = change("swapped.states", words.format("the final states"), OCCASIONAL, "outputs", **in_states)
+    yield from _by_state(layer, in_finals, "outputs", "miswritten")
     for merge in ("sum", "mean", "product"):
         words = f"The two directions are merged into their {merge}, not kept side by side."
         yield change(f"merged-{merge}", words, OCCASIONAL, "outputs", merge=merge)
+    yield change("forward-twice", "Y holds the forward direction twice.", RARE, "outputs", merge="forward")
     words = "The two directions are interleaved unit by unit, not kept side by side."
     yield change("interleaved", words, RARE, "outputs", y_axes=("TNHD", "TNDH"))
 
@@ -93,7 +107,7 @@ def _reshapes(directions: int) -> list[Change]:
             rarity = OCCASIONAL if "NDH" in pair else RARE
             changes.append(reshape("The final state", pair, rarity, "outputs", "state_axes"))
             initial = reshape("The initial state", pair, rarity, "inputs", "state_axes")
-            changes.append(Change(**{**vars(initial), "label": f"initial-{initial.label}"}))
+            changes.append(initial.but(label=f"initial-{initial.label}"))
     return changes
 
 
@@ -129,9 +143,11 @@ def padding(layer: Layer, feed: Feed) -> Iterator[Change]:
         for padded, (words, rarity) in _PADDED_OUTPUTS.items():
             yield change(f"steps-{padded}", words, rarity, "stepping", padded=padded)
         words = "The final state comes from running on through the padding."
-        yield change("final-running", words, 1.5, "stepping", final="running")
+        running = change("final-running", words, 1.5, "stepping", final="running")
+        yield from _by_state(layer, running, "stepping", "final_of")
         words = "The final state is read from the last, padded step, so it is zero for short rows."
-        yield change("final-padded", words, OCCASIONAL, "stepping", final="padded")
+        zeroed_final = change("final-padded", words, OCCASIONAL, "stepping", final="padded")
+        yield from _by_state(layer, zeroed_final, "stepping", "final_of")
         for start, (words, rarity) in _REVERSE_STARTS.items() if layer.direction != "forward" else ():
             yield change(f"reverse-from-{start}", words, rarity, "stepping", both=True, reverse_start=start)
     if (feed.row_lengths == 0).any():
@@ -168,7 +184,8 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield change("initial-first-row", words, RARE, "inputs", first_row_state=True)
         if layer.directions == 2:
             words = "Each direction starts from the other's initial state."
-            yield change("initial-directions-swapped", words, OCCASIONAL, "inputs", both=True, state_source="other")
+            swapped = change("initial-directions-swapped", words, OCCASIONAL, "inputs", both=True, state_source="other")
+            yield from _by_state(layer, swapped, "inputs", "misread")
             words = "The backward direction starts from the forward direction's initial state."
             yield change("initial-shared", words, OCCASIONAL, "inputs", both=True, state_source="forward")
         if has_pair:
@@ -188,12 +205,51 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield change("h-c-swapped.final", "The final h and c are swapped.", COMMON, "outputs", states_swapped=True)
     for final, words in _FINAL_STATES.items():
         if final != "initial" or has_h or has_c:
-            yield change(f"final-{final}", words, 2.5, "stepping", final=final)
+            wrong = change(f"final-{final}", words, 2.5, "stepping", final=final)
+            yield from _by_state(layer, wrong, "stepping", "final_of")
+    if not has_h and layer.B is not None:
+        words = "An omitted state is not treated as a zero state: the first step leaves out {}."
+        lacking = {"inner": "the candidate's recurrent bias"} if layer.cell == "gru" else {}
+        for part, bias in (lacking | {"recurrent": "the recurrent bias"}).items():
+            yield change(
+                f"omitted-skips-{part}-bias", words.format(bias), 2.2, "bias", both=True, first_step_lacks=part
+            )
     words = "State leaks between calls: this call starts where an equal call before it ended."
-    yield change("leaked", words, OCCASIONAL, "call", leaks_state=True)
+    yield from _by_state(layer, change("leaked", words, OCCASIONAL, "call", leaks_state=True), "inputs", "leaked")
     T = feed.steps
     for steps in range(1, T):
         if steps <= 16 or T % steps == 0 or steps.bit_count() == 1:
-            words = f"The state is not carried: it starts afresh every {f'{steps} steps' if steps > 1 else 'step'}."
-            rarity = 1.5 if steps == 1 else RARE
-            yield change(f"not-carried-every-{steps}", words, rarity, "stepping", both=True, restart_every=steps)
+            yield from restarts(layer, feed, steps)[: None if steps in (1, T // 2) else 1]
+
+
+def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
+    """The ways to lose the state after so many steps, the plainest first. The search asks for those the data hint at."""
+    change = partial(_maker("state", "Feed each chunk's final state into the next."), both=True, restart_every=steps)
+    words = "The state is not carried: it starts {} " + (f"every {steps} steps." if steps > 1 else "every step.")
+    label, rarity = f"not-carried-every-{steps}", 1.5 if steps == 1 else RARE
+    changes = [change(label, words.format("afresh"), rarity, "stepping")]
+    if _holds_values(feed.initial_h) or _holds_values(feed.initial_c):
+        changes.append(
+            change(f"{label}.zero", words.format("from zero"), rarity + 0.6, "stepping", restart_from_zero=True)
+        )
+    if 2 * steps < feed.steps:
+        changes += [
+            each.but(
+                label=each.label.replace("every", "after"),
+                settings=each.settings + setting("stepping", restart_once=True),
+                summary=each.summary.replace("every step", "after 1 step").replace("every", "after"),
+                rarity=RARE + 1,
+            )
+            for each in changes
+        ]
+    return [variant for each in changes for variant in _by_state(layer, each, "stepping", "restarted")]
+
+
+# No convention gives these values, so the verdict holds the rest of the outputs to account and leaves them aside.
+UNWRITTEN = Change(
+    "padding",
+    "steps-unwritten",
+    (),
+    "Padded steps of Y hold values that no step computed, as when they are never written.",
+    "Fill Y with zeros past each row's length.",
+)

@@ -1,8 +1,11 @@
 """Changes to how stored numbers are read: gate order, weight layout and bias."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import permutations
+
+import numpy as np
 
 from conformance.attribution.vocabulary.change import COMMON, OCCASIONAL, RARE, Change, axis, setting, such_as
 from conformance.reference.frameworks import frameworks_with, frameworks_with_forget_constant
@@ -64,6 +67,10 @@ _BUFFERS = {
     "by-direction": "W, R and the biases of one direction after another (PyTorch)",
     "bias-between": "W, its bias, R, its bias",
     "recurrent-first": "R, W, then the biases",
+    "biases-first": "the biases, W, then R",
+    "by-gate": "W, R and the biases of one gate after another",
+    "matrices-by-gate": "W and R of one gate after another, then the biases",
+    "biases-by-gate": "W, R, then both biases of one gate after another",
 }
 
 
@@ -91,10 +98,14 @@ def weight_layout(layer: Layer, feed: Feed) -> Iterator[Change]:
             words = f"W and R are joined as {joined}, but the joined matrix is applied to {used}."
             yield change(f"joined-{joint}", setting("storage", joint=joint), words)
 
-    others = ["recurrent-first"] * (layer.W.shape != layer.R.shape) + ["bias-between"] * (layer.B is not None)
+    has_bias = layer.B is not None
+    others = ["recurrent-first"] * (layer.W.shape != layer.R.shape) + ["by-gate"] * gated
+    others += ["bias-between", "biases-first"] * has_bias
     orders = [pair for other in others for pair in permutations(["by-direction", other])]
+    for other in ["matrices-by-gate", "biases-by-gate"] * (gated and has_bias):
+        orders += permutations(["by-tensor", other])
     if layer.directions == 2:
-        orders += permutations(["by-tensor", "by-direction", *["biases-last"] * (layer.B is not None)], 2)
+        orders += permutations(["by-tensor", "by-direction", *["biases-last"] * has_bias], 2)
     for written, read in orders:
         yield change(
             f"buffer-{written}-as-{read}",
@@ -150,3 +161,39 @@ def forget_constant(value: float) -> Change:
         COMMON if usual else RARE,
         fitted=not usual,
     )
+
+
+def companions(layer: Layer) -> Iterator[Change]:
+    """Two changes to the stored numbers need not commute. These are the pairs in the less usual order."""
+    for change in _gate_orders(layer.cell, layer.gates, layer.B is not None):
+        if change.order and change.label == change.order[1]:
+            unset = setting("gates", W=None, R=None, Wb=None, Rb=None)  # so that no other gate order joins this one
+            yield change.but(
+                label=f"{change.label}.before-layout",
+                settings=setting("storage", first_order=change.label) + unset,
+                summary=f"{change.summary} The blocks are reordered before the layout is misread.",
+                rarity=change.rarity + 0.1,
+                beside="weight-layout",
+            )
+    for gate in "iog" if layer.cell == "lstm" else "":
+        yield Change(
+            "bias",
+            f"constant+1.{gate}",
+            setting("bias", forget_constant=1.0, constant_gate=gate),
+            f"A forget constant of 1 is added to the block that is then used as {gate}.",
+            "Add the constant after reordering the gates.",
+            beside="gate-order",
+        )
+
+
+def not_loaded(layer: Layer, lowest: Layer) -> Iterator[Change]:
+    """For a layer above the lowest of a stack."""
+    change = partial(Change, "weight-layout", remedy="Check that every layer is loaded.", per_direction=False)
+    shapes, lowest_shapes = ([np.shape(getattr(each, name)) for name in "WRBP"] for each in (layer, lowest))  # type: ignore[arg-type]
+    if shapes == lowest_shapes and not np.array_equal(layer.R, lowest.R):
+        words = "This layer is computed with the first layer's weights."
+        yield change("first-layer-again", setting("storage", instead=lowest), words)
+    empty = replace(layer, W=np.zeros(layer.W.shape), R=np.zeros(layer.R.shape), B=None, P=None)
+    yield change("not-loaded", setting("storage", instead=empty), "This layer's weights are all zero.")
+    if layer.input_size == layer.directions * layer.output_size:
+        yield change("layer-skipped", setting("call", skipped=True), "This layer is left out: its input is passed on.")

@@ -28,6 +28,7 @@ class Lane:
 
     name: str
     startup: float = 0.3  # seconds, roughly: another process joins only if more work than this is left
+    modules: tuple[str, ...] = ()  # imported as soon as the process starts
 
 
 class Job(Protocol[Outcome]):
@@ -51,18 +52,18 @@ def cores() -> int:
 
 
 class _Worker:
-    def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, str, Any]]") -> None:
+    def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, str, Any]]", lane: Lane) -> None:
         search_path = [entry or str(Path.cwd()) for entry in sys.path]
-        start = f"import sys; sys.path[:] = {search_path!a}; from conformance.runtimes.worker import serve; serve()"
+        start = f"import sys; sys.path[:] = {search_path!a}; from conformance.runtimes.worker import serve; serve({lane.modules!a})"
         self._process = subprocess.Popen(
             [sys.executable, "-c", start],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**_ONE_THREAD, **os.environ},
+            env={**_ONE_THREAD, "ORT_DISABLE_TELEMETRY": "1", **os.environ},
             start_new_session=True,
         )
-        self.lane: Lane | None = None
+        self.lane = lane
         self.pending: deque[Any] = deque()
         self.deadline, self.allowed, self.is_fresh, self._output = 0.0, 0.0, True, b""
         self._drain = threading.Thread(target=self._keep_tail, args=(self._process.stderr,), daemon=True)
@@ -128,6 +129,11 @@ class Pool:
         for worker in self._workers:
             worker.close()
 
+    def prepare(self, lanes: Sequence[Lane]) -> None:
+        """Start a process for each lane now, so that it loads while the caller is still planning."""
+        for lane in list(dict.fromkeys(lanes))[: self._size]:
+            self._workers.append(_Worker(self._events, lane))
+
     def run(self, jobs: Sequence[Job[Outcome]]) -> Iterator[tuple[int, Outcome | Crash]]:
         """Each job's position and outcome, as they finish. A `ConformanceError` in a job is raised here."""
         queues: dict[Lane, deque[tuple[int, Job[Outcome]]]] = {}
@@ -175,7 +181,7 @@ class Pool:
     def _hand_out(self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]) -> None:
         while sum(bool(worker.pending) for worker in self._workers) < self._size:
             worker = self._free_worker(queues, left)
-            if worker is None or worker.lane is None:
+            if worker is None:
                 return
             waiting, batch, cost = queues[worker.lane], [], 0.0
             while waiting and cost < _BATCH_SECONDS:
@@ -190,11 +196,11 @@ class Pool:
         open_lanes = [lane for lane, waiting in queues.items() if waiting]
         idle = [worker for worker in self._workers if not worker.pending and worker.lane in open_lanes]
         if idle:
-            return max(idle, key=lambda worker: left[cast(Lane, worker.lane)])
+            return max(idle, key=lambda worker: left[worker.lane])
         manned = {lane: sum(worker.lane == lane for worker in self._workers) for lane in open_lanes}
         wanting = [lane for lane in open_lanes if not manned[lane] or left[lane] > lane.startup * manned[lane]]
         if not wanting:
             return None
-        self._workers.append(worker := _Worker(self._events))
-        worker.lane = max(wanting, key=lambda lane: (not manned[lane], left[lane] + lane.startup))
+        neediest = max(wanting, key=lambda lane: (not manned[lane], left[lane] + lane.startup))
+        self._workers.append(worker := _Worker(self._events, neediest))
         return worker

@@ -5,6 +5,7 @@ Messages are pickled, between this process and the parent that started it alone.
 
 import ctypes
 import faulthandler
+import importlib
 import os
 import pickle
 import queue
@@ -13,6 +14,8 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, BinaryIO
 
 from conformance.errors import ConformanceError
@@ -32,7 +35,13 @@ def allow(seconds: float | None) -> None:
     _send("allow", seconds)
 
 
-def serve() -> None:
+@cache
+def started() -> None:
+    """The runtime is imported: the extra time that a new process gets for that is over."""
+    allow(None)
+
+
+def serve(modules: tuple[str, ...]) -> None:
     global _replies
     # The channel moves off descriptors 0 and 1, so that a runtime that prints or reads cannot corrupt it.
     requests, _replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -44,6 +53,9 @@ def serve() -> None:
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(requests, waiting), daemon=True).start()
+    for module in modules:
+        with suppress(Exception):  # the first job reports it
+            importlib.import_module(module)
     while True:
         message = waiting.get()
         try:

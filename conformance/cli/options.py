@@ -1,0 +1,85 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+EXPORT = click.Choice(["node", "scan", "dynamo", "torchscript"])
+
+pattern = click.option(
+    "-k", "pattern", metavar="PATTERN", help="A case's id, or parts of ids joined by and, or, not: 'lstm and not clip'."
+)
+models = click.option("--models", type=PATH, metavar="DIR", help="The catalogue: a folder of .toml files.")
+golden = click.option("--golden", type=PATH, metavar="DIR", help="The folder of goldens.")
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one for each core."
+)
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if malformed := [value for value in values if "=" not in value[1:]]:
+        raise click.BadParameter(f"expected KEY=VALUE, found {malformed[0]!r}")
+    return {key: value for key, _, value in (value.partition("=") for value in values)}
+
+
+def targets(command: F) -> F:
+    """What is tested, and what is excused."""
+    options = [
+        click.option(
+            "--provider",
+            "providers",
+            metavar="NAME",
+            multiple=True,
+            help="cpu (the default), cuda, or another provider that onnxruntime has. Repeatable.",
+        ),
+        click.option(
+            "--runtime",
+            "runtimes",
+            metavar="NAME",
+            multiple=True,
+            help="onnxruntime and torch (the defaults), onnx-reference, openvino, tract, or an ONNX backend as "
+            "module:attribute. Repeatable.",
+        ),
+        click.option(
+            "--provider-option",
+            "provider_options",
+            metavar="KEY=VALUE",
+            multiple=True,
+            callback=_pairs,
+            help="For onnxruntime's provider. Repeatable.",
+        ),
+        click.option(
+            "--optimization",
+            type=click.Choice(["none", "basic", "extended", "all"]),
+            help="onnxruntime's graph optimisation level.",
+        ),
+        click.option(
+            "--known",
+            "known_deviations",
+            type=PATH,
+            metavar="FILE",
+            multiple=True,
+            help="Your own known deviations, as TOML. Repeatable.",
+        ),
+        click.option(
+            "--shipped-known/--no-shipped-known",
+            "shipped_deviations",
+            default=True,
+            help="Whether the known deviations that ship with conformance apply.",
+        ),
+        click.option(
+            "--timeout",
+            type=click.FloatRange(min=0, max=1e6, min_open=True),
+            default=30.0,
+            metavar="SECONDS",
+            show_default=True,
+            help="After which a silent runtime counts as hung.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,0 +1,88 @@
+"""`conformance run`."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from conformance.cli import options
+from conformance.errors import InputError
+from conformance.files.atomic import refuse_overwriting, write_text
+from conformance.reports.text import printable
+
+if TYPE_CHECKING:
+    from conformance.suite.results import Report
+
+
+def _shard(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,9})/(\d{1,9})", value)):
+        raise click.BadParameter(f"expected I/N, such as 2/4; found {value!r}")
+    return int(found[1]), int(found[2])
+
+
+@click.command("run")
+@options.targets
+@click.option(
+    "--export", "exports", type=options.EXPORT, multiple=True, help="How models become ONNX. Default: all. Repeatable."
+)
+@options.pattern
+@click.option("--strict", is_flag=True, help="Fail on every status but pass, known deviations included.")
+@options.models
+@options.golden
+@click.option("--shard", metavar="I/N", callback=_shard, help="Run part I of N of the cases, counting from 1.")
+@options.jobs
+@click.option("--json", "json_file", type=options.PATH, metavar="FILE", help="Write every result as JSON.")
+@click.option("--junit", type=options.PATH, metavar="FILE", help="Write JUnit XML.")
+@click.option("--markdown", type=options.PATH, metavar="FILE", help="Write a summary as Markdown.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every finding in full.")
+def command(json_file: Path | None, junit: Path | None, markdown: Path | None, verbose: bool, **chosen: Any) -> None:
+    """Run the catalogue on runtimes, compare with the goldens, and name the cause of each mismatch."""
+    from conformance.reports import terminal
+    from conformance.reports.progress import progress_bar
+    from conformance.suite.locations import MANIFEST, locate
+    from conformance.suite.runner import Interrupted, run
+
+    locations = locate(chosen["models"], chosen["golden"])
+    files = {"json": json_file, "junit": junit, "markdown": markdown}
+    if any(files.values()):
+        stored = [locations.golden / MANIFEST, *locations.golden.glob("*.npz"), *locations.models.glob("*.toml")]
+        refuse_overwriting(files.values(), [*chosen["known_deviations"], locations.models, *stored])
+    click.echo(printable(str(locations)))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job gets its partial report too
+    try:
+        with progress_bar("Checking") as progress:
+            report = run(progress=progress, **chosen)
+    except Interrupted as interruption:
+        report = interruption.report
+    try:
+        _write(report, files)
+    finally:
+        click.echo(terminal.render(report, verbose), color=False if os.environ.get("NO_COLOR") else None)
+    raise SystemExit(130 if report.partial else int(not report.conforms))
+
+
+def _write(report: "Report", files: dict[str, Path | None]) -> None:
+    """One that cannot be written does not cost the others."""
+    errors = []
+    for kind, path in files.items():
+        try:
+            if path:
+                write_text(path, _rendered(report, kind))
+        except InputError as error:
+            errors.append(str(error))
+    if errors:
+        raise InputError("; ".join(errors))
+
+
+def _rendered(report: "Report", kind: str) -> str:
+    from conformance.reports import junit, markdown
+
+    if kind == "json":
+        return json.dumps(report.to_json(), indent=1, allow_nan=False) + "\n"
+    return junit.render(report) if kind == "junit" else markdown.render(report)

@@ -1,0 +1,48 @@
+"""A run as JUnit XML. It holds a failure or an error exactly when the run does not conform."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from conformance.reports import summary
+from conformance.reports.text import printable
+from conformance.suite.findings import rerun_command
+from conformance.suite.results import Report, Result
+
+_TALLIES = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render(report: Report) -> str:
+    root = Element("testsuites", name="conformance", time=f"{report.seconds:.3f}")
+    for (runtime, provider), counts in report.counts().items():
+        name = printable(f"{runtime}.{provider}")
+        suite = SubElement(root, "testsuite", name=name, timestamp=report.environment["date"][:19])
+        properties = SubElement(suite, "properties")
+        for key, value in summary.settings(report).items():
+            SubElement(properties, "property", name=printable(key), value=printable(value))
+        for result in report.results:
+            if (result.runtime, result.provider) == (runtime, provider):
+                test = SubElement(suite, "testcase", classname=name, name=printable(f"{result.case} [{result.setup}]"))
+                _add_outcome(test, result, report)
+        if report.partial or not counts["pass"]:
+            message = "the run was interrupted; this report is partial" if report.partial else "nothing passed"
+            SubElement(SubElement(suite, "testcase", classname=name, name="the whole run"), "error", message=message)
+    for element in (root, *root):
+        element.attrib |= {tally: str(sum(1 for _ in element.iter(tag))) for tally, tag in _TALLIES.items()}
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _add_outcome(test: Element, result: Result, report: Report) -> None:
+    """A result that neither passes nor fails the run is skipped: a fallback must never look like a pass."""
+    if result.status == "pass":
+        return
+    diagnosis = result.diagnosis
+    causes = " ".join(dict.fromkeys(f"{c.kind}: {c.summary}" for c in diagnosis.causes)) if diagnosis else ""
+    gist = causes or result.message or (diagnosis.verdict if diagnosis else "")
+    message = printable(f"{'known ' * bool(result.known)}{result.status}: {gist}")
+    if report.is_failure(result):
+        outcome = SubElement(
+            test, "error" if result.status == "crash" else "failure", message=message, type=result.status
+        )
+    else:
+        outcome = SubElement(test, "skipped", message=message)
+    outcome.text = printable("\n".join([*summary.account(result), rerun_command(result, report)]))

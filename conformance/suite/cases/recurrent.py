@@ -1,0 +1,243 @@
+"""The definition of a stack of recurrent layers, which most families build on: its keys, its id and its numbers."""
+
+import re
+from abc import ABC
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from conformance.errors import InputError
+from conformance.networks.network import FEED_NAMES, Network, torch_nonlinearity, weight_name
+from conformance.reference.activations import Activation
+from conformance.reference.layer import (
+    DEFAULT_ACTIVATIONS,
+    ONNX_GATES,
+    Array,
+    Cell,
+    Direction,
+    Feed,
+    Layer,
+    Tensors,
+    batch_first,
+    time_first,
+)
+from conformance.suite.cases import activation_lists
+from conformance.suite.cases.base import Case, Feature
+
+MOST_VALUES = 50_000_000  # in a case's weights and outputs together
+LENGTHS = ("none", "full", "ragged", "unsorted", "short", "empty", "junk")
+_LEAST = {"steps": 0, "batch": 1, "input_size": 1, "hidden_size": 1, "layers": 1, "projection": 0, "clip": 0}
+_SIZE_LETTERS = {"steps": "t", "batch": "n", "input_size": "i", "hidden_size": "h"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecurrentCase(Case, ABC):
+    cell: Literal["rnn", "gru-before", "gru-after", "lstm"] = "lstm"
+    direction: Direction = "forward"
+    layout: Literal[0, 1] = 0
+    bias: bool = True
+    initial: Literal["none", "all", "h", "c"] = "all"
+    lengths: str = "none"  # one of LENGTHS, or each row's, as in "3,1,0"
+    activations: str = ""
+    clip: float = 0.0  # 0 for none
+    peepholes: bool = False
+    coupled: bool = False
+    outputs: Literal["all", "Y", "Y_h", "Y_c", "Y+Y_h", "Y+Y_c", "Y_h+Y_c"] = "all"
+    fed: Literal["", "W", "R", "B", "WR", "WB", "RB", "WRB"] = ""  # graph inputs rather than initializers
+    shapes: Literal["static", "dynamic"] = "static"
+    opset: int = 14
+    layers: int = 1
+    projection: int = 0  # torch's proj_size
+    steps: int = 6
+    batch: int = 4
+    input_size: int = 3
+    hidden_size: int = 5
+    scale: float = 1.0  # of W and R
+
+    def __post_init__(self) -> None:
+        for key, least in _LEAST.items():
+            if getattr(self, key) < least:
+                raise InputError(f"{key} has to be at least {least}, not {getattr(self, key)}")
+        if self.opset < 7:
+            raise InputError(f"opset has to be at least 7, not {self.opset}")
+        width = self.input_size + 3 * self.hidden_size
+        if self.layers * width * (8 * self.hidden_size + self.steps * self.batch) > MOST_VALUES:
+            raise InputError(f"the case is too large: the limit is {MOST_VALUES:,} values")
+        if self.lengths not in LENGTHS:
+            listed = self.lengths.split(",") if re.fullmatch(r"\d{1,9}(,\d{1,9})*", self.lengths) else []
+            if len(listed) != self.batch or max(map(int, listed)) > self.steps:
+                raise InputError(
+                    f"lengths has to be one of {', '.join(LENGTHS)}, or {self.batch} numbers up to {self.steps} joined "
+                    f"by commas; found {self.lengths!r}"
+                )
+        object.__setattr__(self, "activations", activation_lists.normalised(self.activations, self.kind))
+
+    @classmethod
+    def conflict(cls, keys: Mapping[str, Any]) -> str | None:
+        get = keys.get
+        if get("cell", "lstm") != "lstm":
+            if get("peepholes") or get("coupled") or get("projection"):
+                return "only an LSTM has peepholes, coupled gates or a projection"
+            if get("initial") in ("h", "c") or get("outputs") in ("Y_c", "Y+Y_h", "Y+Y_c", "Y_h+Y_c"):
+                return "only an LSTM has a cell state: for other cells, h alone is `all`"
+        if "B" in get("fed", "") and not get("bias", True):
+            return "B cannot be fed without a bias"
+        if "/" in get("activations", "") and get("direction", "bidirectional") != "bidirectional":
+            return "two lists of activations need two directions"
+        if get("layout") and get("opset", 14) < 14:
+            return "layout needs opset 14"
+        if get("dtype") == "bfloat16" and get("opset", 22) < 22:
+            return "bfloat16 needs opset 22"
+        if get("dtype") in ("float16", "bfloat16") and "thresholded" in get("activations", "").lower():
+            return "ThresholdedRelu jumps, so coarse rounding can change its result by any amount"
+        return None
+
+    @property
+    def kind(self) -> Cell:
+        return cast(Cell, self.cell.partition("-")[0])
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction == "bidirectional" else 1
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return (
+            ("Y", "Y_h", "Y_c")[: 2 + (self.cell == "lstm")] if self.outputs == "all" else (*self.outputs.split("+"),)
+        )
+
+    @cached_property
+    def functions(self) -> tuple[Activation, ...]:
+        sides = activation_lists.parse(self.activations, self.kind)
+        return sum(sides, ()) * (self.directions if len(sides) == 1 else 1)
+
+    @property
+    def has_empty_rows(self) -> bool:
+        return self.lengths == "empty" or "0" in self.lengths.split(",") or not self.steps
+
+    @property
+    def fits_torch(self) -> bool:
+        """Whether the real torch layers, or our reset-before GRU, have this function."""
+        usual = self.functions in ((), DEFAULT_ACTIVATIONS[self.kind] * self.directions)
+        return (
+            (usual or (self.cell == "rnn" and torch_nonlinearity(self.functions) is not None))
+            and (self.direction != "reverse" or self.cell == "gru-before")
+            and not (self.clip or self.peepholes or self.coupled or self.has_empty_rows)
+            and self.projection < self.hidden_size
+        )
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.shapes == "dynamic"
+
+    @property
+    def suits_tf32(self) -> bool:
+        return super().suits_tf32 and "Thresholded" not in self.activations
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        omitted = any(
+            None in (f.alpha, f.beta)[: sum(value is not None for value in f.parameters)] for f in self.functions
+        )
+        return super().features | {
+            "functions": sorted({function.name for function in self.functions}),
+            "other_activations": self.functions not in ((), DEFAULT_ACTIVATIONS[self.kind] * self.directions),
+            "directional_activations": "/" in self.activations,
+            "omitted_parameters": omitted,
+            "clipped": bool(self.clip),
+            "padded": self.lengths not in ("none", "full"),
+            "empty_rows": self.has_empty_rows,
+            "projected": bool(self.projection),
+        }
+
+    def words(self) -> Iterator[str]:
+        defaults = self.defaults()
+        yield self.cell
+        yield {"forward": "", "reverse": "reverse", "bidirectional": "bidir"}[self.direction]
+        yield f"x{self.layers}" * (self.layers > 1)
+        yield f"proj{self.projection}" * bool(self.projection)
+        yield "layout1" * self.layout
+        yield "nobias" * (not self.bias)
+        yield {"all": "", "none": "nostate", "h": "h0", "c": "c0"}[self.initial]
+        yield "" if self.lengths == "none" else self.lengths if self.lengths in LENGTHS else f"len{self.lengths}"
+        yield activation_lists.slug(self.activations, self.kind)
+        yield f"clip{self.clip:g}" * bool(self.clip)
+        yield "peep" * self.peepholes
+        yield "coupled" * self.coupled
+        yield f"out.{self.outputs.lower().replace('_', '')}" * (self.outputs != "all")
+        yield f"fed.{self.fed.lower()}" * bool(self.fed)
+        yield "dynamic" * (self.is_dynamic and defaults["shapes"] == "static")
+        yield "".join(
+            f"{c}{getattr(self, key)}" for key, c in _SIZE_LETTERS.items() if getattr(self, key) != defaults[key]
+        )
+        yield f"scale{self.scale:g}" * (self.scale != defaults["scale"])
+        yield f"op{self.opset}"
+
+    def draw_weights(self, random: np.random.RandomState) -> Tensors:
+        D, H, rows = self.directions, self.hidden_size, len(ONNX_GATES[self.kind]) * self.hidden_size
+        out, weights = self.projection or H, {}
+        for depth in range(self.layers):
+            width = D * out if depth else self.input_size
+            drawn = {
+                "W": random.uniform(-1, 1, (D, rows, width)) * (1.4 * self.scale / np.sqrt(width)),
+                "R": random.uniform(-1, 1, (D, rows, out)) * (1.1 * self.scale / np.sqrt(out)),
+                "B": random.uniform(-0.5, 0.5, (D, 2 * rows)) if self.bias else None,
+                "P": random.uniform(-0.8, 0.8, (D, 3 * H)) if self.peepholes else None,
+                "projection": random.uniform(-1, 1, (D, out, H)) * (2 / np.sqrt(H)) if self.projection else None,
+            }
+            weights |= {weight_name(name, depth): tensor for name, tensor in drawn.items() if tensor is not None}
+        return weights
+
+    def draw_feed(self, random: np.random.RandomState, steps: int, batch: int) -> Tensors:
+        """In the case's layout. The padding is never zero, which would hide faults."""
+        feed = {"X": random.uniform(-1.5, 1.5, (steps, batch, self.input_size))}
+        if self.lengths != "none":
+            lengths = feed["sequence_lens"] = self._row_lengths(steps, batch)
+            if self.lengths == "junk":
+                feed["X"][np.arange(steps)[:, None] >= lengths] *= 20
+        sizes = {"h": self.projection or self.hidden_size} | ({"c": self.hidden_size} if self.cell == "lstm" else {})
+        for state, size in sizes.items():
+            if self.initial in ("all", state):
+                feed[f"initial_{state}"] = random.uniform(-0.9, 0.9, (self.directions * self.layers, batch, size))
+        return {name: batch_first(name, tensor) for name, tensor in feed.items()} if self.layout else feed
+
+    def _row_lengths(self, steps: int, batch: int) -> Array:
+        if self.lengths not in LENGTHS:
+            return np.resize(np.array(self.lengths.split(","), dtype=np.int32), batch).clip(max=steps)
+        longest = steps - 1 if (self.lengths == "short" or batch == 1) and steps > 1 else steps
+        lengths = longest - np.arange(batch) * max(longest - 1, 0) // max(batch - 1, 1)
+        if self.lengths == "full":
+            lengths[:] = steps
+        if self.lengths == "empty":
+            lengths[-1] = 0
+        return (lengths if self.lengths == "ragged" else np.roll(lengths, batch // 2)).astype(np.int32)
+
+    def read_layers(self, given: Tensors) -> tuple[Layer, ...]:
+        return tuple(
+            Layer(
+                self.kind,
+                given[weight_name("W", depth)],
+                given[weight_name("R", depth)],
+                given.get(weight_name("B", depth)),
+                given.get(weight_name("P", depth)),
+                given.get(weight_name("projection", depth)),
+                direction=self.direction,
+                activations=self.functions,
+                clip=float(np.float32(self.clip)) or None,
+                reset_after=self.cell == "gru-after",
+                coupled=self.coupled,
+            )
+            for depth in range(self.layers)
+        )
+
+    def read_feed(self, given: Tensors, prefix: str = "") -> Feed:
+        found = {name: given[prefix + name] for name in FEED_NAMES if prefix + name in given}
+        found = {name: time_first(name, tensor) for name, tensor in found.items()} if self.layout else found
+        return Feed(found["X"], found.get("sequence_lens"), found.get("initial_h"), found.get("initial_c"))
+
+    def network(self, given: Tensors) -> Network:
+        layers, feed = self.read_layers(given), self.read_feed(given)
+        return Network(layers, feed, self.output_names, self.dtype, self.layout, self.fed, self.is_dynamic, self.opset)

@@ -1,0 +1,81 @@
+"""One result: a case on one target, through one export. Checks run in worker processes."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from conformance.errors import RefusedError
+from conformance.runtimes import worker
+from conformance.runtimes.base import Target
+from conformance.runtimes.pool import Lane
+from conformance.runtimes.registry import ADAPTERS, NATIVE, open_runtime
+from conformance.suite.cases.base import Case
+from conformance.suite.engine import Engine
+from conformance.suite.goldens import read_golden
+from conformance.suite.results import Result
+
+DIAGNOSIS_SECONDS = 900.0  # the time limit is for the runtime, not for our own search
+
+
+def lane_of(target: Target) -> Lane:
+    """Runtimes never share a process, so that one cannot spoil another."""
+    startup = (2.5 if target.runtime == NATIVE else 0.3) + 3.0 * (target.provider != "cpu")
+    adapter = [ADAPTERS[target.runtime].location.partition(":")[0]] if target.runtime in ADAPTERS else []
+    return Lane(f"{target.runtime} {target.provider}", startup, (__name__, "conformance.suite.cases", *adapter))
+
+
+@dataclass(frozen=True)
+class Check:
+    case: Case
+    golden: Path
+    target: Target
+    export: str | None
+    exported: dict[str, bytes] = field(default_factory=dict)  # by torch: a model for each of the case's parts
+
+    @property
+    def lane(self) -> Lane:
+        return lane_of(self.target)
+
+    @property
+    def cost(self) -> float:
+        return self.case.cost(self.export) + 0.01 * (self.target.provider != "cpu")
+
+    @property
+    def blank(self) -> Result:
+        target = self.target
+        mode = (
+            ("cudnn" if target.cudnn else "no-cudnn") if (target.runtime, target.provider) == (NATIVE, "cuda") else None
+        )
+        dtype = "tf32" if target.tf32 else self.case.dtype
+        return Result(self.case.id, target.runtime, target.provider, self.export, dtype, mode)
+
+    def engine(self) -> Engine:
+        return Engine(self.case, read_golden(self.golden), self.target, self.export, self.exported)
+
+    def __call__(self) -> Result:
+        open_runtime(self.target)
+        worker.started()
+        return judge(self.engine(), self.blank)
+
+
+def judge(engine: Engine, blank: Result) -> Result:
+    try:
+        observed = engine.drive()
+        moved = ", ".join(engine.elsewhere()) or None
+    except RefusedError as refusal:
+        return replace(blank, status="unsupported", message=str(refusal))
+    comparison = engine.compare(observed)
+    diagnosis, status = None, blank.status
+    if comparison.wrong or comparison.malformed:
+        worker.allow(DIAGNOSIS_SECONDS)
+        diagnosis = engine.diagnose(observed, comparison)
+        allowed = diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes)
+        status = "variant" if allowed else "mismatch"
+    return replace(
+        blank,
+        status="fallback" if moved and status != "mismatch" else status,
+        error=comparison.error,
+        tolerance=comparison.tolerance,
+        diagnosis=diagnosis,
+        message=moved,
+        notes=tuple(dict.fromkeys(engine.notes)),
+    )

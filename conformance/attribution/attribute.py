@@ -8,20 +8,22 @@ import numpy as np
 from conformance.attribution import evidence
 from conformance.attribution.blind_spots import blind_spots
 from conformance.attribution.findings import Cause, Diagnosis, Verdict
+from conformance.attribution.hints import restart_steps
 from conformance.attribution.hypotheses import MOST_FAULTS, Hypothesis, Space, as_hypothesis, as_rows, changes_across
 from conformance.attribution.locate import first_divergence, profile
-from conformance.attribution.probe import Probe
+from conformance.attribution.probe import FEW_STEPS, Probe
 from conformance.attribution.problem import Problem
 from conformance.attribution.replay import Replay, Screen
 from conformance.attribution.rounding import coarser_arithmetic
 from conformance.attribution.search import Search
 from conformance.attribution.trial import Trial
+from conformance.attribution.unwritten import without_unwritten_steps
 from conformance.attribution.vocabulary import Change
+from conformance.attribution.vocabulary.sequence import UNWRITTEN
 
 BUDGET = 6e6  # roughly microseconds, as `Problem.pass_cost` counts them
 _PROBE_ABOVE = 40  # a pass cost up to which every hypothesis is simply scored on all of Y
 _LARGE = 2e4  # a pass cost above which checks that only add detail are left out
-_DECISIVE = 16  # times smaller an error has to be for a change to count although both are within tolerance
 _SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be checked on its own."
 
 
@@ -33,7 +35,23 @@ class Attribution:
 
 
 def attribute(problem: Problem, budget: float = BUDGET) -> Attribution:
-    return _Judge(problem, budget).verdict()
+    found = _Judge(problem, budget).verdict()
+    if found.diagnosis.verdict != "unexplained" or not (cleared := without_unwritten_steps(problem)):
+        return found
+    rest = _Judge(cleared, budget).verdict()
+    if rest.diagnosis.verdict not in ("match", "explained", "ambiguous"):
+        return found
+    unwritten = UNWRITTEN.but(nodes=(problem.calls[0].node,))
+    changes, alternatives = (*rest.changes, unwritten), tuple((*each, unwritten) for each in rest.alternatives)
+    diagnosis = replace(
+        found.diagnosis,
+        verdict="ambiguous" if alternatives else "explained",
+        causes=causes_of(changes),
+        alternatives=tuple(map(causes_of, alternatives)),
+        error_after=rest.diagnosis.error_after if rest.changes else rest.diagnosis.error,
+        notes=rest.diagnosis.notes,
+    )
+    return Attribution(diagnosis, changes, alternatives)
 
 
 def causes_of(changes: Sequence[Change]) -> tuple[Cause, ...]:
@@ -68,11 +86,20 @@ class _Judge:
 
     def _search(self) -> Search:
         problem = self.problem
-        space = Space(changes_across(problem.calls))
+        changes = changes_across(problem.calls)
+        is_probed = problem.guide is not None and problem.pass_cost > _PROBE_ABOVE
+        if (
+            is_probed and problem.pass_cost > _LARGE
+        ):  # later ones would all pass the probe; the search finds them from where Y goes wrong
+            changes = [each for each in changes if restart_steps(each) < FEW_STEPS]
+        space = Space(changes)
         screens: list[Screen] = [Replay(problem, space)]
-        if problem.guide is not None and problem.pass_cost > _PROBE_ABOVE:
-            probe = Probe(problem, space, self.declared.errors["Y"])
-            screens = [probe, *screens] if probe.cost < problem.pass_cost / 2 else screens
+        for all_steps in ([True] * (problem.pass_cost > _LARGE) + [False]) * is_probed:
+            probe = Probe(problem, space, self.declared.errors["Y"], all_steps)
+            if probe.cost < screens[0].cost / 2:
+                screens.insert(0, probe)
+        if len(screens) == 3:
+            screens.pop()  # a trial costs no more than a replay, and few hypotheses get this far
         return Search(problem, space, screens, self.declared, self.budget)
 
     def _too_coarse(self) -> bool:
@@ -84,14 +111,15 @@ class _Judge:
         search, problem = self.search, self.problem
         best = min(map(search.trial, fits), key=lambda trial: trial.error)
         floor = problem.precision.unit * max(best.scales.values())
-        if len(fits[0]) >= MOST_FAULTS or best.error < _DECISIVE * floor or search.stages[0].screen.cost > _LARGE:
+        decisive = 16 if problem.precision.bits > 11 else 3  # times smaller the error has to become
+        if len(fits[0]) >= MOST_FAULTS or best.error < decisive * floor or search.stages[0].screen.cost > _LARGE:
             return fits
         parent = next(fit for fit in fits if search.trial(fit) is best)
-        scores, own = search.near(parent), np.nanmax(np.abs(search.stages[0].screen.residuals(as_rows([parent]))))
+        scores, own = search.near(parent), np.nanmax(np.abs(search.stages[0].screen.compare(as_rows([parent]))[0]))
         better = [
             hypothesis
-            for hypothesis in map(as_hypothesis, scores.rows[scores.largest < own / _DECISIVE][:20])
-            if (trial := search.trial(hypothesis)).error < best.error / _DECISIVE
+            for hypothesis in map(as_hypothesis, scores.rows[scores.largest < own / decisive][:20])
+            if (trial := search.trial(hypothesis)).error < best.error / decisive
             and trial.fits()
             and evidence.surprise_over(trial, best) > 2 * evidence.needed(search.space.size)
         ]
@@ -140,7 +168,7 @@ class _Judge:
             if (
                 self.problem.pass_cost > _LARGE
             ):  # the first screen usually has evidence enough, at a fraction of the cost
-                own, without = np.nan_to_num(np.abs(screen.residuals(as_rows([fit, rest]))))
+                own, without = np.nan_to_num(np.abs(screen.compare(as_rows([fit, rest]))[0]))
                 floor = max(float(own.max()), self.problem.precision.unit)
                 if evidence.surprise(without, floor, without, is_fitted) >= evidence.needed(size):
                     continue

@@ -2,24 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from conformance.attribution.vocabulary import Change, changes_for
+from conformance.attribution.vocabulary.weights import companions, not_loaded
 from conformance.reference.convention import AS_DECLARED, ONNX, PARTS, Conventions
 from conformance.reference.layer import Array
 from conformance.reference.population import Population
 from conformance.reference.program import LayerCall
 
-MOST_FAULTS = 3
-WIDTH = MOST_FAULTS + 1  # a reading that the specification allows may come on top
+MOST_FAULTS = 4
 Hypothesis = tuple[int, ...]  # numbers of changes, ascending; as a row it is padded on the left with 0, "no change"
 _BASE = 2**15
+_HIDING = (("call", "leaks_state", True), ("stepping", "reverse_start", "padding"))
 
 
 def as_rows(hypotheses: Iterable[Hypothesis]) -> Array:
-    return np.array([(0,) * (WIDTH - len(each)) + each for each in hypotheses], dtype=np.int64).reshape(-1, WIDTH)
+    return np.array([(0,) * (MOST_FAULTS - len(each)) + each for each in hypotheses], dtype=np.int64).reshape(
+        -1, MOST_FAULTS
+    )
 
 
 def as_hypothesis(row: Array) -> Hypothesis:
@@ -27,7 +31,7 @@ def as_hypothesis(row: Array) -> Hypothesis:
 
 
 def keys_of(rows: Array) -> Array:
-    return np.asarray(rows @ _BASE ** np.arange(WIDTH, dtype=np.int64))
+    return np.asarray(rows @ _BASE ** np.arange(MOST_FAULTS, dtype=np.int64))
 
 
 def conventions_for(changes: Iterable[Change]) -> dict[str, Conventions]:
@@ -47,15 +51,16 @@ def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
     by_node: dict[str, list[Change]] = {}
     for call in calls:
         if call.node not in by_node:
-            by_node[call.node] = changes_for(call.layer, call.feed)
-    changes = [replace(change, nodes=(node,)) for node, own in by_node.items() for change in own]
+            by_node[call.node] = [*changes_for(call.layer, call.feed), *companions(call.layer)]
+            by_node[call.node] += not_loaded(call.layer, calls[0].layer) if len(by_node) > 1 else ()
+    changes = [change.but(nodes=(node,)) for node, own in by_node.items() for change in own]
     shared: dict[str, list[Change]] = {}
     for change in changes if len(by_node) > 1 else ():
         shared.setdefault(change.name, []).append(change)
     for first, *others in shared.values():
         if others:
             nodes = (*first.nodes, *(other.nodes[0] for other in others))
-            changes.append(replace(first, nodes=nodes, rarity=first.rarity + 0.01))
+            changes.append(first.but(nodes=nodes, rarity=first.rarity + 0.01))
     return sorted(changes, key=lambda change: change.rarity)[: _BASE // 2]
 
 
@@ -70,12 +75,25 @@ class Space:
         self._values: dict[str, dict[int, int]] = {name: {} for name in PARTS}
         self._parts: dict[str, dict[Any, int]] = {name: {} for name in PARTS}
         self._compatible: dict[int, Array] = {}
+        self._added: dict[Change, int] = {}
+        self._kind_numbers = {"": 0}
+        # For each change: its rarity, a number for its kind, and whether Y leaves out states that it computes.
+        self.rarities, self.kinds, self.hide_states = np.zeros(_BASE), np.zeros(_BASE, int), np.zeros(_BASE, bool)
         for change in changes:
-            self.add(change)
+            self._append(change)
         self.size = len(changes)  # fitted changes are added later, and are not offered as extensions
 
     def add(self, change: Change) -> int:
+        if change not in self._added:
+            known = (n for n, each in enumerate(self.changes) if each.label == change.label and each == change)
+            self._added[change] = (not change.fitted and next(known, 0)) or self._append(change)
+        return self._added[change]
+
+    def _append(self, change: Change) -> int:
         number, claims = len(self.changes), 0
+        self.rarities[number] = change.rarity
+        self.kinds[number] = self._kind_numbers.setdefault(change.kind, len(self._kind_numbers))
+        self.hide_states[number] = change.settings[0] in _HIDING
         for node in change.nodes:
             for direction in (0, 1) if change.direction is None else (change.direction,):
                 for part, field, _ in change.settings:
@@ -91,17 +109,34 @@ class Space:
     def rarity(self, hypothesis: Hypothesis) -> float:
         return sum(change.rarity for change in self[hypothesis])
 
-    def extensions(self, parent: Hypothesis) -> Array:
+    def of_kinds(self, kinds: Iterable[str]) -> Array:
+        return np.isin(self.kinds[1 : self.size + 1], [self._kind_numbers.get(kind, 0) for kind in kinds])
+
+    def touching(self, nodes: Iterable[str]) -> Array:
+        """For each change, whether it affects any of these nodes."""
+        touches, wanted = np.zeros(len(self.changes), dtype=bool), set(nodes)
+        for (node, _, _), numbers in self._touches.items():
+            touches[numbers] |= node in wanted
+        return touches
+
+    def is_whole(self, hypothesis: Hypothesis) -> bool:
+        """Whether each change that makes sense only beside another has one."""
+        changes = self[hypothesis]
+        return {change.beside for change in changes} <= {"", *(change.kind for change in changes)}
+
+    @cached_property
+    def _beside(self) -> Array:
+        return np.array([self._kind_numbers.get(each.beside, -1) for each in self.changes[1 : self.size + 1]])
+
+    def extensions(self, parent: Hypothesis, rarest: float | Array = np.inf) -> Array:
         """`parent` with each change that does not contradict it, likeliest first."""
-        faults = sum(not change.allowed for change in self[parent])
-        offered = np.full(self.size, len(parent) < WIDTH)
+        offered = (self.rarities[1 : self.size + 1] <= rarest) & (len(parent) < MOST_FAULTS)
+        offered &= (self._beside[:, None] == self.kinds[[0, *parent]]).any(axis=1)
         for number in parent:
             if number not in self._compatible:
                 own = self._claims[number]
                 self._compatible[number] = np.array([not own & other for other in self._claims[1 : self.size + 1]])
             offered &= self._compatible[number]
-        if faults >= MOST_FAULTS:
-            offered &= np.array([change.allowed for change in self.changes[1 : self.size + 1]], dtype=bool)
         rows = np.repeat(as_rows([parent]), offered.sum(), axis=0)
         rows[:, 0] = 1 + np.flatnonzero(offered)
         return np.sort(rows, axis=1)

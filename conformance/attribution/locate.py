@@ -34,6 +34,8 @@ def first_divergence(
             here, position = wrong[step, direction], (step, direction)
             if not (wrong.any(axis=(1, 3)) & (np.arange(feed.steps)[:, None] < feed.row_lengths)).any():
                 pattern += "; only padded steps are wrong"
+            elif feed.steps > 2 and not _counted_steps(call)[wrong.any(axis=3)].any():
+                pattern += "; only the first step is wrong, as when the other side starts from another state"
         else:
             step, direction = None, int(wrong.any(axis=(1, 2)).argmax())
             here, position = wrong[direction], (direction,)  # type: ignore[assignment]
@@ -53,13 +55,17 @@ def first_divergence(
     return None
 
 
-def _first_step(wrong: Array, call: LayerCall) -> tuple[int, int]:
-    """The earliest wrong step in the order of computation, which for a backward pass starts at each row's end."""
-    T, lengths = call.feed.steps, call.feed.row_lengths
-    time = np.broadcast_to(np.arange(T)[:, None], (T, len(lengths)))
+def _counted_steps(call: LayerCall) -> Array:
+    """[T, D, N]: how many steps come before each in the order of computation. A backward pass starts at a row's end."""
+    lengths = call.feed.row_lengths
+    time = np.broadcast_to(np.arange(call.feed.steps)[:, None], (call.feed.steps, len(lengths)))
     backward = np.where(time < lengths, lengths - 1 - time, time)
-    order = np.stack([backward if call.layer.runs_backward(side) else time for side in range(wrong.shape[1])], axis=1)
-    step, direction, _ = np.unravel_index(np.where(wrong.any(axis=3), order, T).argmin(), order.shape)
+    return np.stack([backward if call.layer.runs_backward(d) else time for d in range(call.layer.directions)], axis=1)
+
+
+def _first_step(wrong: Array, call: LayerCall) -> tuple[int, int]:
+    order = np.where(wrong.any(axis=3), _counted_steps(call), call.feed.steps)
+    step, direction, _ = np.unravel_index(order.argmin(), order.shape)
     return int(step), int(direction)
 
 

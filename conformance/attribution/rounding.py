@@ -35,19 +35,24 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         or np.median(np.abs(error)) < 0.004 * np.abs(error).max()
     ):
         return False
+    # Whatever else a kernel rounds, it rounds or cuts the weights and inputs, and that part of the error is predictable.
+    rounded, cut = (
+        _flat(problem.evaluate(trial.conventions, Rounded(precision.bits, truncate)))[computed] - exact
+        for truncate in (False, True)
+    )
+    expected, chance = np.hypot(rounded, 0.3 * precision.unit * exact), 3 / np.sqrt(len(error))
+    if _correlation(error, cut) > 0.9 and 0.5 < _size(error) / _size(cut) < 2:
+        return True
+    if _correlation(error, rounded) > max(0.5, chance) and _size(error) < 4 * _size(expected):
+        return True
     stored_coarsely = np.array_equal(observed, round_to_bits(observed, precision.bits))
-    for truncate in (False, True):
-        emulated = _flat(problem.evaluate(trial.conventions, Rounded(precision.bits, truncate)))[computed] - exact
-        if truncate and _correlation(error, emulated) > 0.9 and 0.5 < _size(error) / _size(emulated) < 2:
-            return True
-        if not truncate:
-            expected = np.hypot(emulated, 0.3 * precision.unit * exact)
-            if _correlation(error, emulated) > max(0.5, 3 / np.sqrt(len(error))) and _size(error) < 4 * _size(expected):
-                return True
-    # Otherwise it has to look like noise: of the right size, and following neither the output nor a unit.
+    if not stored_coarsely and max(_correlation(error, rounded), _correlation(error, cut)) < max(
+        0.15, min(chance, 0.9)
+    ):
+        return False
+    # The rest has to look like noise: of the right size, and following neither the output nor a unit.
     if not 0.2 < _size(error) / _size(expected) < 6 or (len(error) < 8 and not stored_coarsely):
         return False
-    chance = 3 / np.sqrt(len(error))
     follows = max(abs(_correlation(error, pattern)) for pattern in (exact, np.sign(exact), np.ones_like(exact)))
     return bool(follows < max(0.5, chance) and _peak(error) < 2.5 * _peak(expected))
 

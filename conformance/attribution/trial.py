@@ -68,7 +68,7 @@ class Trial:
         return self._within(self.tolerances(precision, self.scales)) or self._within(self.tolerances(precision))
 
     def tolerance_used(self) -> float:
-        gains = self.gains if "gains" in vars(self) or self.problem.pass_cost < _LARGE else self.scales
+        gains = self.gains if "gains" in vars(self) else self.scales
         return max(float(np.max(each)) for each in self.tolerances(self.problem.precision, gains).values())
 
     def could_be_rounding(self) -> bool:

@@ -218,7 +218,7 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
     yield from _by_state(layer, change("leaked", words, OCCASIONAL, "call", leaks_state=True), "inputs", "leaked")
     T = feed.steps
     for steps in range(1, T):
-        if steps <= 16 or T % steps == 0 or steps.bit_count() == 1:
+        if steps <= 16 or T % steps == 0 or steps.bit_count() == 1 or steps in range(20, 101, 10):
             yield from restarts(layer, feed, steps)[: None if steps in (1, T // 2) else 1]
 
 

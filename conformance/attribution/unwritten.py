@@ -1,0 +1,20 @@
+"""Padded steps of Y that hold whatever the memory held."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.attribution.problem import Problem
+
+
+def without_unwritten_steps(problem: Problem) -> Problem | None:
+    """The problem with zeros at the padded steps, if most of those, or most past the longest row, hold something."""
+    if problem.call is None or (Y := problem.guide) is None:
+        return None
+    feed = problem.call.feed
+    time = np.arange(feed.steps)[:, None, None, None]
+    for lengths in (feed.row_lengths[:, None], feed.row_lengths.max(initial=0)):
+        padded = np.broadcast_to(time >= lengths, Y.shape)
+        if np.count_nonzero(Y[padded]) > max(1, 0.8 * padded.sum()):
+            return replace(problem, observed=problem.observed | {"Y": np.where(padded, 0.0, Y)})
+    return None

@@ -1,9 +1,11 @@
 """`conformance run`."""
 
+import importlib
 import json
 import os
 import re
 import signal
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,33 +39,56 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
 @options.golden
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run part I of N of the cases, counting from 1.")
 @options.jobs
-@click.option("--json", "json_file", type=options.PATH, metavar="FILE", help="Write every result as JSON.")
+@click.option("--json", type=options.PATH, metavar="FILE", help="Write every result as JSON.")
 @click.option("--junit", type=options.PATH, metavar="FILE", help="Write JUnit XML.")
 @click.option("--markdown", type=options.PATH, metavar="FILE", help="Write a summary as Markdown.")
+@click.option("--html", type=options.PATH, metavar="FILE", help="Write a self-contained page.")
+@click.option("--baseline", type=options.PATH, metavar="REPORT.json", help="List what has changed since this report.")
+@click.option(
+    "--reproducers", type=options.PATH, metavar="DIR", help="Write a folder for each finding, for a bug report."
+)
+@click.option("--outputs", type=options.PATH, metavar="DIR", help="Judge saved outputs of the cases from `export`.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every finding in full.")
-def command(json_file: Path | None, junit: Path | None, markdown: Path | None, verbose: bool, **chosen: Any) -> None:
+def command(
+    baseline: Path | None, reproducers: Path | None, outputs: Path | None, verbose: bool, **chosen: Any
+) -> None:
     """Run the catalogue on runtimes, compare with the goldens, and name the cause of each mismatch."""
-    from conformance.reports import terminal
     from conformance.reports.progress import progress_bar
+    from conformance.suite.baseline import changes_since, load_baseline
     from conformance.suite.locations import MANIFEST, locate
     from conformance.suite.runner import Interrupted, run
 
     locations = locate(chosen["models"], chosen["golden"])
-    files = {"json": json_file, "junit": junit, "markdown": markdown}
+    files = {kind: chosen.pop(kind) for kind in ("json", "junit", "markdown", "html")}
     if any(files.values()):
         stored = [locations.golden / MANIFEST, *locations.golden.glob("*.npz"), *locations.models.glob("*.toml")]
-        refuse_overwriting(files.values(), [*chosen["known_deviations"], locations.models, *stored])
+        refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, locations.models, *stored])
+    earlier = load_baseline(baseline) if baseline else None
     click.echo(printable(str(locations)))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job gets its partial report too
     try:
         with progress_bar("Checking") as progress:
-            report = run(progress=progress, **chosen)
+            if outputs:
+                from conformance.suite.external import judge_outputs
+
+                report = judge_outputs(outputs, progress=progress, **chosen)
+            else:
+                report = run(progress=progress, **chosen)
     except Interrupted as interruption:
         report = interruption.report
+    if earlier:
+        report = replace(report, changes=changes_since(earlier, report))
     try:
         _write(report, files)
     finally:
+        from conformance.reports import terminal
+
         click.echo(terminal.render(report, verbose), color=False if os.environ.get("NO_COLOR") else None)
+    if reproducers and not report.partial:
+        from conformance.suite.reproducers import write_reproducers
+
+        written = write_reproducers(report, reproducers, chosen["timeout"])
+        click.echo(printable(f"Reproducers: {len(written)} in {reproducers}"))
     raise SystemExit(130 if report.partial else int(not report.conforms))
 
 
@@ -81,8 +106,7 @@ def _write(report: "Report", files: dict[str, Path | None]) -> None:
 
 
 def _rendered(report: "Report", kind: str) -> str:
-    from conformance.reports import junit, markdown
-
     if kind == "json":
         return json.dumps(report.to_json(), indent=1, allow_nan=False) + "\n"
-    return junit.render(report) if kind == "junit" else markdown.render(report)
+    rendered: str = importlib.import_module(f"conformance.reports.{kind}").render(report)
+    return rendered

@@ -29,11 +29,11 @@ def table(rows: Sequence[Iterable[str]]) -> Iterator[str]:
         yield f"| {' | '.join(row)} |"
 
 
-def render(report: Report, changes: list[str] | None = None) -> str:
+def render(report: Report) -> str:
     lines = ["# Conformance", "", f"**{text(summary.verdict(report))}** {text(summary.hardware(report))}", ""]
     lines += table(summary.count_table(report))
     sections = {
-        "Since the baseline": changes or [],
+        "Since the baseline": summary.changes(report),
         "Known deviations to remove": [summary.stale_line(entry) for entry in report.stale],
         "Notes": summary.notes(report),
     }

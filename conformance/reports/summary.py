@@ -83,6 +83,29 @@ def stale_line(entry: dict[str, Any]) -> str:
     return f"No longer occurs: the known deviation {what} of {entry['runtime']} ({entry['source']})."
 
 
+def changes(report: Report) -> list[str]:
+    """Since the baseline, if there is one. Results that changed in the same way share a line."""
+    if report.changes is None:
+        return []
+    since, groups = report.changes, dict[tuple[str, ...], list[str]]()
+    for each in since.differences:
+        groups.setdefault((each.kind, each.runtime, each.provider, each.before, each.after), []).append(each.case)
+    versions = ", ".join(
+        f"{name} {old or 'absent'} -> {new or 'absent'}" for name, (old, new) in since.versions.items()
+    )
+    lines = [
+        f"Since the baseline, {counted(len(since.differences), 'result')} changed. Versions: {versions or 'the same'}."
+    ]
+    for (kind, runtime, provider, before, after), cases in groups.items():
+        which = ", ".join(sorted(set(cases), key=lambda case: (len(case), case))[:2]) + ", ..." * (len(set(cases)) > 2)
+        lines.append(
+            f"{kind.capitalize()}: {runtime} on {provider}, {before} -> {after}, {counted(len(cases), 'result')}: {which}"
+        )
+    if since.added or since.dropped:
+        lines.append(f"Not compared: {since.added} only in this run, {since.dropped} only in the baseline.")
+    return lines
+
+
 def notes(report: Report) -> list[str]:
     """What results have to say whatever their status, such as the devices they used."""
     return list(dict.fromkeys(note for result in report.results for note in result.notes))

@@ -16,7 +16,7 @@ _FEW_RESULTS = 8  # up to which each is shown in full, as when one finding is re
 _COLOURS = {"mismatch": "red", "crash": "red", "variant": "cyan", "fallback": "yellow"}
 
 
-def render(report: Report, verbose: bool = False, changes: list[str] | None = None) -> str:
+def render(report: Report, verbose: bool = False) -> str:
     """With colour codes, which `click.echo` drops where they do not belong. No status depends on them."""
     width = max(30, min(shutil.get_terminal_size((120, 24)).columns, 160))
     found, notes = findings(report), summary.notes(report)
@@ -33,7 +33,11 @@ def render(report: Report, verbose: bool = False, changes: list[str] | None = No
         lines += _wrapped(f"{summary.counted(hidden, 'more finding')}; --verbose shows all in full.", width)
     if others and not failing and not verbose:
         lines.append(f"Rerun one: {printable(others[0].rerun)}")
-    closing = [*notes[: None if verbose else _MOST_NOTES], *map(summary.stale_line, report.stale), *(changes or [])]
+    closing = [
+        *notes[: None if verbose else _MOST_NOTES],
+        *map(summary.stale_line, report.stale),
+        *summary.changes(report),
+    ]
     if len(notes) > _MOST_NOTES and not verbose:
         closing.insert(_MOST_NOTES, f"{summary.counted(len(notes) - _MOST_NOTES, 'more note')}; see --verbose.")
     lines += [""] * bool(found) + [line for text in closing for line in _wrapped(text, width)]

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from conformance.attribution.findings import Diagnosis
 from conformance.errors import RefusedError
 from conformance.runtimes import worker
 from conformance.runtimes.base import Target
 from conformance.runtimes.pool import Lane
 from conformance.runtimes.registry import ADAPTERS, NATIVE, open_runtime
-from conformance.suite.cases.base import Case
+from conformance.suite.cases.base import TORCH_EXPORTS, Case
 from conformance.suite.engine import Engine
 from conformance.suite.goldens import read_golden
 from conformance.suite.results import Result
@@ -57,25 +58,48 @@ class Check:
         return judge(self.engine(), self.blank)
 
 
+@dataclass(frozen=True)
+class Inquest:
+    """After a runtime died on an exported graph: was the graph at fault?"""
+
+    check: Check
+    crash: Result
+    cost = 0.05
+
+    @property
+    def lane(self) -> Lane:
+        return self.check.lane
+
+    def __call__(self) -> Result:
+        return _blame_exporter(self.check.engine(), self.crash) or self.crash
+
+
 def judge(engine: Engine, blank: Result) -> Result:
     try:
         observed = engine.drive()
         moved = ", ".join(engine.elsewhere()) or None
     except RefusedError as refusal:
-        return replace(blank, status="unsupported", message=str(refusal))
-    comparison = engine.compare(observed)
-    diagnosis, status = None, blank.status
+        refused = replace(blank, status="unsupported", message=str(refusal))
+        return _blame_exporter(engine, refused) or refused
+    comparison, notes = engine.compare(observed), tuple(dict.fromkeys(engine.notes))
+    result = replace(blank, error=comparison.error, tolerance=comparison.tolerance, message=moved, notes=notes)
     if comparison.wrong or comparison.malformed:
         worker.allow(DIAGNOSIS_SECONDS)
-        diagnosis = engine.diagnose(observed, comparison)
-        allowed = diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes)
-        status = "variant" if allowed else "mismatch"
-    return replace(
-        blank,
-        status="fallback" if moved and status != "mismatch" else status,
-        error=comparison.error,
-        tolerance=comparison.tolerance,
-        diagnosis=diagnosis,
-        message=moved,
-        notes=tuple(dict.fromkeys(engine.notes)),
-    )
+        result = _blame_exporter(engine, result) or _diagnosed(result, engine.diagnose(observed, comparison))
+    return replace(result, status="fallback") if moved and result.status != "mismatch" else result
+
+
+def _diagnosed(result: Result, diagnosis: Diagnosis) -> Result:
+    allowed = diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes)
+    return replace(result, status="variant" if allowed else "mismatch", diagnosis=diagnosis)
+
+
+def _blame_exporter(engine: Engine, result: Result) -> Result | None:
+    """A runtime that refuses a graph is not silently wrong, but the exporter that wrote it was."""
+    if engine.export not in TORCH_EXPORTS:
+        return None
+    from conformance.suite.audit import audit
+
+    worker.allow(DIAGNOSIS_SECONDS)
+    fault = audit(engine)
+    return fault and _diagnosed(replace(result, blame="exporter"), fault)

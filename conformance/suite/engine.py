@@ -34,7 +34,7 @@ class Engine:
         exported: Mapping[str, bytes] | None = None,
     ) -> None:
         self.case, self.golden, self.target, self.export = case, golden, target, export
-        self._exported = exported or {}
+        self.exported = exported or {}
         self._sessions: list[Session] = []
         self.notes: list[str] = []  # facts for the report, whatever the status
         self.strays: list[str] = []  # recurrent work that a case saw run off the provider
@@ -62,7 +62,7 @@ class Engine:
 
         assert self.export is not None
         if self.export in TORCH_EXPORTS:
-            return onnx.load_from_string(self._exported[part])
+            return onnx.load_from_string(self.exported[part])
         return self.case.graph(self.golden, part, self.export)
 
     def load(self, part: str = "", target: Target | None = None) -> Session:
@@ -103,9 +103,15 @@ class Engine:
             worst = max(worst, (error / max(tolerance, 1e-300), error, tolerance))
         return Comparison(wrong, worst[1], worst[2], malformed)
 
-    def diagnose(self, observed: Tensors, comparison: Comparison) -> Diagnosis:
+    def locate(self, observed: Tensors, comparison: Comparison) -> Divergence | None:
         from conformance.attribution.locate import first_divergence
 
+        if comparison.malformed:
+            return comparison.malformed
+        tolerances = {name: self.golden.tolerance(name, self.precision) for name in comparison.wrong}
+        return first_divergence({name: observed[name] for name in tolerances}, self.golden.expected, tolerances)
+
+    def diagnose(self, observed: Tensors, comparison: Comparison) -> Diagnosis:
         plain = Diagnosis("unexplained", error=comparison.error, tolerance=comparison.tolerance)
         if comparison.malformed:
             return replace(plain, first_divergence=comparison.malformed)
@@ -118,8 +124,4 @@ class Engine:
             found = plain.noting(f"The search for a cause failed inside conformance: {type(error).__name__}: {error}")
         if found.verdict == "match":
             found = plain.noting("The outputs agree with the reference step by step, but not with the stored golden.")
-        if found.first_divergence is None:
-            tolerances = {name: self.golden.tolerance(name, self.precision) for name in comparison.wrong}
-            place = first_divergence({name: observed[name] for name in tolerances}, self.golden.expected, tolerances)
-            found = replace(found, first_divergence=place)
-        return found
+        return found if found.first_divergence else replace(found, first_divergence=self.locate(observed, comparison))

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from conformance.attribution.findings import Diagnosis, finite_or_none
+from conformance.attribution.findings import Cause, Diagnosis, finite_or_none
 from conformance.suite.cases.base import Feature
+
+if TYPE_CHECKING:
+    from conformance.suite.baseline import Changes
+    from conformance.suite.check import Check
 
 SCHEMA = 1
 Status = Literal["pass", "mismatch", "variant", "fallback", "unsupported", "crash"]
@@ -47,6 +51,11 @@ class Result:
         }
 
 
+def export_fault(label: str, summary: str) -> Diagnosis:
+    remedy = "Try the other exporter, or write the recurrent node directly."
+    return Diagnosis("explained", (Cause("export", summary, None, f"export.{label}", remedy),))
+
+
 @dataclass(frozen=True)
 class Report:
     results: tuple[Result, ...]
@@ -58,6 +67,8 @@ class Report:
     strict: bool = False
     partial: bool = False  # interrupted
     seconds: float = 0.0
+    changes: "Changes | None" = None  # since a baseline
+    checks: "tuple[Check, ...]" = field(default=(), repr=False)  # behind each result, if it was run here
 
     def counts(self) -> dict[tuple[str, str], Counter[str]]:
         """By runtime and provider: each status, and how many of the mismatches and crashes are `known`."""
@@ -92,5 +103,6 @@ class Report:
             "partial": self.partial,
             "environment": self.environment,
             "stale_known_deviations": list(self.stale),
+            "baseline": self.changes and self.changes.to_json(),
             "results": [result.to_json() for result in self.results],
         }

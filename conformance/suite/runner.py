@@ -2,25 +2,22 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from conformance.errors import UnavailableError
 from conformance.runtimes.base import Target
-from conformance.runtimes.pool import Crash, Job, Pool
+from conformance.runtimes.pool import Crash, Pool
 from conformance.runtimes.registry import DEFAULT_RUNTIMES
-from conformance.suite import exporting, goldens, known
-from conformance.suite.audit import Audit, blamed, export_failed
-from conformance.suite.cases.base import EXPORTS, TORCH_EXPORTS
+from conformance.suite import goldens, known
+from conformance.suite.cases.base import EXPORTS
 from conformance.suite.catalogue import load_catalogue
-from conformance.suite.check import Check
 from conformance.suite.environment import Describe, environment
-from conformance.suite.exporting import Export, Exported
 from conformance.suite.locations import locate
 from conformance.suite.plan import checks_for, has_provider, targets_for
 from conformance.suite.results import Report, Result
+from conformance.suite.rounds import run_checks
 from conformance.suite.selection import select
 
 TIMEOUT = 30.0
@@ -73,8 +70,8 @@ def run(
         targets = [target for target in targets if target in busy or (named and not target.tf32)]
         try:
             described = describe(pool, targets)
-            for position, result in run_checks(pool, checks):
-                results[position] = result
+            for position, check, result in run_checks(pool, checks):
+                checks[position], results[position] = check, result
                 if progress:
                     progress(len(results), len(checks))
             partial = False
@@ -99,6 +96,7 @@ def run(
         strict=strict,
         partial=partial,
         seconds=time.monotonic() - started,
+        checks=tuple(checks[at] for at in sorted(results)),
     )
     if partial:
         raise Interrupted(report)
@@ -117,46 +115,3 @@ def describe(pool: Pool, targets: Sequence[Target]) -> list[dict[str, Any]]:
             raise UnavailableError(f"{targets[position].runtime} cannot start: {facts.message}")
         described[position] = facts
     return [described[position] for position in range(len(targets))]
-
-
-def run_checks(pool: Pool, checks: Sequence[Check]) -> Iterator[tuple[int, Result]]:
-    """Three rounds: exports beside the checks that need none, checks of the exports, and audits of those that fail."""
-    keys = [Export(check.case, check.golden, check.export or "") for check in checks]
-    exported: dict[Export, Exported | Crash | None] = {
-        key: exporting.cached(key) for key in dict.fromkeys(keys) if key.exporter in TORCH_EXPORTS
-    }
-    missing = [key for key, found in exported.items() if found is None]
-    direct = [position for position, key in enumerate(keys) if key.exporter not in TORCH_EXPORTS]
-    first_round: list[Job[Any]] = [*(checks[position] for position in direct), *missing]
-    for number, outcome in pool.run(first_round):
-        if number < len(direct):
-            yield direct[number], _result(checks[direct[number]], outcome)
-        else:
-            exported[key := missing[number - len(direct)]] = outcome
-            if isinstance(outcome, Exported):
-                exporting.store(key, outcome)
-
-    ready: list[tuple[int, Check]] = []
-    for position, key in enumerate(keys):
-        if isinstance(made := exported.get(key), Crash):
-            yield position, export_failed(checks[position].blank, made.message, crashed=True)
-        elif made and made.refusal:
-            yield position, export_failed(checks[position].blank, made.refusal)
-        elif made:
-            ready.append((position, replace(checks[position], exported=made.models)))
-    suspects: dict[Export, list[tuple[int, Check, Result]]] = {}
-    for number, outcome in pool.run([check for _, check in ready]):
-        position, check = ready[number]
-        if (result := _result(check, outcome)).status in ("pass", "fallback"):
-            yield position, result
-        else:
-            suspects.setdefault(keys[position], []).append((position, check, result))
-
-    groups = list(suspects.values())
-    for number, fault in pool.run([Audit(group[0][1]) for group in groups]):
-        for position, _, result in groups[number]:
-            yield position, result if fault is None or isinstance(fault, Crash) else blamed(result, fault)
-
-
-def _result(check: Check, outcome: Result | Crash) -> Result:
-    return replace(check.blank, status="crash", message=outcome.message) if isinstance(outcome, Crash) else outcome

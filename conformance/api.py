@@ -1,0 +1,101 @@
+"""The Python interface. The package exports these names, and imports this module when one is first used."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from conformance.diagnosis.request import Request
+from conformance.diagnosis.result import Findings
+from conformance.reference.layer import Array, Cell
+from conformance.reports.diagnosis import explain
+from conformance.reports.text import printable
+
+if TYPE_CHECKING:
+    import onnx
+    import torch
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Arrays: TypeAlias = "FilePath | Mapping[Any, Any] | Sequence[Any] | Array | torch.Tensor"
+
+
+class Result(Findings):
+    """What `diagnose` returns. As a string it is the report that the command prints."""
+
+    def __str__(self) -> str:
+        return "\n".join([*explain(self.diagnosis), *([printable(self.repair)] if self.repair else [])])
+
+
+def diagnose(
+    model: "Arrays | onnx.ModelProto",
+    inputs: "Arrays | None" = None,
+    outputs: "Arrays | None" = None,
+    *,
+    fix: FilePath | None = None,
+    against: "Arrays | None" = None,
+    convention: str | None = None,
+    runtime: str | None = None,
+    provider: str | None = None,
+    sizes: Mapping[str, int | Sequence[int]] | None = None,
+    seed: int = 0,
+    cell: Cell | None = None,
+    hidden_size: int | None = None,
+    input_size: int | None = None,
+    layers: int | None = None,
+    bidirectional: bool | None = None,
+    modules: Sequence[str] = (),
+    reset_after: bool | None = None,
+    activations: Sequence[str] = (),
+    batch_first: bool | None = None,
+    raw_dtype: str | None = None,
+) -> Result:
+    """Name the cause of a difference. Wherever a file will do, so will arrays: a dict, a list or a single one.
+
+    An ONNX `model` is held against the `outputs` that another implementation gave for `inputs`, or `against` the
+    weights in `convention` that it was made from; `fix` then writes a repaired model. With neither, it is run on
+    `runtime` and `provider`, and missing inputs are made up from `sizes` and `seed`.
+
+    With `convention` and no `against`, `model` is bare weights. The options from `cell` on say what weights do not.
+    """
+    unpacking = {
+        "cell": cell,
+        "hidden_size": hidden_size,
+        "input_size": input_size,
+        "layers": layers,
+        "bidirectional": bidirectional,
+        "modules": [modules] if isinstance(modules, str) else modules or None,
+        "reset_after": reset_after,
+        "activations": activations or None,
+    }
+    request = Request(
+        model,
+        inputs,
+        outputs,
+        None if fix is None else Path(fix),
+        against,
+        convention and convention.lower(),
+        runtime,
+        provider,
+        sizes or {},
+        seed,
+        batch_first,
+        raw_dtype,
+        {name: value for name, value in unpacking.items() if value is not None},
+    )
+    return Result(**vars(request.answer()))
+
+
+def assert_conforms(
+    torch_module: "torch.nn.Module", example_inputs: Any, onnx_model: "FilePath | onnx.ModelProto | None" = None
+) -> None:
+    """Fail, with the diagnosis as the message, unless the ONNX model computes what the module does in eval mode.
+
+    `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. With no model, one is exported.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    from conformance.diagnosis.torch_modules import exported, observe
+
+    inputs, outputs = observe(torch_module, example_inputs)
+    result = diagnose(exported(torch_module, example_inputs) if onnx_model is None else onnx_model, inputs, outputs)
+    if not result.conforms:
+        raise AssertionError(f"the ONNX model does not conform to the torch module\n{result}")

@@ -1,0 +1,74 @@
+"""`conformance diagnose`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from conformance.cli.weight_options import weight_options
+
+_FILE = click.Path(path_type=Path)
+
+
+def _sizes(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
+    sizes = {}
+    for setting in settings:
+        name, _, value = setting.rpartition("=")
+        if not name or not re.fullmatch(r"[1-9][0-9]{0,9}([x,][1-9][0-9]{0,9})*", value):
+            raise click.BadParameter(f"expected NAME=SIZE or INPUT=SHAPE, as in batch=4 or audio=1x512; found {setting!r}")
+        shape = [int(size) for size in re.split("[x,]", value)]
+        sizes[name] = shape if len(shape) > 1 else shape[0]
+    return sizes
+
+
+@click.command("diagnose")
+@click.argument("model", type=_FILE)
+@click.option("--inputs", type=_FILE, metavar="FILE", help="The inputs, under the graph's names.")
+@click.option("--outputs", type=_FILE, metavar="FILE", help="What the other implementation gave; any subset will do.")
+@click.option("--against", type=_FILE, metavar="WEIGHTS", help="The weights that the model was made from.")
+@click.option("--convention", metavar="NAME", help="What --against is in, or MODEL if it is bare weights.")
+@click.option("--fix", type=_FILE, metavar="FIXED.onnx", help="Write a model that reproduces the other side.")
+@click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Write the diagnosis as JSON.")
+@click.option("--runtime", metavar="NAME", help="The runtime to check.  [default: onnxruntime]")
+@click.option("--provider", metavar="NAME", help="Its provider, such as cuda.  [default: cpu]")
+@click.option(
+    "--size",
+    "sizes",
+    metavar="NAME=SIZE",
+    multiple=True,
+    callback=_sizes,
+    help="For made-up inputs: a dynamic size, as in batch=4, or an input's shape, as in audio=1x512.",
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For made-up inputs.")
+@click.option("--batch-first/--time-first", default=None, help="The order of the axes of X, for bare weights.")
+@weight_options
+@click.pass_context
+def command(context: click.Context, model: Path, json_file: Path | None, **options: Any) -> None:
+    """Name the reason why a recurrent model's numbers differ.
+
+    \b
+    From another implementation:
+      conformance diagnose MODEL.onnx --inputs in.npz --outputs out.npz [--fix FIXED.onnx]
+    From the weights that it was made from:
+      conformance diagnose MODEL.onnx --against model.pt --convention pytorch [--fix FIXED.onnx]
+    From the float64 reference, on a runtime:
+      conformance diagnose MODEL.onnx [--provider cuda] [--runtime NAME] [--inputs in.npz]
+    With no ONNX file:
+      conformance diagnose WEIGHTS --convention NAME --inputs in.npz --outputs out.npz
+
+    The exit status is 0 for the verdict `match` alone.
+    """
+    from conformance.api import diagnose
+    from conformance.diagnosis.request import files_read
+    from conformance.files.atomic import refuse_overwriting, write_text
+
+    if json_file:
+        read = files_read(model, options["inputs"], options["outputs"], options["against"])
+        refuse_overwriting([json_file, options["fix"]], read)
+    result = diagnose(model, **options)
+    click.echo(str(result))
+    if json_file:
+        write_text(json_file, json.dumps(result.to_json(), indent=2) + "\n")
+    context.exit(0 if result.conforms else 1)

@@ -1,0 +1,43 @@
+"""The options that say what a file of weights does not, for `convert` and `diagnose`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_SIZE = click.IntRange(min=1)
+_OPTIONS = (
+    click.option("--cell", type=click.Choice(["rnn", "gru", "lstm"], case_sensitive=False), help="The kind of cell."),
+    click.option("--hidden-size", type=_SIZE, metavar="H", help="For a flat buffer."),
+    click.option("--input-size", type=_SIZE, metavar="I", help="For a flat buffer."),
+    click.option("--layers", type=_SIZE, metavar="L", help="How many layers are stacked."),
+    click.option("--bidirectional/--no-bidirectional", default=None, help="Whether each layer has two directions."),
+    click.option(
+        "--module",
+        "modules",
+        metavar="NAME",
+        multiple=True,
+        help="Take only the keys or ONNX nodes with this in their name. Repeat it to stack several, lowest first.",
+    ),
+    click.option(
+        "--reset",
+        "reset_after",
+        type=click.Choice(["before", "after"]),
+        callback=lambda _context, _option, place: None if place is None else place == "after",
+        help="A GRU's reset, where the file does not say.",
+    ),
+    click.option(
+        "--activations",
+        metavar="LIST",
+        callback=lambda _context, _option, names: names.split(",") if names else (),
+        help="Where the file does not say: 1 for an RNN, 2 for a GRU, 3 for an LSTM, as in hard_sigmoid,tanh.",
+    ),
+    click.option("--raw-dtype", metavar="TYPE", help="The type of the numbers in a raw binary file, such as float32."),
+)
+
+
+def weight_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

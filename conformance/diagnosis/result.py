@@ -1,0 +1,31 @@
+"""What `diagnose` found, and what it did about it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from conformance.attribution.findings import Cause, Diagnosis, Verdict
+
+
+@dataclass(frozen=True)
+class Findings:
+    diagnosis: Diagnosis
+    fixed: Path | None = None  # the repaired model, if one was written
+    repair: str | None = None  # how it was checked, or why there is none; None if none was asked for
+    elsewhere: tuple[str, ...] = ()  # recurrent operations that ran off the provider that was asked for
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.diagnosis.verdict
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return self.diagnosis.causes
+
+    @property
+    def conforms(self) -> bool:
+        return self.verdict == "match"
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"fixed": self.fixed and str(self.fixed), "repair": self.repair, "elsewhere": list(self.elsewhere)}
+        return {"schema": 1, **self.diagnosis.to_json(), **own}

@@ -1,0 +1,159 @@
+"""A whole model against the outputs that another implementation gave."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice, product
+
+import numpy as np
+import onnx
+
+from conformance.attribution.attribute import BUDGET, Attribution
+from conformance.attribution.findings import Diagnosis
+from conformance.diagnosis.judging import Case, accepting_variants, judge_best, noting
+from conformance.diagnosis.matching import Given, Reading, Shape, by_name, by_position, found, is_unnamed, readings
+from conformance.diagnosis.views import Views
+from conformance.errors import ConformanceError, InputError
+from conformance.graphs.interpreter import Interpreter
+from conformance.graphs.nodes import all_nodes
+from conformance.graphs.structure import quantized_recurrence
+from conformance.reference.convention import Call, Convention
+from conformance.reference.finding import listed
+from conformance.reference.program import Program, evaluate
+from conformance.reference.tolerance import PRECISIONS
+
+_MOST_READINGS = 4
+# Operators that move or measure values, and so are not where a difference comes from.
+_PLUMBING = frozenset(
+    "Cast Concat ConstantOfShape Equal Expand Flatten Gather Identity If Not Reshape Shape Size Slice Split Squeeze "  # noqa: SIM905
+    "Transpose Unsqueeze".split()
+)
+
+
+def matched_outputs(model: onnx.ModelProto, inputs: Given, given: Given) -> Given:
+    """Keyed by the graph's names. Values inside the top graph may be named as well as its outputs."""
+    names = [value.name for value in model.graph.output]
+    inner = {name for node in model.graph.node for name in node.output if name}
+    keys = by_name(given, names)
+    if is_unnamed(given) and len(keys) < len(given.arrays):
+        program = Interpreter(model, names, inputs.arrays).program(inputs.arrays)
+        shapes = Views.of(program).shapes or _shapes(program)
+        keys = by_position(given, names, lambda name, array: bool(readings(array.shape, shapes[name])))
+    else:
+        keys |= {key: key for key in given.arrays if key in inner}
+    unknown = [key for key in given.arrays if key not in keys.values() and key not in inputs.arrays]
+    if unknown or not keys:
+        raise InputError(f"expected the outputs {listed(names, 12)}, or some of them; found {found(given)}")
+    return given.renamed(keys)
+
+
+def diagnose_outputs(
+    model: onnx.ModelProto, inputs: Given, outputs: Given, budget: float = BUDGET
+) -> tuple[Case, Attribution]:
+    """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""
+    graph = Interpreter(model, list(outputs.arrays), inputs.arrays)
+    program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
+    views = Views.of(program)
+    blurred = [graph.program(moved) for moved in inputs.blurred(precision.unit)]
+    choices = _readings(graph, program, views, outputs)
+    case = Case(program, views, outputs, precision, blurred, graph.overhead, budget=budget)
+    case, result = judge_best(cases_for(case, choices))
+    # Runtimes do end an empty row with zeros, but under any other allowed reading the numbers would still differ.
+    result = accepting_variants(result, ["padding"])
+    return case, _placed(result, graph, case)
+
+
+def cases_for(case: Case, choices: Mapping[str, list[Reading]]) -> list[Case]:
+    cases = []
+    for choice in islice(product(*choices.values()), _MOST_READINGS):
+        chosen = dict(zip(choices, choice, strict=True))
+        notes = tuple(f"{name} is read as {way.words}." for name, way in chosen.items() if way.words)
+        observed = case.observed.arranged({name: way.arrange for name, way in chosen.items()})
+        cases.append(replace(case, observed=observed, notes=(*case.notes, *notes)))
+    return cases
+
+
+def _shapes(program: Program, conventions: Mapping[str, tuple[Convention, Convention]] | None = None) -> dict[str, Shape]:
+    outputs = evaluate(program, conventions)
+    if sequences := [name for name, output in outputs.items() if isinstance(output, list)]:
+        raise InputError(f"the output {sequences[0]} is a sequence, and only tensors can be compared")
+    return {name: np.shape(output) for name, output in outputs.items()}
+
+
+def _readings(graph: Interpreter, program: Program, views: Views, outputs: Given) -> dict[str, list[Reading]]:
+    layout = max((step.layout for step in graph.steps.values()), default=0)
+
+    def fitting(shapes: Mapping[str, Shape]) -> dict[str, list[Reading]]:
+        return {name: readings(array.shape, shapes[name], layout=layout) for name, array in outputs.arrays.items()}
+
+    if views.shapes and all((choices := fitting(views.shapes)).values()):
+        return choices
+    if all((choices := fitting(shapes := _shapes(program))).values()):
+        return choices
+    with suppress(ConformanceError):  # a side that takes batch for time gives states of another shape
+        swapped = Convention(call=Call(batch_is_time=True))
+        if all((others := fitting(_shapes(program, dict.fromkeys(graph.steps, (swapped, swapped))))).values()):
+            return others
+    name = next(name for name, ways in choices.items() if not ways)
+    raise InputError(
+        f"expected the output {name} with shape {list(shapes[name])}, or as torch or Keras would have it; found "
+        f"{list(outputs.arrays[name].shape)}"
+    )
+
+
+def not_analysed(model: onnx.ModelProto, has_nodes: bool) -> list[str]:
+    notes = [
+        f'The {node.op_type} node "{node.name}" is {"quantized" if "Quant" in node.op_type else "not an ONNX operator"}, '
+        "and cannot be analysed; diagnose the floating-point model that it came from."
+        for node in quantized_recurrence(model)
+    ]
+    if not has_nodes and not notes:
+        quantized = any("Quantize" in node.op_type for node in all_nodes(model.graph))
+        notes.append(
+            "The model has no RNN, GRU or LSTM node. If it is recurrent, it is unrolled into primitive operators"
+            f"{' and quantized' * quantized}, and cannot be analysed; export it with fused operators, or diagnose its "
+            "weights with --convention."
+        )
+    return notes
+
+
+def not_reached(graph: Interpreter) -> list[str]:
+    idle = [f'"{label}"' for label in graph.nodes if label not in graph.steps or not graph.steps[label].given]
+    return [f"Not checked, as these inputs and outputs do not use them: {listed(idle)}."] if idle else []
+
+
+def _placed(result: Attribution, graph: Interpreter, case: Case) -> Attribution:
+    """Say where else a difference could lie, and what was not looked at."""
+    diagnosis, notes = result.diagnosis, not_analysed(graph.model, bool(graph.nodes))
+    reached = [step for step in graph.steps.values() if step.given]
+    where = diagnosis.first_divergence
+    if diagnosis.verdict in ("unexplained", "inconclusive") and where is not None:
+        if not reached or (where.node is None and where.output not in graph.downstream):
+            notes += [f"The difference arises outside the recurrent nodes: {where.output} depends on none."] * (not notes)
+            diagnosis = Diagnosis("unexplained", first_divergence=where, error=diagnosis.error, tolerance=diagnosis.tolerance)
+        elif not any("arises outside" in note for note in diagnosis.notes):
+            notes += _other_suspects(graph, case, shown=where.node is not None)
+    return noting(replace(result, diagnosis=diagnosis), *notes, *not_reached(graph))
+
+
+def _other_suspects(graph: Interpreter, case: Case, shown: bool) -> list[str]:
+    """`shown` says that the difference is already there in a recurrent node's own outputs."""
+    varying = [node for node in graph.operators if not (shown and graph.downstream.intersection(node.output))]
+    computing = Counter(
+        node.op_type
+        for node in varying
+        if graph.types.get(node.output[0]) and (node.op_type not in _PLUMBING or _is_lookup(node, graph))
+    )
+    if not computing:
+        return []
+    top = {name for node in graph.model.graph.node for name in node.output}
+    ends = [name for step in graph.steps.values() if step.given for name in (step.node.input[0], *step.node.output[:1])]
+    wanted = [f'"{name}"' for name in ends if name in top and name not in case.observed.arrays]
+    advice = f" To tell, add the other side's values of {listed(wanted)} to the outputs, under those names."
+    where = "before" if shown else "outside"
+    return [f"The difference may arise {where} the recurrent nodes, in {listed(list(computing))}.{advice * bool(wanted)}"]
+
+
+def _is_lookup(node: onnx.NodeProto, graph: Interpreter) -> bool:
+    return node.op_type == "Gather" and node.input[0] not in graph.varying

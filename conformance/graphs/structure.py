@@ -1,0 +1,102 @@
+"""What can be told of a model without running it: its recurrent nodes' names, and what depends on what."""
+
+from collections import Counter
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+import onnx
+from onnx import TensorProto
+
+from conformance.errors import InputError
+from conformance.graphs.nodes import all_nodes, is_recurrent, recurrent_nodes, subgraphs
+
+FLOAT_TYPES = {  # coarsest first
+    TensorProto.BFLOAT16: "bfloat16",
+    TensorProto.FLOAT16: "float16",
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+}
+
+
+def labelled(model: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
+    """The recurrent nodes by name. One with no name, or a shared one, is numbered."""
+    nodes = recurrent_nodes(model)
+    uses = Counter(node.name for node in nodes)
+    return {
+        node.name if node.name and uses[node.name] == 1 else f"{node.name or node.op_type}_{number}": node
+        for number, node in enumerate(nodes)
+    }
+
+
+def holds_recurrence(node: onnx.NodeProto) -> bool:
+    return is_recurrent(node) or any(is_recurrent(each) for inner in subgraphs(node) for each in all_nodes(inner))
+
+
+def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model itself, unless one of its functions holds a recurrent node."""
+    if not any(holds_recurrence(node) for function in model.functions for node in function.node):
+        return model
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(model)
+    except Exception as error:
+        raise InputError(f"the model's functions cannot be inlined: {error}") from error
+
+
+def operands(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and the outer values that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own |= {name for inner in graph.node for name in inner.output}
+        used = (*(name for inner in graph.node for name in operands(inner)), *(value.name for value in graph.output))
+        names += [name for name in used if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def needed_nodes(graph: onnx.GraphProto, wanted: Iterable[str]) -> list[onnx.NodeProto]:
+    """Those that the wanted values depend on, each after the ones that it needs."""
+    nodes = list(graph.node)
+    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    needs: dict[int, list[int]] = {}
+    waiting = [producers[name] for name in wanted if name in producers]
+    while waiting:
+        if (number := waiting.pop()) not in needs:
+            needs[number] = [producers[name] for name in operands(nodes[number]) if name in producers]
+            waiting += needs[number]
+    if all(earlier < number for number, own in needs.items() for earlier in own):
+        return [nodes[number] for number in sorted(needs)]
+    try:
+        return [nodes[number] for number in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        raise InputError("the model is invalid: its graph has a cycle") from error
+
+
+def float_types(graph: onnx.GraphProto, types: dict[str, int] | None = None) -> dict[str, int]:
+    """The type that each value has, if it is a floating-point one. Others may be listed too."""
+    types = {} if types is None else types
+    declared = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    declared |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    types |= {name: kind for name, kind in declared.items() if kind in FLOAT_TYPES}
+    for node in graph.node:
+        sources = list(node.input[::-1] if node.op_type in ("Where", "CastLike", "OneHot") else node.input)
+        for inner in subgraphs(node):
+            float_types(inner, types)
+            sources = [*(value.name for value in inner.output), *sources]
+        stated = [
+            each.t.data_type or each.i for each in node.attribute if each.name in ("to", "dtype") or each.HasField("t")
+        ]
+        kind = next(iter(stated or (types[name] for name in sources if name in types)), 0)
+        for name in node.output if kind in FLOAT_TYPES else ():
+            types.setdefault(name, kind)
+    return types
+
+
+def quantized_recurrence(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Operators such as DynamicQuantizeLSTM, which are recurrent but not ONNX's own."""
+    return [
+        node
+        for node in all_nodes(model.graph)
+        if not is_recurrent(node) and any(cell in node.op_type for cell in ("LSTM", "GRU", "RNN"))
+    ]

@@ -7,17 +7,21 @@ if TYPE_CHECKING:
     from conformance.api import Result, assert_conforms, diagnose
     from conformance.diagnosis.convert import Conversion, convert
     from conformance.errors import ConformanceError
+    from conformance.suite.results import Report
+    from conformance.suite.runner import run
 
-__all__ = ["ConformanceError", "Conversion", "Result", "assert_conforms", "convert", "diagnose"]
+__all__ = ["ConformanceError", "Conversion", "Report", "Result", "assert_conforms", "convert", "diagnose", "run"]
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "ConformanceError": "errors",
     "Conversion": "diagnosis.convert",
+    "Report": "suite.results",
     "Result": "api",
     "assert_conforms": "api",
     "convert": "diagnosis.convert",
     "diagnose": "api",
+    "run": "suite.runner",
 }
 
 if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name

@@ -17,7 +17,9 @@ def _sizes(context: click.Context, option: click.Parameter, settings: tuple[str,
     for setting in settings:
         name, _, value = setting.rpartition("=")
         if not name or not re.fullmatch(r"[1-9][0-9]{0,9}([x,][1-9][0-9]{0,9})*", value):
-            raise click.BadParameter(f"expected NAME=SIZE or INPUT=SHAPE, as in batch=4 or audio=1x512; found {setting!r}")
+            raise click.BadParameter(
+                f"expected NAME=SIZE or INPUT=SHAPE, as in batch=4 or audio=1x512; found {setting!r}"
+            )
         shape = [int(size) for size in re.split("[x,]", value)]
         sizes[name] = shape if len(shape) > 1 else shape[0]
     return sizes

@@ -1,6 +1,6 @@
 """Judging a program of any number of recurrent calls: node by node where their outputs show, or else as a whole."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, product
@@ -13,7 +13,7 @@ from conformance.attribution.hypotheses import conventions_for
 from conformance.attribution.locate import first_divergence
 from conformance.attribution.problem import Problem
 from conformance.attribution.rivals import Rival, attribute_among
-from conformance.diagnosis.matching import Given
+from conformance.diagnosis.matching import Given, Reading
 from conformance.diagnosis.views import Views
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.convention import AS_DECLARED
@@ -24,6 +24,7 @@ from conformance.reference.tolerance import Precision, largest_error, magnitude,
 
 _BEST_FIRST = ("match", "precision", "explained", "ambiguous", "inconclusive", "unexplained")
 _MOST_ALTERNATIVES = 16
+_MOST_READINGS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,16 @@ class Case:
     @cached_property
     def recovered(self) -> tuple[dict[str, Given], list[str]]:
         return self.views.recover(self.observed)
+
+
+def cases_for(case: Case, choices: Mapping[str, list[Reading]]) -> list[Case]:
+    cases = []
+    for choice in islice(product(*choices.values()), _MOST_READINGS):
+        chosen = dict(zip(choices, choice, strict=True))
+        notes = tuple(f"{name} is read as {way.words}." for name, way in chosen.items() if way.words)
+        observed = case.observed.arranged({name: way.arrange for name, way in chosen.items()})
+        cases.append(replace(case, observed=observed, notes=(*case.notes, *notes)))
+    return cases
 
 
 def is_settled(diagnosis: Diagnosis) -> bool:
@@ -77,7 +88,9 @@ def _judge(case: Case) -> Attribution:
     nodes = case.views.nodes
     if len(nodes) == 1 and not others:
         return _NodeByNode(case).result
-    by_node = _NodeByNode(case) if nodes and all(node in shown and "Y" in shown[node].arrays for node in nodes) else None
+    by_node = (
+        _NodeByNode(case) if nodes and all(node in shown and "Y" in shown[node].arrays for node in nodes) else None
+    )
     if by_node and by_node.outside is None and (len(nodes) == 1 or is_settled(by_node.result.diagnosis)):
         return by_node.result
     given = case.observed
@@ -152,13 +165,17 @@ class _NodeByNode:
         case = self._case
 
         def rest(arithmetic: Arithmetic, program: Program = case.program) -> Tensors:
-            outputs = drive(program(), lambda call: {n: arithmetic.result(t) for n, t in self._replies[call.node].items()})
+            outputs = drive(
+                program(), lambda call: {n: arithmetic.result(t) for n, t in self._replies[call.node].items()}
+            )
             return {name: np.asarray(outputs[name], dtype=np.float64) for name in names}
 
         expected, observed = rest(EXACT), {name: case.observed.arrays[name] for name in names}
         gains, moved = measure_gains(rest, expected), [rest(EXACT, program) for program in case.blurred]
         shown = case.recovered[0].values()
-        printed = max((np.max(half) / (magnitude(g.arrays[n]) or 1) for g in shown for n, half in g.resolution.items()), default=0)
+        printed = max(
+            (np.max(half) / (magnitude(g.arrays[n]) or 1) for g in shown for n, half in g.resolution.items()), default=0
+        )
         tolerances = {
             name: case.precision.tolerance(gains[name], magnitude(tensor))
             + case.observed.resolution.get(name, 0.0)
@@ -173,7 +190,10 @@ class _NodeByNode:
             where = f"The difference arises outside the recurrent nodes, or in the Y of {_quoted(self._unseen)}"
         else:
             where = "The difference arises outside the recurrent nodes"
-        notes = [f"{where}: the rest of the graph does not give this {self.outside.output}.", *self._so_far(list(self._found))]
+        notes = [
+            f"{where}: the rest of the graph does not give this {self.outside.output}.",
+            *self._so_far(list(self._found)),
+        ]
         error = max(largest_error(observed[name], expected[name]) for name in names)
         return Attribution(Diagnosis("unexplained", first_divergence=self.outside, error=error, notes=tuple(notes)))
 
@@ -210,7 +230,11 @@ def accepting_variants(found: Attribution, kinds: Sequence[str] | None = None) -
         return found
     notes = [f"The specification allows this reading: {cause.summary}" for cause in diagnosis.causes]
     verdict = replace(diagnosis, verdict="precision" if diagnosis.precision else "match", error=diagnosis.error_after)
-    return Attribution(replace(verdict, causes=(), alternatives=(), first_divergence=None, error_after=None, profile=None).noting(*notes))
+    return Attribution(
+        replace(verdict, causes=(), alternatives=(), first_divergence=None, error_after=None, profile=None).noting(
+            *notes
+        )
+    )
 
 
 def _quoted(nodes: Iterable[str]) -> str:

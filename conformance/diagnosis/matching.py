@@ -36,7 +36,9 @@ class Given:
 
     def blurred(self, unit: float) -> list[Tensors]:
         """Copies moved within the last printed digit, or none if that is lost in rounding anyway."""
-        if not any((half > 2 * unit * np.abs(self.arrays[name]).max(initial=0)).any() for name, half in self.resolution.items()):
+        if not any(
+            (half > 2 * unit * np.abs(self.arrays[name]).max(initial=0)).any() for name, half in self.resolution.items()
+        ):
             return []
         random = np.random.default_rng(0)
         return [

@@ -82,7 +82,9 @@ def _as_declared(port: Port, array: Array) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(port.dtype, order="C").reshape(shape)
     if not is_floating(port.dtype) and not np.array_equal(converted.ravel(), array.ravel()):
-        raise InputError(f"expected the input {port.name} as {port.dtype}, found {array.dtype} values that do not fit it")
+        raise InputError(
+            f"expected the input {port.name} as {port.dtype}, found {array.dtype} values that do not fit it"
+        )
     return converted
 
 
@@ -92,7 +94,9 @@ def made_up_inputs(model: onnx.ModelProto, given: Tensors, sizes: Sizes, seed: i
     named = list(dict.fromkeys(size for port in ports for size in port.axes or () if isinstance(size, str) and size))
     for name, value in sizes.items():
         if name not in (named if isinstance(value, int) else ()) and name not in (port.name for port in ports):
-            raise InputError(f"no dynamic size or input is called {name!r}; the inputs are {listed(list(map(str, ports)))}")
+            raise InputError(
+                f"no dynamic size or input is called {name!r}; the inputs are {listed(list(map(str, ports)))}"
+            )
     known = {name: size for name, size in sizes.items() if isinstance(size, int) and name in named}
     shapes = {name: tuple(np.atleast_1d(size).tolist()) for name, size in sizes.items() if name not in known}
     shapes |= {name: array.shape for name, array in given.items()}

@@ -85,7 +85,9 @@ class Request:
     def _of_weights(self) -> Findings:
         from conformance.diagnosis.bare_weights import diagnose_weights
 
-        self._refuse("weights; `conformance convert --to onnx` makes a model of them", "fix", "runtime", "provider", "sizes")
+        self._refuse(
+            "weights; `conformance convert --to onnx` makes a model of them", "fix", "runtime", "provider", "sizes"
+        )
         if self.inputs is None or self.outputs is None:
             raise InputError("weights are diagnosed from --inputs and --outputs; give both")
         assert self.convention is not None
@@ -95,7 +97,15 @@ class Request:
     def _against_source(self) -> Findings:
         from conformance.diagnosis.against import Source
 
-        self._refuse("--against, which compares weights alone", "inputs", "outputs", "runtime", "provider", "sizes", "batch_first")
+        self._refuse(
+            "--against, which compares weights alone",
+            "inputs",
+            "outputs",
+            "runtime",
+            "provider",
+            "sizes",
+            "batch_first",
+        )
         if self.convention is None:
             raise InputError("--against needs --convention NAME, to say what those weights are in")
         model = self._load_model()
@@ -133,14 +143,14 @@ class Request:
 
         return self._repaired(found, repair)
 
-    def _repaired(
-        self, found: Attribution, repair: "Callable[[], tuple[onnx.ModelProto, str]]"
-    ) -> Findings:
+    def _repaired(self, found: Attribution, repair: "Callable[[], tuple[onnx.ModelProto, str]]") -> Findings:
         diagnosis = found.diagnosis
         if self.fix is None:
             return Findings(diagnosis)
         if not diagnosis.is_named:
-            reason = "there is nothing to repair" if diagnosis.verdict in ("match", "precision") else "no cause is known"
+            reason = (
+                "there is nothing to repair" if diagnosis.verdict in ("match", "precision") else "no cause is known"
+            )
             return Findings(diagnosis, repair=f"Nothing was written: {reason}.")
         try:
             fixed, checked = repair()

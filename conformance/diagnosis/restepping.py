@@ -27,7 +27,9 @@ class Restepper:
         X = self._X if start is None else self._within(self._X, 1) if start == "last" else self._flip(self._X)
         lengths = "" if start == "padding" else self._lengths
         Y, *states = self._forward(X, lengths, given)
-        initial = [name or op("Expand", graph.number(0), op("Shape", own)) for name, own in zip(given, states, strict=True)]
+        initial = [
+            name or op("Expand", graph.number(0), op("Shape", own)) for name, own in zip(given, states, strict=True)
+        ]
         running = self._forward(X, "", given) if lengths and "running" in (stepping.padded, stepping.final) else None
 
         if self._lengths and (stepping.padded != "zero" or start == "padding"):
@@ -50,8 +52,12 @@ class Restepper:
             if stepping.final == "first":
                 steps = op("Cast", op("Greater", counts, graph.integers(0)), to=TensorProto.INT64)
             taken = op("Greater", op("Reshape", steps, graph.integers([-1, 1])), graph.integers(0))
-            steps = op("Cast", op("Where", op("Greater", steps, graph.integers(0)), steps, counts), to=TensorProto.INT32)
-            states = [op("Where", taken, *pair) for pair in zip(self._forward(X, steps, given)[1:], initial, strict=True)]
+            steps = op(
+                "Cast", op("Where", op("Greater", steps, graph.integers(0)), steps, counts), to=TensorProto.INT32
+            )
+            states = [
+                op("Where", taken, *pair) for pair in zip(self._forward(X, steps, given)[1:], initial, strict=True)
+            ]
         elif stepping.final == "padded" and self._lengths:
             short = op("Reshape", op("Less", self._counts, self._steps), graph.integers([-1, 1]))
             states = [op("Where", short, graph.number(0), state) for state in states]
@@ -69,7 +75,9 @@ class Restepper:
 
     @cached_property
     def _full(self) -> str:
-        return self._op("Expand", self._steps, self._op("Gather", self._op("Shape", self._X), self._graph.integers([1])))
+        return self._op(
+            "Expand", self._steps, self._op("Gather", self._op("Shape", self._X), self._graph.integers([1]))
+        )
 
     @cached_property
     def _counts(self) -> str:
@@ -94,7 +102,9 @@ class Restepper:
             return self._flip(tensor)
         op = self._op
         tensor = op("Transpose", tensor, perm=[0, 2, 1, 3]) if batch_axis == 2 else tensor
-        tail = op("ReverseSequence", self._flip(tensor), op("Sub", self._steps, self._counts), batch_axis=1, time_axis=0)
+        tail = op(
+            "ReverseSequence", self._flip(tensor), op("Sub", self._steps, self._counts), batch_axis=1, time_axis=0
+        )
         tensor = op("ReverseSequence", self._flip(tail), self._counts, batch_axis=1, time_axis=0)
         return op("Transpose", tensor, perm=[0, 2, 1, 3]) if batch_axis == 2 else tensor
 
@@ -102,5 +112,7 @@ class Restepper:
         """Every step at once, each from its row's last valid state."""
         graph, op, shape = self._graph, self._op, self._op("Shape", Y)
         wide = graph.concat([graph.integers([1, -1]), op("Gather", op("Shape", X), graph.integers([2]))], 0)
-        starts = [op("Reshape", op("Expand", each, shape), graph.integers([1, -1, self._hidden_size])) for each in states]
+        starts = [
+            op("Reshape", op("Expand", each, shape), graph.integers([1, -1, self._hidden_size])) for each in states
+        ]
         return op("Reshape", self._forward(op("Reshape", X, wide), "", starts)[0], shape)

@@ -24,7 +24,9 @@ class Recipe:
     def sources(self) -> list[str]:
         used = [position[np.broadcast_to(factor != 0, position.shape)] for position, factor in self.terms]
         return [
-            name for name, span in self.spans.items() if any(((each >= span.start) & (each < span.stop)).any() for each in used)
+            name
+            for name, span in self.spans.items()
+            if any(((each >= span.start) & (each < span.stop)).any() for each in used)
         ]
 
     def values(self, layer: Layer) -> Array:
@@ -45,7 +47,9 @@ class Recipe:
             table = graph.concat([graph.op("Reshape", names[n], graph.integers([-1, width])) for n in sources], 0)
             picked = graph.op("Gather", table, graph.constant((rows[:, 0] // width).astype(np.int32)))
             part = graph.op("Reshape", picked, graph.integers(shape))
-            parts.append(part if (factor == 1).all() else graph.op("Mul", part, graph.constant(factor.astype(graph.dtype))))
+            parts.append(
+                part if (factor == 1).all() else graph.op("Mul", part, graph.constant(factor.astype(graph.dtype)))
+            )
         if self.constant.any() or not parts:
             parts.append(graph.constant(self.constant.astype(graph.dtype)))
         while len(parts) > 1:

@@ -39,7 +39,12 @@ class Rewriter:
     """Adds the nodes that replace one to `graph`. Where attributes and weights suffice, that is one node."""
 
     def __init__(
-        self, graph: GraphBuilder, node: onnx.NodeProto, call: LayerCall, conventions: Conventions, names: dict[str, str]
+        self,
+        graph: GraphBuilder,
+        node: onnx.NodeProto,
+        call: LayerCall,
+        conventions: Conventions,
+        names: dict[str, str],
     ) -> None:
         """`names` are the node's inputs by their role, with the weights already rewired."""
         self._graph, self._node, self._layer, self._feed, self._names = graph, node, call.layer, call.feed, names
@@ -72,7 +77,10 @@ class Rewriter:
         first = self._sides[0].stepping
         plain = Stepping(first.flipped and len(self._sides) == 1, first.lengths_ignored, empty_rows=first.empty_rows)
         cells = [self._equations(side) for side in self._sides]
-        return all(replace(side.stepping, empty_rows=plain.empty_rows) == plain for side in self._sides) and cells[0] == cells[-1]
+        return (
+            all(replace(side.stepping, empty_rows=plain.empty_rows) == plain for side in self._sides)
+            and cells[0] == cells[-1]
+        )
 
     def _is_in_place(self) -> bool:
         """Whether no tensor has to be rearranged, so that the layout does not matter."""
@@ -147,7 +155,9 @@ class Rewriter:
             if not whole:
                 state = self._side_of(state, direction_from(reading.state_source, side, len(readings)))
             if reading.first_row_state:
-                state = graph.op("Expand", graph.op("Gather", state, graph.integers([0]), axis=1), graph.op("Shape", state))
+                state = graph.op(
+                    "Expand", graph.op("Gather", state, graph.integers([0]), axis=1), graph.op("Shape", state)
+                )
             return state
 
         result = []
@@ -162,7 +172,9 @@ class Rewriter:
         if writing.y_directions_swapped:
             Y = graph.op("Gather", Y, graph.integers([1, 0]), axis=1)
         if writing.merge != "apart":
-            Y = graph.op("Mul" if writing.merge == "product" else "Add", Y, graph.op("Gather", Y, graph.integers([1, 0]), axis=1))
+            Y = graph.op(
+                "Mul" if writing.merge == "product" else "Add", Y, graph.op("Gather", Y, graph.integers([1, 0]), axis=1)
+            )
             Y = graph.op("Mul", Y, graph.number(0.5)) if writing.merge == "mean" else Y
         if writing.state_directions_swapped:
             states = [graph.op("Gather", state, graph.integers([1, 0])) for state in states]
@@ -181,7 +193,9 @@ class Rewriter:
         graph = self._graph
         written, read = ([axes.index(axis) for axis in order] for order in reshape)
         shape = graph.op("Gather", graph.op("Shape", tensor), graph.integers(read))
-        return self._transposed(graph.op("Reshape", self._transposed(tensor, *written), shape), *np.argsort(read).tolist())
+        return self._transposed(
+            graph.op("Reshape", self._transposed(tensor, *written), shape), *np.argsort(read).tolist()
+        )
 
 
 def _finish(graph: GraphBuilder, wanted: dict[str, str]) -> None:

@@ -23,7 +23,9 @@ from conformance.reference.program import LayerCall, drive, evaluate
 from conformance.reference.tolerance import largest_error, magnitude
 
 
-def repair_for_outputs(model: onnx.ModelProto, inputs: Given, case: Case, found: Attribution) -> tuple[onnx.ModelProto, str]:
+def repair_for_outputs(
+    model: onnx.ModelProto, inputs: Given, case: Case, found: Attribution
+) -> tuple[onnx.ModelProto, str]:
     calls: dict[str, LayerCall] = {}
     likeliest, observed = conventions_for(found.changes), case.observed
 
@@ -62,6 +64,8 @@ def _on_onnxruntime(model: onnx.ModelProto, fixed: onnx.ModelProto, inputs: Tens
             cpu_session(model).run(names, inputs)
         except Exception:
             return " onnxruntime's CPU provider runs neither it nor the original."
-        raise NotExpressibleError(f"onnxruntime refuses the repaired model: {' '.join(str(error).split())[:300]}") from error
+        raise NotExpressibleError(
+            f"onnxruntime refuses the repaired model: {' '.join(str(error).split())[:300]}"
+        ) from error
     worst = max(largest_error(observed[name], result) for name, result in zip(names, results, strict=True))
     return f" On onnxruntime it is within {worst:.1e}."

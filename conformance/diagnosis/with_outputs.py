@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, product
 
 import numpy as np
 import onnx
 
 from conformance.attribution.attribute import BUDGET, Attribution
 from conformance.attribution.findings import Diagnosis
-from conformance.diagnosis.judging import Case, accepting_variants, judge_best, noting
+from conformance.diagnosis.judging import Case, accepting_variants, cases_for, judge_best, noting
 from conformance.diagnosis.matching import Given, Reading, Shape, by_name, by_position, found, is_unnamed, readings
 from conformance.diagnosis.views import Views
 from conformance.errors import ConformanceError, InputError
@@ -23,7 +22,6 @@ from conformance.reference.finding import listed
 from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import PRECISIONS
 
-_MOST_READINGS = 4
 # Operators that move or measure values, and so are not where a difference comes from.
 _PLUMBING = frozenset(
     "Cast Concat ConstantOfShape Equal Expand Flatten Gather Identity If Not Reshape Shape Size Slice Split Squeeze "  # noqa: SIM905
@@ -64,17 +62,9 @@ def diagnose_outputs(
     return case, _placed(result, graph, case)
 
 
-def cases_for(case: Case, choices: Mapping[str, list[Reading]]) -> list[Case]:
-    cases = []
-    for choice in islice(product(*choices.values()), _MOST_READINGS):
-        chosen = dict(zip(choices, choice, strict=True))
-        notes = tuple(f"{name} is read as {way.words}." for name, way in chosen.items() if way.words)
-        observed = case.observed.arranged({name: way.arrange for name, way in chosen.items()})
-        cases.append(replace(case, observed=observed, notes=(*case.notes, *notes)))
-    return cases
-
-
-def _shapes(program: Program, conventions: Mapping[str, tuple[Convention, Convention]] | None = None) -> dict[str, Shape]:
+def _shapes(
+    program: Program, conventions: Mapping[str, tuple[Convention, Convention]] | None = None
+) -> dict[str, Shape]:
     outputs = evaluate(program, conventions)
     if sequences := [name for name, output in outputs.items() if isinstance(output, list)]:
         raise InputError(f"the output {sequences[0]} is a sequence, and only tensors can be compared")
@@ -130,8 +120,12 @@ def _placed(result: Attribution, graph: Interpreter, case: Case) -> Attribution:
     where = diagnosis.first_divergence
     if diagnosis.verdict in ("unexplained", "inconclusive") and where is not None:
         if not reached or (where.node is None and where.output not in graph.downstream):
-            notes += [f"The difference arises outside the recurrent nodes: {where.output} depends on none."] * (not notes)
-            diagnosis = Diagnosis("unexplained", first_divergence=where, error=diagnosis.error, tolerance=diagnosis.tolerance)
+            notes += [f"The difference arises outside the recurrent nodes: {where.output} depends on none."] * (
+                not notes
+            )
+            diagnosis = Diagnosis(
+                "unexplained", first_divergence=where, error=diagnosis.error, tolerance=diagnosis.tolerance
+            )
         elif not any("arises outside" in note for note in diagnosis.notes):
             notes += _other_suspects(graph, case, shown=where.node is not None)
     return noting(replace(result, diagnosis=diagnosis), *notes, *not_reached(graph))
@@ -152,7 +146,9 @@ def _other_suspects(graph: Interpreter, case: Case, shown: bool) -> list[str]:
     wanted = [f'"{name}"' for name in ends if name in top and name not in case.observed.arrays]
     advice = f" To tell, add the other side's values of {listed(wanted)} to the outputs, under those names."
     where = "before" if shown else "outside"
-    return [f"The difference may arise {where} the recurrent nodes, in {listed(list(computing))}.{advice * bool(wanted)}"]
+    return [
+        f"The difference may arise {where} the recurrent nodes, in {listed(list(computing))}.{advice * bool(wanted)}"
+    ]
 
 
 def _is_lookup(node: onnx.NodeProto, graph: Interpreter) -> bool:

@@ -78,7 +78,9 @@ class RecurrentStep:
                 raise InputError(f'{self.node.op_type} node "{self.label}": {error}') from error
             self._call, self.given = LayerCall(self.label, layer, feed), inputs
         outputs = yield self._call
-        return [(name, batch_first(role, outputs[role]) if self.layout else outputs[role]) for role, name in self._outputs]
+        return [
+            (name, batch_first(role, outputs[role]) if self.layout else outputs[role]) for role, name in self._outputs
+        ]
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -116,7 +118,9 @@ class _Plan:
         self._steps: list[Segment | _Step] = []
         for at in range(len(cuts) + 1):
             self._steps += [cuts[at]] if at else []
-            self._steps += [self._segment(own, nodes, kind == 2) for kind in range(3) if (own := stages.get((at, kind)))]
+            self._steps += [
+                self._segment(own, nodes, kind == 2) for kind in range(3) if (own := stages.get((at, kind)))
+            ]
 
     def _segment(self, own: list[onnx.NodeProto], nodes: list[onnx.NodeProto], in_float64: bool) -> Segment:
         inside, owner = set(map(id, own)), self._owner

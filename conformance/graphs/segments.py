@@ -81,7 +81,9 @@ class Segment:
             try:
                 results = self._first_run(given) if self._run is None else self._run(self._feed(given))
             except Exception as error:  # both libraries raise whatever they meet
-                raise InputError(f"the model cannot run on these inputs: {' '.join(str(error).split())[:500]}") from error
+                raise InputError(
+                    f"the model cannot run on these inputs: {' '.join(str(error).split())[:500]}"
+                ) from error
             self._last = given, dict(zip(self._outputs, results, strict=True))
         return self._last[1]
 

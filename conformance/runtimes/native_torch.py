@@ -33,7 +33,7 @@ class TorchRuntime(Runtime):
         facts = {"version": str(torch.__version__)}
         if self.device.type == "cuda":
             cudnn = str(torch.backends.cudnn.version()) if self.target.cudnn else "off"  # type: ignore[no-untyped-call]
-            facts |= {"cuda": str(torch.version.cuda), "cudnn": cudnn, "fp32_precision": self._precision}
+            facts |= {"cuda": str(torch.version.cuda), "cudnn": cudnn, "fp32_precision": _precision(self.target)}
         return facts
 
     def load(self, model: onnx.ModelProto) -> Session:
@@ -43,27 +43,33 @@ class TorchRuntime(Runtime):
         with self.settings():
             return _Session(self, module.to(self.device).eval(), signature)
 
-    @property
-    def _precision(self) -> str:
-        return "tf32" if self.target.tf32 else "ieee"
-
     @contextmanager
     def settings(self) -> Iterator[None]:
-        """Around any work on this target. torch's switches are global, and targets share a process."""
-        cudnn = torch.backends.cudnn
-        switches = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
-        before, was_enabled = [switch.fp32_precision for switch in switches], cudnn.enabled
-        cudnn.enabled = self.target.cudnn
-        for switch in switches:
-            switch.fp32_precision = self._precision
-        try:
-            with refusals(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield
-        finally:
-            cudnn.enabled = was_enabled
-            for switch, value in zip(switches, before, strict=True):
-                switch.fp32_precision = value
+        """Around any work on this target."""
+        with switches(self.target), refusals(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+
+
+def _precision(target: Target) -> str:
+    return "tf32" if target.tf32 else "ieee"
+
+
+@contextmanager
+def switches(target: Target) -> Iterator[None]:
+    """torch's switches for TF32 and cuDNN are global, and targets share a process."""
+    cudnn = torch.backends.cudnn
+    owners = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+    before, was_enabled = [owner.fp32_precision for owner in owners], cudnn.enabled
+    cudnn.enabled = target.cudnn
+    for owner in owners:
+        owner.fp32_precision = _precision(target)
+    try:
+        yield
+    finally:
+        cudnn.enabled = was_enabled
+        for owner, value in zip(owners, before, strict=True):
+            owner.fp32_precision = value
 
 
 class _Session(Session):

@@ -1,0 +1,39 @@
+"""`conformance selftest`."""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from conformance.cli import options
+from conformance.reports.text import printable
+
+
+@click.command("selftest")
+@click.option("-k", "pattern", default="", metavar="TEXT", help="Only the faults with this in their name.")
+@options.models
+@options.golden
+@options.jobs
+@click.option("-v", "--verbose", is_flag=True, help="List every fault, with the case that caught it.")
+def command(pattern: str, models: Path | None, golden: Path | None, jobs: int | None, verbose: bool) -> None:
+    """Plant every fault in the vocabulary, and count how many the catalogue catches and names."""
+    from conformance.reports.progress import progress_bar
+    from conformance.suite.locations import locate
+    from conformance.suite.selftest import selftest
+
+    click.echo(printable(str(locations := locate(models, golden))))
+    with progress_bar("Planting") as progress:
+        trials = selftest(locations, pattern, jobs, progress)
+    for trial in (each for each in trials if verbose or each.outcome not in ("named", "ambiguous")):
+        named = f" as {trial.named}" * (trial.named not in ("", trial.fault))
+        click.echo(
+            printable(f"{trial.outcome:9} {trial.cell} {trial.fault}{named}" + f", by {trial.case}" * bool(trial.case))
+        )
+    counts = Counter(trial.outcome for trial in trials)
+    kinds = len({trial.fault.partition(".")[0] for trial in trials})
+    click.echo(
+        f"Planted {len(trials)} faults of {kinds} kinds. Caught: {len(trials) - counts['missed']}. Named correctly: "
+        f"{counts['named']}, and {counts['ambiguous']} more among alternatives. Not named: {counts['unnamed']}. "
+        f"Named wrongly: {counts['misnamed']}."
+    )
+    raise SystemExit(int(bool(counts["missed"] or counts["misnamed"])))

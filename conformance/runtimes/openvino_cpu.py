@@ -1,0 +1,43 @@
+"""OpenVINO's CPU plugin."""
+
+import sys
+
+import numpy as np
+import onnx
+
+from conformance.reference.layer import Tensors
+from conformance.runtimes.base import Runtime, Session, Target, refusals
+
+# OpenVINO has no switch for its telemetry but a file in the user's home. Without this package it sends nothing.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+# It would otherwise compute in bfloat16 on processors that have it.
+_SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"}
+
+
+class OpenVino(Runtime):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.require_cpu()
+        self._core = openvino.Core()
+
+    def describe(self) -> dict[str, str]:
+        return {"version": openvino.get_version().partition("-")[0], "precision": _SETTINGS["INFERENCE_PRECISION_HINT"]}
+
+    def load(self, model: onnx.ModelProto) -> Session:
+        with refusals():
+            compiled = self._core.compile_model(self._core.read_model(model.SerializeToString()), "CPU", _SETTINGS)
+        return _Session(compiled, [value.name for value in model.graph.output])
+
+
+class _Session(Session):
+    def __init__(self, compiled: "openvino.CompiledModel", outputs: list[str]) -> None:
+        self._compiled, self._outputs = compiled, outputs
+
+    def run(self, inputs: Tensors) -> Tensors:
+        with refusals():
+            # It drops the inputs that it does not use, and ignoring one has to show as a mismatch.
+            ports = {name: port for port in self._compiled.inputs for name in port.get_names()}
+            results = self._compiled({ports[name]: tensor for name, tensor in inputs.items() if name in ports})
+            return {name: np.array(results[at]) for at, name in enumerate(self._outputs)}

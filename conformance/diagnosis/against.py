@@ -35,7 +35,7 @@ class Source:
         self._types = {array.dtype.name for key, array in file.arrays.items() if key not in self._unpacked.unused}
         self._printed = max((float(half.max(initial=0)) for half in file.resolution.values()), default=0.0)
         self._framework = framework_with_layout(convention)
-        self._states_activations = "activations" in unpacking or bool(keras_cells(file.metadata))
+        self._states_activations = "activations" in unpacking or bool(keras_cells(file.metadata.get("keras_config")))
 
     def compare(self, model: onnx.ModelProto, budget: float = BUDGET) -> Attribution:
         own, stored = layers_of(model)

@@ -10,9 +10,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from conformance.networks.network import Network, numpy_dtype, torch_nonlinearity
 from conformance.networks.reset_before import ResetBeforeGRU
+from conformance.networks.torch_names import parameters_of
 from conformance.reference.layer import Array, Layer
-
-TORCH_GATES = {"rnn": "h", "gru": "rzn", "lstm": "ifgo"}
 
 
 def to_torch(array: Array) -> Tensor:
@@ -43,20 +42,7 @@ def torch_layers(layers: Sequence[Layer], batch_first: bool = False) -> nn.Modul
             options["proj_size"] = first.output_size
         kind = getattr(nn, first.cell.upper())
         core = kind(*sizes, batch_first=batch_first, bidirectional=first.directions == 2, **options)
-    state = {}
-    for depth, layer in enumerate(each.reordered(TORCH_GATES[each.cell]) for each in layers):
-        Wb, Rb = (None, None) if layer.B is None else np.split(layer.B, 2, axis=1)
-        named = {
-            "weight_ih": layer.W,
-            "weight_hh": layer.R,
-            "bias_ih": Wb,
-            "bias_hh": Rb,
-            "weight_hr": layer.projection,
-        }
-        for name, tensor in named.items():
-            for suffix, values in zip(("", "_reverse"), () if tensor is None else tensor, strict=False):
-                state[f"{name}_l{depth}{suffix}"] = torch.tensor(values)
-    core.double().load_state_dict(state)
+    core.double().load_state_dict({name: torch.tensor(values) for name, values in parameters_of(layers).items()})
     return core
 
 

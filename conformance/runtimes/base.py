@@ -39,6 +39,10 @@ class Session(ABC):
         """The recurrent operations that ran off the target's provider, or None if the runtime cannot tell."""
         return []
 
+    def copies(self) -> list[str] | None:
+        """The copies between host and device that the runtime inserted, or None if it cannot tell."""
+        return None
+
 
 class Runtime(ABC):
     """The constructor raises `UnavailableError` if this machine cannot run the target."""

@@ -113,6 +113,9 @@ class OrtSession(Session):
         moved = (node for node in recurrence if node.provider != self._runtime.provider)
         return list(dict.fromkeys(f"{node.operator} on {node.provider}" for node in moved))
 
+    def copies(self) -> list[str]:
+        return [f"{node.operator} {node.name}" for node in self.trace() if node.operator.startswith("Memcpy")]
+
     def placement(self) -> list[Placed]:
         if not hasattr(self._session, "get_provider_graph_assignment_info"):
             return self.trace()

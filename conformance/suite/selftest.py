@@ -40,6 +40,7 @@ _SPECIMENS = {
         {"layers": 2, "input_size": 5},
     ],
 }
+_OFFERED: dict[tuple[LayerCase, str], dict[str, Change]] = {}
 _MOST_TRIES = 6  # cases that catch a fault but cannot name it
 Outcome = Literal["named", "ambiguous", "unnamed", "misnamed", "missed"]
 
@@ -74,7 +75,9 @@ def _calls(case: LayerCase, given: Tensors, call: str = "") -> list[LayerCall]:
 
 def _offered(case: LayerCase, given: Tensors, call: str = "") -> dict[str, Change]:
     """Where a change can befall several layers, the one that befalls them all comes last."""
-    return {change.name: change for change in changes_across(_calls(case, given, call))}
+    if (case, call) not in _OFFERED:
+        _OFFERED[case, call] = {change.name: change for change in changes_across(_calls(case, given, call))}
+    return _OFFERED[case, call]
 
 
 def _outputs_with(case: LayerCase, given: Tensors, faults: Sequence[str]) -> Tensors:
@@ -100,9 +103,8 @@ class _Planting:
 
     def __call__(self) -> list[Trial]:
         stored = [(case, goldens.read_golden(self.golden / goldens.file_name(case.id))) for case in self.cases]
-        offering = [(case, golden, set(_offered(case, golden.given))) for case, golden in stored]
         return [
-            self._tried(fault, ((case, golden) for case, golden, names in offering if fault in names))
+            self._tried(fault, ((case, golden) for case, golden in stored if fault in _offered(case, golden.given)))
             for fault in self.faults
         ]
 
@@ -127,17 +129,27 @@ class _Planting:
 def _same_function(case: LayerCase, fault: str, named: Sequence[str]) -> bool:
     """On fresh and larger data with the case's features, two names for one function still agree."""
     given = (probe := case.probe()).make_golden().given
-    planted, answered = _outputs_with(probe, given, [fault]), _outputs_with(probe, given, named)
-    return all(largest_error(answered[name], tensor) < 1e-9 for name, tensor in planted.items())
+    return not _differ(_outputs_with(probe, given, [fault]), _outputs_with(probe, given, named))
 
 
 def vocabulary() -> dict[str, list[str]]:
-    """The faults of each cell."""
-    faults: dict[str, dict[str, Change]] = {}
+    """The faults of each cell. A change that matters only beside another one is no fault by itself."""
+    faults: dict[str, list[str]] = {}
     for case in expand(_SPECIMENS):
         assert isinstance(case, LayerCase)
-        faults.setdefault(case.cell, {}).update(_offered(case, case.make_golden().given))
-    return {cell: [name for name, change in own.items() if not change.beside] for cell, own in faults.items()}
+        golden, own = case.make_golden(), faults.setdefault(case.cell, [])
+        for name, change in _offered(case, golden.given).items():
+            if (
+                name not in own
+                and not change.beside
+                and _differ(_outputs_with(case, golden.given, [name]), golden.expected)
+            ):
+                own.append(name)
+    return faults
+
+
+def _differ(first: Tensors, second: Tensors) -> bool:
+    return any(largest_error(first[name], tensor) > 1e-9 for name, tensor in second.items())
 
 
 def selftest(

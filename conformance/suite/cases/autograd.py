@@ -1,0 +1,53 @@
+"""What the families share whose goldens come from torch in float64."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from conformance.attribution.findings import Divergence
+from conformance.reference.arithmetic import Arithmetic
+from conformance.reference.layer import Tensors
+from conformance.reference.tolerance import Precision
+
+if TYPE_CHECKING:
+    import torch
+
+GRADIENT = "gradient/"
+DIFFERENCES = Precision("finite differences", 28, 256, 1e-5)
+_STEP = 1e-7  # small enough not to cross the kink of a relu or a max
+
+
+def nudged(given: Tensors, arithmetic: Arithmetic) -> Tensors:
+    """Autograd's roundings cannot be jittered one by one, so every number that goes in is."""
+    return {n: arithmetic.activation(t.astype(float)) if t.dtype.kind == "f" else t for n, t in given.items()}
+
+
+def by_differences(loss: Callable[[Tensors], float], point: Tensors, gradients: Tensors) -> Tensors:
+    """Each gradient, moved by however far it is from a central difference of `loss` in a random direction."""
+    random, moved = np.random.RandomState(0), {}
+    for name, gradient in gradients.items():
+        direction = random.uniform(0.5, 1, gradient.shape) * random.choice([-1, 1], gradient.shape)
+        up, down = (loss(point | {name: point[name].astype(float) + side * direction}) for side in (_STEP, -_STEP))
+        moved[GRADIENT + name] = gradient + ((up - down) / (2 * _STEP) - np.vdot(gradient, direction))
+    return moved
+
+
+def gradients_in(tensors: Tensors) -> Tensors:
+    return {name.removeprefix(GRADIENT): t for name, t in tensors.items() if name.startswith(GRADIENT)}
+
+
+def read_gradients(leaves: Mapping[str, "torch.Tensor"], faults: list[Divergence]) -> Tensors:
+    """Adds to `faults` each gradient that is absent, should be absent, or lies on another device."""
+    from conformance.networks.recurrent import to_numpy
+
+    found = {}
+    for name, leaf in leaves.items():
+        if (leaf.grad is None) == leaf.requires_grad:
+            problem = "there is no gradient" if leaf.requires_grad else "a frozen parameter has a gradient"
+            faults.append(Divergence(GRADIENT + name, problem))
+        elif leaf.grad is not None:
+            if leaf.grad.device != leaf.device:
+                faults.append(Divergence(GRADIENT + name, f"it is on {leaf.grad.device}, its tensor on {leaf.device}"))
+            found[GRADIENT + name] = to_numpy(leaf.grad)
+    return found

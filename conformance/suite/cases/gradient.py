@@ -1,0 +1,123 @@
+"""The `gradient` family: torch's backward pass, for the input, the initial state and every parameter."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from conformance.attribution.findings import Diagnosis, Divergence
+from conformance.errors import InputError
+from conformance.networks.network import Signature
+from conformance.networks.torch_names import GATES, parameters_of, with_parameters
+from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.reference.layer import Tensors
+from conformance.reference.program import run_stack
+from conformance.reference.tolerance import Precision
+from conformance.suite.cases.autograd import DIFFERENCES, by_differences, gradients_in, nudged, read_gradients
+from conformance.suite.cases.base import Golden
+from conformance.suite.cases.layer import unprefixed
+from conformance.suite.cases.recurrent import RecurrentCase
+
+if TYPE_CHECKING:
+    import torch
+
+    from conformance.suite.engine import Engine
+
+_UPSTREAM = "upstream/"  # the loss is the sum of each output times this
+_FROZEN = "weight_hh_l0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientCase(RecurrentCase):
+    family: ClassVar[str] = "gradient"
+
+    frozen: bool = False  # whether the first recurrent weight is kept from training
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.fits_torch:
+            raise InputError("gradients need a layer that torch has")
+
+    @classmethod
+    def conflict(cls, keys: Mapping[str, Any]) -> str | None:
+        if keys.get("fed") or keys.get("shapes") == "dynamic":
+            return "gradients are not exported, so fed and shapes cannot be set"
+        return super().conflict(keys)
+
+    def words(self) -> Iterator[str]:
+        *words, opset = super().words()
+        yield from (self.family, *words, "frozen" * self.frozen, opset * (self.opset != self.defaults()["opset"]))
+
+    def draw(self, random: np.random.RandomState) -> Tensors:
+        given = self.draw_weights(random) | self.draw_feed(random, self.steps, self.batch)
+        network = self.network(given)
+        shapes = {name: [int(size) for size in network.shape(name)] for name in network.outputs}
+        return given | {_UPSTREAM + name: random.uniform(-1, 1, shape) for name, shape in shapes.items()}
+
+    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
+        exact, given = replace(self, dtype="float64"), nudged(given, arithmetic)
+        return self._backward(exact.module(Golden(given, {}, {}), ""), given, "cpu", [])
+
+    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+        network = self.network(golden.given)
+
+        def outputs(point: Tensors) -> Tensors:
+            results = network.in_layout(run_stack(with_parameters(network.layers, point), self.read_feed(point)))
+            return {name: results[name] for name in network.outputs}
+
+        def loss(point: Tensors) -> float:
+            return float(sum(np.vdot(t, point[_UPSTREAM + name]) for name, t in outputs(point).items()))
+
+        point = golden.given | parameters_of(network.layers)
+        confirmed = outputs(point) | by_differences(loss, point, gradients_in(golden.expected))
+        yield "finite differences of the reference", confirmed, DIFFERENCES
+
+    @property
+    def exports(self) -> tuple[str | None, ...]:
+        return (None,)
+
+    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
+        from conformance.networks.recurrent import RecurrentModule
+
+        network = self.network(golden.given)
+        return RecurrentModule(network), network.signature
+
+    def _backward(
+        self, built: tuple["torch.nn.Module", Signature], given: Tensors, device: Any, faults: list[Divergence]
+    ) -> Tensors:
+        import torch
+
+        from conformance.networks.recurrent import to_numpy, to_torch
+
+        module, signature = built
+        module.to(device).train()  # cuDNN has a backward pass only in training mode
+        inputs = {name: to_torch(tensor).to(device) for name, tensor in signature.example.items()}
+        leaves = {name: t.requires_grad_() for name, t in inputs.items() if t.is_floating_point()}
+        leaves |= {name.removeprefix("core."): parameter for name, parameter in module.named_parameters()}
+        leaves[_FROZEN].requires_grad_(not self.frozen)
+        outputs = dict(zip(signature.outputs, module(*inputs.values()), strict=True))
+        upstream = [to_torch(given[_UPSTREAM + name]).to(tensor) for name, tensor in outputs.items()]
+        torch.autograd.backward(list(outputs.values()), upstream)
+        return {name: to_numpy(tensor) for name, tensor in outputs.items()} | read_gradients(leaves, faults)
+
+    def drive(self, engine: "Engine") -> Tensors:
+        with engine.torch.settings():
+            return self._backward(
+                self.module(engine.golden, ""), engine.golden.given, engine.torch.device, engine.faults
+            )
+
+    def diagnose(self, engine: "Engine", observed: Tensors, wrong: list[str]) -> Diagnosis:
+        from conformance.attribution.attribute import attribute
+        from conformance.attribution.gradients import attribute_gradients
+        from conformance.suite.cases.layer_diagnosis import BUDGET, problem_of
+
+        golden = engine.golden
+        if set(wrong) & set(self.output_names):
+            problem = problem_of(
+                self.network(golden.given), self.read_feed(golden.given), unprefixed("", observed), engine.precision
+            )
+            found = attribute(problem, BUDGET).diagnosis
+            return found.noting("The forward pass is already wrong, so the gradients were not examined.")
+        tolerances = {name: golden.tolerance(name, engine.precision) for name in observed if "/" in name}
+        return attribute_gradients(observed, golden.expected, tolerances, GATES[self.kind])

@@ -1,0 +1,148 @@
+"""The `step` and `mask` families: a cell driven one step at a time, with its state passed in and read back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from conformance.attribution.findings import Cause
+from conformance.networks.network import Signature, numpy_dtype
+from conformance.reference.layer import Array, Feed, Tensors
+from conformance.reference.program import Run
+from conformance.suite.cases.base import Golden
+from conformance.suite.cases.conversation import Answer, ConversationCase, Request, Script, initial_states, taken
+
+if TYPE_CHECKING:
+    import onnx
+    import torch
+
+_PLAIN = {"direction": "forward", "lengths": "none", "layers": 1, "projection": 0, "shapes": "static"}
+_MASK_REMEDY = "Keep a row's state exactly when all of its features are zero."
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepCase(ConversationCase):
+    """The model maps x [N, I] and state to next_state. The state is [states, N, H], or packed, [N, states, H]."""
+
+    family: ClassVar[str] = "step"
+    masked: ClassVar[bool] = False
+    faults: ClassVar[Mapping[str, Cause]] = {
+        "reshaped": Cause(
+            "state",
+            "The state is read and written with its batch axis and its h/c axis in the other order.",
+            "layer 0",
+            "state.packed-axes",
+            "Transpose between [batch, states, hidden] and [states, batch, hidden]; a reshape does not do that.",
+        ),
+        "stale": Cause(
+            "state",
+            "The state that is read back is the one from before the step.",
+            "layer 0",
+            "state.stale",
+            "Copy the state from the device after the step.",
+        ),
+    }
+
+    packed: bool = False
+
+    @classmethod
+    def conflict(cls, keys: Mapping[str, Any]) -> str | None:
+        if changed := [key for key, value in _PLAIN.items() if keys.get(key, value) != value]:
+            return f"{changed[0]} cannot be set in the {cls.family} family"
+        if keys.get("opset", 14) < 13 or keys.get("steps") == 0:
+            return f"the {cls.family} family needs opset 13 and at least one step"
+        return super().conflict(keys)
+
+    def words(self) -> Iterator[str]:
+        *words, opset = super().words()
+        yield from (*words, "packed" * self.packed, opset)
+
+    def _stored(self, state: Array) -> Array:
+        return state.swapaxes(0, 1) if self.packed else state
+
+    def _first_inputs(self, given: Tensors) -> Tensors:
+        return {"x": given["X"][0], "state": self._stored(np.concatenate(list(initial_states(given).values())))}
+
+    def script(self, given: Tensors, fault: str = "") -> Script:
+        states = [self._first_inputs(given)["state"]]
+        for x in given["X"]:
+            states.append(taken((yield Request({"x": x, "state": states[-1]})), "next_state", states[0].shape))
+        return {"states": np.stack(states[1:])}
+
+    def answerer(self, given: Tensors, fault: str = "") -> Answer:
+        network = self.network(given)
+
+        def answer(request: Request) -> Run:
+            x, stored = request.inputs["x"], request.inputs["state"]
+            other = stored.reshape(stored.shape[1], stored.shape[0], -1).swapaxes(0, 1)
+            before = self._stored(other if fault == "reshaped" else stored)
+            outputs = yield from network.run(Feed(x[None], None, *before[:, None]))
+            after = np.concatenate([outputs[name] for name in ("Y_h", "Y_c") if name in outputs])
+            after = self._stored(self._held(x, before, before if fault == "stale" else after, fault))
+            return {"next_state": after.swapaxes(0, 1).reshape(stored.shape) if fault == "reshaped" else after}
+
+        return answer
+
+    def _held(self, x: Array, before: Array, after: Array, fault: str) -> Array:
+        return after
+
+    def graph(self, golden: Golden, part: str, export: str) -> "onnx.ModelProto":
+        from conformance.graphs.single_step import build_step
+
+        return build_step(self.network(golden.given), export, self.packed, self.masked)
+
+    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
+        from conformance.networks.single_step import StepModule
+
+        dtype = numpy_dtype(self.dtype)
+        example = {name: np.ascontiguousarray(t, dtype) for name, t in self._first_inputs(golden.given).items()}
+        module = StepModule(self.read_layers(golden.given)[0], self.dtype, self.packed, self.masked)
+        return module, Signature(example, ("next_state",), {}, self.opset)
+
+
+def _mask_fault(name: str, summary: str) -> tuple[str, Cause]:
+    return name, Cause("padding", summary, "layer 0", f"padding.mask-{name}", _MASK_REMEDY)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskCase(StepCase):
+    """A step whose features are all zero leaves that row's state as it was."""
+
+    family: ClassVar[str] = "mask"
+    masked: ClassVar[bool] = True
+    faults: ClassVar[Mapping[str, Cause]] = {
+        "reshaped": StepCase.faults["reshaped"],
+        "stale": StepCase.faults["stale"],
+        **dict(
+            [
+                _mask_fault("ignored", "The mask is ignored: an all-zero step is computed like any other."),
+                _mask_fault("zeroes", "An all-zero step sets the state to zero instead of keeping it."),
+                _mask_fault("h-only", "An all-zero step keeps h, but the cell state moves on."),
+                _mask_fault("any", "A step is skipped when any feature is zero, not only when all are."),
+                _mask_fault("sum", "A step is skipped when its features sum to zero."),
+                _mask_fault("batch", "A step is skipped only when it is zero in every row of the batch."),
+            ]
+        ),
+    }
+
+    def draw(self, random: np.random.RandomState) -> Tensors:
+        given = super().draw(random)
+        X, step, row = given["X"], np.arange(self.steps)[:, None], np.arange(self.batch)
+        kinds = (step + 2 * row) % 5
+        X[kinds == 1] = 0
+        X[self.steps // 2] = 0
+        if self.input_size > 1:  # steps that only look empty
+            X[kinds == 2, 0] = 0
+            X[kinds == 4] = np.eye(self.input_size)[0] - np.eye(self.input_size)[1]
+        return given
+
+    def _held(self, x: Array, before: Array, after: Array, fault: str) -> Array:
+        skipped = {
+            "ignored": np.zeros(len(x), bool),
+            "any": ~x.all(axis=1),
+            "sum": x.sum(axis=1) == 0,
+            "batch": np.full(len(x), not x.any()),
+        }.get(fault, ~x.any(axis=1))
+        kept = {"zeroes": 0 * before, "h-only": np.concatenate([before[:1], after[1:]])}.get(fault, before)
+        return np.where(skipped[:, None], kept, after)

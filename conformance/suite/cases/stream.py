@@ -1,0 +1,102 @@
+"""The `stream` family: state carried between calls, and nothing else remembered."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from conformance.attribution.findings import Cause
+from conformance.networks.network import Network
+from conformance.reference.layer import Tensors
+from conformance.reference.program import Run
+from conformance.suite.cases.conversation import (
+    STATES,
+    Answer,
+    ConversationCase,
+    Request,
+    Script,
+    initial_states,
+    taken,
+)
+from conformance.suite.cases.layer import prefixed
+
+STATELESS = "stateless"
+_CHUNKS = (3, 1, 5, 2)
+
+
+def _fault(name: str, summary: str) -> tuple[str, Cause]:
+    return name, Cause(
+        "state", summary, "layer 0", f"state.{name}", "Start every call from the state that it is given."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamCase(ConversationCase):
+    family: ClassVar[str] = "stream"
+    faults: ClassVar[Mapping[str, Cause]] = dict(
+        [
+            _fault("kept", "State is kept between calls: each later call starts where the last one ended."),
+            _fault("kept-when-omitted", "An omitted state is not zeros: the call starts where the last one ended."),
+            _fault("added", "State is kept between calls, and added to the state that is given."),
+            _fault("cached", "The first call's initial state is cached, and used for every later call."),
+        ]
+    )
+
+    steps: int = 11
+    shapes: Literal["static", "dynamic"] = "dynamic"
+
+    @classmethod
+    def conflict(cls, keys: Mapping[str, Any]) -> str | None:
+        if keys.get("direction", "forward") != "forward" or keys.get("lengths", "none") != "none":
+            return "a stream runs forward, and its rows have no lengths"
+        if keys.get("shapes") == "static" or keys.get("steps") in (0, 1):
+            return "a stream needs dynamic shapes and at least 2 steps"
+        return super().conflict(keys)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "", STATELESS
+
+    def network_of(self, given: Tensors, part: str) -> Network:
+        network = self.network(given)
+        return replace(network, example=replace(network.example, initial_h=None, initial_c=None)) if part else network
+
+    def _chunks(self) -> Iterator[slice]:
+        start, sizes = 0, cycle(_CHUNKS)
+        while start < self.steps:
+            yield slice(start, start := min(self.steps, start + min(next(sizes), self.steps - 1)))
+
+    def script(self, given: Tensors, fault: str = "") -> Script:
+        X, start = given["X"], initial_states(given)
+        results = prefixed("whole/", (yield Request({"X": X, **start})))
+        results |= prefixed("repeated/", (yield Request({"X": X, **start})))
+        state, pieces = start, []
+        for chunk in self._chunks():
+            answer = yield Request({"X": X[chunk], **state})
+            pieces.append(taken(answer, "Y", (len(X[chunk]), 1, self.batch, start["initial_h"].shape[2])))
+            state = {fed: taken(answer, name, start[fed].shape) for name, fed in STATES.items() if fed in start}
+        results |= prefixed("chunked/", {"Y": np.concatenate(pieces)} | {n: answer[n] for n in STATES if n in answer})
+        results |= prefixed("reset/", (yield Request({"X": X, **start})))
+        results |= prefixed("zeros/", (yield Request({"X": X, **{n: np.zeros_like(t) for n, t in start.items()}})))
+        for call in ("omitted/", "omitted-again/"):
+            results |= prefixed(call, (yield Request({"X": X}, STATELESS)))
+        return results
+
+    def answerer(self, given: Tensors, fault: str = "") -> Answer:
+        plain = super().answerer(given)
+        kept: dict[str, Tensors] = {}
+
+        def answer(request: Request) -> Run:
+            own, last = initial_states(request.inputs), kept.get(request.part, {})
+            if fault in ("kept", "cached") or (fault == "kept-when-omitted" and not own):
+                own = last or own
+            elif fault == "added":
+                own = own | {name: tensor + own.get(name, 0) for name, tensor in last.items()}
+            outputs = yield from plain(Request({"X": request.inputs["X"], **own}))
+            finals = {fed: outputs[name] for name, fed in STATES.items() if name in outputs}
+            kept[request.part] = own if fault == "cached" else finals
+            return outputs
+
+        return answer

@@ -1,0 +1,178 @@
+"""The `model` family: realistic networks around a recurrent layer, compared layer by layer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from conformance.attribution.findings import Diagnosis, Divergence
+from conformance.errors import InputError
+from conformance.networks.network import Signature
+from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.reference.layer import Tensors
+from conformance.reference.tolerance import PRECISIONS, Precision, largest_error
+from conformance.suite.cases.autograd import DIFFERENCES, GRADIENT, by_differences, gradients_in, nudged, read_gradients
+from conformance.suite.cases.base import Case, Golden
+from conformance.suite.cases.layer import prefixed, unprefixed
+
+if TYPE_CHECKING:
+    import torch
+
+    from conformance.networks.zoo import Staged
+    from conformance.suite.engine import Engine
+
+# Exposing every layer keeps a runtime from fusing them, so the model is also run with its last output alone.
+LAYERS, OUTPUT, STATISTICS = "layers", "output", "statistics/"
+_KINDS = {"tagger": "embedding", "crnn": "conv", "enhancer": "conv", "matcher": "embedding-conv"}
+_OPSET = 18
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCase(Case):
+    family: ClassVar[str] = "model"
+
+    model: Literal["tagger", "crnn", "enhancer", "matcher"] = "tagger"
+    gradients: bool = False  # a training-mode pass and its backward pass in torch, in place of evaluation
+
+    def __post_init__(self) -> None:
+        if self.dtype != "float32":
+            raise InputError("the model family needs float32")
+
+    def words(self) -> Iterator[str]:
+        yield from (self.model, _KINDS[self.model], "gradient" * self.gradients)
+
+    def draw(self, random: np.random.RandomState) -> Tensors:
+        from conformance.networks.zoo import draw
+
+        return draw(self.model, random)
+
+    def _build(self, given: Tensors, dtype: str) -> "Staged":
+        from conformance.networks.zoo import load
+
+        return load(self.model, given, dtype)
+
+    def _pass(
+        self, given: Tensors, dtype: str, device: Any, faults: list[Divergence], noise: Arithmetic = EXACT
+    ) -> Tensors:
+        import torch
+
+        from conformance.networks.recurrent import to_numpy, to_torch
+
+        model = self._build(given, dtype).to(device).train(self.gradients)
+        x = to_torch(given["x"].astype(dtype) if given["x"].dtype.kind == "f" else given["x"]).to(device)
+        leaves = dict(model.stages.named_parameters()) | ({"x": x.requires_grad_()} if x.is_floating_point() else {})
+        outputs = {}
+        with torch.set_grad_enabled(self.gradients):
+            for name, stage in model.stages.items():
+                if isinstance(stage, torch.nn.Dropout) and self.gradients:
+                    stage.eval()  # its draws differ between devices
+                x = stage(x)
+                if noise is not EXACT:
+                    x = x + to_torch(noise.activation(to_numpy(x)) - to_numpy(x))
+                outputs[f"{LAYERS}/{name}"] = to_numpy(x)
+        buffers = {name: to_numpy(t) for name, t in model.stages.named_buffers() if t.is_floating_point()}
+        outputs |= {OUTPUT: to_numpy(x)} | prefixed(STATISTICS, buffers)
+        if self.gradients:
+            x.backward(to_torch(given["upstream"]).to(x))
+            outputs |= read_gradients(leaves, faults)
+        return outputs
+
+    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
+        return self._pass(nudged(given, arithmetic), "float64", "cpu", [], arithmetic)
+
+    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+        given, expected = golden.given, golden.expected
+        statistics = self._statistics(golden)
+        if self.gradients:
+
+            def loss(point: Tensors) -> float:
+                return float(np.vdot(self.expect(point)[OUTPUT], given["upstream"]))
+
+            yield "finite differences", statistics | by_differences(loss, given, gradients_in(expected)), DIFFERENCES
+            return
+        from conformance.graphs.evaluator import evaluator
+        from conformance.graphs.torch_export import export_module
+
+        module, signature = self.module(golden, LAYERS)
+        results = evaluator(export_module(module, signature, "torchscript")).run(None, signature.example)
+        layers = prefixed(f"{LAYERS}/", dict(zip(signature.outputs, results, strict=True)))
+        yield "onnx.reference", statistics | layers, PRECISIONS["float32"]
+
+    def _statistics(self, golden: Golden) -> Tensors:
+        """Batch norm's, which move a tenth of the way to the batch's in training, and not at all in evaluation."""
+        layers, moved = unprefixed(f"{LAYERS}/", golden.expected), {}
+        for name in unprefixed(STATISTICS, golden.expected):
+            x = layers[list(layers)[list(layers).index(name.partition(".")[0]) - 1]].swapaxes(0, 1)
+            x = x.reshape(len(x), -1)
+            batch, before = (
+                x.mean(axis=1) if name.endswith("mean") else x.var(axis=1, ddof=1),
+                golden.given[name].astype(float),
+            )
+            moved[STATISTICS + name] = before + 0.1 * self.gradients * (batch - before)
+        return moved
+
+    @property
+    def exports(self) -> tuple[str | None, ...]:
+        return (None,) if self.gradients else (None, "torchscript", "dynamo")[: 2 + self.dynamo]
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "", LAYERS
+
+    @property
+    def suits_tf32(self) -> bool:
+        """Coarse rounding can move a value across the kink of a relu or a max, where the gradient jumps."""
+        return not self.gradients
+
+    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
+        model = self._build(golden.given, self.dtype)
+        model.shows_layers = part == LAYERS
+        return model, Signature({"x": golden.given["x"]}, tuple(model.stages) if part else (OUTPUT,), {}, _OPSET)
+
+    def compared(self, golden: Golden, export: str | None) -> list[str]:
+        return [name for name in golden.expected if not (export and name.startswith(STATISTICS))]
+
+    def drive(self, engine: "Engine") -> Tensors:
+        inputs = {"x": engine.golden.given["x"]}
+        if engine.export:
+            return prefixed(f"{LAYERS}/", engine.load(LAYERS).run(inputs)) | engine.load().run(inputs)
+        with engine.torch.settings():
+            return self._pass(engine.golden.given, self.dtype, engine.torch.device, engine.faults)
+
+    def diagnose(self, engine: "Engine", observed: Tensors, wrong: list[str]) -> Diagnosis:
+        golden, layers = engine.golden, list(unprefixed(f"{LAYERS}/", observed))
+        first = wrong[0]
+        if first.startswith(GRADIENT):  # the backward pass meets the last layer first
+            first = max(wrong, key=lambda name: ["x", *layers].index(name.removeprefix(GRADIENT).partition(".")[0]))
+        layer = first.rpartition("/")[2].partition(".")[0]
+        place = engine.locate(observed, engine.compare(observed)._replace(wrong=[first]))
+        place = replace(place, node=layer) if place and layer in layers else place
+        error, tolerance = (
+            largest_error(observed[first], golden.expected[first]),
+            golden.tolerance(first, engine.precision),
+        )
+        plain = Diagnosis("unexplained", first_divergence=place, error=error, tolerance=tolerance)
+        if first == OUTPUT:
+            return plain.noting("Every layer is right when it is an output, so suspect an optimisation across layers.")
+        if first.startswith(STATISTICS):
+            return plain.noting("Batch norm's statistics have to move in training mode, and only there.")
+        if first == f"{LAYERS}/{layer}" and layer in ("rnn", "gru", "lstm"):
+            before = observed[f"{LAYERS}/{layers[layers.index(layer) - 1]}"]
+            return replace(self._attribute(engine, layer, before, observed[first]), first_divergence=place)
+        return plain
+
+    def _attribute(self, engine: "Engine", cell: Any, x: np.ndarray, y: np.ndarray) -> Diagnosis:
+        """The recurrent layer alone, on the input that it really had. Both are batch first."""
+        from conformance.attribution.attribute import attribute
+        from conformance.attribution.problem import Problem
+        from conformance.networks.torch_names import layer_from
+        from conformance.reference.layer import Feed
+        from conformance.reference.program import LayerCall
+        from conformance.suite.cases.layer_diagnosis import BUDGET
+
+        layer = layer_from(cell, {name.removeprefix(f"{cell}.core."): t for name, t in engine.golden.given.items()})
+        if y.shape == (*x.shape[:2], layer.directions * layer.output_size):
+            y = y.reshape(*x.shape[:2], layer.directions, -1).transpose(1, 2, 0, 3)
+        call = LayerCall(cell, layer, Feed(x.swapaxes(0, 1)))
+        return attribute(Problem.of_call(call, {"Y": y}, engine.precision), BUDGET).diagnosis

@@ -33,6 +33,7 @@ def _sizes(context: click.Context, option: click.Parameter, settings: tuple[str,
 @click.option("--convention", metavar="NAME", help="What --against is in, or MODEL if it is bare weights.")
 @click.option("--fix", type=_FILE, metavar="FIXED.onnx", help="Write a model that reproduces the other side.")
 @click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Write the diagnosis as JSON.")
+@click.option("--html", type=_FILE, metavar="FILE", help="Write the diagnosis as a self-contained page.")
 @click.option("--runtime", metavar="NAME", help="The runtime to check.  [default: onnxruntime]")
 @click.option("--provider", metavar="NAME", help="Its provider, such as cuda.  [default: cpu]")
 @click.option(
@@ -47,7 +48,7 @@ def _sizes(context: click.Context, option: click.Parameter, settings: tuple[str,
 @click.option("--batch-first/--time-first", default=None, help="The order of the axes of X, for bare weights.")
 @weight_options
 @click.pass_context
-def command(context: click.Context, model: Path, json_file: Path | None, **options: Any) -> None:
+def command(context: click.Context, model: Path, json_file: Path | None, html: Path | None, **options: Any) -> None:
     """Name the reason why a recurrent model's numbers differ.
 
     \b
@@ -66,11 +67,15 @@ def command(context: click.Context, model: Path, json_file: Path | None, **optio
     from conformance.diagnosis.request import files_read
     from conformance.files.atomic import refuse_overwriting, write_text
 
-    if json_file:
+    if json_file or html:
         read = files_read(model, options["inputs"], options["outputs"], options["against"])
-        refuse_overwriting([json_file, options["fix"]], read)
+        refuse_overwriting([json_file, html, options["fix"]], read)
     result = diagnose(model, **options)
     click.echo(str(result))
     if json_file:
         write_text(json_file, json.dumps(result.to_json(), indent=2) + "\n")
+    if html:
+        from conformance.reports.html import render_diagnosis
+
+        write_text(html, render_diagnosis(result.diagnosis, model.name, str(result)))
     context.exit(0 if result.conforms else 1)

@@ -85,9 +85,9 @@ def command(
 
         click.echo(terminal.render(report, verbose), color=False if os.environ.get("NO_COLOR") else None)
     if reproducers and not report.partial:
-        from conformance.suite.reproducers import write_reproducers
+        from conformance.reports.reproducers import write_reproducers
 
-        written = write_reproducers(report, reproducers, chosen["timeout"])
+        written = write_reproducers(report, reproducers)
         click.echo(printable(f"Reproducers: {len(written)} in {reproducers}"))
     raise SystemExit(130 if report.partial else int(not report.conforms))
 

@@ -69,6 +69,8 @@ def party_of(result: Result) -> str:
 
 
 def rerun_command(result: Result, report: Report) -> str:
+    if "--outputs" in report.flags:
+        return shlex.join(["conformance", "run", *report.flags, "-k", result.case])
     words = ["conformance", "run", "--runtime", result.runtime]
     words += ["--provider", result.provider] * (result.provider != "cpu")
     words += ["--export", result.export] if result.export else []

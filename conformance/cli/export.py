@@ -1,0 +1,36 @@
+"""`conformance export`."""
+
+from pathlib import Path
+
+import click
+
+from conformance.cli import options
+from conformance.reports.text import printable
+
+
+@click.command("export")
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@options.pattern
+@click.option(
+    "--export", type=click.Choice(["node", "scan"]), default="node", show_default=True, help="How models become ONNX."
+)
+@click.option("--convention", metavar="NAME", help="Also write .npy arrays, with the weights in this convention.")
+@options.models
+@options.golden
+def command(
+    folder: Path, pattern: str | None, export: str, convention: str | None, models: Path | None, golden: Path | None
+) -> None:
+    """Write the forward cases in ONNX's test-data layout, for a runtime that Python cannot call."""
+    from conformance.suite.case_files import write_test_data
+    from conformance.suite.catalogue import load_catalogue
+    from conformance.suite.locations import locate
+    from conformance.suite.selection import select
+
+    locations = locate(models, golden)
+    cases = select(load_catalogue(locations.models), pattern, None)
+    written = write_test_data(folder, cases, locations, export, convention)
+    rest = f"; the other {len(cases) - written} cannot be expressed this way" * (written < len(cases))
+    click.echo(printable(f"Wrote {written} of {len(cases)} cases to {folder}{rest}."))
+    click.echo(
+        "Save each result beside its inputs, as output_0.pb, Y.npy or Y.bin. Then: conformance run --outputs DIR"
+    )

@@ -1,0 +1,49 @@
+"""`conformance fuzz`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from conformance.cli import options
+from conformance.files.atomic import refuse_overwriting, write_text
+from conformance.reports.text import printable
+
+
+@click.command("fuzz")
+@options.targets
+@click.option("--export", "exports", type=options.EXPORT, multiple=True, help="Default: node and scan. Repeatable.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, max=1e6, min_open=True),
+    default=60,
+    show_default=True,
+    help="How long to search. Shrinking the last failure can add 20.",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="The same seed tries the same cases.")
+@click.option("--save", type=options.PATH, metavar="FILE.toml", help="Write the failures as a catalogue file.")
+def command(save: Path | None, **chosen: Any) -> None:
+    """Try random cases against the float64 reference. Shrink and diagnose each distinct failure."""
+    from conformance.reports.summary import account, counted
+    from conformance.suite.catalogue import entry_for
+    from conformance.suite.fuzz import fuzz
+
+    refuse_overwriting([save], chosen["known_deviations"])
+    campaign = fuzz(**chosen)
+    for case, result in campaign.failures:
+        lines = [
+            f"{result.status}: {result.case} on {result.setup}",
+            *account(result),
+            "",
+            *entry_for(case).splitlines(),
+        ]
+        click.echo("\n".join(map(printable, lines)) + "\n")
+    if save and campaign.failures:
+        write_text(save, "\n".join(dict.fromkeys(entry_for(case).strip() + "\n" for case, _ in campaign.failures)))
+    tally = Counter(f"known {result.status}" if result.known else result.status for result in campaign.results)
+    statuses = ", ".join(f"{number} {status}" for status, number in tally.most_common()) or "no results"
+    click.echo(f"Seed {chosen['seed']}: {counted(campaign.cases, 'case')}; {statuses}.")
+    idle = " Nothing passed, so nothing is shown to conform." * (not campaign.conforms and not campaign.failures)
+    click.echo(f"{counted(len(campaign.failures), 'distinct failure')}.{idle}")
+    raise SystemExit(130 if campaign.interrupted else int(not campaign.conforms))

@@ -1,0 +1,90 @@
+"""`export`: the forward cases as files, for runtimes that Python cannot call."""
+
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import numpy_helper
+
+from conformance.errors import InputError, NotExpressibleError
+from conformance.files.atomic import write_bytes, write_text
+from conformance.networks.network import FEED_NAMES, numpy_dtype
+from conformance.reference.layer import Array
+from conformance.reference.packing import pack, settings
+from conformance.runtimes.base import Target
+from conformance.suite import goldens
+from conformance.suite.calls import calls_of
+from conformance.suite.cases import Case
+from conformance.suite.cases.layer import LayerCase
+from conformance.suite.engine import Engine
+from conformance.suite.locations import Locations
+
+INDEX, FORMAT = "cases.json", 1
+# On every expected output, so that one is never taken for a runtime's result.
+EXPECTED_MARK = "expected by conformance"
+
+
+def folder_of(case: Case) -> str:
+    return f"test_{goldens.file_name(case.id).removesuffix('.npz')}"
+
+
+def exportable(cases: Sequence[Case], export: str) -> list[LayerCase]:
+    """The other families feed one call's answer to the next, which files cannot."""
+    return [case for case in cases if isinstance(case, LayerCase) and export in case.exports]
+
+
+def write_test_data(
+    folder: Path, cases: Sequence[Case], locations: Locations, export: str = "node", convention: str | None = None
+) -> int:
+    """Returns how many cases could be expressed, and were written."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder; old results in it could be taken for new ones")
+    chosen, written, refusal = exportable(cases, export), {}, "only the forward family can be exported"
+    goldens.verify(chosen, locations)
+    for case in chosen:
+        engine = Engine(case, goldens.read_golden(locations.golden / goldens.file_name(case.id)), Target(""), export)
+        try:
+            files = _files(case, engine, convention)
+        except NotExpressibleError as error:
+            refusal = str(error)
+            continue
+        for name, content in files.items():
+            write_bytes(folder / folder_of(case) / name, content)
+        written[case.id] = case.digest
+    if not written:
+        raise InputError(f"none of the selected cases can be exported: {refusal}")
+    write_text(folder / INDEX, json.dumps({"format": FORMAT, "export": export, "cases": written}, indent=1) + "\n")
+    return len(written)
+
+
+def _files(case: LayerCase, engine: Engine, convention: str | None) -> dict[str, bytes]:
+    model, dtype = engine.model(), numpy_dtype(case.dtype)
+    files, arrays = {"model.onnx": model.SerializeToString()}, {}
+    for number, call in enumerate(calls_of(engine)):
+        data_set = f"test_data_set_{number}"
+        for at, value in enumerate(model.graph.input):
+            files[f"{data_set}/input_{at}.pb"] = numpy_helper.from_array(
+                call.inputs[value.name], value.name
+            ).SerializeToString()
+        for at, value in enumerate(model.graph.output):
+            tensor = numpy_helper.from_array(call.expected[value.name].astype(dtype), value.name)
+            tensor.doc_string = EXPECTED_MARK
+            files[f"{data_set}/output_{at}.pb"] = tensor.SerializeToString()
+        arrays |= {f"{data_set}/{name}.npy": call.inputs[name] for name in FEED_NAMES if name in call.inputs}
+    if convention:
+        layers = case.read_layers(engine.golden.given)
+        arrays |= {
+            f"weights/{key.replace('/', '.')}.npy": t.astype(dtype) for key, t in pack(layers, convention).items()
+        }
+        described = {"convention": convention, "settings": settings(layers[0], convention), **case.features}
+        files |= {name: _npy(array) for name, array in arrays.items()}
+        files["case.json"] = json.dumps(described, indent=1).encode() + b"\n"
+    return files
+
+
+def _npy(array: Array) -> bytes:
+    array = array.astype(np.float32) if array.dtype.name == "bfloat16" else array  # the format has no bfloat16
+    np.save(written := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+    return written.getvalue()

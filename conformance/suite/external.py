@@ -1,0 +1,192 @@
+"""`run --outputs`: judge what another program computed from the files of `export`."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from conformance.errors import InputError, RefusedError
+from conformance.files.tensors import load_tensors
+from conformance.networks.network import numpy_dtype
+from conformance.reference.layer import Array, Tensors
+from conformance.runtimes import worker
+from conformance.runtimes.base import Session, Target
+from conformance.runtimes.pool import Lane, Pool
+from conformance.suite import goldens, known
+from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, exportable, folder_of
+from conformance.suite.cases.layer import LayerCase, unprefixed
+from conformance.suite.catalogue import load_catalogue
+from conformance.suite.check import Check, judge
+from conformance.suite.engine import Engine
+from conformance.suite.environment import environment
+from conformance.suite.locations import locate
+from conformance.suite.results import Report, Result
+from conformance.suite.rounds import run_checks
+from conformance.suite.runner import TIMEOUT, Interrupted, Progress
+from conformance.suite.selection import select
+
+EXTERNAL = Target("external")
+_LARGEST_BYTES = 512 << 20
+
+
+def judge_outputs(
+    folder: Path,
+    *,
+    pattern: str | None = None,
+    strict: bool = False,
+    models: Path | None = None,
+    golden: Path | None = None,
+    known_deviations: Sequence[Path] = (),
+    shipped_deviations: bool = True,
+    shard: tuple[int, int] | None = None,
+    jobs: int | None = None,
+    timeout: float = TIMEOUT,
+    progress: Progress | None = None,
+    **for_runtimes: Any,
+) -> Report:
+    if any(for_runtimes.values()):
+        raise InputError("--outputs runs nothing, so it takes no runtime, provider, export or optimisation level")
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; --outputs takes the one that `conformance export` wrote")
+    started, locations = time.monotonic(), locate(models, golden)
+    deviations = known.load_deviations(known_deviations)
+    catalogue, (export, digests) = load_catalogue(locations.models), _read_index(folder)
+    cases = exportable(select(catalogue, pattern, shard), export)
+    if digests is not None:
+        current = {case.id: case.digest for case in catalogue}
+        if stale := [name for name, digest in digests.items() if current.get(name) != digest]:
+            raise InputError(f"{stale[0]} is not in this catalogue as it was exported; export again, or give --models")
+        cases = [case for case in cases if case.id in digests]
+    if not cases:
+        raise InputError(f"none of the selected cases was exported to {folder}")
+    goldens.verify(cases, locations)
+    checks: list[Check] = [
+        _SavedCheck(
+            case, locations.golden.absolute() / goldens.file_name(case.id), EXTERNAL, export, folder=folder.absolute()
+        )
+        for case in cases
+    ]
+    results, partial = {}, False
+    try:
+        with Pool(jobs, timeout) as pool:
+            for position, _, result in run_checks(pool, checks):
+                results[position] = result
+                if progress:
+                    progress(len(results), len(checks))
+    except KeyboardInterrupt:
+        partial = True
+    record, features = environment([]), {case.id: case.features for case in cases}
+    marked, unused = known.apply_deviations(
+        deviations, [results[at] for at in sorted(results)], features, record["versions"]
+    )
+    report = Report(
+        tuple(marked),
+        record | {"catalogue": str(locations.models), "goldens": str(locations.golden)},
+        features,
+        asked=((EXTERNAL.runtime, EXTERNAL.provider),),
+        stale=() if partial or shard else tuple(each.to_json() for each in unused),
+        flags=("--outputs", str(folder), *locations.flags),
+        strict=strict,
+        partial=partial,
+        seconds=time.monotonic() - started,
+        checks=tuple(checks[at] for at in sorted(results)),
+    )
+    if partial:
+        raise Interrupted(report)
+    return report
+
+
+def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:
+    """Without an index, every selected case has to be there."""
+    if not (path := folder / INDEX).exists():
+        return "node", None
+    try:
+        index = json.loads(path.read_bytes())
+        if index["format"] != FORMAT:
+            raise InputError(f"{path} has format {index['format']}, and this release reads {FORMAT}; upgrade it")
+        return {"node": "node", "scan": "scan"}[index["export"]], dict(index["cases"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not what `conformance export` wrote: {error!r}") from error
+
+
+@dataclass(frozen=True)
+class _SavedCheck(Check):
+    folder: Path = Path()
+
+    @property
+    def lane(self) -> Lane:
+        return Lane(EXTERNAL.runtime, 0.3)
+
+    def engine(self) -> Engine:
+        engine = _SavedEngine(self.case, goldens.read_golden(self.golden), self.target, self.export)
+        engine.folder = self.folder / folder_of(self.case)
+        return engine
+
+    def __call__(self) -> Result:
+        worker.started()
+        return judge(self.engine(), self.blank)
+
+
+class _SavedEngine(Engine):
+    folder: Path
+
+    @property
+    def can_vary(self) -> bool:
+        return False
+
+    def _open(self, part: str, target: Target) -> Session:
+        if (reason := self.folder / "unsupported.txt").is_file():
+            raise RefusedError(
+                " ".join(reason.read_text("utf-8-sig", "replace").split())[:600] or "declared unsupported"
+            )
+        return _SavedSession(self)
+
+    def compare(self, observed: Tensors) -> Any:
+        comparison = super().compare(observed)
+        if comparison.malformed and self.notes:  # says why the output counts as missing
+            return comparison._replace(malformed=replace(comparison.malformed, pattern=self.notes.pop(0)))
+        return comparison
+
+
+class _SavedSession(Session):
+    def __init__(self, engine: _SavedEngine) -> None:
+        self._engine, self._numbers = engine, count()
+
+    def run(self, inputs: Tensors) -> Tensors:
+        engine, number, found = self._engine, next(self._numbers), {}
+        assert isinstance(engine.case, LayerCase)
+        expected = unprefixed(engine.case.calls[number], engine.golden.expected)
+        for at, name in enumerate(engine.case.output_names):
+            try:
+                saved = list(self._saved(engine.folder / f"test_data_set_{number}", at, name, expected[name].shape))
+                if len(saved) > 1:
+                    raise InputError("several files hold it")
+                found |= {name: saved[0]} if saved else {}
+            except (InputError, OSError, DecodeError, ValueError, TypeError) as error:
+                engine.notes.append(f"the output cannot be read: {error}")
+        return found
+
+    def _saved(self, folder: Path, at: int, name: str, shape: tuple[int, ...]) -> Iterator[Array]:
+        dtype = numpy_dtype(self._engine.case.dtype)
+        for path in (folder / f"{stem}.{kind}" for stem in (name, f"output_{at}") for kind in ("pb", "npy", "bin")):
+            if not path.is_file():
+                continue
+            if path.stat().st_size > _LARGEST_BYTES:
+                raise InputError(f"{path.name} is larger than {_LARGEST_BYTES >> 20} MiB")
+            if path.suffix == ".bin":
+                values = np.frombuffer(path.read_bytes(), dtype)
+                yield values.reshape(shape) if values.size == np.prod(shape) else values
+            elif path.suffix == ".npy":
+                (array,) = load_tensors(path).arrays.values()
+                yield array.astype(dtype) if (dtype.name, array.dtype.name) == ("bfloat16", "float32") else array
+            elif (tensor := onnx.load_tensor_from_string(path.read_bytes())).doc_string != EXPECTED_MARK:
+                if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                    raise InputError(f"{path.name} keeps its data in another file")
+                yield onnx.numpy_helper.to_array(tensor)

@@ -76,7 +76,7 @@ class _Judge:
             return self._plain("unexplained", "Every observed value is zero.")
 
         self.search = search = self._search()
-        fits = [()] if matches else search.smallest_fits()
+        fits: list[Hypothesis] = [()] if matches else search.smallest_fits()
         if fits:
             return self._name(self._sharpened(fits))
         if coarser := coarser_arithmetic(declared):

@@ -38,7 +38,8 @@ class ConstantFitter:
         return self._rows(starts, values)
 
     def _starts(self, size: int) -> list[tuple[Hypothesis, Change]]:
-        space, scores, starts = self._space, self._stage.scores.of_size(size), []
+        space, scores = self._space, self._stage.scores.of_size(size)
+        starts: list[tuple[tuple[int, ...], Change]] = []
         is_constant = np.array([change.label.startswith("forget") for change in space.changes])
         for row in scores.rows[np.argsort(scores.rms)[:40]] if is_constant.any() else ():
             if is_constant[row].sum() == 1 and len(starts) < _MOST_AT_ONCE:

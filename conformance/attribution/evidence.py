@@ -115,7 +115,7 @@ def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, 
         tensors = {name: getattr(layer, name) for name in ("W", "R", "B", "P")}
         scale = layer.hidden_size**-0.5
         fresh = {name: random.uniform(-scale, scale, t.shape) for name, t in tensors.items() if t is not None}
-        yield "no input, only other weights,", replace(layer, **fresh), last  # type: ignore[arg-type]
+        yield "no input, only other weights,", replace(layer, **fresh), last
 
 
 def distinct_functions(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trial], list[str]]:

@@ -7,7 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from conformance.attribution.findings import Cause, Diagnosis, Divergence
+from conformance.attribution.findings import Cause, Diagnosis, Divergence, Verdict
 from conformance.attribution.locate import first_divergence
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.tolerance import errors, largest_error
@@ -32,7 +32,7 @@ def attribute_gradients(observed: Tensors, expected: Tensors, tolerances: Mappin
     if not fitting:
         return plain.noting(f"Wrong gradients: {listed}.")
     several = tuple((cause,) for cause, _ in fitting) if len(fitting) > 1 else ()
-    verdict = "ambiguous" if several else "explained"
+    verdict: Verdict = "ambiguous" if several else "explained"
     return replace(plain, verdict=verdict, causes=(fitting[0][0],), alternatives=several, error_after=fitting[0][1])
 
 

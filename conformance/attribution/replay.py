@@ -20,7 +20,7 @@ class Screen(Protocol):
     cost: float  # microseconds for one hypothesis, roughly
 
     def compare(self, rows: Array) -> tuple[Array, Array]:
-        """Computed minus observed, NaN where it cannot tell, and observed: [hypothesis, value], over the output's size."""
+        """Computed minus observed (NaN if unknown), and observed: [hypothesis, value], over the output's size."""
 
 
 class Replay:
@@ -38,10 +38,7 @@ class Replay:
     def compare(self, rows: Array) -> tuple[Array, Array]:
         problem = self._problem
         parts = {name: np.full((len(rows), len(picks)), np.inf) for name, picks in self._picks.items()}
-        if problem.call is not None:
-            results = self._run_layer([problem.call], rows)
-        else:
-            results = self._run_in_step(rows)
+        results = self._run_layer([problem.call], rows) if problem.call is not None else self._run_in_step(rows)
         for members, outputs in results:
             for name, seen in problem.observed.items():
                 if outputs[name].shape[1:] == seen.shape:

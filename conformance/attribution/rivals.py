@@ -27,7 +27,7 @@ def attribute_among(problem: Problem, rivals: Iterable[Rival], budget: float = B
     fits = [(rival, trial) for rival, trial in tried if trial.fits() and _surprise(trial, declared) >= needed]
     plain = attribute(problem, 0 if fits else budget)
     if fits:
-        causes = [(rival.cause,) for rival, _ in fits]
+        causes: list[tuple[Cause, ...]] = [(rival.cause,) for rival, _ in fits]
         return Attribution(_named(plain.diagnosis, causes, fits[0][1].error))
     for rival, trial in () if plain.diagnosis.is_named or plain.diagnosis.verdict == "precision" else tried:
         if rival.searched and trial.has_shapes and (found := attribute(rival.problem, budget)).diagnosis.is_named:

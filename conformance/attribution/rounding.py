@@ -35,7 +35,7 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         or np.median(np.abs(error)) < 0.004 * np.abs(error).max()
     ):
         return False
-    # Whatever else a kernel rounds, it rounds or cuts the weights and inputs, and that part of the error is predictable.
+    # Whatever else a kernel rounds, it rounds or cuts the weights and inputs, and that error is predictable.
     rounded, cut = (
         _flat(problem.evaluate(trial.conventions, Rounded(precision.bits, truncate)))[computed] - exact
         for truncate in (False, True)

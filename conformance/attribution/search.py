@@ -5,7 +5,7 @@ is spent. Scores only steer the search: a `Trial` decides whether a hypothesis f
 """
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Search:
         self._near = precision.cap + 4 * printed
         self.stages = [Stage(screen, space, max(budget, 12 * screen.cost), self._noise) for screen in screens]
         self._fitter = ConstantFitter(space, self.stages[0], self._near)
-        self._trials = {(): declared}
+        self._trials: dict[Hypothesis, Trial] = {(): declared}
         self._trial_budget = max(budget, 12 * problem.pass_cost)
         self._has_many_values = problem.values >= _MANY_VALUES
 
@@ -92,13 +92,11 @@ class Search:
     def _leader(self) -> Hypothesis:
         """Of the last screen that something came near enough to reach."""
         leaders = [stage.leader() for stage in self.stages if len(stage.scores)]
-        reached = [
-            later for earlier, later in zip(leaders, leaders[1:], strict=False) if earlier.largest[0] <= self._near
-        ]
+        reached = [later for earlier, later in pairwise(leaders) if earlier.largest[0] <= self._near]
         return as_hypothesis([leaders[0], *reached][-1].rows[0])
 
     def _is_close(self) -> bool:
-        """Whether the leader is nearly right, or exactly right in most places. Faults then no longer mask each other."""
+        """Whether the leader is nearly right, or exactly right in most places. No fault then masks another."""
         leader = self.stages[0].leader()
         exact_in_places = leader.typical[0] < 1e-3 * leader.rms[0] and leader.unlike[0] < 0.02
         return self._has_many_values and bool(leader.unlike[0] < 1e-3 or exact_in_places)

@@ -47,8 +47,7 @@ def _sizes(context: click.Context, option: click.Parameter, settings: tuple[str,
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For made-up inputs.")
 @click.option("--batch-first/--time-first", default=None, help="The order of the axes of X, for bare weights.")
 @weight_options
-@click.pass_context
-def command(context: click.Context, model: Path, json_file: Path | None, html: Path | None, **options: Any) -> None:
+def command(model: Path, json_file: Path | None, html: Path | None, **options: Any) -> None:
     """Name the reason why a recurrent model's numbers differ.
 
     \b
@@ -78,4 +77,4 @@ def command(context: click.Context, model: Path, json_file: Path | None, html: P
         from conformance.reports.html import render_diagnosis
 
         write_text(html, render_diagnosis(result.diagnosis, model.name, str(result)))
-    context.exit(0 if result.conforms else 1)
+    raise SystemExit(int(not result.conforms))

@@ -45,7 +45,8 @@ class Source:
         notes, parts = list(self._unpacked.notes), []
         for label, layer, source in zip(labelled(model), own.layers, pairs, strict=True):
             if source is None:
-                what = f"the source has no {layer.cell.upper()} with {layer.input_size} inputs and {layer.hidden_size} units"
+                sizes = f"{layer.input_size} inputs and {layer.hidden_size} units"
+                what = f"the source has no {layer.cell.upper()} with {sizes}"
                 parts.append(_unexplained(Divergence("W", what, label)))
                 continue
             if self._may_choose(source) and source.activations_of(0) != layer.activations_of(0):

@@ -82,7 +82,9 @@ def _named(given: Given, spellings: Mapping[str, str], what: str, others: Mappin
     if is_unnamed(given):
         lengths = [key for key, array in list(given.arrays.items())[1:] if array.dtype.kind in "iu"]
         rest = [key for key in given.arrays if key not in lengths]
-        return given.renamed(dict(zip(spellings, rest, strict=False)) | {"sequence_lens": key for key in lengths})
+        return given.renamed(
+            dict(zip(spellings, rest, strict=False)) | dict(zip(["sequence_lens"], lengths, strict=False))
+        )
     keys: dict[str, str] = {}
     plain = {key: re.sub(r"[\W_]", "", key).lower() for key in given.arrays}
     for name, words in spellings.items():

@@ -129,7 +129,7 @@ class _NodeByNode:
             call, given = calls[0], shown.get(calls[0].node, Given({}, {}))
             if given.arrays:
                 blurred = [lambda moved=moved: single(moved) for moved in calls[1:]]
-                problem = Problem.of_call(call, given.arrays, case.precision, given.resolution, blurred)  # type: ignore[arg-type]
+                problem = Problem.of_call(call, given.arrays, case.precision, given.resolution, blurred)
                 found = _attribute(problem, case) if len(case.views.nodes) == 1 else attribute(problem, case.budget)
                 self._found[call.node] = found
                 if found.diagnosis.verdict in ("inconclusive", "unexplained"):

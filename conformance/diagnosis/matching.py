@@ -61,7 +61,7 @@ def load(source: Any, raw_dtype: str | None = None) -> TensorFile:
 
 
 def load_given(source: Any, role: str, raw_dtype: str | None = None) -> Given:
-    """`role` is "input" or "output". ONNX's test data hold both in one folder, and may number them instead of naming."""
+    """`role` is "input" or "output". ONNX's test data hold both in one folder, and may number them."""
     file = load(source, raw_dtype)
     keys = {}
     for key in file.arrays:

@@ -103,7 +103,7 @@ def made_up_inputs(model: onnx.ModelProto, given: Tensors, sizes: Sizes, seed: i
     for port in (port for port in ports if port.name in shapes and port.axes is not None):
         if port.shape_for(np.broadcast_to(0, shapes[port.name])) != shapes[port.name]:
             raise InputError(f"expected the input {port}, found the shape {list(shapes[port.name])}")
-        known |= {size: own for size, own in zip(port.axes or (), shapes[port.name], strict=True) if size in named}  # type: ignore[misc]
+        known |= {size: own for size, own in zip(port.axes or (), shapes[port.name], strict=True) if size in named}
     # Unlike sizes come first, since equal ones hide a mix-up of axes. Unnamed sizes may have to agree, though.
     unlike = {name: 3 if name.lower().startswith(("b", "n")) else 7 + 2 * at for at, name in enumerate(named)}
     common = dict.fromkeys((*(size for shape in shapes.values() for size in shape[:2]), 3, 1))

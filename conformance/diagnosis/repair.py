@@ -113,7 +113,8 @@ def _constant(scopes: Sequence[onnx.GraphProto], name: str) -> onnx.TensorProto 
                 return node.attribute[0].t if node.op_type == "Constant" and node.attribute[0].HasField("t") else None
         for tensor in graph.initializer:
             if tensor.name == name:
-                return tensor
+                found: onnx.TensorProto = tensor
+                return found
     return None
 
 

@@ -37,7 +37,9 @@ class Recipe:
         """The same with operators, for weights that are fed or computed."""
         sources, shape, parts = self.sources, self.constant.shape, []
         renumbered = np.zeros(max(span.stop for span in self.spans.values()), dtype=np.int64)
-        taken = np.concatenate([np.arange(self.spans[name].start, self.spans[name].stop) for name in sources] or [[]])
+        taken = np.concatenate(
+            [np.arange(self.spans[name].start, self.spans[name].stop) for name in sources] or [np.arange(0)]
+        )
         renumbered[taken.astype(np.int64)] = np.arange(len(taken))
         for position, factor in (term for term in self.terms if term[1].any()):
             rows = renumbered[position].reshape(-1, width := shape[-1])

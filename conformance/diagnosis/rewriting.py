@@ -127,7 +127,8 @@ class Rewriter:
             functions = () if defaults else tuple(Activation(f.name, *f.parameters) for f in functions)
         weights = {role: getattr(layer, role)[: len(sides)] for role in "WR"} | {"B": None, "P": None}
         equations = self._equations(self._sides[sides[0]])
-        after = attributes_of(replace(layer, **weights, direction=direction, activations=functions, **equations))
+        arrays: dict[str, Any] = dict(weights)
+        after = attributes_of(replace(layer, **arrays, direction=direction, activations=functions, **equations))
         changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
         changed |= set() if self._layout or not node_attributes(self._node).get("layout") else {"layout"}
 

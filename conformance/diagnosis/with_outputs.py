@@ -94,7 +94,8 @@ def _readings(graph: Interpreter, program: Program, views: Views, outputs: Given
 
 def not_analysed(model: onnx.ModelProto, has_nodes: bool) -> list[str]:
     notes = [
-        f'The {node.op_type} node "{node.name}" is {"quantized" if "Quant" in node.op_type else "not an ONNX operator"}, '
+        f'The {node.op_type} node "{node.name}" is '
+        f"{'quantized' if 'Quant' in node.op_type else 'not an ONNX operator'}, "
         "and cannot be analysed; diagnose the floating-point model that it came from."
         for node in quantized_recurrence(model)
     ]

@@ -1,6 +1,7 @@
 """The `node` and `scan` exports: a network as ONNX, built directly."""
 
 from collections.abc import Callable
+from typing import Any
 
 import onnx
 
@@ -22,7 +23,7 @@ def add_node(graph: GraphBuilder, layer: Layer, inputs: dict[str, str], outputs:
     def in_order(names: tuple[str, ...], given: dict[str, str]) -> list[str]:
         return [given.get(name, "") for name in names[: 1 + max(names.index(name) for name in given)]]
 
-    attributes = attributes_of(layer) | ({"layout": layout} if layout else {})
+    attributes: dict[str, Any] = attributes_of(layer) | ({"layout": layout} if layout else {})
     graph.add(layer.cell.upper(), in_order(INPUT_NAMES, inputs), in_order(OUTPUT_NAMES, outputs), **attributes)
 
 

@@ -32,7 +32,7 @@ def cpu_session(model: onnx.ModelProto) -> Any:
 
 def _on_onnxruntime(model: onnx.ModelProto) -> Runner:
     session = cpu_session(model)
-    return lambda feed: session.run(None, feed)  # type: ignore[no-any-return]
+    return lambda feed: session.run(None, feed)
 
 
 def _on_evaluator(model: onnx.ModelProto) -> Runner:
@@ -89,7 +89,8 @@ class Segment:
 
     def _first_run(self, given: list[Any]) -> Sequence[Any]:
         failures = {}
-        for prepare, self._wide, each in _IN_FLOAT64 if self._in_float64 else _AS_DECLARED:
+        for prepare, wide, each in _IN_FLOAT64 if self._in_float64 else _AS_DECLARED:
+            self._wide = wide
             self._converted.clear()
             try:
                 feed = self._feed(given)

@@ -21,7 +21,7 @@ def build_step(network: Network, export: str, packed: bool, masked: bool) -> onn
     if masked:
         size = graph.op("ReduceSum", graph.op("Abs", "x"), graph.integers([1]))
         after = graph.op("Where", graph.op("Greater", size, graph.number(0)), after, before)
-    graph.add("Transpose" if packed else "Identity", [after], ["next_state"], **({"perm": [1, 0, 2]} if packed else {}))
+    graph.add("Identity", [graph.op("Transpose", after, perm=[1, 0, 2]) if packed else after], ["next_state"])
     shape = [batch, len(states), layer.hidden_size] if packed else [len(states), batch, layer.hidden_size]
     declared = [graph.value("x", [batch, layer.input_size]), graph.value("state", shape)]
     return model_of(graph.graph("step", declared, [graph.value("next_state", shape)]), network.opset)

@@ -33,7 +33,7 @@ def from_stack(stack: Array, slots: Array) -> Array:
     K, S, N, H = stack.shape
     member = np.arange(K).reshape(-1, *[1] * (slots.ndim - 1))
     if stack.flags.c_contiguous:  # one flat index is several times faster than three
-        return stack.reshape(K * S * N, H).take((member * S + slots) * N + np.arange(N), axis=0)
+        return np.asarray(stack.reshape(K * S * N, H).take((member * S + slots) * N + np.arange(N), axis=0))
     return np.asarray(stack[member, slots, np.arange(N)])
 
 

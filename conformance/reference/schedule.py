@@ -44,7 +44,7 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
         writes = np.where(writes < lengths, lengths - 1 - writes, writes)
     masked = np.zeros((T, N), dtype=bool)
     if stepping.zero_steps != "computed":
-        masked = ~feed.X.any(axis=2)[reads, row]
+        masked = ~feed.X[reads, row].any(axis=-1)
     live = live & ~masked
     advances = ~masked if "running" in (stepping.padded, stepping.final) else live
 

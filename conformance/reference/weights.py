@@ -85,7 +85,7 @@ def _blocks(layer: Layer, direction: int, storage: Storage, units: Array | None,
     wanted = slice(None) if units is None else units
 
     def rows(blocks: Blocks) -> Array:
-        numbers = np.arange(G * H)
+        numbers: Array = np.arange(G * H)
         if blocks == "interleaved":
             numbers = numbers.reshape(H, G).T
         elif blocks == "deinterleaved":

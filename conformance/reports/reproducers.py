@@ -112,7 +112,10 @@ def _torch_sources() -> dict[str, str]:
     from conformance.networks.reset_before import ResetBeforeGRU
 
     methods = (RecurrentModule.forward, RecurrentModule._swapped, RecurrentModule._state)
-    return {"reset_before": inspect.getsource(ResetBeforeGRU), "methods": "\n".join(map(inspect.getsource, methods))}
+    return {
+        "reset_before": inspect.getsource(ResetBeforeGRU),
+        "methods": "\n".join(inspect.getsource(each) for each in methods),
+    }
 
 
 def _model_name(part: str) -> str:

@@ -46,7 +46,7 @@ def settings(report: Report) -> dict[str, str]:
     for number, target in enumerate(environment["targets"], 1):
         flags = ", ".join(f"{key}={value}" for key, value in target.items() if key not in ("runtime", "provider"))
         flat[f"target {number}"] = f"{target['runtime']} on {target['provider']}: {flags}"
-    return flat
+    return {key: str(value) for key, value in flat.items()}
 
 
 def label(finding: Finding) -> str:
@@ -99,7 +99,8 @@ def changes(report: Report) -> list[str]:
     for (kind, runtime, provider, before, after), cases in groups.items():
         which = ", ".join(sorted(set(cases), key=lambda case: (len(case), case))[:2]) + ", ..." * (len(set(cases)) > 2)
         lines.append(
-            f"{kind.capitalize()}: {runtime} on {provider}, {before} -> {after}, {counted(len(cases), 'result')}: {which}"
+            f"{kind.capitalize()}: {runtime} on {provider}, {before} -> {after}, "
+            f"{counted(len(cases), 'result')}: {which}"
         )
     if since.added or since.dropped:
         lines.append(f"Not compared: {since.added} only in this run, {since.dropped} only in the baseline.")

@@ -25,7 +25,11 @@ class StandardBackend(Runtime):
     def describe(self) -> dict[str, str]:
         home = getattr(self._backend, "__module__", None) or getattr(self._backend, "__name__", "")
         owners = (self._backend, sys.modules.get(home), sys.modules.get(home.partition(".")[0]))
-        return {"version": next((str(each.__version__) for each in owners if hasattr(each, "__version__")), "unknown")}
+        return {
+            "version": next(
+                (str(each.__version__) for each in owners if each and hasattr(each, "__version__")), "unknown"
+            )
+        }
 
     def load(self, model: onnx.ModelProto) -> Session:
         constants = {tensor.name for tensor in model.graph.initializer}

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import torch
@@ -59,7 +60,7 @@ def _precision(target: Target) -> str:
 def switches(target: Target) -> Iterator[None]:
     """torch's switches for TF32 and cuDNN are global, and targets share a process."""
     cudnn = torch.backends.cudnn
-    owners = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+    owners: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
     before, was_enabled = [owner.fp32_precision for owner in owners], cudnn.enabled
     cudnn.enabled = target.cudnn
     for owner in owners:

@@ -76,7 +76,7 @@ class OnnxRuntime(Runtime):
         return session
 
     def _try_provider(self) -> None:
-        """A provider is listed as available even when its libraries are missing; a session then quietly uses the CPU."""
+        """A provider is listed as available even when its libraries are missing; a session then uses the CPU."""
         graph = GraphBuilder(np.dtype(np.float32))
         graph.add("Tanh", ["x"], ["y"])
         model = model_of(graph.graph("probe", [graph.value("x", [1])], [graph.value("y", [1])]), 14)
@@ -114,7 +114,7 @@ class OrtSession(Session):
         return list(dict.fromkeys(f"{node.operator} on {node.provider}" for node in moved))
 
     def copies(self) -> list[str]:
-        return [f"{node.operator} {node.name}" for node in self.trace() if node.operator.startswith("Memcpy")]
+        return [f"{node.operator} {node.node}" for node in self.trace() if node.operator.startswith("Memcpy")]
 
     def placement(self) -> list[Placed]:
         if not hasattr(self._session, "get_provider_graph_assignment_info"):
@@ -173,7 +173,8 @@ def _provider_named(name: str) -> str:
         return installed[name]
     if name == "cuda":
         raise UnavailableError(
-            f"--provider cuda needs onnxruntime-gpu, and this build of onnxruntime {onnxruntime.__version__} has no CUDA "
+            f"--provider cuda needs onnxruntime-gpu, and this build of onnxruntime {onnxruntime.__version__} "
+            "has no CUDA "
             "provider. The two packages overwrite each other: pip uninstall -y onnxruntime onnxruntime-gpu && "
             "pip install onnxruntime-gpu"
         )

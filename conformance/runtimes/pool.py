@@ -54,7 +54,8 @@ def cores() -> int:
 class _Worker:
     def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, str, Any]]", lane: Lane) -> None:
         search_path = [entry or str(Path.cwd()) for entry in sys.path]
-        start = f"import sys; sys.path[:] = {search_path!a}; from conformance.runtimes.worker import serve; serve({lane.modules!a})"
+        start = f"import sys; sys.path[:] = {search_path!a}; "
+        start += f"from conformance.runtimes.worker import serve; serve({lane.modules!a})"
         self._process = subprocess.Popen(
             [sys.executable, "-c", start],
             stdin=subprocess.PIPE,
@@ -78,7 +79,8 @@ class _Worker:
     def _listen(self, replies: IO[bytes], events: "queue.SimpleQueue[tuple[_Worker, str, Any]]") -> None:
         with replies, suppress(Exception):  # whatever ends the stream, the process is lost
             while True:
-                events.put((self, *pickle.load(replies)))
+                kind, value = pickle.load(replies)
+                events.put((self, kind, value))
         events.put((self, "died", None))
 
     def give(self, jobs: list[Any]) -> None:

@@ -61,7 +61,8 @@ def write_test_data(
 
 def _files(case: LayerCase, engine: Engine, convention: str | None) -> dict[str, bytes]:
     model, dtype = engine.model(), numpy_dtype(case.dtype)
-    files, arrays = {"model.onnx": model.SerializeToString()}, {}
+    files = {"model.onnx": model.SerializeToString()}
+    arrays: dict[str, Array] = {}
     for number, call in enumerate(calls_of(engine)):
         data_set = f"test_data_set_{number}"
         for at, value in enumerate(model.graph.input):

@@ -42,7 +42,7 @@ def load_catalogue(folder: Path) -> list[Case]:
 
 
 def expand(group: Mapping[str, Any]) -> list[Case]:
-    """Lists multiply. `with` lists tables to merge in, one at a time. `pairwise` and `each` are covered, not multiplied."""
+    """Lists multiply. `with` lists tables to merge in turn. `pairwise` and `each` are covered, not multiplied."""
     plain = dict(group)
     kind = FAMILIES.get(family := str(plain.pop("family", "forward")))
     if kind is None:
@@ -52,7 +52,11 @@ def expand(group: Mapping[str, Any]) -> list[Case]:
     if len(covered) > 1:
         raise InputError("a group takes `pairwise` or `each`, not both")
     word, table = next(iter(covered.items()), ("each", {}))
-    if not isinstance(variations, list) or not all(isinstance(each, dict) for each in [table, *variations]):
+    if (
+        not isinstance(variations, list)
+        or not isinstance(table, dict)
+        or not all(isinstance(v, dict) for v in variations)
+    ):
         raise InputError("`pairwise` and `each` are tables, and `with` is a list of tables")
     factors, cases, conflict = _listed(kind, table), [], None
     for base in _combinations(kind, plain, variations, max(1, math.prod(sorted(map(len, factors.values()))[-2:]))):

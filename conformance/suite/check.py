@@ -102,4 +102,4 @@ def _blame_exporter(engine: Engine, result: Result) -> Result | None:
 
     worker.allow(DIAGNOSIS_SECONDS)
     fault = audit(engine)
-    return fault and _diagnosed(replace(result, blame="exporter"), fault)
+    return _diagnosed(replace(result, blame="exporter"), fault) if fault else None

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from conformance.errors import InputError, RefusedError
-from conformance.files.tensors import load_tensors
+from conformance.files.tensors import read_tensors
 from conformance.networks.network import numpy_dtype
 from conformance.reference.layer import Array, Tensors
 from conformance.runtimes import worker
@@ -160,7 +160,8 @@ class _SavedSession(Session):
         self._engine, self._numbers = engine, count()
 
     def run(self, inputs: Tensors) -> Tensors:
-        engine, number, found = self._engine, next(self._numbers), {}
+        engine, number = self._engine, next(self._numbers)
+        found: Tensors = {}
         assert isinstance(engine.case, LayerCase)
         expected = unprefixed(engine.case.calls[number], engine.golden.expected)
         for at, name in enumerate(engine.case.output_names):
@@ -184,7 +185,7 @@ class _SavedSession(Session):
                 values = np.frombuffer(path.read_bytes(), dtype)
                 yield values.reshape(shape) if values.size == np.prod(shape) else values
             elif path.suffix == ".npy":
-                (array,) = load_tensors(path).arrays.values()
+                (array,) = read_tensors(path).arrays.values()
                 yield array.astype(dtype) if (dtype.name, array.dtype.name) == ("bfloat16", "float32") else array
             elif (tensor := onnx.load_tensor_from_string(path.read_bytes())).doc_string != EXPECTED_MARK:
                 if tensor.data_location == onnx.TensorProto.EXTERNAL:

@@ -88,7 +88,7 @@ def _deviation(source: str, table: dict[str, Any]) -> Deviation:
     if missing := [key for key in _REQUIRED if not str(table.get(key, "")).strip()]:
         raise InputError(f"it needs a {missing[0]}")
     when = table.pop("when", {})
-    lists = {key: _tuple(table.pop(key, [])) for key in ("provider", "export", "change")}
+    lists: dict[str, Any] = {key: _tuple(table.pop(key, [])) for key in ("provider", "export", "change")}
     for key, values in ({key: (value,) for key, value in table.items()} | lists).items():
         if not all(isinstance(value, str) for value in values):
             raise InputError(f"{key} has to be text")

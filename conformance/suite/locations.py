@@ -4,11 +4,10 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-import conformance
 from conformance.errors import InputError
 
 MANIFEST = "manifest.json"
-_PACKAGE = Path(conformance.__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds them inside the package; a checkout, installed as editable, holds them beside it.
 _SHIPPED = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 

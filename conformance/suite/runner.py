@@ -57,7 +57,7 @@ def run(
     named, deviation_files = _unique(runtimes), _unique(known_deviations)
     runtimes = named or [name for name in DEFAULT_RUNTIMES if any(has_provider(name, each) for each in providers)]
     targets = targets_for(runtimes, _unique(providers), options, optimization)
-    locations = locate(*(None if path is None else Path(path) for path in (models, golden)))
+    locations = locate(Path(models) if models else None, Path(golden) if golden else None)
     described: list[dict[str, Any]] = []
     results: dict[int, Result] = {}
     with Pool(jobs, timeout) as pool:
@@ -78,7 +78,10 @@ def run(
         except KeyboardInterrupt:
             partial = True
 
-    record = environment(described) | {"catalogue": str(locations.models), "goldens": str(locations.golden)}
+    record: dict[str, Any] = environment(described) | {
+        "catalogue": str(locations.models),
+        "goldens": str(locations.golden),
+    }
     features = {case.id: case.features for case in cases}
     marked, stale = known.apply_deviations(
         deviations, [results[at] for at in sorted(results)], features, record["versions"]

@@ -71,7 +71,7 @@ class _Parser:
         if not self._words or (word := self._words.pop()) in ("and", "or", ")"):
             raise self._malformed()
         if word in self._ids:
-            return word.__eq__
+            return lambda name: name == word
         return (lambda name: fnmatchcase(name, f"*{word}*")) if {"*", "?"} & set(word) else lambda name: word in name
 
     def _took(self, word: str) -> bool:

@@ -81,7 +81,8 @@ def _offered(case: LayerCase, given: Tensors, call: str = "") -> dict[str, Chang
 
 
 def _outputs_with(case: LayerCase, given: Tensors, faults: Sequence[str]) -> Tensors:
-    network, outputs = case.network(given), {}
+    network = case.network(given)
+    outputs: Tensors = {}
     for call in case.calls:
         offered, feed = _offered(case, given, call), case.read_feed(given, call)
         conventions = conventions_for(offered[fault] for fault in faults if fault in offered)

@@ -87,7 +87,7 @@ def _reshapes(directions: int) -> list[Change]:
     def spelled(order: str) -> str:
         return f"[{', '.join(_AXIS_NAMES[each] for each in order if each != 'D' or directions == 2)}]"
 
-    def reshape(tensor: str, orders: tuple[str, str], rarity: float, part: str, field: str) -> Change:
+    def reshape(tensor: str, orders: tuple[str, ...], rarity: float, part: str, field: str) -> Change:
         words = (
             f"{tensor} is laid out as {spelled(orders[0])} but read as {spelled(orders[1])}: a reshape for a transpose."
         )
@@ -103,7 +103,7 @@ def _reshapes(directions: int) -> list[Change]:
         changes.append(reshape("Y", (pair[0], pair[1]), 1.2 if usual else RARE, "outputs", "y_axes"))
     changes += [reshape("Y", pair, RARE, "outputs", "y_axes") for pair in permutations(["NTDH", "NDHT"])]
     for other in [["DNH", "NDH"]] * (directions == 2) + [["DNH", "DHN"]]:
-        for pair in permutations(other):
+        for pair in permutations(other, 2):
             rarity = OCCASIONAL if "NDH" in pair else RARE
             changes.append(reshape("The final state", pair, rarity, "outputs", "state_axes"))
             initial = reshape("The initial state", pair, rarity, "inputs", "state_axes")
@@ -223,7 +223,7 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 
 def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
-    """The ways to lose the state after so many steps, the plainest first. The search asks for those the data hint at."""
+    """The ways to lose the state after so many steps, the plainest first. The search asks where data hint."""
     change = partial(_maker("state", "Feed each chunk's final state into the next."), both=True, restart_every=steps)
     words = "The state is not carried: it starts {} " + (f"every {steps} steps." if steps > 1 else "every step.")
     label, rarity = f"not-carried-every-{steps}", 1.5 if steps == 1 else RARE

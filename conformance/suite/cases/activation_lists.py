@@ -19,7 +19,8 @@ _SHORT = {"Sigmoid": "sig", "HardSigmoid": "hardsig", "LeakyRelu": "leaky", "Thr
 @cache
 def parse(text: str, cell: Cell) -> tuple[tuple[Activation, ...], ...]:
     """One list for each direction that is given. Of three functions, a GRU takes two and an RNN the candidate's."""
-    wanted, sides = len(DEFAULT_ACTIVATIONS[cell]), []
+    wanted = len(DEFAULT_ACTIVATIONS[cell])
+    sides: list[tuple[Activation, ...]] = []
     for side in text.split("/") if text.strip() else ():
         if _FUNCTION.sub("", side):
             raise InputError(f'cannot read the activations {text!r}; write them as in "HardSigmoid(0.2, 0.5) Tanh"')

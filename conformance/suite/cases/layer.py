@@ -45,7 +45,8 @@ class LayerCase(RecurrentCase):
         return given
 
     def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        network, expected = self.network(given), {}
+        network = self.network(given)
+        expected: Tensors = {}
         for call in self.calls:
             feed = self.read_feed(given, call)
             outputs = evaluate(lambda: network.run(feed), arithmetic=arithmetic)  # noqa: B023
@@ -115,7 +116,8 @@ class LayerCase(RecurrentCase):
         return RecurrentModule(network), network.signature
 
     def drive(self, engine: "Engine") -> Tensors:
-        given, session, observed = engine.golden.given, engine.load(), {}
+        given, session = engine.golden.given, engine.load()
+        observed: Tensors = {}
         network = self.network(given)
         for call in self.calls:
             inputs = network.inputs(self.read_feed(given, call)) | network.weights(fed=True)

@@ -76,10 +76,10 @@ class MixedCase(Case):
         )
         with ScalarReads(torch.device(device)) as reads:
             states = [start]
-            for scalar in scalars.split(1):
+            for scalar in scalars[:, None]:
                 states += module(states[-1], scalar)
             trajectory = torch.stack(states[1:]).cpu()
-            trajectory.backward(upstream)
+            torch.autograd.backward(trajectory, upstream)
         return {TRAJECTORY: to_numpy(trajectory)} | read_gradients(leaves, faults), reads.count
 
     def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:

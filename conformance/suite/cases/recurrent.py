@@ -178,7 +178,8 @@ class RecurrentCase(Case, ABC):
 
     def draw_weights(self, random: np.random.RandomState) -> Tensors:
         D, H, rows = self.directions, self.hidden_size, len(ONNX_GATES[self.kind]) * self.hidden_size
-        out, weights = self.projection or H, {}
+        out = self.projection or H
+        weights: Tensors = {}
         for depth in range(self.layers):
             width = D * out if depth else self.input_size
             drawn = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -88,7 +89,8 @@ class TrainingCase(RecurrentCase):
         from conformance.networks.classifier import predict, train
 
         model = self._model(given, self._start(given), dtype).to(device)
-        losses, norms, saved = [], [], {}
+        losses, norms = [], []
+        saved: Tensors = {}
         for number, (loss, parameters) in enumerate(
             train(model, given["X"], given["target"], self.rate, self.updates), 1
         ):
@@ -123,7 +125,7 @@ class TrainingCase(RecurrentCase):
             return float(np.mean((forward(parameters)[PREDICTION] - given["target"]) ** 2))
 
         losses, confirmed = [], {}
-        for number, (before, after) in enumerate(zip(history, history[1:], strict=False), 1):
+        for number, (before, after) in enumerate(pairwise(history), 1):
             if number in self.checkpoints:
                 slopes = by_differences(
                     loss, before, {name: (before[name] - after[name]) / self.rate for name in after}

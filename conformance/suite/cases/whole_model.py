@@ -74,7 +74,7 @@ class ModelCase(Case):
         buffers = {name: to_numpy(t) for name, t in model.stages.named_buffers() if t.is_floating_point()}
         outputs |= {OUTPUT: to_numpy(x)} | prefixed(STATISTICS, buffers)
         if self.gradients:
-            x.backward(to_torch(given["upstream"]).to(x))
+            torch.autograd.backward(x, to_torch(given["upstream"]).to(x))
             outputs |= read_gradients(leaves, faults)
         return outputs
 
@@ -95,7 +95,7 @@ class ModelCase(Case):
         from conformance.graphs.torch_export import export_module
 
         module, signature = self.module(golden, LAYERS)
-        results = evaluator(export_module(module, signature, "torchscript")).run(None, signature.example)
+        results: Any = evaluator(export_module(module, signature, "torchscript")).run(None, signature.example)
         layers = prefixed(f"{LAYERS}/", dict(zip(signature.outputs, results, strict=True)))
         yield "onnx.reference", statistics | layers, PRECISIONS["float32"]
 

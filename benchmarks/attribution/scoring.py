@@ -4,14 +4,14 @@ import onnx
 
 import conformance
 from benchmarks.attribution.cases import distance, faulty_case, sound_case, strange_case
-from benchmarks.attribution.models import to_onnx
+from benchmarks.attribution.models import onnx_model
 from benchmarks.attribution.port import run_onnx
 
 
 def score(kind, seed, folder):
     """The outcomes, and for a bad one what happened."""
     case = {"faulty": faulty_case, "sound": sound_case, "strange": strange_case}[kind](seed)
-    model, inputs = to_onnx(case.model)
+    model, inputs = onnx_model(case.model), case.model.inputs
     fixed = folder / f"{seed}.onnx" if kind == "faulty" else None
     result = conformance.diagnose(model, inputs, case.observed, fix=fixed)
     diagnosis = result.diagnosis

@@ -41,7 +41,7 @@ PRECISIONS = {
     precision.name: precision
     for precision in (
         Precision("float64", 53, 256, 1e-9),
-        Precision("float32", 24, 128, 1e-3),  # cuDNN's approximate activations need most of this margin
+        Precision("float32", 24, 256, 1e-3),  # cuDNN's tanh is off by up to 128 units; the jitter averages half of one
         Precision("tf32", 11, 4, 5e-2),
         Precision("float16", 11, 4, 5e-2),
         Precision("bfloat16", 8, 3, 1.5e-1),

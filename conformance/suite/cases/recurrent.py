@@ -91,6 +91,8 @@ class RecurrentCase(Case, ABC):
             return "layout needs opset 14"
         if get("dtype") == "bfloat16" and get("opset", 22) < 22:
             return "bfloat16 needs opset 22"
+        if get("dtype") == "float64" and re.search(r"(?i)(hardsigmoid|leakyrelu)(?!\s*\()", get("activations", "")):
+            return "in float64, give HardSigmoid and LeakyRelu their parameters: defaults may pass through float32"
         if get("dtype") in ("float16", "bfloat16") and "thresholded" in get("activations", "").lower():
             return "ThresholdedRelu jumps, so coarse rounding can change its result by any amount"
         return None

@@ -1,10 +1,14 @@
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from conformance.runtimes.gpu import missing_gpu
 
+ROOT = Path(__file__).parent.parent
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests already run in one process for each core
 settings.register_profile(
@@ -23,3 +27,20 @@ def own_export_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONFORMANCE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def command():
+    """Runs the command line in a process of its own, as a user would."""
+
+    def run(*arguments, env=None, cwd=ROOT, **options):
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "COLUMNS": "200"} | (env or {})
+        words = [sys.executable, "-m", "conformance", *map(str, arguments)]
+        done = subprocess.run(
+            words, capture_output=True, text=True, errors="replace", cwd=cwd, env=environment, **options
+        )
+        done.text = done.stdout + done.stderr
+        assert "Traceback" not in done.text, done.text
+        return done
+
+    return run

@@ -1,11 +1,25 @@
 """One model's outcome. Those in capitals must never happen."""
 
+import numpy as np
 import onnx
 
 import conformance
 from benchmarks.attribution.cases import distance, faulty_case, sound_case, strange_case
 from benchmarks.attribution.models import onnx_model
-from benchmarks.attribution.port import run_onnx
+from benchmarks.attribution.port import run_model, run_onnx
+
+
+def answers_of(diagnosis):
+    return [{(cause.node, cause.change) for cause in each} for each in diagnosis.alternatives or [diagnosis.causes]]
+
+
+def is_equivalent(case, model, answer, seed):
+    """One function can have two names, as a square matrix reshaped is transposed. Then both fit any new inputs."""
+    random = np.random.default_rng(seed)
+    ports = [case.port.with_fresh_inputs(random) for _ in range(3)]
+    return len(answer) <= len(case.planted) and all(
+        answer in answers_of(conformance.diagnose(model, port.inputs, run_model(port)).diagnosis) for port in ports
+    )
 
 
 def score(kind, seed, folder):
@@ -15,7 +29,7 @@ def score(kind, seed, folder):
     fixed = folder / f"{seed}.onnx" if kind == "faulty" else None
     result = conformance.diagnose(model, inputs, case.observed, fix=fixed)
     diagnosis = result.diagnosis
-    answers = [{(cause.node, cause.change) for cause in each} for each in diagnosis.alternatives or [diagnosis.causes]]
+    answers = answers_of(diagnosis)
     detail = f"{case.label} {sorted(case.planted)} -> {diagnosis.verdict} {[sorted(each) for each in answers[:2]]}"
     if kind == "sound":
         return (
@@ -30,9 +44,11 @@ def score(kind, seed, folder):
         return (["unexplained and located"], "") if located else (["WRONG" if diagnosis.is_named else "missed"], detail)
     if not diagnosis.is_named:
         return ["missed"], detail
-    if case.planted not in answers:
-        return ["WRONG"], detail
     outcomes = ["named" if diagnosis.verdict == "explained" else "named among alternatives"]
+    if case.planted not in answers:
+        if not any(is_equivalent(case, model, answer, seed) for answer in answers[:3]):
+            return ["WRONG"], detail
+        outcomes = ["named as an equivalent"]
     if fixed.exists():
         outputs = run_onnx(onnx.load(fixed), inputs)
         outcomes.append("repaired" if distance(case.observed, outputs) < 1e-3 else "BADLY REPAIRED")

@@ -46,6 +46,8 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
     if _correlation(error, rounded) > max(0.5, chance) and _size(error) < 4 * _size(expected):
         return True
     stored_coarsely = np.array_equal(observed, round_to_bits(observed, precision.bits))
+    if not stored_coarsely and precision.name == "bfloat16":
+        return False  # weights quantised to 8 bits give noise of the same size
     if not stored_coarsely and max(_correlation(error, rounded), _correlation(error, cut)) < max(
         0.15, min(chance, 0.9)
     ):

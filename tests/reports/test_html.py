@@ -1,0 +1,30 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import conformance
+from conformance.reports.html import render
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_the_page_works_offline_and_filters(tmp_path):
+    runtimes = ["onnxruntime", "tests.faulty_backends:SwappedGates", "tests.faulty_backends:Markup"]
+    report = conformance.run(runtimes=runtimes, exports=["node"], pattern="gru-after-op14-f32 or lstm-op14-f32")
+    (path := tmp_path / "report.html").write_text(render(report))
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(offline=True).new_page()
+        events = []
+        page.on("request", lambda request: events.append(request.url))
+        page.on("pageerror", events.append)
+        page.goto(path.as_uri())
+        assert events == [path.as_uri()]
+        assert page.title() == "Conformance report"
+        assert [page.locator(f"figure.{kind}").count() for kind in ("gates", "errors", "heat")] == [1, 1, 1]
+        assert "✗ 1 mismatch" in page.locator("#matrix tr", has_text="cell: gru-after").inner_text()
+        assert page.locator("article:visible").count() == 2
+        page.select_option("[name=status]", "mismatch")
+        assert page.locator("article:visible").count() == 1
+        assert page.locator("#matrix tr", has_text="cell: lstm").is_hidden()
+        page.select_option("[name=runtime]", "onnxruntime on cpu")
+        assert page.locator("article:visible, #matrix tbody tr:visible").count() == 0

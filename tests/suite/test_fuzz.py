@@ -1,0 +1,21 @@
+import tomllib
+
+from conformance.suite.catalogue import expand
+from conformance.suite.fuzz import fuzz
+
+
+def test_a_planted_fault_is_found_shrunk_and_saved(tmp_path, command):
+    runtime = ["--runtime", "tests.faulty_backends:DroppedBias", "--export", "node"]
+    done = command("fuzz", *runtime, "--seconds", 2, "--save", tmp_path / "found.toml")
+    case, *_ = (
+        case for group in tomllib.loads((tmp_path / "found.toml").read_text())["cases"] for case in expand(group)
+    )
+    assert done.returncode == 1
+    assert "bias" in done.text
+    assert (case.cell, case.steps, case.batch, case.hidden_size) == ("rnn", 1, 1, 1)
+
+
+def test_a_sound_runtime_passes_and_a_seed_repeats():
+    first, second = (fuzz(seconds=2, seed=3, runtimes=["onnxruntime"], exports=["scan"]) for _ in range(2))
+    assert first.conforms
+    assert all(one.case == other.case for one, other in zip(first.results, second.results, strict=False))

@@ -1,0 +1,79 @@
+import resource
+import subprocess
+import sys
+import time
+
+import pytest
+
+
+@pytest.fixture
+def own(tmp_path, command):
+    """A user's catalogue, in a folder with an awkward name."""
+    (models := tmp_path / "my modèls [1]").mkdir()
+    (models / "cases.toml").write_text('[[cases]]\ncell = ["gru-after", "lstm"]\n')
+    flags = ["--models", models, "--golden", models / "golden"]
+    assert command("regenerate-golden", *flags).returncode == 0
+    return models, flags
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("damage", ["missing", "edited", "stale"])
+def test_a_bad_golden_is_refused_and_mended(own, command, damage):
+    models, flags = own
+    run, golden = ["run", "--runtime", "onnxruntime", "--export", "node", *flags], models / "golden/lstm-op14-f32.npz"
+    if damage == "missing":
+        golden.unlink()
+    elif damage == "edited":
+        golden.write_bytes(golden.read_bytes()[:-1] + b"x")
+    else:
+        (models / "cases.toml").write_text('[[cases]]\nname = "lstm-op14-f32"\nsteps = 7\n')
+    refused = command(*run)
+    assert refused.returncode == 2
+    assert "regenerate-golden" in refused.text
+    assert command("regenerate-golden", *flags).returncode == 0
+    assert command(*run).returncode == 0
+
+
+def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(own, command):
+    models, flags = own
+    before = contents(models / "golden")
+    assert command("regenerate-golden", *flags).returncode == 0
+    assert contents(models / "golden") == before
+    (models / "more.toml").write_text("[[cases]]\nhidden_size = 40\n")
+    full = command(
+        "regenerate-golden", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+    )
+    assert full.returncode == 2
+    assert contents(models / "golden") == before
+
+
+def test_a_killed_regeneration_is_finished_by_the_next(own, command):
+    models, flags = own
+    (models / "more.toml").write_text(f"[[cases]]\nseed = {list(range(1, 60))}\n")
+    with subprocess.Popen(
+        [sys.executable, "-m", "conformance", "regenerate-golden", *flags], stdout=subprocess.DEVNULL
+    ) as first:
+        while first.poll() is None and len(list(models.glob("golden/*.npz"))) < 4:
+            time.sleep(0.002)
+        first.kill()
+    assert command("regenerate-golden", *flags).returncode == 0
+    assert command("run", "--runtime", "onnxruntime", "--export", "node", *flags).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ('cell = "rnn"\nscale = 4.0\nsteps = 300\nhidden_size = 32', "chaotic"),
+        ("hiden_size = 3", "hiden_size"),
+        ("cell = ", "cases.toml"),
+    ],
+)
+def test_a_bad_case_is_refused_with_the_reason(tmp_path, command, entry, words):
+    (tmp_path / "cases.toml").write_text(f"[[cases]]\n{entry}\n")
+    done = command("regenerate-golden", "--models", tmp_path, "--golden", tmp_path / "golden")
+    assert done.returncode != 0
+    assert words in done.text
+    assert not list(tmp_path.glob("golden/*.npz"))

@@ -1,0 +1,103 @@
+from collections import Counter
+
+import pytest
+
+import conformance
+
+THREE = "rnn-op14-f32 or gru-after-op14-f32 or lstm-op14-f32"
+
+
+def run_faulty(name, pattern=THREE, **options):
+    report = conformance.run(
+        runtimes=[f"tests.faulty_backends:{name}"], exports=["node"], pattern=pattern, jobs=1, **options
+    )
+    return report, {result.case: result for result in report.results}
+
+
+def test_the_catalogue_conforms_on_the_cpu():
+    report = conformance.run(exports=["node", "scan"])
+    passes = Counter(result.runtime for result in report.results if result.status == "pass")
+    assert [result for result in report.results if result.fails] == []
+    assert report.conforms
+    assert passes["onnxruntime"] >= 300
+    assert passes["torch"] >= 100
+
+
+@pytest.mark.cuda
+def test_cuda_shows_the_dropped_bias_and_the_fallbacks():
+    report = conformance.run(providers=["cuda"], exports=["node"])
+    by_case = {r.case: r for r in report.results if (r.runtime, r.dtype) == ("onnxruntime", "float32")}
+    assert report.conforms
+    assert by_case["gru-before-op14-f32"].status == "fallback"
+    assert by_case["gru-after-op14-f32"].status == "pass"
+    assert any(cause.change == "bias.dropped" for r in by_case.values() if r.diagnosis for cause in r.diagnosis.causes)
+
+
+def test_a_wrong_exported_graph_is_blamed_on_the_exporter():
+    options = {
+        "exports": ["torchscript"],
+        "runtimes": ["onnxruntime"],
+        "pattern": "gru-before-bidir-short-out.y-dynamic-op14-f32",
+    }
+    (result,) = conformance.run(**options).results
+    assert (result.status, result.blame, result.diagnosis.causes[0].kind) == ("mismatch", "exporter", "export")
+    assert result.known
+    assert not conformance.run(**options, shipped_deviations=False).conforms
+
+
+def test_only_the_cell_with_the_fault_fails_and_the_cause_is_named():
+    report, results = run_faulty("SwappedGates")
+    assert not report.conforms
+    assert [case for case, result in results.items() if result.status != "pass"] == ["gru-after-op14-f32"]
+    assert [cause.change for cause in results["gru-after-op14-f32"].diagnosis.causes] == ["gate-order.rzn"]
+
+
+@pytest.mark.parametrize("backend", ["NotANumber", "Widened"])
+def test_malformed_outputs_never_pass(backend):
+    _, results = run_faulty(backend)
+    assert {(result.status, result.diagnosis.verdict) for result in results.values()} == {("mismatch", "unexplained")}
+
+
+@pytest.mark.parametrize(("backend", "status"), [("Killed", "crash"), ("Hung", "crash"), ("Flooding", "pass")])
+def test_a_misbehaving_runtime_costs_at_most_its_own_result(backend, status):
+    _, results = run_faulty(backend, timeout=3 if backend == "Hung" else 30)
+    assert {case: result.status for case, result in results.items()} == {
+        "rnn-op14-f32": "pass",
+        "gru-after-op14-f32": status,
+        "lstm-op14-f32": "pass",
+    }
+
+
+def test_a_known_deviation_excuses_its_own_cause_alone(tmp_path):
+    (known := tmp_path / "known.toml").write_text(
+        '[[deviation]]\nruntime = "tests.faulty_backends:DroppedBias"\nversions = ""\nstatus = "mismatch"\n'
+        'change = "bias.dropped"\nreason = "planted"\n'
+        '[[deviation]]\nruntime = "tests.faulty_backends:SwappedGates"\nversions = ""\nstatus = "mismatch"\n'
+        'change = "bias.dropped"\nreason = "planted"\n'
+    )
+    assert all(result.known for result in run_faulty("DroppedBias", known_deviations=[known])[1].values())
+    assert not run_faulty("SwappedGates", known_deviations=[known])[0].conforms
+
+
+def test_shards_together_give_the_unsharded_results():
+    def outcomes(**options):
+        report = conformance.run(
+            runtimes=["onnxruntime"], exports=["node"], pattern="bidir and empty", jobs=1, **options
+        )
+        return [(result.case, result.status, result.error) for result in report.results]
+
+    assert sorted(outcomes(shard=(1, 2)) + outcomes(shard=(2, 2))) == sorted(outcomes())
+
+
+@pytest.mark.parametrize(
+    ("runtime", "change"), [("onnx-reference", "clip.ignored"), ("tract", "clip.ignored"), ("openvino", None)]
+)
+def test_other_real_runtimes(runtime, change, tmp_path, command):
+    (tmp_path / "cases.toml").write_text('[[cases]]\ncell = "lstm"\nclip = [0.0, 0.5]\n')
+    assert command("regenerate-golden", "--models", tmp_path, "--golden", tmp_path / "golden").returncode == 0
+    plain, clipped = conformance.run(
+        runtimes=[runtime], exports=["node"], models=tmp_path, golden=tmp_path / "golden"
+    ).results
+    assert plain.status == "pass"
+    # A release that mends its clip passes.
+    assert clipped.status == "pass" or [cause.change for cause in clipped.diagnosis.causes] == [change]

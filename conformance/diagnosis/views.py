@@ -69,7 +69,8 @@ class Views:
     def recover(self, observed: Given) -> tuple[dict[str, Given], list[str]]:
         """Each node's outputs that were observed in full, and the observed outputs that hold anything else."""
         values, halves, seen = np.zeros(self.size), np.zeros(self.size), np.zeros(self.size, dtype=bool)
-        usable = {name: codes for name, codes in self.codes.items() if codes.shape == observed.arrays[name].shape}
+        shapes = {name: array.shape for name, array in observed.arrays.items()}
+        usable = {name: codes for name, codes in self.codes.items() if codes.shape == shapes.get(name)}
         for name, codes in usable.items():
             values[codes], seen[codes] = observed.arrays[name], True
             if name in observed.resolution:

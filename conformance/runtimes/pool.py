@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -29,6 +30,10 @@ class Lane:
     name: str
     startup: float = 0.3  # seconds, roughly: another process joins only if more work than this is left
     modules: tuple[str, ...] = ()  # imported as soon as the process starts
+
+
+# Colour codes, and the frames of a Rust backtrace, which would push out the message before them.
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|^ +(\d+: |at ).*$", re.MULTILINE)
 
 
 class Job(Protocol[Outcome]):
@@ -109,7 +114,8 @@ class _Worker:
         self.close()
         self._drain.join(2)
         status, said = self._process.returncode, self._output.decode(errors="replace")
-        said = " ".join(said.partition("Fatal Python error")[0].split())[-400:]
+        said = _NOISE.sub("", said.partition("Fatal Python error")[0])
+        said = " ".join(said.split())[-400:]
         ending = f"died of {signal.strsignal(-status) or -status}" if status < 0 else f"exited with status {status}"
         return f"the process {ending}" + (f": {said}" if said else "")
 

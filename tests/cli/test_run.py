@@ -75,6 +75,6 @@ def test_a_baseline_shows_what_newly_fails(command, tmp_path):
 
 
 def test_the_self_test_names_what_it_plants(command):
-    done = command("selftest", "-k", "gru-after-op14-f32")
+    done = command("selftest", "-k", "update-gate")
     assert done.returncode == 0
     assert "Named wrongly: 0" in done.stdout

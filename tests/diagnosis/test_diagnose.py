@@ -53,7 +53,7 @@ def test_a_gate_order_is_named_and_repaired(ported, command, tmp_path, source):
         "diagnose", "wrong.onnx", *source, "--fix", "fixed.onnx", "--json", "d.json", "--html", "d.html", cwd=tmp_path
     )
     assert done.returncode == 1, done.text
-    causes = json.loads((tmp_path / "d.json").read_text())["diagnosis"]["causes"]
+    causes = json.loads((tmp_path / "d.json").read_text())["causes"]
     assert [cause["kind"] for cause in causes] == ["gate-order"] * 2
     assert 'class="gates"' in (tmp_path / "d.html").read_text()
     assert_reproduces("fixed.onnx")
@@ -91,7 +91,11 @@ def test_bare_weights(kind, batch_first):
 
     def diagnosed():
         return conformance.diagnose(
-            weights, {"x": x.numpy()}, {"output": module(x)[0].detach().numpy()}, convention="pytorch"
+            weights,
+            {"x": x.numpy()},
+            {"output": module(x)[0].detach().numpy()},
+            convention="pytorch",
+            batch_first=batch_first,
         )
 
     assert diagnosed().verdict == "match"

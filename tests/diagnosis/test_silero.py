@@ -54,6 +54,15 @@ def test_it_is_clean_as_shipped(wheel, name, provider):
         assert result.verdict == "match", str(result)
 
 
+@pytest.mark.parametrize("provider", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_the_other_files_are_clean_too(wheel, provider):
+    others = [name for name in wheel.namelist() if name.endswith(".onnx") and Path(name).name not in MODELS]
+    results = {
+        name: conformance.diagnose(onnx.load_from_string(wheel.read(name)), provider=provider) for name in others
+    }
+    assert {result.verdict for result in results.values()} == {"match"}, {n: str(r) for n, r in results.items()}
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_broken_gate_order_is_named_and_repaired(wheel, name, tmp_path):
     model, inputs = load(wheel, name)

@@ -43,7 +43,7 @@ def place(result):
 @pytest.mark.parametrize(
     ("name", "backend", "export", "change"),
     [
-        ("stream-lstm-op14-f32", "KeptState", "node", "state.kept"),
+        ("stream-lstm-op14-f32", "KeptState", "node", "state.kept-when-given"),
         ("stream-gru-after-op14-f32", "SwappedGates", "node", "gate-order.rzn"),
         ("step-lstm-packed-op14-f32", "ReshapedState", "node", "state.packed-axes"),
         ("step-gru-before-op14-f32", "DroppedBias", "node", "bias.dropped"),

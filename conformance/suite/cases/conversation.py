@@ -156,7 +156,7 @@ class ConversationCase(RecurrentCase, ABC):
             return Problem(lambda: self.program(engine.golden.given, fault), observed, engine.precision)
 
         rivals = [Rival(cause, problem(fault)) for fault, cause in self.faults.items()]
-        found = attribute_among(problem(""), rivals, BUDGET).diagnosis
+        found = attribute_among(problem(""), rivals, BUDGET / 8).diagnosis
         place = engine.locate(
             {name: observed[name] for name in wrong[:1]}, engine.compare(observed)._replace(wrong=wrong[:1])
         )

@@ -131,10 +131,10 @@ class MaskCase(StepCase):
         X, step, row = given["X"], np.arange(self.steps)[:, None], np.arange(self.batch)
         kinds = (step + 2 * row) % 5
         X[kinds == 1] = 0
-        X[self.steps // 2] = 0
         if self.input_size > 1:  # steps that only look empty
             X[kinds == 2, 0] = 0
             X[kinds == 4] = np.eye(self.input_size)[0] - np.eye(self.input_size)[1]
+        X[self.steps // 2] = 0
         return given
 
     def _held(self, x: Array, before: Array, after: Array, fault: str) -> Array:

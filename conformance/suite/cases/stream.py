@@ -38,6 +38,7 @@ class StreamCase(ConversationCase):
     faults: ClassVar[Mapping[str, Cause]] = dict(
         [
             _fault("kept", "State is kept between calls: each later call starts where the last one ended."),
+            _fault("kept-when-given", "A given state counts only in the first call: later ones go on from the last."),
             _fault("kept-when-omitted", "An omitted state is not zeros: the call starts where the last one ended."),
             _fault("added", "State is kept between calls, and added to the state that is given."),
             _fault("cached", "The first call's initial state is cached, and used for every later call."),
@@ -90,7 +91,7 @@ class StreamCase(ConversationCase):
 
         def answer(request: Request) -> Run:
             own, last = initial_states(request.inputs), kept.get(request.part, {})
-            if fault in ("kept", "cached") or (fault == "kept-when-omitted" and not own):
+            if fault in ("kept", "cached") or fault == ("kept-when-given" if own else "kept-when-omitted"):
                 own = last or own
             elif fault == "added":
                 own = own | {name: tensor + own.get(name, 0) for name, tensor in last.items()}

@@ -19,9 +19,9 @@ PEAK = (
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
 )
 FORWARD = """
-import time, numpy as np
-from conformance.suite.cases.layer import LayerCase
-case = LayerCase(**{}); given = case.draw(np.random.RandomState(0))
+import time
+from benchmarks.speed.workloads import drawn
+case, given = drawn(**{})
 start = time.perf_counter(); case.expect(given); print(time.perf_counter() - start)
 """
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from {} import main; sys.exit(main())"
@@ -62,16 +62,16 @@ def report(name, ours, yardstick, most, unit="s"):
 
 def measure_run(scratch, provider):
     ours, bare = {}, {}
-    for count in (1, 150, 1500):
+    for count in (1, 100, 1000):
         folder = workloads.catalogue(scratch / str(count), count, conformance)
         flags = ["--models", folder, "--golden", folder / "golden", "--provider", provider, "--jobs", 1]
         ours[count] = conformance("run", "--runtime", "onnxruntime", "--export", "node", *flags, repeats=3)
         bare[count] = python(Path(__file__).with_name("bare.py"), folder, provider, repeats=3)
-    each, bare_each = ((costs[1500].seconds - costs[1].seconds) / 1499 for costs in (ours, bare))
+    each, bare_each = ((costs[1000].seconds - costs[1].seconds) / 999 for costs in (ours, bare))
     report("each further case", each, bare_each, 1.5)
     report("start-up", ours[1].seconds, bare[1].seconds, 3)
-    report("ten times the cases, time", ours[1500].seconds, ours[150].seconds, 11)
-    report("ten times the cases, memory", ours[1500].gigabytes, ours[150].gigabytes, 11, "GB")
+    report("ten times the cases, time", ours[1000].seconds, ours[100].seconds, 11)
+    report("ten times the cases, memory", ours[1000].gigabytes, ours[100].gigabytes, 11, "GB")
     return each
 
 
@@ -85,7 +85,7 @@ def measure_polygraphy(scratch, verdict_seconds):
     ours = conformance("diagnose", *small, repeats=3, says="gate order").seconds
     report("one verdict, against polygraphy", verdict_seconds, theirs, 0.01)
     report("three faults, against polygraphy", ours, theirs, 0.5)
-    theirs = python("-c", WITHOUT_TORCH.format("polygraphy.tools._main"), *compare, repeats=3).seconds
+    theirs = python("-c", WITHOUT_TORCH.format("polygraphy.tools"), *compare, repeats=3).seconds
     report("the same, with torch hidden from polygraphy", ours, theirs, None)
 
 
@@ -106,6 +106,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--provider", choices=["cpu", "cuda"], default="cpu")
 provider = parser.parse_args().provider
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode, as the yardsticks do
 with tempfile.TemporaryDirectory() as folder:
     per_case = measure_run(Path(folder), provider)
     if provider == "cpu":

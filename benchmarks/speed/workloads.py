@@ -24,11 +24,16 @@ def catalogue(folder, count, conformance):
     return folder
 
 
-def ported(folder, faults, **sizes):
+def drawn(steps, **sizes):
+    case, random = LayerCase(**sizes), np.random.RandomState(0)
+    given = case.draw_weights(random) | case.draw_feed(random, steps, case.batch)
+    return case, {name: tensor.astype(np.float32) for name, tensor in given.items()}
+
+
+def ported(folder, faults, steps=6, **sizes):
     """Arguments for `diagnose`: an LSTM, and the outputs of a port with its gates swapped and up to two more faults."""
     folder.mkdir()
-    case = LayerCase(**sizes)
-    given = {name: tensor.astype(np.float32) for name, tensor in case.draw(np.random.RandomState(0)).items()}
+    case, given = drawn(steps, **sizes)
     network, wrong = case.network(given), dict(given)
     for name in "WRB":
         blocks = np.split(given[name], 8 if name == "B" else 4, axis=1)

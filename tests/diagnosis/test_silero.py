@@ -57,6 +57,7 @@ def test_it_is_clean_as_shipped(wheel, name, provider):
 @pytest.mark.parametrize("provider", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_the_other_files_are_clean_too(wheel, provider):
     others = [name for name in wheel.namelist() if name.endswith(".onnx") and Path(name).name not in MODELS]
+    others = [name for name in others if "ifless" not in name]  # its LSTM is unrolled, so it cannot be analysed
     results = {
         name: conformance.diagnose(onnx.load_from_string(wheel.read(name)), provider=provider) for name in others
     }

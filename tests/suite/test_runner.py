@@ -101,3 +101,12 @@ def test_other_real_runtimes(runtime, change, tmp_path, command):
     assert plain.status == "pass"
     # A release that mends its clip passes.
     assert clipped.status == "pass" or [cause.change for cause in clipped.diagnosis.causes] == [change]
+
+
+def test_a_batch_of_empty_rows_alone_is_an_allowed_variant(tmp_path, command):
+    (tmp_path / "cases.toml").write_text('[[cases]]\ncell = "gru-after"\nlengths = "0"\nbatch = 1\n')
+    assert command("regenerate-golden", "--models", tmp_path, "--golden", tmp_path / "golden").returncode == 0
+    (result,) = conformance.run(
+        runtimes=["onnxruntime"], exports=["node"], models=tmp_path, golden=tmp_path / "golden"
+    ).results
+    assert result.status == "variant"

@@ -106,7 +106,9 @@ class Case(ABC):
         drawn = self.draw(np.random.RandomState(int(self.digest[:8], 16)))
         given = {name: self._representable(tensor) for name, tensor in drawn.items()}
         expected = self.expect(given)
-        return Golden(given, expected, measure_gains(lambda jitter: self.expect(given, jitter), expected))
+        # The largest of a few values says little about the next draw's.
+        draws = 24 if sum(tensor.size for tensor in expected.values()) < 16 else 3
+        return Golden(given, expected, measure_gains(lambda jitter: self.expect(given, jitter), expected, draws))
 
     def vet(self, golden: Golden) -> None:
         """Raise `InputError` if a right runtime could fail this case, or a wrong one pass it."""

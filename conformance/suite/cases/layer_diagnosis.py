@@ -38,7 +38,8 @@ def problem_of(network: Network, feed: Feed, observed: Tensors, precision: Preci
 
 def diagnose_calls(case: LayerCase, engine: Engine, observed: Tensors, wrong: list[str]) -> Diagnosis:
     found, problems = _attribute(case, engine, observed, wrong)
-    if found.diagnosis.verdict in ("ambiguous", "inconclusive") and engine.can_vary:
+    all_empty = case.has_empty_rows and not any(tensor.any() for tensor in observed.values())
+    if (all_empty or found.diagnosis.verdict in ("ambiguous", "inconclusive")) and engine.can_vary:
         return _ask_again(case, engine, found, problems)
     return found.diagnosis
 

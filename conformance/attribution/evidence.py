@@ -14,7 +14,7 @@ from conformance.reference.layer import Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
 from conformance.reference.tolerance import largest_error, magnitude
 
-ODDS = 30  # against any of the tried changes fitting so well by luck
+ODDS = 300  # against any of the tried changes fitting so well by luck
 _LEAST_VALUES, _LEAST_VALUES_FITTED = 2, 5
 
 

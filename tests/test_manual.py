@@ -30,7 +30,7 @@ def test_the_commands_run(name, tmp_path, command):
     torch.save(module.state_dict(), tmp_path / "model.pt")
     np.savez(tmp_path / "in.npz", X=x.numpy())
     np.savez(tmp_path / "out.npz", Y=module(x)[0].detach().numpy())
-    for block in blocks(page, "toml"):
+    for block in blocks(page, "toml") + blocks(page, "python"):
         if block.startswith("# "):
             (path := tmp_path / block.split()[1]).parent.mkdir(exist_ok=True)
             path.write_text(block)

@@ -17,9 +17,9 @@ def is_equivalent(case, model, answer, seed):
     """One function can have two names, as a square matrix reshaped is transposed. Then both fit any new inputs."""
     random = np.random.default_rng(seed)
     ports = [case.port.with_fresh_inputs(random) for _ in range(3)]
-    return len(answer) <= len(case.planted) and all(
-        answer in answers_of(conformance.diagnose(model, port.inputs, run_model(port)).diagnosis) for port in ports
-    )
+    again = [conformance.diagnose(model, port.inputs, run_model(port)).diagnosis for port in ports]
+    agree = [answer in answers_of(each) for each in again if each.is_named]  # the search itself may miss
+    return len(answer) <= len(case.planted) and len(agree) > 1 and all(agree)
 
 
 def score(kind, seed, folder):

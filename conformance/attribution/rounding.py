@@ -23,9 +23,10 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
     problem = trial.problem
     observed, exact = _flat(problem.observed), _flat(trial.outputs)
     computed = exact != 0  # padding and dead units are exact in any arithmetic
+    in_zeros = np.abs(observed[~computed]).max(initial=0.0)
     observed, exact = observed[computed], exact[computed]
     error = observed - exact
-    if len(error) < 2:
+    if len(error) < 2 or in_zeros > 2 * np.abs(error).max():
         return False
     if precision.name == "float32":
         return True  # far below any fault
@@ -43,7 +44,7 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
     expected, chance = np.hypot(rounded, 0.3 * precision.unit * exact), 3 / np.sqrt(len(error))
     if _correlation(error, cut) > 0.9 and 0.5 < _size(error) / _size(cut) < 2:
         return True
-    if _correlation(error, rounded) > max(0.5, chance) and _size(error) < 4 * _size(expected):
+    if _correlation(error, rounded) > max(0.5, chance) and 0.1 < _size(error) / _size(expected) < 4:
         return True
     stored_coarsely = np.array_equal(observed, round_to_bits(observed, precision.bits))
     if not stored_coarsely and precision.name == "bfloat16":
@@ -53,7 +54,9 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
     ):
         return False
     # The rest has to look like noise: of the right size, and following neither the output nor a unit.
-    if not 0.2 < _size(error) / _size(expected) < 6 or (len(error) < 8 and not stored_coarsely):
+    if not 0.2 < _size(error) / _size(expected) < (6 if stored_coarsely else 2.5) or (
+        len(error) < 8 and not stored_coarsely
+    ):
         return False
     follows = max(abs(_correlation(error, pattern)) for pattern in (exact, np.sign(exact), np.ones_like(exact)))
     return bool(follows < max(0.5, chance) and _peak(error) < 2.5 * _peak(expected))

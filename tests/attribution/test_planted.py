@@ -18,6 +18,6 @@ def test_sound_models_raise_no_alarm(seed, tmp_path):
     assert outcomes != ["FALSE ALARM"], detail
 
 
-@pytest.mark.parametrize("seed", range(7))
+@pytest.mark.parametrize("seed", [*range(7), 1088, 1127])
 def test_a_fault_outside_the_vocabulary_is_located_and_not_named(seed, tmp_path):
     assert score("strange", seed, tmp_path) == (["unexplained and located"], "")

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -25,11 +26,9 @@ from conformance.suite.cases.layer import LayerCase, unprefixed
 from conformance.suite.catalogue import load_catalogue
 from conformance.suite.check import Check, judge
 from conformance.suite.engine import Engine
-from conformance.suite.environment import environment
 from conformance.suite.locations import locate
 from conformance.suite.results import Report, Result
-from conformance.suite.rounds import run_checks
-from conformance.suite.runner import TIMEOUT, Interrupted, Progress
+from conformance.suite.runner import TIMEOUT, Progress, Tally
 from conformance.suite.selection import select
 
 EXTERNAL = Target("external")
@@ -73,34 +72,10 @@ def judge_outputs(
         )
         for case in cases
     ]
-    results, partial = {}, False
-    try:
-        with Pool(jobs, timeout) as pool:
-            for position, _, result in run_checks(pool, checks):
-                results[position] = result
-                if progress:
-                    progress(len(results), len(checks))
-    except KeyboardInterrupt:
-        partial = True
-    record, features = environment([]), {case.id: case.features for case in cases}
-    marked, unused = known.apply_deviations(
-        deviations, [results[at] for at in sorted(results)], features, record["versions"]
-    )
-    report = Report(
-        tuple(marked),
-        record | {"catalogue": str(locations.models), "goldens": str(locations.golden)},
-        features,
-        asked=((EXTERNAL.runtime, EXTERNAL.provider),),
-        stale=() if partial or shard else tuple(each.to_json() for each in unused),
-        flags=("--outputs", str(folder), *locations.flags),
-        strict=strict,
-        partial=partial,
-        seconds=time.monotonic() - started,
-        checks=tuple(checks[at] for at in sorted(results)),
-    )
-    if partial:
-        raise Interrupted(report)
-    return report
+    tally, flags = Tally(started, progress), ["--outputs", str(folder), *locations.flags]
+    with suppress(KeyboardInterrupt), Pool(jobs, timeout) as pool:
+        tally.collect(pool, checks)
+    return tally.report(cases, [EXTERNAL], [], locations, deviations, flags, strict=strict, is_shard=bool(shard))
 
 
 def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:

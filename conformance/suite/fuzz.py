@@ -16,13 +16,13 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 from conformance.errors import InputError
 from conformance.runtimes.base import Target
 from conformance.runtimes.pool import Pool
-from conformance.runtimes.registry import DEFAULT_RUNTIMES
 from conformance.suite import goldens, known
 from conformance.suite.cases.base import BUILT_EXPORTS
 from conformance.suite.cases.layer import LayerCase
+from conformance.suite.check import lane_of
 from conformance.suite.environment import environment
 from conformance.suite.findings import party_of
-from conformance.suite.plan import checks_for, has_provider, targets_for
+from conformance.suite.plan import checks_for, targets_for
 from conformance.suite.results import Result
 from conformance.suite.rounds import run_checks
 from conformance.suite.runner import TIMEOUT, describe
@@ -74,12 +74,13 @@ def fuzz(
     optimization: str | None = None,
     timeout: float = TIMEOUT,
 ) -> Campaign:
-    providers = [name.lower().removesuffix("executionprovider") for name in providers or ["cpu"]]
-    runtimes = runtimes or [name for name in DEFAULT_RUNTIMES if any(has_provider(name, each) for each in providers)]
     targets = targets_for(runtimes, providers, provider_options or {}, optimization)
     deviations = known.load_deviations([*[known.SHIPPED] * shipped_deviations, *known_deviations])
     # One worker for each runtime and provider: with fewer, they would restart for every case.
-    with Pool(len(runtimes) * len(providers), timeout) as pool, tempfile.TemporaryDirectory() as scratch:
+    with (
+        Pool(len({lane_of(target).name for target in targets}), timeout) as pool,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         set_hypothesis_home_dir(scratch)
         versions = environment(describe(pool, targets))["versions"]
         hunt = _Hunt(pool, Path(scratch), targets, exports or BUILT_EXPORTS, deviations, versions)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from conformance.errors import InputError, UnavailableError
 from conformance.runtimes.base import Target
-from conformance.runtimes.registry import ADAPTERS, NATIVE
+from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES, NATIVE
 from conformance.suite.cases.base import EXPORTS, Case
 from conformance.suite.check import Check
 from conformance.suite.goldens import file_name
@@ -18,6 +18,8 @@ def targets_for(
     runtimes: Sequence[str], providers: Sequence[str], options: Mapping[str, str], optimization: str | None
 ) -> list[Target]:
     """Each runtime on each of the providers that it has. On CUDA, also with TF32 and, for torch, without cuDNN."""
+    providers = list(dict.fromkeys(name.lower().removesuffix("executionprovider") for name in providers or ["cpu"]))
+    runtimes = runtimes or [name for name in DEFAULT_RUNTIMES if any(has_provider(name, each) for each in providers)]
     if (options or optimization) and "onnxruntime" not in runtimes:
         raise InputError("provider options and the optimisation level are for --runtime onnxruntime")
     if options and set(providers) == {"cpu"}:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from conformance.diagnosis.request import Request
+from conformance.diagnosis.request import Request, load_model
 from conformance.diagnosis.result import Findings
 from conformance.reference.layer import Array, Cell
 from conformance.reports.diagnosis import explain
@@ -93,9 +93,15 @@ def assert_conforms(
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. With no model, one is exported.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from conformance.diagnosis.torch_modules import exported, observe
+    from conformance.diagnosis.torch_modules import exported, input_names, misshapen, observe
 
-    inputs, outputs = observe(torch_module, example_inputs)
-    result = diagnose(exported(torch_module, example_inputs) if onnx_model is None else onnx_model, inputs, outputs)
-    if not result.conforms:
-        raise AssertionError(f"the ONNX model does not conform to the torch module\n{result}")
+    tensors, outputs = observe(torch_module, example_inputs)
+    model = load_model(exported(torch_module, example_inputs) if onnx_model is None else onnx_model)
+    inputs: Arrays = tensors
+    if onnx_model is None:
+        named = dict(zip(input_names(len(tensors)), tensors, strict=True))
+        inputs = {value.name: named[value.name] for value in model.graph.input}
+    if not (fault := misshapen(model, inputs, outputs)) and not (result := diagnose(model, inputs, outputs)).conforms:
+        fault = str(result)
+    if fault:
+        raise AssertionError(f"the ONNX model does not conform to the torch module\n{fault}")

@@ -15,9 +15,11 @@ import conformance
 from conformance.files.atomic import write_text
 from conformance.reports import markdown, summary
 from conformance.reports.reproducers import SCRIPT, write_reproducers
+from conformance.runtimes.registry import ADAPTERS
+from conformance.suite.plan import has_provider
 
 DOCS = Path(__file__).parent.parent / "docs"
-RUNTIMES = {"cpu": ["onnxruntime", "torch", "onnx-reference", "openvino", "tract"], "cuda": ["onnxruntime", "torch"]}
+RUNTIMES = {provider: [name for name in ADAPTERS if has_provider(name, provider)] for provider in ("cpu", "cuda")}
 INTRODUCTION = """# Findings
 
 What the catalogue shows in real runtimes and exporters. `python scripts/findings.py cpu` or `cuda` writes this page.

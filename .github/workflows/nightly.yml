@@ -26,7 +26,7 @@ jobs:
         with:
           python-version: "3.12"
       - name: Fetch the last report
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: baseline
           key: baseline-${{ matrix.provider }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -40,13 +40,13 @@ jobs:
           if [ -f reports/report.json ]; then mkdir -p baseline && cp reports/report.json baseline/; fi
       - name: Keep the report for the next run
         if: ${{ !cancelled() && hashFiles('reports/report.json') != '' }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: baseline
           key: baseline-${{ matrix.provider }}-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Publish the reports
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: reports-${{ matrix.provider }}
           path: reports

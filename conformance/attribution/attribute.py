@@ -15,7 +15,7 @@ from conformance.attribution.probe import FEW_STEPS, Probe
 from conformance.attribution.problem import Problem
 from conformance.attribution.replay import Replay, Screen
 from conformance.attribution.rounding import coarser_arithmetic
-from conformance.attribution.search import Search
+from conformance.attribution.search import MANY_VALUES, Search
 from conformance.attribution.trial import Trial
 from conformance.attribution.unwritten import without_unwritten_steps
 from conformance.attribution.vocabulary import Change
@@ -35,13 +35,17 @@ class Attribution:
 
 
 def attribute(problem: Problem, budget: float = BUDGET) -> Attribution:
-    found = _Judge(problem, budget).verdict()
-    if found.diagnosis.verdict != "unexplained" or not (cleared := without_unwritten_steps(problem)):
+    cleared = without_unwritten_steps(problem)
+    is_filled = (
+        cleared is not None and cleared[1] is not UNWRITTEN
+    )  # with a constant, which hardly any convention gives
+    found = _Judge(problem, budget / 50 if is_filled else budget).verdict()
+    if found.diagnosis.verdict != "unexplained" or not cleared:
         return found
-    rest = _Judge(cleared, budget).verdict()
+    rest = _Judge(cleared[0], budget).verdict()
     if rest.diagnosis.verdict not in ("match", "explained", "ambiguous"):
         return found
-    unwritten = UNWRITTEN.but(nodes=(problem.calls[0].node,))
+    unwritten = cleared[1].but(nodes=(problem.calls[0].node,))
     changes, alternatives = (*rest.changes, unwritten), tuple((*each, unwritten) for each in rest.alternatives)
     diagnosis = replace(
         found.diagnosis,
@@ -75,8 +79,8 @@ class _Judge:
         if not matches and problem.values > 1 and not any(tensor.any() for tensor in problem.observed.values()):
             return self._plain("unexplained", "Every observed value is zero.")
 
-        self.search = search = self._search()
-        fits: list[Hypothesis] = [()] if matches else search.smallest_fits()
+        self.search = self._search()
+        fits: list[Hypothesis] = [()] if matches else self.search.smallest_fits() or self._without_the_probe()
         if fits:
             return self._name(self._sharpened(fits))
         if coarser := coarser_arithmetic(declared):
@@ -100,7 +104,24 @@ class _Judge:
                 screens.insert(0, probe)
         if len(screens) == 3:
             screens.pop()  # a trial costs no more than a replay, and few hypotheses get this far
-        return Search(problem, space, screens, self.declared, self.budget)
+        # Where Y shows every state, the scores lead the way so well that a long search finds little more.
+        return Search(
+            problem,
+            space,
+            screens,
+            self.declared,
+            self.budget / (2 if problem.guide is not None and problem.values >= MANY_VALUES else 1),
+        )
+
+    def _without_the_probe(self) -> list[Hypothesis]:
+        """The probe cannot follow a fault that hides states, such as a leak from an earlier call."""
+        probed = self.search
+        if len(probed.stages) == 1 or self.problem.pass_cost > _LARGE or probed.is_close():
+            return []
+        search = Search(self.problem, probed.space, [probed.stages[-1].screen], self.declared, self.budget / 4)
+        if fits := search.smallest_fits():
+            self.search = search
+        return fits
 
     def _too_coarse(self) -> bool:
         scales = self.declared.scales

@@ -10,7 +10,7 @@ from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
 from conformance.reference.convention import AS_DECLARED
 from conformance.reference.forward import run
-from conformance.reference.layer import Array, Feed, Layer, Tensors
+from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
 from conformance.reference.tolerance import largest_error, magnitude
 
@@ -112,7 +112,7 @@ def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, 
     last = drawn(T, N, None if feed.lengths is None else np.array([T, 0, *random.randint(1, T, N - 2)]), True)
     yield "rows of different lengths, with non-zero padding", layer, last
     if other_weights:  # the two name different kinds of fault, and may coincide only for these weights
-        tensors = {name: getattr(layer, name) for name in ("W", "R", "B", "P")}
+        tensors = {name: getattr(layer, name) for name in WEIGHT_NAMES}
         scale = layer.hidden_size**-0.5
         fresh = {name: random.uniform(-scale, scale, t.shape) for name, t in tensors.items() if t is not None}
         yield "no input, only other weights,", replace(layer, **fresh), last

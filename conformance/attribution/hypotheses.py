@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import exp
 from typing import Any
 
 import numpy as np
 
 from conformance.attribution.vocabulary import Change, changes_for
+from conformance.attribution.vocabulary.sequence import rarer_restarts
 from conformance.attribution.vocabulary.weights import companions, not_loaded
 from conformance.reference.convention import AS_DECLARED, ONNX, PARTS, Conventions
 from conformance.reference.layer import Array
@@ -17,6 +19,7 @@ from conformance.reference.program import LayerCall
 MOST_FAULTS = 4
 Hypothesis = tuple[int, ...]  # numbers of changes, ascending; as a row it is padded on the left with 0, "no change"
 _BASE = 2**15
+_USUAL_KINDS = 8
 _HIDING = (("call", "leaks_state", True), ("stepping", "reverse_start", "padding"))
 
 
@@ -46,13 +49,20 @@ def conventions_for(changes: Iterable[Change]) -> dict[str, Conventions]:
     return result
 
 
+def _changes_at(call: LayerCall) -> list[Change]:
+    _, layer, feed = call
+    return [*changes_for(layer, feed), *companions(layer), *rarer_restarts(layer, feed)]
+
+
 def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
     """Each change at each node, and at every node that it could affect: a port tends to repeat its mistake."""
     by_node: dict[str, list[Change]] = {}
-    for call in calls:
-        if call.node not in by_node:
-            by_node[call.node] = [*changes_for(call.layer, call.feed), *companions(call.layer)]
-            by_node[call.node] += not_loaded(call.layer, calls[0].layer) if len(by_node) > 1 else ()
+    for node in dict.fromkeys(call.node for call in calls):
+        own = [call for call in calls if call.node == node]
+        # In a loop, the first call often starts from zeros, and only the later ones show what happens to a state.
+        found = [change for call in own[:1] + own[1:][-1:] for change in _changes_at(call)]
+        by_node[node] = list({change.name: change for change in found}.values())
+        by_node[node] += not_loaded(own[0].layer, calls[0].layer) if len(by_node) > 1 else ()
     changes = [change.but(nodes=(node,)) for node, own in by_node.items() for change in own]
     shared: dict[str, list[Change]] = {}
     for change in changes if len(by_node) > 1 else ():
@@ -79,9 +89,12 @@ class Space:
         self._kind_numbers = {"": 0}
         # For each change: its rarity, a number for its kind, and whether Y leaves out states that it computes.
         self.rarities, self.kinds, self.hide_states = np.zeros(_BASE), np.zeros(_BASE, int), np.zeros(_BASE, bool)
+        self.priors = np.ones(_BASE)  # a kind with many changes is no likelier than another, so they share its prior
         for change in changes:
             self._append(change)
         self.size = len(changes)  # fitted changes are added later, and are not offered as extensions
+        listed = slice(1, self.size + 1)
+        self.priors[listed] /= 0.5 + np.bincount(self.kinds[listed], self.priors[listed])[self.kinds[listed]]
 
     def add(self, change: Change) -> int:
         if change not in self._added:
@@ -91,7 +104,7 @@ class Space:
 
     def _append(self, change: Change) -> int:
         number, claims = len(self.changes), 0
-        self.rarities[number] = change.rarity
+        self.rarities[number], self.priors[number] = change.rarity, exp(-change.rarity)
         self.kinds[number] = self._kind_numbers.setdefault(change.kind, len(self._kind_numbers))
         self.hide_states[number] = change.settings[0] in _HIDING
         for node in change.nodes:
@@ -108,6 +121,9 @@ class Space:
 
     def rarity(self, hypothesis: Hypothesis) -> float:
         return sum(change.rarity for change in self[hypothesis])
+
+    def prior_of(self, rows: Array) -> Array:
+        return np.asarray(np.where(rows, self.priors[rows] / _USUAL_KINDS, 1.0).prod(axis=1))
 
     def of_kinds(self, kinds: Iterable[str]) -> Array:
         return np.isin(self.kinds[1 : self.size + 1], [self._kind_numbers.get(kind, 0) for kind in kinds])
@@ -140,6 +156,22 @@ class Space:
         rows = np.repeat(as_rows([parent]), offered.sum(), axis=0)
         rows[:, 0] = 1 + np.flatnonzero(offered)
         return np.sort(rows, axis=1)
+
+    @cached_property
+    def _families(self) -> dict[tuple[str, str], list[int]]:
+        families: dict[tuple[str, str], list[int]] = {}
+        for number in range(1, self.size + 1):
+            families.setdefault(self.changes[number].family, []).append(number)
+        return families
+
+    def variants(self, hypothesis: Hypothesis) -> Array:
+        """With one change at a time applied to other tensors, directions or nodes."""
+        rows = [as_rows([])]
+        for number in hypothesis:
+            rarest = np.full(self.size + 1, -1.0)
+            rarest[self._families.get(self.changes[number].family, [])] = np.inf
+            rows.append(self.extensions(tuple(each for each in hypothesis if each != number), rarest[1:]))
+        return np.concatenate(rows)
 
     def population(self, rows: Array, node: str, direction: int) -> Population:
         columns: dict[type, tuple[Sequence[Any], Array]] = {}

@@ -1,5 +1,6 @@
 """What is to be explained: a program, what was observed of it, and how exactly."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -75,7 +76,8 @@ class Problem:
     @cached_property
     def pass_cost(self) -> float:
         """A rough count of microseconds for one hypothesis in a batch. Budgets use it, so no clock sways a verdict."""
-        cost = 3.0 if self.call is not None else self.overhead + 25.0 * len(self.calls)
+        rounds = max(Counter(call.node for call in self.calls).values(), default=1)  # of a loop
+        cost = 3.0 if self.call is not None else self.overhead * rounds + 25.0 * len(self.calls)
         for _, layer, feed in self.calls:
             weights, positions = layer.W.size + layer.R.size, feed.steps * feed.batch
             cost += 0.025 * positions * layer.directions * layer.W.shape[1] + weights * (2e-3 + 1e-4 * positions)
@@ -85,6 +87,17 @@ class Problem:
         self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic = EXACT, program: Program | None = None
     ) -> Tensors:
         """The observed outputs, one step at a time where there is a guide."""
+        if not conventions and arithmetic is EXACT and program is None:
+            return self._as_declared
+        return self._evaluate(conventions, arithmetic, program)
+
+    @cached_property
+    def _as_declared(self) -> Tensors:
+        return self._evaluate({}, EXACT, None)
+
+    def _evaluate(
+        self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic, program: Program | None
+    ) -> Tensors:
         if self.guide is None:
             outputs = evaluate(program or self.program, conventions, arithmetic)
         else:

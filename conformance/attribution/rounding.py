@@ -5,7 +5,8 @@ import numpy as np
 from conformance.attribution.trial import Trial
 from conformance.reference.arithmetic import Rounded, round_to_bits
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.tolerance import PRECISIONS, Precision
+from conformance.reference.program import evaluate
+from conformance.reference.tolerance import PRECISIONS, Precision, magnitude
 
 _COARSER = {"float32": "float32", "float16": "TF32 or float16", "bfloat16": "bfloat16"}
 
@@ -30,6 +31,9 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         return False
     if precision.name == "float32":
         return True  # far below any fault
+    stored_coarsely = np.array_equal(observed, round_to_bits(observed, precision.bits))
+    if stored_coarsely and _only_rounded_at_the_end(trial, precision):
+        return True
     # Rounding touches nearly every value. A fault in one row or unit leaves the others at the finer precision.
     if (
         np.quantile(np.abs(error), 0.9) < 0.04 * np.abs(error).max()
@@ -46,7 +50,6 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         return True
     if _correlation(error, rounded) > max(0.5, chance) and 0.1 < _size(error) / _size(expected) < 4:
         return True
-    stored_coarsely = np.array_equal(observed, round_to_bits(observed, precision.bits))
     if not stored_coarsely and precision.name == "bfloat16":
         return False  # weights quantised to 8 bits give noise of the same size
     if not stored_coarsely and max(_correlation(error, rounded), _correlation(error, cut)) < max(
@@ -60,6 +63,14 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         return False
     follows = max(abs(_correlation(error, pattern)) for pattern in (exact, np.sign(exact), np.ones_like(exact)))
     return bool(follows < max(0.5, chance) and _peak(error) < 2.5 * _peak(expected))
+
+
+def _only_rounded_at_the_end(trial: Trial, precision: Precision) -> bool:
+    problem = trial.problem
+    unguided = evaluate(problem.program, trial.conventions)
+    observed, exact = _flat(problem.observed), _flat({name: unguided[name] for name in problem.observed})
+    limit = precision.unit * np.abs(observed) + problem.precision.rounding(magnitude(exact))
+    return bool((np.abs(observed - exact) <= limit).all())
 
 
 def _flat(tensors: Tensors) -> Array:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.attribution.hypotheses import Hypothesis, Space, as_hypothesis, as_rows, keys_of
+from conformance.attribution.hypotheses import Space, as_rows, keys_of
 from conformance.attribution.replay import Screen
 from conformance.reference.layer import Array
 
 WORST = 1e3  # a residual that is larger, or not finite, counts as this
-_BATCH_MICROSECONDS = 100_000
+_BATCH_MICROSECONDS = 300_000
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Scores:
     rms: Array
     typical: Array  # the geometric mean, which rewards being exactly right in places
     unlike: Array  # 1 - cosine, which does not reward merely shrinking the outputs
+    uncorrelated: Array  # 1 - correlation, which does not reward merely having the right mean
     largest: Array
 
     def __add__(self, other: "Scores") -> "Scores":
@@ -37,7 +38,7 @@ class Scores:
         return self.where(self.sizes == size)
 
 
-NO_SCORES = Scores(as_rows([]), *np.zeros((4, 0)))
+NO_SCORES = Scores(as_rows([]), *np.zeros((5, 0)))
 
 
 class Stage:
@@ -80,8 +81,10 @@ class Stage:
         )
         sizes = np.abs(residuals)
         logs = np.log((sizes + self._noise).astype(np.float32)).sum(axis=1) - missing * np.log(self._noise)
-        cosine = (power + cross) / np.sqrt(np.maximum(power * (power + 2 * cross + squares), 1e-300))
-        measures = [np.sqrt(squares / count), np.exp(logs / count), 1 - cosine, sizes.max(axis=1, initial=0.0)]
+        offset, level = residuals.sum(axis=1), seen.sum(axis=1)
+        centred = squares - offset**2 / count, cross - offset * level / count, power - level**2 / count
+        measures = [np.sqrt(squares / count), np.exp(logs / count), _unlike(squares, cross, power), _unlike(*centred)]
+        measures.append(sizes.max(axis=1, initial=0.0))
         return np.asarray(np.where(missing < residuals.shape[1], measures, WORST))
 
     def distinct(self, scores: Scores | None = None) -> Scores:
@@ -91,26 +94,12 @@ class Stage:
         _, first = np.unique(np.round(np.log(scores.rms[by_size] + self._noise), 9), return_index=True)
         return scores.where(by_size[first])
 
-    def best(self, size: int, count: int, rarest: float = np.inf) -> list[Hypothesis]:
-        """The leaders of one size, taken in turn from several rankings, since each can be misled."""
-        scores = self.distinct(self.scores.where(self.scores.sizes <= size)).of_size(size)
-        by_likeness = np.argsort(scores.unlike, kind="stable")
-        likely = by_likeness[self._space.rarities[scores.rows[by_likeness]].max(axis=1) <= rarest]
-        # The best of each mix of kinds: the top of a ranking is often crowded with variants of one change.
-        mixes = keys_of(np.sort(self._space.kinds[scores.rows[likely]], axis=1))
-        varied = likely[np.sort(np.unique(mixes, return_index=True)[1])]
-        rankings = [
-            by_likeness[:2],
-            np.argsort(scores.typical),
-            varied,
-            likely,
-            np.argsort(scores.rms)[: 1 + count // 4],
-        ]
-        turns = np.concatenate([np.arange(min(len(each), count)) for each in rankings])
-        chosen = np.concatenate([each[:count] for each in rankings])[np.argsort(turns, kind="stable")]
-        return [as_hypothesis(scores.rows[position]) for position in list(dict.fromkeys(chosen.tolist()))[:count]]
-
     def leader(self) -> Scores:
         """The best of any size. A further change has to earn its place."""
         scores = self.scores
         return scores.where(np.argmin((scores.rms + self._noise) * 1.05**scores.sizes, keepdims=True))
+
+
+def _unlike(squares: Array, cross: Array, power: Array) -> Array:
+    """1 - the cosine between `seen` and `seen + residuals`, from their three inner products."""
+    return np.asarray(1 - (power + cross) / np.sqrt(np.maximum(power * (power + 2 * cross + squares), 1e-300)))

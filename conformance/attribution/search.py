@@ -1,7 +1,7 @@
 """Finding the smallest sets of changes that fit.
 
-The best single changes are extended by others, and so on, in a beam that widens until something fits or the budget
-is spent. Scores only steer the search: a `Trial` decides whether a hypothesis fits.
+Hypotheses are scored in growing batches, the likeliest first, until something fits or the budget is spent.
+Scores only steer the search: a `Trial` decides whether a hypothesis fits.
 """
 
 from collections.abc import Sequence
@@ -10,20 +10,19 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from conformance.attribution.constants import ConstantFitter
+from conformance.attribution.frontier import Frontier
 from conformance.attribution.hints import restart_steps, steps_before_error, with_restarts
-from conformance.attribution.hypotheses import MOST_FAULTS, Hypothesis, Space, as_hypothesis, as_rows, keys_of
+from conformance.attribution.hypotheses import Hypothesis, Space, as_hypothesis, as_rows, keys_of
 from conformance.attribution.problem import Problem
 from conformance.attribution.replay import Screen
 from conformance.attribution.scores import NO_SCORES, Scores, Stage
 from conformance.attribution.trial import Trial
 from conformance.reference.layer import Array
 
-_LIKELY, _PLAUSIBLE, _ANY = 1.55, 2.55, np.inf
-# How many hypotheses of each size are extended, and by how rare a change.
-_ROUNDS = ((2, _LIKELY), (2, _ANY), (8, _LIKELY), (6, _PLAUSIBLE), (40, _LIKELY), (8, _ANY), (30, _PLAUSIBLE))
-_FURTHER_ROUNDS = ((200, _LIKELY), (30, _ANY), (150, _PLAUSIBLE), (3000, _LIKELY))
+_LIKELY, _ANY = 1.55, np.inf  # how rare a change may be
+_FIRST_BATCH, _GROWTH = 300, 1.25
 _MOST_TRIALS = 60  # in one round
-_MANY_VALUES = 64  # from which chance no longer sways a ranking
+MANY_VALUES = 64  # from which chance no longer sways a ranking
 _CHEAP = 2e5  # microseconds
 _NUMEROUS_KINDS = ("gate-order", "weight-layout", "activation")
 
@@ -41,7 +40,7 @@ class Search:
         self._fitter = ConstantFitter(space, self.stages[0], self._near)
         self._trials: dict[Hypothesis, Trial] = {(): declared}
         self._trial_budget = max(budget, 12 * problem.pass_cost)
-        self._has_many_values = problem.values >= _MANY_VALUES
+        self._has_many_values = problem.values >= MANY_VALUES
 
     def trial(self, hypothesis: Hypothesis) -> Trial:
         if hypothesis not in self._trials:
@@ -54,14 +53,14 @@ class Search:
         first = self.stages[0]
         singles = self.space.extensions((), _ANY if self.space.size * first.screen.cost < _CHEAP else _LIKELY)
         fits = self._add(np.concatenate([as_rows([()]), singles])) + self._add(self._fitter.refined(1))
-        # Where Y shows every state, the score leads the way so well that a wide beam finds nothing more.
-        is_guided = self.problem.guide is not None and self._has_many_values
-        for width, rarest in _ROUNDS if is_guided else _ROUNDS + _FURTHER_ROUNDS:
-            if fits or first.is_spent:
+        frontier, count = Frontier(self.space, self.stages), _FIRST_BATCH
+        while not fits and not first.is_spent and (rows := frontier.next_batch(count)) is not None:
+            fits = self._add_and_refine(rows) or self._add(self._hints(self._leader()))
+            if not fits and self.is_close() and len(first.scores) > 4 * self.space.size:
+                fits = self._climb()
                 break
-            fits = self._round(width, rarest) or self._climb(rarest)
-            if rarest == _ANY and self._is_close():
-                break
+            # The last batches are small, so that a late leader is still followed up.
+            count = int(min(count * _GROWTH, 100 + first.budget / first.screen.cost / 3))
         return self._with_rivals(fits)
 
     def near(self, parent: Hypothesis) -> Scores:
@@ -70,21 +69,12 @@ class Search:
         stage.score(rows)
         return stage.scores.where(np.isin(keys_of(stage.scores.rows), keys_of(rows)))
 
-    def _round(self, width: int, rarest: float) -> list[Hypothesis]:
-        for size in range(MOST_FAULTS):
-            # With many values, three right changes of four stand out, so the last level can be narrow.
-            count = 1 + width // 8 if size == MOST_FAULTS - 1 and self._has_many_values else width
-            parents = [each for stage in reversed(self.stages) for each in stage.best(size, count, rarest)]
-            if fits := self._extend(list(dict.fromkeys(parents)), rarest):
-                return fits
-        return []
-
-    def _climb(self, rarest: float) -> list[Hypothesis]:
+    def _climb(self) -> list[Hypothesis]:
         """An early choice may have been a stand-in for the true change, so replace each of the leader's in turn."""
         last = None
         while (leader := self._leader()) != last:
             parts = list(combinations(leader, len(leader) - 1)) if leader else []
-            if fits := self._add(self._hints(leader)) or self._extend([leader, *parts], rarest):
+            if fits := self._add(self._hints(leader)) or self._extend([leader, *parts]):
                 return fits
             last = leader
         return []
@@ -95,7 +85,7 @@ class Search:
         reached = [later for earlier, later in pairwise(leaders) if earlier.largest[0] <= self._near]
         return as_hypothesis([leaders[0], *reached][-1].rows[0])
 
-    def _is_close(self) -> bool:
+    def is_close(self) -> bool:
         """Whether the leader is nearly right, or exactly right in most places. No fault then masks another."""
         leader = self.stages[0].leader()
         exact_in_places = leader.typical[0] < 1e-3 * leader.rms[0] and leader.unlike[0] < 0.02
@@ -117,14 +107,13 @@ class Search:
             hypotheses += with_restarts(space, rest, problem.call, (problem.call.node,), steps)
         return as_rows(hypotheses)
 
-    def _extend(self, parents: Sequence[Hypothesis], rarest: float | Array) -> list[Hypothesis]:
-        if not parents:
-            return []
-        children = [self.space.extensions(parent, rarest) for parent in parents]
-        # Every parent's likeliest extension comes first, in case the budget runs out.
-        order = np.argsort(np.concatenate([np.arange(len(rows)) for rows in children]), kind="stable")
-        fits = self._add(np.concatenate(children)[order])
-        for size in sorted({len(parent) + 1 for parent in parents}):
+    def _extend(self, parents: Sequence[Hypothesis]) -> list[Hypothesis]:
+        rows = np.concatenate([self.space.extensions(parent) for parent in parents])
+        return self._add_and_refine(rows[np.argsort(-self.space.prior_of(rows), kind="stable")])
+
+    def _add_and_refine(self, rows: Array) -> list[Hypothesis]:
+        fits = self._add(rows)
+        for size in np.unique(np.count_nonzero(rows, axis=1)).tolist():
             if not any(len(fit) <= size for fit in fits) or not self._has_many_values:
                 fits += self._add(self._fitter.refined(size))
         return fits
@@ -153,7 +142,7 @@ class Search:
         return np.asarray(rows[: 1 + int(_CHEAP / self.stages[-1].screen.cost)])
 
     def _with_rivals(self, fits: list[Hypothesis]) -> list[Hypothesis]:
-        """A beam may miss an equally small or smaller fit, so try other changes in place of each one found."""
+        """The search may miss an equally small or smaller fit, so try other changes in place of each one found."""
         tried: set[tuple[Hypothesis, Hypothesis]] = set()
         while fits:
             size = min(map(len, fits))

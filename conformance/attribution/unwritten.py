@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.attribution.problem import Problem
+from conformance.attribution.vocabulary import Change
+from conformance.attribution.vocabulary.sequence import UNWRITTEN, filled_with
 
 
-def without_unwritten_steps(problem: Problem) -> Problem | None:
-    """The problem with zeros at the padded steps, if most of those, or most past the longest row, hold something."""
+def without_unwritten_steps(problem: Problem) -> tuple[Problem, Change] | None:
+    """The problem with zeros at the padded steps, and that change,
+    if most of those, or most past the longest row, hold something."""
     if problem.call is None or (Y := problem.guide) is None:
         return None
     feed = problem.call.feed
@@ -16,5 +19,7 @@ def without_unwritten_steps(problem: Problem) -> Problem | None:
     for lengths in (feed.row_lengths[:, None], feed.row_lengths.max(initial=0)):
         padded = np.broadcast_to(time >= lengths, Y.shape)
         if np.count_nonzero(Y[padded]) > max(1, 0.8 * padded.sum()):
-            return replace(problem, observed=problem.observed | {"Y": np.where(padded, 0.0, Y)})
+            values = np.unique(Y[padded])
+            change = filled_with(values[0]) if len(values) == 1 and np.isfinite(values[0]) else UNWRITTEN
+            return replace(problem, observed=problem.observed | {"Y": np.where(padded, 0.0, Y)}), change
     return None

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES
+
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 EXPORT = click.Choice(["node", "scan", "dynamo", "torchscript"])
@@ -41,8 +43,8 @@ def targets(command: F) -> F:
             "runtimes",
             metavar="NAME",
             multiple=True,
-            help="onnxruntime and torch (the defaults), onnx-reference, openvino, tract, or an ONNX backend as "
-            "module:attribute. Repeatable.",
+            help=f"{', '.join(ADAPTERS)}, or an ONNX backend as module:attribute. Repeatable. "
+            f"Default: {' and '.join(DEFAULT_RUNTIMES)}.",
         ),
         click.option(
             "--provider-option",

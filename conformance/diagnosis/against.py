@@ -1,7 +1,9 @@
 """A model's weights against the ones that it was made from. Both are run on a probe, so no outputs are needed."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,10 @@ from conformance.diagnosis.model_weights import layers_of
 from conformance.diagnosis.pairing import paired
 from conformance.diagnosis.repair import repair
 from conformance.errors import NotExpressibleError
-from conformance.graphs.structure import labelled
+from conformance.files.models import read_model
+from conformance.graphs.inlining import with_recurrence_inlined
+from conformance.graphs.structure import labelled, may_reverse_time
+from conformance.reference.activations import TANH
 from conformance.reference.finding import listed
 from conformance.reference.forward import run
 from conformance.reference.frameworks import framework_with_layout
@@ -30,12 +35,18 @@ from conformance.reference.unpacking import unpack
 
 class Source:
     def __init__(self, weights: Any, convention: str, raw_dtype: str | None, unpacking: Mapping[str, Any]) -> None:
-        file = load(weights, raw_dtype)
-        self._unpacked = unpack(file.arrays, convention, metadata=file.metadata, **unpacking)
-        self._types = {array.dtype.name for key, array in file.arrays.items() if key not in self._unpacked.unused}
-        self._printed = max((float(half.max(initial=0)) for half in file.resolution.values()), default=0.0)
         self._framework = framework_with_layout(convention)
-        self._states_activations = "activations" in unpacking or bool(keras_cells(file.metadata.get("keras_config")))
+        if (model := _as_model(weights)) is not None:
+            self._unpacked, stored = layers_of(model, unpacking.get("modules", ()))
+            self._printed, self._is_configured = 0.0, True
+        else:
+            file = load(weights, raw_dtype)
+            self._unpacked = unpack(file.arrays, convention, metadata=file.metadata, **unpacking)
+            stored = [array for key, array in file.arrays.items() if key not in self._unpacked.unused]
+            self._printed = max((float(half.max(initial=0)) for half in file.resolution.values()), default=0.0)
+            self._is_configured = bool(keras_cells(file.metadata.get("keras_config")))
+        self._types = {array.dtype.name for array in stored}
+        self._states_activations = "activations" in unpacking or self._is_configured
 
     def compare(self, model: onnx.ModelProto, budget: float = BUDGET) -> Attribution:
         own, stored = layers_of(model)
@@ -49,10 +60,13 @@ class Source:
                 what = f"the source has no {layer.cell.upper()} with {sizes}"
                 parts.append(_unexplained(Divergence("W", what, label)))
                 continue
-            if self._may_choose(source) and source.activations_of(0) != layer.activations_of(0):
+            if source.direction != layer.direction and (doubt := self._doubt_of_direction(source, model)):
+                source = replace(source, direction=layer.direction)
+                notes.append(f'{doubt}, so the direction of "{label}" is not checked.')
+            if self._may_choose(layer) and source.activations_of(0) != layer.activations_of(0):
                 source = replace(source, activations=layer.activations)
                 notes.append(f'Weights do not state activations, so those of "{label}" are not checked.')
-            parts.append(self._judged(_call(label, layer), source, precision, budget))
+            parts.append(self._judged(_call(label, layer, source.clip), source, precision, budget))
         if left_out:
             parts.append(_unexplained(Divergence("W", f"no node has the source's {listed(left_out)}")))
             notes.append("If the model is only a part of the source, choose that part with --module.")
@@ -72,8 +86,17 @@ class Source:
 
     def _may_choose(self, layer: Layer) -> bool:
         framework = self._framework
-        chooses = framework.rnn_activations != () if layer.cell == "rnn" else framework.chooses != "none"
+        offered = framework.rnn_activations
+        if layer.cell == "rnn":
+            chooses = offered is None or set(layer.activations) <= {TANH, *offered}
+        else:
+            chooses = framework.chooses != "none"
         return chooses and not self._states_activations
+
+    def _doubt_of_direction(self, source: Layer, model: onnx.ModelProto) -> str | None:
+        if source.direction == "forward" and "reverse" in self._framework.directions and not self._is_configured:
+            return "Weights do not say which way they run"
+        return "The graph may reverse the sequence itself" if may_reverse_time(model) else None
 
     def _judged(self, call: LayerCall, source: Layer, precision: Precision, budget: float) -> Attribution:
         # Printed weights move each output by about their last digit for every term of its sum.
@@ -92,12 +115,20 @@ class Source:
         return found
 
 
-def _call(label: str, layer: Layer) -> LayerCall:
-    """Inputs small enough to keep the gates from saturating."""
+def _as_model(source: Any) -> onnx.ModelProto | None:
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx":
+        source = read_model(Path(source))
+    return with_recurrence_inlined(source) if isinstance(source, onnx.ModelProto) else None
+
+
+def _call(label: str, layer: Layer, clip: float | None = None) -> LayerCall:
+    """Inputs small enough to keep the gates from saturating, but for one row that reaches the clip of either side."""
     random = np.random.default_rng(0)
     size = 1 / max(1.0, float(np.linalg.norm(layer.W, axis=2).mean()))
     h, c = random.uniform(-0.8, 0.8, (2, layer.directions, 4, layer.hidden_size))
     X = random.uniform(-1.5, 1.5, (6, 4, layer.input_size)) * size
+    if reach := layer.clip or clip:
+        X[:, -1] *= 2 * min(reach, 20) / max(float((X[:, -1] @ layer.W[0].T).std()), 1e-3)
     return LayerCall(label, layer, Feed(X, None, h, c if layer.cell == "lstm" else None))
 
 

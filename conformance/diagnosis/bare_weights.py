@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from conformance.attribution.findings import Diagnosis
-from conformance.diagnosis.judging import Case, accepting_variants, cases_for, judge_best
+from conformance.diagnosis.judging import Case, accepting, accepting_variants, cases_for, judge_best
 from conformance.diagnosis.matching import Given, Shape, by_position, found, is_unnamed, readings
+from conformance.diagnosis.other_programs import other_programs
 from conformance.diagnosis.views import Views
 from conformance.errors import InputError
 from conformance.files.tensors import TensorFile
 from conformance.reference.finding import listed
 from conformance.reference.frameworks import framework_with_layout
+from conformance.reference.keras_config import keras_cells
 from conformance.reference.layer import Array, Feed, Layer, Tensors
 from conformance.reference.program import Program, stack
 from conformance.reference.tolerance import PRECISIONS, Precision
@@ -68,13 +70,23 @@ def diagnose_weights(
     if order != unpacked.batch_first and batch_first is None:
         notes.append(f"X is read as {'batch' if order else 'time'} first, which the other shapes call for.")
     declared, shapes = program(weights.arrays, inputs.arrays), _shapes(layers, feed)
-    case = Case(declared, Views.of(declared), given, precision, blurred, notes=tuple(notes))
+    case = Case(declared, Views.of(declared), given, precision, blurred, rivals=other_programs, notes=tuple(notes))
     choices = {name: readings(array.shape, shapes[name], order)[:1] for name, array in given.arrays.items()}
-    diagnosis = accepting_variants(judge_best(cases_for(case, choices))[1], ["padding"]).diagnosis
+    result = accepting_variants(judge_best(cases_for(case, choices))[1], ["padding"])
+    stated = _stated_by_keras(weights)
+    diagnosis = accepting(result, lambda cause: cause.change in stated, "As the Keras file says").diagnosis
     if batch_first is None and any("batch-is-time" in cause.change for cause in diagnosis.causes):
         flag = "--time-first" if order else "--batch-first"
         return diagnosis.noting(f"X was read as {'batch' if order else 'time'} first. If it is not, pass {flag}.")
     return diagnosis
+
+
+def _stated_by_keras(weights: TensorFile) -> set[str]:
+    """The changes by which the outputs of the file's own model differ from ONNX's."""
+    cells = keras_cells(weights.metadata.get("keras_config"))
+    merges = {"sum": "direction.merged-sum", "ave": "direction.merged-mean", "mul": "direction.merged-product"}
+    stated = {merges[cell.merge_mode] for cell in cells if cell.merge_mode in merges}
+    return stated | {"direction.output-left-reversed" for cell in cells if cell.go_backwards}
 
 
 def _named(given: Given, spellings: Mapping[str, str], what: str, others: Mapping[str, str]) -> Given:

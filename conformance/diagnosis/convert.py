@@ -182,8 +182,9 @@ def _write_arrays(
 def _read_model(path: Path, modules: Sequence[str] = ()) -> tuple[Unpacked, list[Array]]:
     from conformance.diagnosis.model_weights import layers_of
     from conformance.files.models import read_model
+    from conformance.graphs.inlining import with_recurrence_inlined
 
-    return layers_of(read_model(path), modules)
+    return layers_of(with_recurrence_inlined(read_model(path)), modules)
 
 
 def _write_model(path: Path, layers: list[Layer], dtype: np.dtype[Any]) -> list[Layer]:

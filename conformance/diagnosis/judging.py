@@ -8,11 +8,13 @@ from itertools import islice, product
 import numpy as np
 
 from conformance.attribution.attribute import BUDGET, Attribution, attribute, causes_of
-from conformance.attribution.findings import Diagnosis, Divergence
+from conformance.attribution.findings import Cause, Diagnosis, Divergence
 from conformance.attribution.hypotheses import conventions_for
 from conformance.attribution.locate import first_divergence
 from conformance.attribution.problem import Problem
 from conformance.attribution.rivals import Rival, attribute_among
+from conformance.diagnosis.afterwards import arises_afterwards
+from conformance.diagnosis.levelling import Levels
 from conformance.diagnosis.matching import Given, Reading
 from conformance.diagnosis.views import Views
 from conformance.reference.arithmetic import EXACT, Arithmetic
@@ -25,6 +27,7 @@ from conformance.reference.tolerance import Precision, largest_error, magnitude,
 _BEST_FIRST = ("match", "precision", "explained", "ambiguous", "inconclusive", "unexplained")
 _MOST_ALTERNATIVES = 16
 _MOST_READINGS = 4
+_WHOLE_MODEL_EFFORT = 2.5  # there are more places for a fault, and the outputs show less of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +76,27 @@ def _rank(diagnosis: Diagnosis) -> int:
 
 def judge(case: Case) -> Attribution:
     """Printed inputs are often exact, so their digits are doubted only when nothing fits."""
+    case = _levelled(case)
     found = _judge(replace(case, blurred=())) if case.blurred else _judge(case)
     if case.blurred and not is_settled(found.diagnosis):
         found = noting(_judge(case), "The printed inputs are known to their last digit only, and that is allowed for.")
     return noting(found, *case.notes)
+
+
+def _levelled(case: Case) -> Case:
+    if not (levels := Levels.of(case.program, case.observed.arrays, exempt=case.views.codes)):
+        return case
+    notes = [
+        f"The largest values of {name} are scaled down, lest they hide an error in the rest."
+        for name in levels.divisors
+    ]
+    return replace(
+        case,
+        program=levels.program(case.program),
+        observed=levels.given(case.observed),
+        blurred=[levels.program(each) for each in case.blurred],
+        notes=(*case.notes, *notes),
+    )
 
 
 def noting(found: Attribution, *notes: str) -> Attribution:
@@ -95,13 +115,24 @@ def _judge(case: Case) -> Attribution:
         return by_node.result
     given = case.observed
     problem = Problem(case.program, given.arrays, case.precision, given.resolution, case.blurred, None, case.overhead)
-    whole = _attribute(problem, case)
+    whole = _of_the_whole(problem, case)
     if is_settled(whole.diagnosis) or whole.diagnosis.verdict == "precision" or not shown:
         return whole
-    result = (by_node or _NodeByNode(case)).result
+    # The search of the whole has covered these nodes, so this is mostly to locate the difference.
+    result = (by_node or _NodeByNode(replace(case, budget=case.budget / 20))).result
     # A chaotic lower layer makes the layers above it look wrong, though they are not.
     doubtful = whole.diagnosis.verdict == "inconclusive" and not by_node and not is_settled(result.diagnosis)
     return whole if doubtful else result
+
+
+def _of_the_whole(problem: Problem, case: Case) -> Attribution:
+    # Swapped directions are a linear map too, so a short search comes first.
+    how = arises_afterwards(problem) if case.budget else None
+    found = _attribute(problem, replace(case, budget=case.budget * (0.1 if how else _WHOLE_MODEL_EFFORT)))
+    if how and found.diagnosis.verdict == "unexplained":
+        note = f"The difference arises outside the recurrent nodes, after them: {how}."
+        return Attribution(replace(found.diagnosis, notes=(note,)))
+    return found
 
 
 def _attribute(problem: Problem, case: Case) -> Attribution:
@@ -225,10 +256,17 @@ def combined(parts: Sequence[Attribution]) -> Attribution:
 
 def accepting_variants(found: Attribution, kinds: Sequence[str] | None = None) -> Attribution:
     """`match`, if every cause is a reading that the specification allows (and is of these kinds)."""
+    return accepting(
+        found, lambda c: c.allowed and (kinds is None or c.kind in kinds), "The specification allows this reading"
+    )
+
+
+def accepting(found: Attribution, is_expected: Callable[[Cause], bool], why: str) -> Attribution:
+    """`match`, if every cause is expected."""
     diagnosis = found.diagnosis
-    if not diagnosis.is_named or not all(c.allowed and (kinds is None or c.kind in kinds) for c in diagnosis.causes):
+    if not diagnosis.is_named or not all(map(is_expected, diagnosis.causes)):
         return found
-    notes = [f"The specification allows this reading: {cause.summary}" for cause in diagnosis.causes]
+    notes = [f"{why}: {cause.summary}" for cause in diagnosis.causes]
     verdict = replace(diagnosis, verdict="precision" if diagnosis.precision else "match", error=diagnosis.error_after)
     return Attribution(
         replace(verdict, causes=(), alternatives=(), first_divergence=None, error_after=None, profile=None).noting(

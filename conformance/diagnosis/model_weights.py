@@ -13,12 +13,11 @@ from conformance.graphs.evaluator import evaluator
 from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, read_layer, subgraphs
 from conformance.networks.network import Network
 from conformance.reference.finding import listed
-from conformance.reference.layer import Array, Feed, Layer
+from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer
 from conformance.reference.packing import Unpacked
 from conformance.reference.stacking import feeds
 
 Scope = Mapping[str, onnx.NodeProto | onnx.TensorProto]  # what gives each value
-_WEIGHTS = ("W", "R", "B", "P")
 _REARRANGING = ("Dropout", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -43,7 +42,9 @@ def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
     stacks: list[list[int]] = []
     used: set[str] = set()
     for index, (node, scope) in enumerate(located):
-        wanted = {role: name for role, name in zip(INPUT_NAMES, node.input, strict=False) if name and role in _WEIGHTS}
+        wanted = {
+            role: name for role, name in zip(INPUT_NAMES, node.input, strict=False) if name and role in WEIGHT_NAMES
+        }
         values = dict(zip(wanted, _constants(model, node, list(wanted.values()), scope, used), strict=True))
         layers.append(read_layer(node, [values.get(role) for role in INPUT_NAMES]))
         stored += values.values()

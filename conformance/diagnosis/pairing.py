@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.reference.layer import Layer
+from conformance.reference.layer import TENSOR_NAMES, Layer
 from conformance.reference.unpacking import Unpacked
 
 
@@ -36,11 +36,7 @@ def paired(model: Unpacked, source: Unpacked) -> tuple[list[Layer | None], list[
         in_order = all(a[0] != b[0] or a[1] <= b[1] for at, a in enumerate(places) for b in places[at:])
         by_position = len(nodes) == len(alike) and not (len(set(nearest)) == len(nodes) and in_order)
         chosen |= zip(nodes, alike if by_position else nearest, strict=True)
-    # Weights do not say which way a single direction runs.
-    pairs = [
-        replace(candidates[chosen[at]].layer, direction=layer.direction) if at in chosen else None
-        for at, layer in enumerate(model.layers)
-    ]
+    pairs = [candidates[chosen[at]].layer if at in chosen else None for at in range(len(model.layers))]
     return pairs, [each.name or "layer" for at, each in enumerate(candidates) if at not in chosen.values()]
 
 
@@ -48,12 +44,12 @@ def _sides(layer: Layer, split: bool) -> dict[str, Layer]:
     """Some converters write a bidirectional layer as two nodes."""
     if layer.directions == 1 or not split:
         return {"": layer}
-    tensors = {name: own for name in ("W", "R", "B", "P", "projection") if (own := getattr(layer, name)) is not None}
+    tensors = {name: own for name in TENSOR_NAMES if (own := getattr(layer, name)) is not None}
     return {
         f" ({side})": replace(
             layer,
             **{name: tensor[at : at + 1] for name, tensor in tensors.items()},
-            direction="forward",
+            direction="reverse" if at else "forward",
             activations=layer.activations_of(at),
         )
         for at, side in enumerate(("forward", "backward"))

@@ -60,24 +60,6 @@ class Request:
                 flag = {"sizes": "size", "modules": "module", "reset_after": "reset"}.get(option, option)
                 raise InputError(f"--{flag.replace('_', '-')} does not go with {situation}")
 
-    def _load_model(self) -> "onnx.ModelProto":
-        import onnx
-
-        from conformance.files.models import read_model
-        from conformance.graphs.structure import with_recurrence_inlined
-
-        if isinstance(self.model, onnx.ModelProto):
-            return with_recurrence_inlined(self.model)
-        advice = "for weights, say what they are with --convention NAME"
-        if not _is_path(self.model):
-            raise InputError(f"expected an ONNX model or its path, found {type(self.model).__name__}; {advice}")
-        try:
-            return with_recurrence_inlined(read_model(Path(self.model)))
-        except InputError as error:
-            if Path(self.model).suffix.lower() == ".onnx" or "not an ONNX model" not in str(error):
-                raise
-            raise InputError(f"{error}; {advice}") from error
-
     def _given(self, role: str) -> Given:
         source = self.inputs if role == "input" else self.outputs
         return Given({}, {}) if source is None else load_given(source, role, self.raw_dtype)
@@ -108,7 +90,7 @@ class Request:
         )
         if self.convention is None:
             raise InputError("--against needs --convention NAME, to say what those weights are in")
-        model = self._load_model()
+        model = load_model(self.model)
         source = Source(self.against, self.convention, self.raw_dtype, self.unpacking)
         found = source.compare(model)
         return self._repaired(found, lambda: source.repair(model, found))
@@ -119,20 +101,21 @@ class Request:
 
         self._refuse("a run on a runtime: it needs --outputs or --against, to say what to reproduce", "fix")
         target = Target(self.runtime or "onnxruntime", (self.provider or "cpu").lower())
-        return diagnose_on_runtime(self._load_model(), self._given("input"), target, self.sizes, self.seed)
+        return diagnose_on_runtime(load_model(self.model), self._given("input"), target, self.sizes, self.seed)
 
     def _with_outputs(self) -> Findings:
         from conformance.diagnosis.judging import noting
         from conformance.diagnosis.model_inputs import matched_inputs
-        from conformance.diagnosis.with_outputs import diagnose_outputs, matched_outputs
+        from conformance.diagnosis.with_outputs import diagnose_outputs, doubting_the_names, matched_outputs
         from conformance.reference.finding import listed
 
         self._refuse("--outputs, which are compared with the model itself", "runtime", "provider", "sizes")
         if self.inputs is None:
             raise InputError("--outputs needs --inputs: the ones that those outputs were computed from")
-        model, given = self._load_model(), self._given("output")
+        model, given = load_model(self.model), self._given("output")
         inputs, unused = matched_inputs(model, self._given("input"))
-        case, found = diagnose_outputs(model, inputs, matched_outputs(model, inputs, given))
+        case, found = diagnose_outputs(model, inputs, taken := matched_outputs(model, inputs, given))
+        found = doubting_the_names(found, model, inputs, given, taken)
         if unused := [key for key in unused if key not in given.arrays]:
             found = noting(found, f"Not used, as the model has no such inputs: {listed(unused)}.")
 
@@ -160,6 +143,25 @@ class Request:
 
         write_model(fixed, self.fix)
         return Findings(diagnosis, self.fix, f"Wrote {self.fix}. {checked}")
+
+
+def load_model(model: Any) -> "onnx.ModelProto":
+    import onnx
+
+    from conformance.files.models import read_model
+    from conformance.graphs.inlining import with_recurrence_inlined
+
+    if isinstance(model, onnx.ModelProto):
+        return with_recurrence_inlined(model)
+    advice = "for weights, say what they are with --convention NAME"
+    if not _is_path(model):
+        raise InputError(f"expected an ONNX model or its path, found {type(model).__name__}; {advice}")
+    try:
+        return with_recurrence_inlined(read_model(Path(model)))
+    except InputError as error:
+        if Path(model).suffix.lower() == ".onnx" or "not an ONNX model" not in str(error):
+            raise
+        raise InputError(f"{error}; {advice}") from error
 
 
 def files_read(*sources: Any) -> list[Path]:

@@ -42,14 +42,38 @@ class Restepper:
                 "frozen": lambda: running[0] if running else self._frozen(X, Y, states) if lengths else Y,
             }[stepping.padded]()
             Y = op("Where", self._valid(flipped=start == "padding"), Y, padding)
-        if backward and stepping.output_order != "processing":
-            Y = self._within(Y, 2) if start in ("last", "flipped-input") else self._flip(Y)
-            Y = self._flip(Y) if stepping.output_order == "flipped" else Y
+        Y = self._in_order(Y, start, stepping.output_order)
+        finals = self._finals(stepping.final, X, lengths, given, initial, states, running)
+        return [
+            Y,
+            *(
+                final if name in stepping.final_of else own
+                for name, final, own in zip("hc", finals, states, strict=False)
+            ),
+        ]
 
-        if stepping.final in ("first", "stale"):
+    def _in_order(self, Y: str, start: str | None, order: str) -> str:
+        """From the order in which the steps were processed."""
+        if start and (order != "processing" or start == "padding"):
+            Y = self._within(Y, 2) if start in ("last", "flipped-input") else self._flip(Y)
+            Y = self._flip(Y) if order == "flipped" else Y
+        return self._within(Y, 2) if order == "reversed" or (order, start) == ("processing", "padding") else Y
+
+    def _finals(
+        self,
+        final: str,
+        X: str,
+        lengths: str,
+        given: list[str],
+        initial: list[str],
+        states: list[str],
+        running: list[str] | None,
+    ) -> list[str]:
+        graph, op = self._graph, self._op
+        if final in ("first", "stale"):
             counts = self._counts if lengths else self._full
             steps = op("Sub", counts, graph.integers(1))
-            if stepping.final == "first":
+            if final == "first":
                 steps = op("Cast", op("Greater", counts, graph.integers(0)), to=TensorProto.INT64)
             taken = op("Greater", op("Reshape", steps, graph.integers([-1, 1])), graph.integers(0))
             steps = op(
@@ -58,16 +82,16 @@ class Restepper:
             states = [
                 op("Where", taken, *pair) for pair in zip(self._forward(X, steps, given)[1:], initial, strict=True)
             ]
-        elif stepping.final == "padded" and self._lengths:
+        elif final == "padded" and self._lengths:
             short = op("Reshape", op("Less", self._counts, self._steps), graph.integers([-1, 1]))
             states = [op("Where", short, graph.number(0), state) for state in states]
-        elif stepping.final == "zero":
+        elif final == "zero":
             states = [op("Expand", graph.number(0), op("Shape", state)) for state in states]
-        elif stepping.final == "initial":
+        elif final == "initial":
             states = initial
-        elif stepping.final == "running" and running:
+        elif final == "running" and running:
             states = running[1:]
-        return [Y, *states]
+        return states
 
     @cached_property
     def _steps(self) -> str:

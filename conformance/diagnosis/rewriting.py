@@ -28,6 +28,7 @@ def check_expressible(operator: str, convention: Convention) -> None:
         "cannot show the output gate the previous cell state": equations.output_peephole != "new",
         "cannot skip steps whose inputs are zero; it has only sequence_lens": stepping.zero_steps != "computed",
         "always carries its state from step to step": stepping.restart_every,
+        "treats an omitted state as zeros": convention.bias.first_step_lacks != "nothing",
         "keeps no state between calls": convention.call.leaks_state,
     }
     for reason, missing in lacks.items():
@@ -152,6 +153,8 @@ class Rewriter:
             state = states[1 - at if reading.states_swapped else at]
             if not state or (reading.h_ignored, reading.c_ignored)[at]:
                 return ""
+            if "hc"[at] not in reading.misread:
+                return state if whole else self._side_of(state, side)
             state = self._reshaped(state, "DNH", reading.state_axes)
             if not whole:
                 state = self._side_of(state, direction_from(reading.state_source, side, len(readings)))
@@ -172,14 +175,17 @@ class Rewriter:
         graph, (Y, *states) = self._graph, outputs
         if writing.y_directions_swapped:
             Y = graph.op("Gather", Y, graph.integers([1, 0]), axis=1)
-        if writing.merge != "apart":
+        if writing.merge == "forward":
+            Y = graph.op("Gather", Y, graph.integers([0, 0]), axis=1)
+        elif writing.merge != "apart":
             Y = graph.op(
                 "Mul" if writing.merge == "product" else "Add", Y, graph.op("Gather", Y, graph.integers([1, 0]), axis=1)
             )
             Y = graph.op("Mul", Y, graph.number(0.5)) if writing.merge == "mean" else Y
-        if writing.state_directions_swapped:
-            states = [graph.op("Gather", state, graph.integers([1, 0])) for state in states]
-        states = [self._reshaped(state, "DNH", writing.state_axes) for state in states]
+        for at in (at for at, name in enumerate("hc"[: self._count]) if name in writing.miswritten):
+            if writing.state_directions_swapped:
+                states[at] = graph.op("Gather", states[at], graph.integers([1, 0]))
+            states[at] = self._reshaped(states[at], "DNH", writing.state_axes)
         return [self._reshaped(Y, "TDNH", writing.y_axes), *(states[::-1] if writing.states_swapped else states)]
 
     def _side_of(self, tensor: str, side: int) -> str:

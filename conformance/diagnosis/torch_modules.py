@@ -3,14 +3,19 @@
 import inspect
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 
+from conformance.diagnosis.matching import load_given
+from conformance.diagnosis.model_inputs import matched_inputs
+from conformance.diagnosis.with_outputs import output_shapes
 from conformance.errors import InputError, RefusedError
+from conformance.graphs.nodes import is_recurrent
 from conformance.graphs.torch_export import exporter_message
 from conformance.networks.recurrent import to_numpy
 from conformance.reference.layer import Array
@@ -30,26 +35,78 @@ def observe(module: torch.nn.Module, example: Any) -> tuple[list[Array], list[Ar
 
 
 def exported(module: torch.nn.Module, example: Any) -> onnx.ModelProto:
-    """By TorchScript, which is quick and keeps recurrent layers fused, or else by dynamo."""
+    """By TorchScript, which is quick and keeps recurrent layers fused, or else by dynamo.
+
+    The inputs are named by `input_names`; those that the module does not use are left out.
+    """
     arguments, messages = _arguments(module, example), []
+    tensors = tuple(_tensors(arguments))
+    flat, names = _TensorsOnly(module, arguments), input_names(len(tensors))
     for dynamo in (False, True):
         try:
             with _evaluating(module), warnings.catch_warnings(), redirect_stdout(io.StringIO()):
                 warnings.simplefilter("ignore")
                 if dynamo:
-                    program = torch.onnx.export(module, arguments, dynamo=True, verbose=False)
+                    program = torch.onnx.export(flat.eval(), tensors, input_names=names, dynamo=True, verbose=False)
                     assert program is not None
                     return program.model_proto
-                torch.onnx.export(module, arguments, written := io.BytesIO(), dynamo=False)  # type: ignore[arg-type]
+                torch.onnx.export(flat.eval(), tensors, written := io.BytesIO(), input_names=names, dynamo=False)  # type: ignore[arg-type]
                 return onnx.load_from_string(written.getvalue())
         except Exception as error:
             messages.append(f"{'dynamo' if dynamo else 'TorchScript'}: {exporter_message(error)}")
     raise RefusedError(f"torch cannot export the module ({'; '.join(messages)}); pass onnx_model")
 
 
+def input_names(count: int) -> list[str]:
+    return [f"argument_{at}" for at in range(count)]
+
+
+class _TensorsOnly(torch.nn.Module):
+    """The exporters would make inputs of scalar arguments, and take a last dictionary for keyword arguments."""
+
+    def __init__(self, module: torch.nn.Module, arguments: tuple[Any, ...]) -> None:
+        super().__init__()
+        self.module, self._arguments = module, arguments
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        remaining = iter(tensors)
+        return tuple(_tensors(self.module(*_mapped(self._arguments, torch.Tensor, lambda _: next(remaining)))))
+
+
+def misshapen(model: onnx.ModelProto, inputs: Any, outputs: list[Array]) -> str | None:
+    """What would break a caller that swaps the module for the model. A recurrent node's own output has ONNX's shape."""
+    own = {name for node in model.graph.node if is_recurrent(node) for name in node.output}
+    names = [value.name for value in model.graph.output]
+    if len(names) != len(outputs):
+        return None
+    fed = matched_inputs(model, load_given(inputs, "input"))[0].arrays
+    shapes = output_shapes(model, fed)
+    for at, (name, output) in enumerate(zip(names, outputs, strict=True)):
+        sizes = [[size for size in shape if size != 1] for shape in (shapes[name], output.shape)]
+        if name not in own and sizes[0] != sizes[1]:
+            return (
+                f"Output {at} has the shape {list(shapes[name])} in the model, and {list(output.shape)} in the module."
+            )
+    return None
+
+
+def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """`value` with each leaf of this kind changed, in the order of `_tensors`."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {key: _mapped(each, kind, change) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        items = [_mapped(each, kind, change) for each in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
 def _arguments(module: torch.nn.Module, example: Any) -> tuple[Any, ...]:
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, found {type(module).__name__}")
+    if any(True for _ in _leaves(example, np.ndarray)):
+        example = _mapped(example, np.ndarray, torch.from_numpy)
     if not isinstance(example, Mapping):
         return tuple(example) if type(example) in (tuple, list) else (example,)
     try:
@@ -63,11 +120,15 @@ def _arguments(module: torch.nn.Module, example: Any) -> tuple[Any, ...]:
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
+    return _leaves(value, torch.Tensor)
+
+
+def _leaves(value: Any, kind: type) -> Iterator[Any]:
+    if isinstance(value, kind):
         yield value
     elif isinstance(value, Mapping | tuple | list):
         for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(each)
+            yield from _leaves(each, kind)
 
 
 @contextmanager

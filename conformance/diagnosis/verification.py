@@ -9,6 +9,7 @@ from conformance.attribution.attribute import Attribution
 from conformance.attribution.hypotheses import conventions_for
 from conformance.attribution.vocabulary import Change
 from conformance.diagnosis.judging import Case
+from conformance.diagnosis.levelling import Levels
 from conformance.diagnosis.matching import Given
 from conformance.diagnosis.repair import repair
 from conformance.diagnosis.with_outputs import diagnose_outputs
@@ -38,12 +39,14 @@ def repair_for_outputs(
         if again.verdict == "match" or (again.verdict == "precision" and found.diagnosis.precision):
             checked = f"Run in float64, it is within {again.error:.1e} of the outputs."
         else:  # where a chaotic model's Y no longer shows directly, only an exact replay can agree
-            expected = evaluate(case.program, conventions_for(changes))
-            actual = evaluate(Interpreter(fixed, list(expected), inputs.arrays).program(inputs.arrays))
+            explained = evaluate(case.program, conventions_for(changes))
+            repaired = Interpreter(fixed, list(explained), inputs.arrays).program(inputs.arrays)
+            levels = Levels.of(repaired, explained)
+            expected, actual = levels.applied(explained), levels.applied(evaluate(repaired))
             unit = case.precision.rounding(1.0)
             if any(largest_error(actual[name], each) > unit * magnitude(each) for name, each in expected.items()):
                 raise NotExpressibleError(
-                    f"the nearest model that ONNX can express is still off by {again.error or np.inf:.1e}"
+                    f"the nearest model that can be written is still off by {again.error or np.inf:.1e}"
                 )
             checked = "Run in float64, it computes what the explanation does."
         abortive = any(not call.feed.X.size for call in calls.values())  # onnxruntime aborts on an empty sequence
@@ -67,5 +70,7 @@ def _on_onnxruntime(model: onnx.ModelProto, fixed: onnx.ModelProto, inputs: Tens
         raise NotExpressibleError(
             f"onnxruntime refuses the repaired model: {' '.join(str(error).split())[:300]}"
         ) from error
-    worst = max(largest_error(observed[name], result) for name, result in zip(names, results, strict=True))
+    masks = Levels({}, {name: np.where(np.isinf(observed[name]), observed[name], 0.0) for name in names})
+    wanted, computed = masks.applied(observed), masks.applied(dict(zip(names, results, strict=True)))
+    worst = max(largest_error(wanted[name], computed[name]) for name in names)
     return f" On onnxruntime it is within {worst:.1e}."

@@ -1,9 +1,10 @@
 """A whole model against the outputs that another implementation gave."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from conformance.attribution.attribute import BUDGET, Attribution
 from conformance.attribution.findings import Diagnosis
 from conformance.diagnosis.judging import Case, accepting_variants, cases_for, judge_best, noting
 from conformance.diagnosis.matching import Given, Reading, Shape, by_name, by_position, found, is_unnamed, readings
+from conformance.diagnosis.other_programs import other_programs
 from conformance.diagnosis.views import Views
 from conformance.errors import ConformanceError, InputError
 from conformance.graphs.interpreter import Interpreter
@@ -19,6 +21,7 @@ from conformance.graphs.nodes import all_nodes
 from conformance.graphs.structure import quantized_recurrence
 from conformance.reference.convention import Call, Convention
 from conformance.reference.finding import listed
+from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import PRECISIONS
 
@@ -35,15 +38,44 @@ def matched_outputs(model: onnx.ModelProto, inputs: Given, given: Given) -> Give
     inner = {name for node in model.graph.node for name in node.output if name}
     keys = by_name(given, names)
     if is_unnamed(given) and len(keys) < len(given.arrays):
-        program = Interpreter(model, names, inputs.arrays).program(inputs.arrays)
-        shapes = Views.of(program).shapes or _shapes(program)
-        keys = by_position(given, names, lambda name, array: bool(readings(array.shape, shapes[name])))
+        keys = by_position(given, names, _fits_by_shape(model, inputs))
     else:
         keys |= {key: key for key in given.arrays if key in inner}
     unknown = [key for key in given.arrays if key not in keys.values() and key not in inputs.arrays]
     if unknown or not keys:
         raise InputError(f"expected the outputs {listed(names, 12)}, or some of them; found {found(given)}")
     return given.renamed(keys)
+
+
+def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:
+    program = Interpreter(model, [value.name for value in model.graph.output], inputs).program(inputs)
+    return Views.of(program).shapes or _shapes(program)
+
+
+def _fits_by_shape(model: onnx.ModelProto, inputs: Given) -> Callable[[str, Array], bool]:
+    shapes = output_shapes(model, inputs.arrays)
+    return lambda name, array: bool(readings(array.shape, shapes[name]))
+
+
+def doubting_the_names(
+    result: Attribution, model: onnx.ModelProto, inputs: Given, given: Given, taken: Given
+) -> Attribution:
+    """An unnamed array may be another output of the same shape, as c is to h. A fault is then no more than a guess."""
+    names = [value.name for value in model.graph.output]
+    if result.diagnosis.verdict == "match" or not is_unnamed(given) or len(taken.arrays) >= len(names):
+        return result
+    fits = _fits_by_shape(model, inputs)
+    for name, other in product(taken.arrays, names):
+        if other not in taken.arrays and fits(other, taken.arrays[name]):
+            renamed = taken.renamed({other if each == name else each: each for each in taken.arrays})
+            if diagnose_outputs(model, inputs, renamed, budget=0)[1].diagnosis.verdict == "match":
+                note = (
+                    f"An unnamed array equals the model's {other}. If that is what it holds, the model is right; if "
+                    f"it holds {name}, the two are mixed up. Save it under its name."
+                )
+                return Attribution(Diagnosis("inconclusive", error=result.diagnosis.error, notes=(note,)))
+            result = noting(result, f"An unnamed array is taken as {name}. If it is {other}, save it under that name.")
+    return result
 
 
 def diagnose_outputs(
@@ -55,7 +87,7 @@ def diagnose_outputs(
     views = Views.of(program)
     blurred = [graph.program(moved) for moved in inputs.blurred(precision.unit)]
     choices = _readings(graph, program, views, outputs)
-    case = Case(program, views, outputs, precision, blurred, graph.overhead, budget=budget)
+    case = Case(program, views, outputs, precision, blurred, graph.overhead, other_programs, budget)
     case, result = judge_best(cases_for(case, choices))
     # Runtimes do end an empty row with zeros, but under any other allowed reading the numbers would still differ.
     result = accepting_variants(result, ["padding"])

@@ -10,7 +10,7 @@ from conformance.graphs.builder import GraphBuilder, model_of
 from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, attributes_of
 from conformance.graphs.scan import add_scan
 from conformance.networks.network import Network, numpy_dtype, weight_name
-from conformance.reference.layer import ONNX_GATES, Layer
+from conformance.reference.layer import ONNX_GATES, TENSOR_NAMES, Layer
 
 # Given the names of a layer's inputs, writes the named outputs. Both are keyed by the specification's names.
 AddLayer = Callable[[GraphBuilder, Layer, dict[str, str], dict[str, str], int], None]
@@ -41,7 +41,7 @@ def build(network: Network, export: str = "node") -> onnx.ModelProto:
     X, count, state_axis = "X", len(network.layers), network.layout
     finals: dict[str, list[str]] = {name: [] for name in network.outputs if name != "Y"}
     for depth, layer in enumerate(network.layers):
-        weights = (name for name in ("W", "R", "B", "P", "projection") if getattr(layer, name) is not None)
+        weights = (name for name in TENSOR_NAMES if getattr(layer, name) is not None)
         inputs = {name: name for name in given} | {name: weight_name(name, depth) for name in weights} | {"X": X}
         outputs = {name: name if count == 1 else graph.fresh(name) for name in finals}
         if depth < count - 1 or "Y" in network.outputs:

@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from conformance.graphs.nodes import OUTPUT_NAMES, RECURRENT_OPERATORS, node_attributes, read_call, recurrent_nodes
+from conformance.graphs.old_operators import corrected_operators
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, batch_first
@@ -22,7 +23,7 @@ def evaluator(model: onnx.ModelProto, arithmetic: Arithmetic = EXACT) -> Referen
         return tuple(outputs[name].astype(inputs[0].dtype) for name in OUTPUT_NAMES[: len(node.output)])
 
     operators = [type(name, (OpRun,), {"op_domain": "", "_run": compute}) for name in RECURRENT_OPERATORS]
-    return ReferenceEvaluator(with_named_outputs(model), new_ops=operators)
+    return ReferenceEvaluator(with_named_outputs(model), new_ops=[*operators, *corrected_operators(model)])
 
 
 def with_named_outputs(model: onnx.ModelProto) -> onnx.ModelProto:

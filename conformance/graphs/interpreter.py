@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from math import prod
 from operator import is_
 from typing import Any
 
@@ -14,10 +15,10 @@ from conformance.graphs.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, is_recurrent, node_attributes, read_feed, read_layer
 from conformance.graphs.segments import Segment, Values
 from conformance.graphs.structure import FLOAT_TYPES, float_types, holds_recurrence, labelled, needed_nodes, operands
-from conformance.reference.layer import Tensors, batch_first
+from conformance.reference.layer import WEIGHT_NAMES, Tensors, batch_first
 from conformance.reference.program import LayerCall, Program, Run
 
-WEIGHT_NAMES = ("W", "R", "B", "P")
+_MOST_SPARSE_VALUES = 2**28
 
 
 class Interpreter:
@@ -92,9 +93,12 @@ class _Plan:
 
     def __init__(self, owner: Interpreter, graph: onnx.GraphProto, wanted: Sequence[str]) -> None:
         self._owner, self._wanted, self._inputs = owner, wanted, [value.name for value in graph.input]
+        self._is_top = graph is owner.model.graph
         nodes = needed_nodes(graph, wanted)
         used = {*wanted, *(name for node in nodes for name in operands(node))}
         self._constants = {tensor.name: _array(tensor) for tensor in graph.initializer if tensor.name in used}
+        sparse = (each for each in graph.sparse_initializer if each.values.name in used)
+        self._constants |= {each.values.name: _dense(each) for each in sparse}
         # Each ordinary node runs as early as it can, and apart from the constant ones, so that little is repeated.
         stages: dict[tuple[int, int], list[onnx.NodeProto]] = {}
         level: dict[str, int] = {}
@@ -151,7 +155,9 @@ class _Plan:
         return run
 
     def run(self, outer: Values, arguments: Sequence[Any]) -> Walk:
-        values = {**self._constants, **outer, **dict(zip(self._inputs, arguments, strict=False))}
+        # A fed value replaces the top graph's initializer, but a subgraph's own hides an outer value.
+        values = self._constants | outer if self._is_top else outer | self._constants
+        values.update(zip(self._inputs, arguments, strict=False))
         try:
             for step in self._steps:
                 values.update(step(values) if isinstance(step, Segment) else (yield from step(values)))
@@ -168,3 +174,15 @@ def _array(tensor: onnx.TensorProto) -> Any:
         return numpy_helper.to_array(tensor)
     except Exception as error:
         raise InputError(f"the model is invalid: its tensor {tensor.name!r} cannot be read ({error})") from error
+
+
+def _dense(tensor: onnx.SparseTensorProto) -> Any:
+    values, indices, shape = _array(tensor.values), _array(tensor.indices), tuple(tensor.dims)
+    if prod(shape) > _MOST_SPARSE_VALUES:
+        raise InputError(f"the sparse tensor {tensor.values.name!r} has more than {_MOST_SPARSE_VALUES:,} values")
+    try:
+        dense = np.zeros(shape, values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)] = values
+    except (IndexError, TypeError, ValueError) as error:
+        raise InputError(f"the model is invalid: its tensor {tensor.values.name!r} cannot be read ({error})") from error
+    return dense

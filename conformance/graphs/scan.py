@@ -7,8 +7,6 @@ from conformance.graphs.builder import GraphBuilder
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Layer
 
-LEAST_OPSET = 13
-
 
 def add_scan(graph: GraphBuilder, layer: Layer, inputs: dict[str, str], outputs: dict[str, str], layout: int) -> None:
     inputs = dict(inputs)

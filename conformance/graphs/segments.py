@@ -38,7 +38,9 @@ def _on_onnxruntime(model: onnx.ModelProto) -> Runner:
 def _on_evaluator(model: onnx.ModelProto) -> Runner:
     from onnx.reference import ReferenceEvaluator
 
-    evaluator = ReferenceEvaluator(model)
+    from conformance.graphs.old_operators import corrected_operators
+
+    evaluator = ReferenceEvaluator(model, new_ops=corrected_operators(model))
 
     def run(feed: Values) -> Sequence[Any]:
         with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 from conformance.errors import InputError
 from conformance.graphs.nodes import all_nodes, is_recurrent, recurrent_nodes, subgraphs
@@ -32,16 +32,19 @@ def holds_recurrence(node: onnx.NodeProto) -> bool:
     return is_recurrent(node) or any(is_recurrent(each) for inner in subgraphs(node) for each in all_nodes(inner))
 
 
-def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model itself, unless one of its functions holds a recurrent node."""
-    if not any(holds_recurrence(node) for function in model.functions for node in function.node):
-        return model
-    from onnx.inliner import inline_local_functions
-
-    try:
-        return inline_local_functions(model)
-    except Exception as error:
-        raise InputError(f"the model's functions cannot be inlined: {error}") from error
+def may_reverse_time(model: onnx.ModelProto) -> bool:
+    """Whether an operator other than a recurrent one could turn a sequence round."""
+    nodes = list(all_nodes(model.graph))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in nodes:
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type in ("Cast", "Identity", "Unsqueeze") and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+    steps = [node.input[4] for node in nodes if node.op_type == "Slice" and any(node.input[4:])]
+    if any(name not in constants or (numpy_helper.to_array(constants[name]) < 0).any() for name in steps):
+        return True
+    return any(node.op_type in ("ReverseSequence", "Scan", "Loop") for node in nodes)
 
 
 def operands(node: onnx.NodeProto) -> list[str]:

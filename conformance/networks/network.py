@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conformance.reference.activations import TANH, Activation
-from conformance.reference.layer import Feed, Layer, Tensors, batch_first, time_first
+from conformance.reference.layer import TENSOR_NAMES, Feed, Layer, Tensors, batch_first, time_first
 from conformance.reference.program import Run, stack
 
 FEED_NAMES = ("X", "sequence_lens", "initial_h", "initial_c")
@@ -60,7 +60,7 @@ class Network:
         return {
             weight_name(name, depth): tensor.astype(numpy_dtype(self.dtype))
             for depth, layer in enumerate(self.layers)
-            for name in ("W", "R", "B", "P", "projection")
+            for name in TENSOR_NAMES
             if (tensor := getattr(layer, name)) is not None and (name in tuple(self.fed)) == fed
         }
 

@@ -23,6 +23,9 @@ DEFAULT_ACTIVATIONS: dict[Cell, tuple[Activation, ...]] = {
     "lstm": (SIGMOID, TANH, TANH),
 }
 
+WEIGHT_NAMES = ("W", "R", "B", "P")  # those that an ONNX node has
+TENSOR_NAMES = (*WEIGHT_NAMES, "projection")
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:
@@ -40,7 +43,7 @@ class Layer:
     gates: str = ""  # the order of the blocks of W, R and B; empty for ONNX's
 
     def __post_init__(self) -> None:
-        for name in ("W", "R", "B", "P", "projection"):
+        for name in TENSOR_NAMES:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, np.ascontiguousarray(value, dtype=np.float64))
         object.__setattr__(self, "gates", self.gates or ONNX_GATES[self.cell])

@@ -37,7 +37,8 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
         if stepping.reverse_start == "padding":
             valid, live = reads < lengths, np.ones((T, N), dtype=bool)
         if stepping.output_order == "processing":
-            writes = step
+            # The padding stays at the end even if it was processed first; "flipped" is the order that moves it.
+            writes = np.where(valid, lengths - 1 - reads, reads) if stepping.reverse_start == "padding" else step
         elif stepping.output_order == "flipped":
             writes = T - 1 - writes
     if stepping.output_order == "reversed":

@@ -27,6 +27,7 @@ def render(report: Report) -> str:
             SubElement(SubElement(suite, "testcase", classname=name, name="the whole run"), "error", message=message)
     for element in (root, *root):
         element.attrib |= {tally: str(sum(1 for _ in element.iter(tag))) for tally, tag in _TALLIES.items()}
+    del root.attrib["skipped"]  # the schema that Jenkins checks against has it on each suite only
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 

@@ -15,7 +15,7 @@ from conformance.files.atomic import write_bytes
 from conformance.networks.torch_names import parameters_of
 from conformance.reference.layer import Tensors
 from conformance.reports import summary
-from conformance.reports.templating import fill
+from conformance.reports.templating import fill, has_template
 from conformance.runtimes.registry import ADAPTERS
 from conformance.suite.calls import calls_of
 from conformance.suite.cases.base import TORCH_EXPORTS
@@ -26,7 +26,6 @@ from conformance.suite.findings import Finding, findings
 from conformance.suite.results import Report
 
 SCRIPT = "reproduce.py"
-_SCRIPTED = ("onnxruntime", "onnx-reference", "openvino", "tract")
 
 
 def write_reproducers(report: Report, folder: Path) -> list[tuple[Finding, Path]]:
@@ -71,14 +70,22 @@ def _runnable(check: Check, finding: Finding) -> dict[str, bytes]:
         for part in check.case.parts
         if check.export and exported
     }
-    is_backend = target.runtime not in ADAPTERS and ":" in target.runtime
-    if isinstance(check.case, LayerCase) if through_torch else target.runtime in _SCRIPTED or is_backend:
+    if (
+        isinstance(check.case, LayerCase)
+        if through_torch
+        else has_template(f"runtimes/{_kind(target.runtime)}.py.jinja")
+    ):
         try:
             return models | _standing_alone(engine, finding, through_torch)
         except RefusedError:  # the reference cannot run this graph either
             pass
     files = {"inputs.npz": _npz(engine.golden.given), "expected.npz": _npz(engine.golden.expected)}
     return models | files | {SCRIPT: fill("rerun.py.jinja", command=finding.rerun).encode()}
+
+
+def _kind(runtime: str) -> str:
+    """Which template loads a model on this runtime."""
+    return "backend" if runtime not in ADAPTERS and ":" in runtime else runtime
 
 
 def _standing_alone(engine: Engine, finding: Finding, through_torch: bool) -> dict[str, bytes]:
@@ -93,7 +100,7 @@ def _standing_alone(engine: Engine, finding: Finding, through_torch: bool) -> di
             (_model_name(call.part), {n: float(f"{t:.3g}") for n, t in call.tolerances.items()}) for call in calls
         ],
         "target": engine.target,
-        "kind": "torch" if through_torch else engine.target.runtime,
+        "kind": "torch" if through_torch else _kind(engine.target.runtime),
         "export": engine.export,
         "dtype": case.dtype,
         "is_fallback": finding.status == "fallback",

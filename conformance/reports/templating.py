@@ -22,3 +22,7 @@ def _environment() -> jinja2.Environment:
 
 def fill(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def has_template(name: str) -> bool:
+    return name in _environment().list_templates()

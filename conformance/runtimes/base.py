@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from conformance.errors import ConformanceError, RefusedError, UnavailableError
-from conformance.reference.layer import Tensors
 
 if TYPE_CHECKING:
     import onnx
+
+    from conformance.reference.layer import Tensors
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class DeviceFaultError(ConformanceError):
 
 class Session(ABC):
     @abstractmethod
-    def run(self, inputs: Tensors) -> Tensors:
+    def run(self, inputs: "Tensors") -> "Tensors":
         """Raises `RefusedError` with the runtime's own message."""
 
     def elsewhere(self) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import onnx
@@ -61,15 +61,22 @@ def switches(target: Target) -> Iterator[None]:
     """torch's switches for TF32 and cuDNN are global, and targets share a process."""
     cudnn = torch.backends.cudnn
     owners: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
-    before, was_enabled = [owner.fp32_precision for owner in owners], cudnn.enabled
-    cudnn.enabled = target.cudnn
+    mkldnn: Any = torch.backends.mkldnn
+    on_cpu = [mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
+    before, was_enabled, allowed_tf32 = [each.fp32_precision for each in owners + on_cpu], cudnn.enabled, None
+    # `cudnn.flags` in a user's module reads this older switch, which raises unless it agrees with the newer ones.
+    with suppress(RuntimeError):
+        allowed_tf32 = cudnn.allow_tf32
+    cudnn.enabled, cudnn.allow_tf32 = target.cudnn, target.tf32
     for owner in owners:
         owner.fp32_precision = _precision(target)
+    for owner in on_cpu:
+        owner.fp32_precision = "ieee"
     try:
         yield
     finally:
-        cudnn.enabled = was_enabled
-        for owner, value in zip(owners, before, strict=True):
+        cudnn.enabled, cudnn.allow_tf32 = was_enabled, allowed_tf32 is not False
+        for owner, value in zip(owners + on_cpu, before, strict=True):
             owner.fp32_precision = value
 
 

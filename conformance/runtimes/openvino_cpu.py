@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import onnx
 
-from conformance.reference.layer import Tensors
+from conformance.networks.network import numpy_dtype
+from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Runtime, Session, Target, refusals
 
 # OpenVINO has no switch for its telemetry but a file in the user's home. Without this package it sends nothing.
@@ -40,4 +41,9 @@ class _Session(Session):
             # It drops the inputs that it does not use, and ignoring one has to show as a mismatch.
             ports = {name: port for port in self._compiled.inputs for name in port.get_names()}
             results = self._compiled({ports[name]: tensor for name, tensor in inputs.items() if name in ports})
-            return {name: np.array(results[at]) for at, name in enumerate(self._outputs)}
+            return {name: self._typed(np.array(results[at]), at) for at, name in enumerate(self._outputs)}
+
+    def _typed(self, result: Array, position: int) -> Array:
+        """OpenVINO hands bfloat16 over as raw bits in a float16 array."""
+        is_bfloat16 = self._compiled.outputs[position].get_element_type() == openvino.Type.bf16
+        return result.view(numpy_dtype("bfloat16")) if is_bfloat16 else result

@@ -20,7 +20,7 @@ Outcome = TypeVar("Outcome", covariant=True)
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START_ALLOWANCE = 120.0  # seconds on top of the limit for a process's first job, which imports the runtime
 _BATCH_SECONDS = 0.05
-_TAIL = 4000
+_TAIL = 2**16  # bytes of output kept: enough to reach back past a backtrace
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 Row = dict[str, Any]
 Choice = tuple[str, Any]
-Goal = tuple[Choice, ...]
 
 
 def cover(factors: Mapping[str, Sequence[Any]], allowed: Callable[[Row], bool], strength: int = 2) -> list[Row]:

@@ -1,11 +1,16 @@
 """Random forward cases. Each choice lists its plainest value first, which is where shrinking leads."""
 
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from hypothesis import strategies as st
 
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.cases.recurrent import LENGTHS
+
+
+def _declared(key: str) -> tuple[Any, ...]:
+    return get_args(get_type_hints(LayerCase)[key])
+
 
 _GATES = ("Sigmoid", "HardSigmoid", "HardSigmoid(0.3, 0.4)")
 _CANDIDATES = (
@@ -19,13 +24,13 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "opset": (14, 7, 22),
     "layout": (0, 0, 0, 1),
     "bias": (True, False),
-    "initial": ("all", "none", "h", "c"),
+    "initial": ("all", *_declared("initial")),
     "lengths": LENGTHS,
     "clip": (0.0, 0.0, 0.0, 0.7, 2.0),
     "peepholes": (False, False, True),
     "coupled": (False, False, True),
-    "outputs": ("all", "Y", "Y_h", "Y_c", "Y_h+Y_c"),
-    "fed": ("", "", "W", "R", "B", "WR", "WRB"),
+    "outputs": _declared("outputs"),
+    "fed": ("", "", *_declared("fed")),
     "shapes": ("static", "dynamic"),
     "layers": (1, 1, 1, 2),
 }

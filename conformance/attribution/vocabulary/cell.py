@@ -68,6 +68,12 @@ _LIST_READINGS: tuple[tuple[str, dict[str, Any], str, float], ...] = (
 )
 
 
+def _omits_only_undefined(layer: Layer) -> bool:
+    """ONNX takes its defaults from the operator of the same name, and has no Affine or ScaledTanh."""
+    omitting = {f.name for f in layer.activations if f.parameters != (f.alpha, f.beta)}
+    return omitting <= {"Affine", "ScaledTanh"}
+
+
 @axis
 def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
     def used(reading: Functions) -> list[list[str]]:
@@ -77,7 +83,10 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
         if (functions := used(Functions(**values))) != declared:
             remedy = f"Set the activations to {' and '.join(', '.join(side) for side in functions)}."
             one_side = values.get("source") != "forward" and values.get("parameters") != "forward"
-            yield Change("activation", label, setting("functions", **values), summary, remedy, rarity, one_side)
+            allowed = label == "missing-parameters-zero" and _omits_only_undefined(layer)
+            yield Change(
+                "activation", label, setting("functions", **values), summary, remedy, rarity, one_side, allowed
+            )
 
     declared, roles = used(Functions()), ROLES[layer.cell]
     for reading in _LIST_READINGS:

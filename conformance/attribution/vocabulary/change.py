@@ -32,6 +32,11 @@ class Change:
     def name(self) -> str:
         return f"{self.kind}.{self.label}" + ("" if self.direction is None else f"@{SIDES[self.direction]}")
 
+    @property
+    def family(self) -> tuple[str, str]:
+        """The same for all the scopes of one mistake."""
+        return self.kind, self.label.partition(".")[0]
+
     def only(self, direction: int) -> "Change":
         return self.but(direction=direction, rarity=self.rarity + 1.5, allowed=False)
 

@@ -1,5 +1,6 @@
 """Changes around the cell: direction, axes, padding and state."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import permutations
@@ -82,7 +83,7 @@ _AXIS_NAMES = {"T": "time", "N": "batch", "D": "direction", "I": "feature", "H":
 
 @cache
 def _reshapes(directions: int) -> list[Change]:
-    change = _maker("axes", "Transpose the tensor instead of reshaping it.")
+    change = _maker("axes", "Transpose the tensor instead of reshaping it, in the model or where it is saved.")
 
     def spelled(order: str) -> str:
         return f"[{', '.join(_AXIS_NAMES[each] for each in order if each != 'D' or directions == 2)}]"
@@ -216,10 +217,22 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
             )
     words = "State leaks between calls: this call starts where an equal call before it ended."
     yield from _by_state(layer, change("leaked", words, OCCASIONAL, "call", leaks_state=True), "inputs", "leaked")
-    T = feed.steps
-    for steps in range(1, T):
-        if steps <= 16 or T % steps == 0 or steps.bit_count() == 1 or steps in range(20, 101, 10):
-            yield from restarts(layer, feed, steps)[: None if steps in (1, T // 2) else 1]
+    for steps in range(1, feed.steps):
+        if usual := _usual_restarts(steps, feed.steps):
+            yield from restarts(layer, feed, steps)[:usual]
+
+
+def _usual_restarts(steps: int, T: int) -> int:
+    """How many of `restarts` are worth trying unprompted."""
+    if steps in (1, T // 2):
+        return sys.maxsize
+    return int(steps <= 16 or T % steps == 0 or steps.bit_count() == 1 or steps in range(20, 101, 10))
+
+
+def rarer_restarts(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """The other ways to lose the state early on. Beside a second fault, the data may not hint at them."""
+    for steps in range(1, min(feed.steps, 25)):
+        yield from restarts(layer, feed, steps)[_usual_restarts(steps, feed.steps) :]
 
 
 def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
@@ -253,3 +266,10 @@ UNWRITTEN = Change(
     "Padded steps of Y hold values that no step computed, as when they are never written.",
     "Fill Y with zeros past each row's length.",
 )
+
+
+def filled_with(value: float) -> Change:
+    return UNWRITTEN.but(
+        summary=f"Padded steps of Y hold {value:g}, not zero: a padding value, or what the buffer held before.",
+        remedy="Pad Y with zeros past each row's length, or mask those steps on both sides.",
+    )

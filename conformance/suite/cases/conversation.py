@@ -17,7 +17,7 @@ from conformance.reference.layer import Tensors
 from conformance.reference.program import Run, evaluate
 from conformance.reference.tolerance import PRECISIONS, Precision
 from conformance.suite.cases.base import Golden
-from conformance.suite.cases.recurrent import RecurrentCase
+from conformance.suite.cases.recurrent import SCAN_OPSET, RecurrentCase
 
 if TYPE_CHECKING:
     import onnx
@@ -100,7 +100,7 @@ class ConversationCase(RecurrentCase, ABC):
         unrolled = self.cell == "gru-before" and self.is_dynamic  # the forward family has that finding
         possible = {
             "node": not self.projection,
-            "scan": self.opset >= 13,
+            "scan": self.opset >= SCAN_OPSET,
             None: self.fits_torch,
             "torchscript": self.fits_torch and not self.projection and not unrolled and 9 <= self.opset <= 20,
         }

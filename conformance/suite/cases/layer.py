@@ -15,7 +15,7 @@ from conformance.reference.layer import Tensors
 from conformance.reference.program import evaluate, run_stack
 from conformance.reference.tolerance import PRECISIONS, Precision, largest_error, magnitude
 from conformance.suite.cases.base import Golden
-from conformance.suite.cases.recurrent import RecurrentCase
+from conformance.suite.cases.recurrent import SCAN_OPSET, RecurrentCase
 
 if TYPE_CHECKING:
     import onnx
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from conformance.suite.engine import Engine
 
 RESIZED = "resized/"
-_SCAN_OPSET = 13  # Split and Unsqueeze take their sizes as inputs from here on
 _TORCHSCRIPT_OPSETS = range(9, 21)
 _DYNAMO_OPSET = 18
 
@@ -94,7 +93,7 @@ class LayerCase(RecurrentCase):
         exported = self.fits_torch and not self.fed
         possible = {
             "node": not self.projection,
-            "scan": self.opset >= _SCAN_OPSET and self.steps > 0,
+            "scan": self.opset >= SCAN_OPSET and self.steps > 0,
             None: self.fits_torch,
             "torchscript": exported and self.opset in _TORCHSCRIPT_OPSETS,
             "dynamo": exported and self.dynamo and self.opset >= _DYNAMO_OPSET,

@@ -27,6 +27,7 @@ from conformance.reference.layer import (
 from conformance.suite.cases import activation_lists
 from conformance.suite.cases.base import Case, Feature
 
+SCAN_OPSET = 13  # Split and Unsqueeze take their sizes as inputs from here on
 MOST_VALUES = 50_000_000  # in a case's weights and outputs together
 LENGTHS = ("none", "full", "ragged", "unsorted", "short", "empty", "junk")
 _LEAST = {"steps": 0, "batch": 1, "input_size": 1, "hidden_size": 1, "layers": 1, "projection": 0, "clip": 0}

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -123,3 +125,13 @@ class Interrupting(Killed):
 class Markup(Killed):
     def misbehave(self):
         raise RuntimeError("<script>document.title='run'</script> [bold]*x*[/bold] \x1b[31m ]]> é")
+
+
+class Orphaning(Killed):
+    """Starts a process of its own, notes both in the file $PIDS, and sends its parent the signal $SIGNAL."""
+
+    def misbehave(self):
+        helpers = [subprocess.Popen(["sleep", "600"]).pid] if os.environ["SIGNAL"] != "SIGKILL" else []
+        Path(os.environ["PIDS"]).write_text(" ".join(map(str, [os.getpid(), *helpers])))
+        os.kill(os.getppid(), getattr(signal, os.environ["SIGNAL"]))
+        time.sleep(600)

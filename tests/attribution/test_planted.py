@@ -2,10 +2,14 @@
 
 import pytest
 
+from benchmarks.attribution.cases import sound_case
 from benchmarks.attribution.scoring import score
 
+# Faults that cancel, that scramble, or that the first steps do not show.
+HARD = [367, 644, 671, 1019, 1126, 1420]
 
-@pytest.mark.parametrize("seed", range(40))
+
+@pytest.mark.parametrize("seed", [*range(36), *HARD])
 def test_planted_faults_are_named_and_repaired(seed, tmp_path):
     outcomes, detail = score("faulty", seed, tmp_path)
     assert outcomes[0].startswith("named"), detail
@@ -15,7 +19,9 @@ def test_planted_faults_are_named_and_repaired(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(30))
 def test_sound_models_raise_no_alarm(seed, tmp_path):
     outcomes, detail = score("sound", seed, tmp_path)
-    assert outcomes != ["FALSE ALARM"], detail
+    model = sound_case(seed).model
+    shows_every_step = "Y" in model.saved and len(model.nodes) == 1
+    assert outcomes in ([["match"]] if shows_every_step or seed % 5 else [["match"], ["inconclusive"]]), detail
 
 
 @pytest.mark.parametrize("seed", [*range(7), 1088, 1127])

@@ -18,4 +18,5 @@ def test_a_planted_fault_is_found_shrunk_and_saved(tmp_path, command):
 def test_a_sound_runtime_passes_and_a_seed_repeats():
     first, second = (fuzz(seconds=2, seed=3, runtimes=["onnxruntime"], exports=["scan"]) for _ in range(2))
     assert first.conforms
+    assert min(len(first.results), len(second.results)) >= 3
     assert all(one.case == other.case for one, other in zip(first.results, second.results, strict=False))

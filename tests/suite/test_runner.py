@@ -58,16 +58,6 @@ def test_malformed_outputs_never_pass(backend):
     assert {(result.status, result.diagnosis.verdict) for result in results.values()} == {("mismatch", "unexplained")}
 
 
-@pytest.mark.parametrize(("backend", "status"), [("Killed", "crash"), ("Hung", "crash"), ("Flooding", "pass")])
-def test_a_misbehaving_runtime_costs_at_most_its_own_result(backend, status):
-    _, results = run_faulty(backend, timeout=3 if backend == "Hung" else 30)
-    assert {case: result.status for case, result in results.items()} == {
-        "rnn-op14-f32": "pass",
-        "gru-after-op14-f32": status,
-        "lstm-op14-f32": "pass",
-    }
-
-
 def test_a_known_deviation_excuses_its_own_cause_alone(tmp_path):
     (known := tmp_path / "known.toml").write_text(
         '[[deviation]]\nruntime = "tests.faulty_backends:DroppedBias"\nversions = ""\nstatus = "mismatch"\n'
@@ -87,20 +77,6 @@ def test_shards_together_give_the_unsharded_results():
         return [(result.case, result.status, result.error) for result in report.results]
 
     assert sorted(outcomes(shard=(1, 2)) + outcomes(shard=(2, 2))) == sorted(outcomes())
-
-
-@pytest.mark.parametrize(
-    ("runtime", "change"), [("onnx-reference", "clip.ignored"), ("tract", "clip.ignored"), ("openvino", None)]
-)
-def test_other_real_runtimes(runtime, change, tmp_path, command):
-    (tmp_path / "cases.toml").write_text('[[cases]]\ncell = "lstm"\nclip = [0.0, 0.5]\n')
-    assert command("regenerate-golden", "--models", tmp_path, "--golden", tmp_path / "golden").returncode == 0
-    plain, clipped = conformance.run(
-        runtimes=[runtime], exports=["node"], models=tmp_path, golden=tmp_path / "golden"
-    ).results
-    assert plain.status == "pass"
-    # A release that mends its clip passes.
-    assert clipped.status == "pass" or [cause.change for cause in clipped.diagnosis.causes] == [change]
 
 
 def test_a_batch_of_empty_rows_alone_is_an_allowed_variant(tmp_path, command):

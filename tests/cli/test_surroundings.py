@@ -1,0 +1,80 @@
+"""Read-only installs, full disks, kills and awkward names."""
+
+import ctypes
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from benchmarks.speed.workloads import ported
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and capabilities")
+ONE_CASE = ["run", "--runtime", "onnxruntime", "--export", "node", "-k", "lstm-op14-f32"]
+
+
+@pytest.fixture
+def diagnosis(tmp_path):
+    return ["diagnose", *ported(tmp_path / "modèle d'été 1", faults=1)]
+
+
+def obey_permissions():
+    """Root ignores them, unless it drops CAP_DAC_OVERRIDE."""
+    ctypes.CDLL(None).prctl(24, 1)
+
+
+def test_a_read_only_install_and_home_are_enough(command, diagnosis, tmp_path, request):
+    root, installed = request.config.rootpath, tmp_path / "site-packages à lire"
+    shutil.copytree(root / "conformance", package := installed / "conformance")
+    for folder in ("models", "golden"):
+        shutil.copytree(root / folder, package / "_data" / folder)
+    subprocess.run(["chmod", "-R", "a-w", installed], check=True)
+    if not subprocess.run(["touch", package / "x"], preexec_fn=obey_permissions, capture_output=True).returncode:
+        pytest.skip("this user can write anywhere")
+    env = {"PYTHONPATH": str(installed), "HOME": str(installed), "CONFORMANCE_CACHE": "", "XDG_CACHE_HOME": ""}
+    options = {"cwd": installed, "env": env, "preexec_fn": obey_permissions}
+    done = command(*ONE_CASE, **options)
+    assert (done.returncode, str(package) in done.stdout) == (0, True), done.text
+    assert "gate order" in command(*diagnosis, **options).stdout
+    done = command(*ONE_CASE, "--json", "report.json", **options)
+    assert (done.returncode, "cannot write report.json" in done.stderr) == (2, True)
+
+
+def limit_file_size():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+@pytest.mark.parametrize("flag", ["--fix", "--json"])
+@pytest.mark.parametrize("killed", [False, True], ids=["full disk", "killed"])
+def test_a_failed_write_leaves_the_old_file_whole(flag, killed, diagnosis, tmp_path):
+    (old := tmp_path / "résultat d'hier.onnx").write_text("old")
+    # Python ignores the signal that goes with the limit. Put back, it kills the process in the middle of the write.
+    start = "import signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); " * killed + "import conformance.__main__"
+    words = [sys.executable, "-B", "-c", start, *(diagnosis if flag == "--fix" else ONE_CASE), flag, old]
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(words, preexec_fn=limit_file_size, capture_output=True, text=True, env=env)
+    assert done.returncode == (-signal.SIGXFSZ if killed else 2), done.stderr
+    assert killed or "cannot write" in done.stderr
+    assert old.read_text() == "old"
+
+
+def test_awkward_paths_and_node_names_stay_text(command, diagnosis, tmp_path):
+    model, name = onnx.load(diagnosis[1]), "<img src=x> [red]é[/red] \x1b[31m"
+    (node,) = (each for each in model.graph.node if each.op_type == "LSTM")
+    node.name = name
+    onnx.save(model, diagnosis[1])
+    files = {flag: diagnosis[1].with_name(f"é {flag}.onnx") for flag in ("--fix", "--html", "--json")}
+    env = {"PYTHONIOENCODING": "ascii", "COLUMNS": "30", "PYTHONPROFILEIMPORTTIME": "1"}
+    done = command(*diagnosis, *(word for pair in files.items() for word in pair), env=env)
+    assert "[red]" in done.stdout
+    assert "\x1b" not in done.stdout
+    assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "<img src=x>" not in files["--html"].read_text()
+    assert json.loads(files["--json"].read_text())["causes"][0]["node"] == name
+    assert command("diagnose", files["--fix"], *diagnosis[2:]).returncode == 0

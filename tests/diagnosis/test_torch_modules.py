@@ -1,0 +1,46 @@
+"""`assert_conforms`, on modules as people write them."""
+
+import pytest
+import torch
+
+import conformance
+from tests.diagnosis.models import export
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, finish=lambda y, h: y):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gru, self.finish = torch.nn.GRU(3, 5), finish
+
+    def forward(self, x, unused=None, state=None, scale=2.0):
+        with torch.backends.cudnn.flags(enabled=False):
+            y, h = self.gru(x, state and state["h"])
+        return self.finish(y * scale, h)
+
+
+X, H = torch.linspace(-2, 2, 72).reshape(6, 4, 3), torch.linspace(-1, 1, 20).reshape(1, 4, 5)
+
+
+@pytest.mark.parametrize(
+    "example",
+    [X, X.numpy(), (X, torch.ones(2), {"h": H}), {"x": X, "scale": 0.5}],
+    ids=["tensor", "array", "unused tensor and a dictionary", "keywords"],
+)
+def test_arguments_of_any_kind_are_exported_and_checked(example):
+    conformance.assert_conforms(Wrapped(), example)
+    with pytest.raises(AssertionError, match="does not conform"):
+        conformance.assert_conforms(Wrapped(lambda y, h: y + 0.1 * torch.onnx.is_in_onnx_export()), example)
+
+
+class Plain(Wrapped):
+    def forward(self, x):
+        return self.finish(*self.gru(x))
+
+
+@pytest.mark.parametrize(
+    "finish", [lambda y, h: (y.transpose(0, 1), h + 0), lambda y, h: (h + 0, y)], ids=["batch first", "other order"]
+)
+def test_a_model_that_would_break_the_callers_fails(finish):
+    with pytest.raises(AssertionError, match=r"Output \d has the shape"):
+        conformance.assert_conforms(Plain(lambda y, h: (y, h + 0)), X, export(Plain(finish), X))

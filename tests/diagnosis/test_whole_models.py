@@ -1,0 +1,77 @@
+"""Faults around the recurrent nodes, and outputs that could be misread."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import conformance
+from tests.diagnosis.models import Tagger, changes, export, tokens
+
+
+class Packing(Tagger):
+    def __init__(self, padding=0.0, with_head=True):
+        super().__init__()
+        self.padding, self.with_head = padding, with_head
+
+    def forward(self, tokens):
+        packed = pack_padded_sequence(self.embedding(tokens), (tokens > 0).sum(1), True, enforce_sorted=False)
+        Y = pad_packed_sequence(self.lstm(packed)[0], True, self.padding)[0]
+        return self.head(Y) if self.with_head else Y
+
+
+def test_packing_that_the_export_lost_is_named():
+    result = conformance.diagnose(export(Tagger(), tokens()), tokens(), Packing()(tokens()))
+    assert changes(result) == ["padding.lengths-applied"]
+    assert "(7, 5, 7, 3)" in str(result)
+
+
+def test_a_padding_value_that_the_export_drops_is_named():
+    with pytest.raises(AssertionError, match="Padded steps of Y hold -1, not zero"):
+        conformance.assert_conforms(Packing(-1.0, with_head=False), tokens())
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda head: head.bias.zero_(), "off by a constant in each column"),
+        (lambda head: head.weight.mul_(1.5), "scaled and shifted"),
+        (lambda head: head.weight.normal_(), "another linear function of the Y"),
+    ],
+)
+def test_a_fault_in_the_head_is_placed_after_the_recurrent_nodes(edit, words):
+    module = Tagger()
+    model = export(module, tokens())
+    with torch.no_grad():
+        edit(module.head)
+    result = conformance.diagnose(model, tokens(), module(tokens()))
+    assert result.verdict == "unexplained"
+    assert "arises outside the recurrent nodes, after them" in str(result)
+    assert words in str(result)
+
+
+@pytest.fixture
+def lstm():
+    torch.manual_seed(0)
+    module, x = torch.nn.LSTM(3, 5), torch.randn(6, 4, 3)
+    y, (h, c) = module(x)
+    return export(module, x, output_names=["y", "h", "c"]), x, {"y": y, "h": h, "c": c}
+
+
+@pytest.mark.parametrize("saved", ["c", "yc"])
+def test_an_unnamed_cell_state_is_not_taken_for_a_fault(lstm, saved, tmp_path):
+    model, x, outputs = lstm
+    result = conformance.diagnose(model, x, [outputs[name] for name in saved], fix=tmp_path / "fixed.onnx")
+    assert (result.verdict, result.fixed) == ("inconclusive", None)
+    assert "equals the model's c" in str(result)
+
+
+def test_a_named_cell_state_in_place_of_h_is_a_fault(lstm):
+    model, x, outputs = lstm
+    assert changes(conformance.diagnose(model, x, {"h": outputs["c"]})) == ["state.h-c-swapped.final"]
+
+
+def test_outputs_saved_as_float16_differ_by_precision(lstm):
+    model, x, outputs = lstm
+    saved = {name: tensor.detach().numpy().astype(np.float16) for name, tensor in outputs.items()}
+    assert conformance.diagnose(model, x, saved).verdict == "precision"

@@ -1,0 +1,37 @@
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import conformance
+
+THREE = "rnn-op14-f32 or gru-after-op14-f32 or lstm-op14-f32"
+
+
+@pytest.mark.parametrize(("backend", "status"), [("Killed", "crash"), ("Hung", "crash"), ("Flooding", "pass")])
+def test_a_misbehaving_runtime_costs_at_most_its_own_result(backend, status):
+    runtimes, timeout = [f"tests.faulty_backends:{backend}"], 3 if backend == "Hung" else 30
+    report = conformance.run(runtimes=runtimes, exports=["node"], pattern=THREE, jobs=1, timeout=timeout)
+    assert {result.case: result.status for result in report.results} == {
+        "rnn-op14-f32": "pass",
+        "gru-after-op14-f32": status,
+        "lstm-op14-f32": "pass",
+    }
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 130), ("SIGKILL", -9)])
+def test_no_process_outlives_the_run(name, status, command, tmp_path):
+    arguments = ["run", "--runtime", "tests.faulty_backends:Orphaning", "--export", "node", "-k", THREE]
+    assert command(*arguments, env={"PIDS": str(tmp_path / "pids"), "SIGNAL": name}).returncode == status
+    pids, deadline = list(map(int, (tmp_path / "pids").read_text().split())), time.monotonic() + 20
+    while any(map(is_running, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert pids
+    assert not any(map(is_running, pids))

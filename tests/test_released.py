@@ -1,0 +1,20 @@
+"""What earlier releases stored still opens. Each folder in `released` is named for the commit that wrote it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
+def test_catalogue_goldens_deviations_and_report_open_unchanged(folder, command, tmp_path):
+    stored = ["--known", "known.toml", "--baseline", "report.json", "--json", tmp_path / "now.json"]
+    done = command("run", "--runtime", "tests.faulty_backends:SwappedGates", "--export", "node", *stored, cwd=folder)
+    assert done.returncode == 0, done.text
+    then, now = (json.loads(path.read_text()) for path in (folder / "report.json", tmp_path / "now.json"))
+    assert then.keys() <= now.keys()
+    for old, new in zip(then["results"], now["results"], strict=True):
+        assert old.keys() <= new.keys()
+        assert [old.get(key) for key in ("case", "status", "known")] == [
+            new.get(key) for key in ("case", "status", "known")
+        ]

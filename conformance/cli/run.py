@@ -53,8 +53,8 @@ def command(
     baseline: Path | None, reproducers: Path | None, outputs: Path | None, verbose: bool, **chosen: Any
 ) -> None:
     """Run the catalogue on runtimes, compare with the goldens, and name the cause of each mismatch."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers compute; idle threads here would spin beside them
     from conformance.reports.progress import progress_bar
-    from conformance.suite.baseline import changes_since, load_baseline
     from conformance.suite.locations import MANIFEST, locate
     from conformance.suite.runner import Interrupted, run
 
@@ -63,7 +63,10 @@ def command(
     if any(files.values()):
         stored = [locations.golden / MANIFEST, *locations.golden.glob("*.npz"), *locations.models.glob("*.toml")]
         refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, locations.models, *stored])
-    earlier = load_baseline(baseline) if baseline else None
+    if baseline:
+        from conformance.suite.baseline import changes_since, load_baseline
+
+        earlier = load_baseline(baseline)
     click.echo(printable(str(locations)))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job gets its partial report too
     try:
@@ -76,7 +79,7 @@ def command(
                 report = run(progress=progress, **chosen)
     except Interrupted as interruption:
         report = interruption.report
-    if earlier:
+    if baseline:
         report = replace(report, changes=changes_since(earlier, report))
     try:
         _write(report, files)

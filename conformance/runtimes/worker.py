@@ -5,6 +5,7 @@ Messages are pickled, between this process and the parent that started it alone.
 
 import ctypes
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -53,9 +54,12 @@ def serve(modules: tuple[str, ...]) -> None:
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(requests, waiting), daemon=True).start()
+    gc.disable()  # what an import makes stays, so looking for garbage in it only costs time
     for module in modules:
         with suppress(Exception):  # the first job reports it
             importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
     while True:
         message = waiting.get()
         try:

@@ -8,20 +8,14 @@ from conformance.errors import RefusedError
 from conformance.runtimes import worker
 from conformance.runtimes.base import Target
 from conformance.runtimes.pool import Lane
-from conformance.runtimes.registry import ADAPTERS, NATIVE, open_runtime
+from conformance.runtimes.registry import NATIVE, open_runtime
 from conformance.suite.cases.base import TORCH_EXPORTS, Case
 from conformance.suite.engine import Engine
 from conformance.suite.goldens import read_golden
 from conformance.suite.results import Result
+from conformance.suite.targets import lane_of
 
 DIAGNOSIS_SECONDS = 900.0  # the time limit is for the runtime, not for our own search
-
-
-def lane_of(target: Target) -> Lane:
-    """Runtimes never share a process, so that one cannot spoil another."""
-    startup = (2.5 if target.runtime == NATIVE else 0.3) + 3.0 * (target.provider != "cpu")
-    adapter = [ADAPTERS[target.runtime].location.partition(":")[0]] if target.runtime in ADAPTERS else []
-    return Lane(f"{target.runtime} {target.provider}", startup, (__name__, "conformance.suite.cases", *adapter))
 
 
 @dataclass(frozen=True)

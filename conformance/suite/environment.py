@@ -1,6 +1,7 @@
 """The record of what a run ran on."""
 
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,11 +9,12 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
+from conformance.errors import UnavailableError
 from conformance.runtimes import gpu
 from conformance.runtimes.base import Target
-from conformance.runtimes.pool import Lane
+from conformance.runtimes.pool import Crash, Lane, Pool
 from conformance.runtimes.registry import open_runtime
-from conformance.suite.check import lane_of
+from conformance.suite.targets import lane_of
 
 _PACKAGES = ("rnn-conformance", "numpy", "onnx", "onnxscript", "onnx-ir", "torch")
 
@@ -58,3 +60,13 @@ def environment(described: list[dict[str, Any]]) -> dict[str, Any]:
         "driver": on_gpu.get("driver"),
         "targets": [{k: v for k, v in facts.items() if k not in ("gpus", "driver")} for facts in described],
     }
+
+
+def describe(pool: Pool, targets: Sequence[Target]) -> list[dict[str, Any]]:
+    """Raises before any check if this machine cannot run one of them."""
+    described = {}
+    for position, facts in pool.run([Describe(target) for target in targets]):
+        if isinstance(facts, Crash):
+            raise UnavailableError(f"{targets[position].runtime} cannot start: {facts.message}")
+        described[position] = facts
+    return [described[position] for position in range(len(targets))]

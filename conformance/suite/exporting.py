@@ -17,9 +17,9 @@ from conformance.runtimes.base import Target
 from conformance.runtimes.pool import Lane
 from conformance.runtimes.registry import NATIVE, open_runtime
 from conformance.suite.cases.base import Case
-from conformance.suite.check import lane_of
 from conformance.suite.environment import package_versions
 from conformance.suite.goldens import read_golden
+from conformance.suite.targets import lane_of
 
 _SECONDS = 600.0
 _SOURCES = ("networks/**/*.py", "graphs/torch_export.py", "suite/cases/**/*.py")

@@ -28,8 +28,9 @@ from conformance.suite.check import Check, judge
 from conformance.suite.engine import Engine
 from conformance.suite.locations import locate
 from conformance.suite.results import Report, Result
-from conformance.suite.runner import TIMEOUT, Progress, Tally
+from conformance.suite.runner import TIMEOUT
 from conformance.suite.selection import select
+from conformance.suite.tally import Progress, Tally
 
 EXTERNAL = Target("external")
 _LARGEST_BYTES = 512 << 20

@@ -19,14 +19,14 @@ from conformance.runtimes.pool import Pool
 from conformance.suite import goldens, known
 from conformance.suite.cases.base import BUILT_EXPORTS
 from conformance.suite.cases.layer import LayerCase
-from conformance.suite.check import lane_of
-from conformance.suite.environment import environment
+from conformance.suite.environment import describe, environment
 from conformance.suite.findings import party_of
-from conformance.suite.plan import checks_for, targets_for
+from conformance.suite.plan import checks_for
 from conformance.suite.results import Result
 from conformance.suite.rounds import run_checks
-from conformance.suite.runner import TIMEOUT, describe
+from conformance.suite.runner import TIMEOUT
 from conformance.suite.strategies import layer_keys
+from conformance.suite.targets import lane_of, targets_for
 
 SHRINK_SECONDS = 20.0  # for each failure, on top of the time asked for
 _SETTINGS = hypothesis.settings(

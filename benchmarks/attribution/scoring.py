@@ -1,5 +1,7 @@
 """One model's outcome. Those in capitals must never happen."""
 
+import re
+
 import numpy as np
 import onnx
 
@@ -45,7 +47,10 @@ def score(kind, seed, folder):
     if not diagnosis.is_named:
         return ["missed"], detail
     outcomes = ["named" if diagnosis.verdict == "explained" else "named among alternatives"]
-    if case.planted not in answers:
+    unsized = {(node, re.sub(r"(forget[+-])[\d.]+", r"\1unknown", name)) for node, name in case.planted}
+    if case.planted not in answers and unsized in answers:
+        outcomes = ["named, but not the size of its constant"]
+    elif case.planted not in answers:
         if not any(is_equivalent(case, model, answer, seed) for answer in answers[:3]):
             return ["WRONG"], detail
         outcomes = ["named as an equivalent"]

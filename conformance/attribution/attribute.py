@@ -7,6 +7,7 @@ import numpy as np
 
 from conformance.attribution import evidence
 from conformance.attribution.blind_spots import blind_spots
+from conformance.attribution.constants import with_sizes_left_open
 from conformance.attribution.findings import Cause, Diagnosis, Verdict
 from conformance.attribution.hints import restart_steps
 from conformance.attribution.hypotheses import MOST_FAULTS, Hypothesis, Space, as_hypothesis, as_rows, changes_across
@@ -170,15 +171,18 @@ class _Judge:
         notes = [f"The error that remains is what {precision} arithmetic gives."] if precision else []
         if advice:
             notes.append(f"To tell the alternatives apart takes {', or '.join(advice).rstrip(',')}.")
-        alternatives = tuple(trial.changes for trial in trials) if len(trials) > 1 else ()
+        if "Y" not in self.problem.observed and any(each.label.startswith("final-stale") for each in trials[0].changes):
+            notes.append("Inputs that arrive one step late can give such a final state too. Save Y to tell.")
+        named = [with_sizes_left_open(each) if self.problem.pass_cost < _LARGE else each.changes for each in trials]
+        alternatives = tuple(named) if len(trials) > 1 else ()
         diagnosis = replace(
             self._diagnosis("ambiguous" if alternatives else "explained", trials[0]),
-            causes=causes_of(trials[0].changes),
+            causes=causes_of(named[0]),
             alternatives=tuple(map(causes_of, alternatives)),
             precision=precision,
             notes=(*notes, *self._blind_spots(likeliest)),
         )
-        return Attribution(diagnosis, trials[0].changes, alternatives)
+        return Attribution(diagnosis, named[0], alternatives)
 
     def _is_supported(self, fit: Hypothesis) -> bool:
         search, size = self.search, self.search.space.size

@@ -6,6 +6,7 @@ import numpy as np
 
 from conformance.attribution.hypotheses import Hypothesis, Space, as_hypothesis, as_rows
 from conformance.attribution.scores import NO_SCORES, WORST, Stage
+from conformance.attribution.trial import Trial
 from conformance.attribution.vocabulary import Change
 from conformance.attribution.vocabulary.weights import forget_constant
 from conformance.reference.layer import Array
@@ -57,3 +58,20 @@ class ConstantFitter:
                 (*rest, self._space.add(change if start.direction is None else change.only(start.direction)))
             )
         return as_rows(hypotheses)
+
+
+def with_sizes_left_open(trial: Trial) -> tuple[Change, ...]:
+    """The trial's changes. A constant that could as well be a fifth larger, as under a clip, is not given a value."""
+    changes, floor = list(trial.changes), trial.problem.precision.unit * max(trial.scales.values())
+    for at, change in enumerate(trial.changes):
+        if change.label.startswith("forget"):
+            value = change.settings[0][2]
+            larger = change.but(settings=forget_constant(1.2 * value).settings)
+            if Trial(trial.problem, [*changes[:at], larger, *changes[at + 1 :]]).error <= 1.1 * trial.error + floor / 4:
+                words = "A constant is added to the forget gate. The gate is then saturated or clipped, so these data"
+                changes[at] = change.but(
+                    label="forget+unknown" if value > 0 else "forget-unknown",
+                    summary=f"{words} do not show its size: {value:.3g} is one value that fits.",
+                    remedy="Look for a constant on the other side's forget gate, and add it to the bias.",
+                )
+    return tuple(changes)

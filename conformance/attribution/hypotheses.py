@@ -104,7 +104,8 @@ class Space:
 
     def _append(self, change: Change) -> int:
         number, claims = len(self.changes), 0
-        self.rarities[number], self.priors[number] = change.rarity, exp(-change.rarity)
+        # A mistake at every node is as likely as the same one at any single node.
+        self.rarities[number], self.priors[number] = change.rarity, exp(-change.rarity) * len(change.nodes)
         self.kinds[number] = self._kind_numbers.setdefault(change.kind, len(self._kind_numbers))
         self.hide_states[number] = change.settings[0] in _HIDING
         for node in change.nodes:
@@ -172,6 +173,18 @@ class Space:
             rarest[self._families.get(self.changes[number].family, [])] = np.inf
             rows.append(self.extensions(tuple(each for each in hypothesis if each != number), rarest[1:]))
         return np.concatenate(rows)
+
+    def mirrored(self, hypothesis: Hypothesis) -> Hypothesis:
+        """With each one-sided change in the other direction, where the vocabulary has it there."""
+
+        def other_side(number: int) -> int:
+            change = self.changes[number]
+            wanted = change if change.direction is None else change.but(direction=1 - change.direction)
+            return next(
+                (each for each in self._families.get(change.family, ()) if self.changes[each] == wanted), number
+            )
+
+        return tuple(sorted(map(other_side, hypothesis)))
 
     def population(self, rows: Array, node: str, direction: int) -> Population:
         columns: dict[type, tuple[Sequence[Any], Array]] = {}

@@ -148,6 +148,8 @@ class Search:
             size = min(map(len, fits))
             fits = sorted({fit for fit in fits if len(fit) == size}, key=lambda fit: (self.space.rarity(fit), fit))
             parts = {(part, fit) for fit in fits[:3] for count in range(size) for part in combinations(fit, count)}
+            # One change that swaps the directions may replace two, and a one-sided change then moves to the other side.
+            parts |= {(self.space.mirrored(part), fit) for part, fit in parts if len(part) < size - 1}
             if not (parts := parts - tried):
                 break
             tried |= parts

@@ -65,6 +65,8 @@ def recipes(layer: Layer, conventions: Conventions) -> dict[str, Recipe]:
     for name in "WRBP":
         if (tensor := getattr(layer, name)) is not None:
             spans[name] = range(start, start := start + tensor.size)
+    if (other := conventions[0].storage.instead) is not None:
+        return _from_other_weights(layer, other, conventions, spans)
     numbered = {name: np.arange(s.start, s.stop).reshape(getattr(layer, name).shape) for name, s in spans.items()}
     coded = replace(layer, **numbered)  # type: ignore[arg-type]
     sides = [_side(coded, direction, conventions[direction]) for direction in range(layer.directions)]
@@ -77,6 +79,17 @@ def recipes(layer: Layer, conventions: Conventions) -> dict[str, Recipe]:
         if constant.any() or not same or any(factor.any() for _, factor in pairs[1:]):
             result[name] = Recipe(pairs, constant, spans)
     return result
+
+
+def _from_other_weights(
+    layer: Layer, other: Layer, conventions: Conventions, spans: dict[str, range]
+) -> dict[str, Recipe]:
+    """These owe nothing to the stored weights, so they are constants."""
+    own = {name: np.zeros_like(getattr(layer, name)) if (t := getattr(other, name)) is None else t for name in spans}
+    first, second = (replace(each, storage=replace(each.storage, instead=None)) for each in conventions)
+    loaded = replace(layer, **own)
+    own |= {name: recipe.values(loaded) for name, recipe in recipes(loaded, (first, second)).items()}
+    return {name: Recipe([], tensor, spans) for name, tensor in own.items()}
 
 
 def _read(layer: Layer, direction: int, convention: Convention) -> Weights:

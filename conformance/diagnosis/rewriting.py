@@ -29,6 +29,7 @@ def check_expressible(operator: str, convention: Convention) -> None:
         "cannot skip steps whose inputs are zero; it has only sequence_lens": stepping.zero_steps != "computed",
         "always carries its state from step to step": stepping.restart_every,
         "treats an omitted state as zeros": convention.bias.first_step_lacks != "nothing",
+        "cannot be skipped; remove it from the graph": convention.call.skipped,
         "keeps no state between calls": convention.call.leaks_state,
     }
     for reason, missing in lacks.items():

@@ -3,8 +3,7 @@
 import onnx
 
 from conformance.errors import InputError
-from conformance.graphs.nodes import subgraphs
-from conformance.graphs.structure import holds_recurrence
+from conformance.graphs.nodes import holds_recurrence, subgraphs
 
 
 def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -32,6 +32,10 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(inner)
 
 
+def holds_recurrence(node: onnx.NodeProto) -> bool:
+    return is_recurrent(node) or any(is_recurrent(each) for inner in subgraphs(node) for each in all_nodes(inner))
+
+
 def recurrent_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Those inside If, Loop and Scan included."""
     return [node for node in all_nodes(model.graph) if is_recurrent(node)]

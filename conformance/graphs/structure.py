@@ -8,7 +8,9 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from conformance.errors import InputError
+from conformance.graphs.inlining import with_recurrence_inlined as with_recurrence_inlined
 from conformance.graphs.nodes import all_nodes, is_recurrent, recurrent_nodes, subgraphs
+from conformance.graphs.nodes import holds_recurrence as holds_recurrence
 
 FLOAT_TYPES = {  # coarsest first
     TensorProto.BFLOAT16: "bfloat16",
@@ -26,10 +28,6 @@ def labelled(model: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
         node.name if node.name and uses[node.name] == 1 else f"{node.name or node.op_type}_{number}": node
         for number, node in enumerate(nodes)
     }
-
-
-def holds_recurrence(node: onnx.NodeProto) -> bool:
-    return is_recurrent(node) or any(is_recurrent(each) for inner in subgraphs(node) for each in all_nodes(inner))
 
 
 def may_reverse_time(model: onnx.ModelProto) -> bool:

@@ -9,6 +9,8 @@ from conformance.runtimes.registry import NATIVE
 from conformance.suite.cases.base import EXPORTS, Case
 from conformance.suite.check import Check
 from conformance.suite.goldens import file_name
+from conformance.suite.targets import has_provider as has_provider
+from conformance.suite.targets import targets_for as targets_for
 
 
 def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequence[str], golden: Path) -> list[Check]:

@@ -1,5 +1,6 @@
 """`run`: from the catalogue to a report."""
 
+import importlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -72,3 +73,13 @@ def run(
 
 def _unique(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | os.PathLike) else list(dict.fromkeys(values))
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Released under this module's name, and too slow to import with it."""
+        homes = {"Tally": "tally", "Progress": "tally", "describe": "environment"}
+        if name not in homes:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"conformance.suite.{homes[name]}"), name)

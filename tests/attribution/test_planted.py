@@ -27,3 +27,7 @@ def test_sound_models_raise_no_alarm(seed, tmp_path):
 @pytest.mark.parametrize("seed", [*range(7), 1088, 1127])
 def test_a_fault_outside_the_vocabulary_is_located_and_not_named(seed, tmp_path):
     assert score("strange", seed, tmp_path) == (["unexplained and located"], "")
+
+
+def test_a_constant_that_the_clip_hides_is_given_no_value(tmp_path):
+    assert score("faulty", 732, tmp_path)[0][0] == "named, but not the size of its constant"

@@ -75,3 +75,13 @@ def test_outputs_saved_as_float16_differ_by_precision(lstm):
     model, x, outputs = lstm
     saved = {name: tensor.detach().numpy().astype(np.float16) for name, tensor in outputs.items()}
     assert conformance.diagnose(model, x, saved).verdict == "precision"
+
+
+def test_a_layer_with_the_weights_of_the_first_is_named_and_repaired(tmp_path):
+    torch.manual_seed(0)
+    module, x = torch.nn.GRU(5, 5, num_layers=2), torch.randn(6, 4, 5)
+    model, state = export(module, x), module.state_dict()
+    module.load_state_dict({name: state[name.replace("l1", "l0")] for name in state})
+    result = conformance.diagnose(model, x, module(x), fix=tmp_path / "fixed.onnx")
+    assert changes(result) == ["weight-layout.first-layer-again"]
+    conformance.assert_conforms(module, x, result.fixed)

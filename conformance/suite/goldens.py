@@ -6,18 +6,21 @@ import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 
 from conformance.errors import InputError
+from conformance.reference.layer import Array
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.locations import MANIFEST, Locations
 
 FORMAT = 1
 MOST_BYTES = 2**30  # of one golden, unpacked
 _LONGEST_NAME = 200
+_NPY_VERSION_1 = np.lib.format.magic(1, 0)
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,11 @@ def encode(golden: Golden) -> bytes:
 
 def read_golden(path: Path) -> Golden:
     try:
-        with np.load(path, allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            if sum(member.file_size for member in members) > MOST_BYTES:
                 raise ValueError("it unpacks to more than 1 GiB, which is the limit")
-            arrays = dict(archive.items())
+            arrays = {member.filename.removesuffix(".npy"): _array(archive, member) for member in members}
         given, expected = (
             {name.removeprefix(prefix): tensor for name, tensor in arrays.items() if name.startswith(prefix)}
             for prefix in ("given/", "expected/")
@@ -61,6 +65,23 @@ def read_golden(path: Path) -> Golden:
         return Golden(given, expected, dict(zip(expected, arrays["gains"].tolist(), strict=True)))
     except (OSError, ValueError, KeyError, TypeError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read the golden {path}: {error}. `conformance regenerate-golden` mends it") from error
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with archive.open(member) as file:
+        content = file.read(member.file_size)
+    if not content.startswith(_NPY_VERSION_1):
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    start = len(_NPY_VERSION_1)
+    end = start + 2 + int.from_bytes(content[start : start + 2], "little")
+    shape, is_fortran, dtype = _header(content[start:end])
+    return np.frombuffer(content, dtype, offset=end).reshape(shape, order="F" if is_fortran else "C").copy()
+
+
+@lru_cache(maxsize=1024)
+def _header(raw: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Goldens share few shapes, and parsing a header takes longer than reading its array."""
+    return np.lib.format.read_array_header_1_0(io.BytesIO(raw))
 
 
 class DamagedManifestError(InputError):

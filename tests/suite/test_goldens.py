@@ -3,7 +3,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+
+from conformance.errors import InputError
+from conformance.suite.goldens import read_golden
 
 
 @pytest.fixture
@@ -77,3 +81,24 @@ def test_a_bad_case_is_refused_with_the_reason(tmp_path, command, entry, words):
     assert done.returncode != 0
     assert words in done.text
     assert not list(tmp_path.glob("golden/*.npz"))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_golden_reads_back_as_numpy_wrote_it(save, tmp_path):
+    table = np.arange(6.0).reshape(2, 3)
+    given = {
+        "c": table,
+        "f": np.asfortranarray(table),
+        "big": table.astype(">f4"),
+        "one": np.int32(3),
+        "none": table[:0],
+    }
+    arrays = {f"given/{name}": tensor for name, tensor in given.items()} | {"expected/Y": table, "gains": [2.0]}
+    save(tmp_path / "golden.npz", **arrays)
+    golden = read_golden(tmp_path / "golden.npz")
+    for name, tensor in given.items():
+        np.testing.assert_array_equal(golden.given[name], tensor, strict=True)
+        assert golden.given[name].flags.writeable
+    save(tmp_path / "pickled.npz", **arrays, extra=np.array([{}]))
+    with pytest.raises(InputError, match="cannot read the golden"):
+        read_golden(tmp_path / "pickled.npz")

@@ -104,6 +104,12 @@ class Killed(Sound):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Talkative(Killed):
+    def run(self, inputs):
+        print("last words" if "GRU" in self.operators else "an earlier warning", flush=True)
+        return super().run(inputs)
+
+
 class Hung(Killed):
     def misbehave(self):
         time.sleep(600)

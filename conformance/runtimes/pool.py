@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol, Self, TypeVar, cast
 
+from conformance.runtimes.base import NEW_JOB
+
 Outcome = TypeVar("Outcome", covariant=True)
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START_ALLOWANCE = 120.0  # seconds on top of the limit for a process's first job, which imports the runtime
@@ -113,7 +115,7 @@ class _Worker:
             self._process.wait(2)
         self.close()
         self._drain.join(2)
-        status, said = self._process.returncode, self._output.decode(errors="replace")
+        status, said = self._process.returncode, self._output.rpartition(NEW_JOB)[2].decode(errors="replace")
         said = _NOISE.sub("", said.partition("Fatal Python error")[0])
         said = " ".join(said.split())[-400:]
         ending = f"died of {signal.strsignal(-status) or -status}" if status < 0 else f"exited with status {status}"

@@ -20,7 +20,7 @@ from functools import cache
 from typing import Any, BinaryIO
 
 from conformance.errors import ConformanceError
-from conformance.runtimes.base import DeviceFaultError
+from conformance.runtimes.base import NEW_JOB, DeviceFaultError
 
 _replies: BinaryIO | None = None
 
@@ -40,6 +40,13 @@ def allow(seconds: float | None) -> None:
 def started() -> None:
     """The runtime is imported: the extra time that a new process gets for that is over."""
     allow(None)
+    _mark_output()
+
+
+def _mark_output() -> None:
+    if _replies is not None:
+        with suppress(OSError):
+            os.write(2, NEW_JOB)
 
 
 def serve(modules: tuple[str, ...]) -> None:
@@ -68,6 +75,7 @@ def serve(modules: tuple[str, ...]) -> None:
             traceback.print_exc()
             os._exit(1)
         for job in jobs:
+            _mark_output()
             try:
                 _send("done", job())
             except DeviceFaultError as error:

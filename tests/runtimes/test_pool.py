@@ -20,6 +20,12 @@ def test_a_misbehaving_runtime_costs_at_most_its_own_result(backend, status):
     }
 
 
+def test_a_crash_quotes_only_what_its_own_case_printed():
+    report = conformance.run(runtimes=["tests.faulty_backends:Talkative"], exports=["node"], pattern=THREE, jobs=1)
+    (crash,) = (result for result in report.results if result.status == "crash")
+    assert crash.message == "the process died of Killed: last words"
+
+
 def is_running(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

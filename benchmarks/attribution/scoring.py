@@ -24,6 +24,24 @@ def is_equivalent(case, model, answer, seed):
     return len(answer) <= len(case.planted) and len(agree) > 1 and all(agree)
 
 
+def is_within_its_stated_doubt(planted, causes):
+    """The causes are the planted ones, but for a constant that is off by no more than its summary allows."""
+    named, wanted = set(), dict(constants_in(planted))
+    for cause in causes:
+        doubt, name = re.search(r"to within (\S+)\.(?: |$)", cause.summary), cause.change
+        for key, value in constants_in([(cause.node, name)] if doubt else []):
+            if key in wanted and abs(value - wanted[key]) <= float(doubt[1]):
+                name = f"bias.forget{wanted[key]:+.3g}{key[1]}"
+        named.add((cause.node, name))
+    return named == set(planted)
+
+
+def constants_in(changes):
+    for node, name in changes:
+        if found := re.fullmatch(r"bias\.forget([+-][\d.]+)(@\w+|)", name):
+            yield (node, found[2]), float(found[1])
+
+
 def score(kind, seed, folder):
     """The outcomes, and for a bad one what happened."""
     case = {"faulty": faulty_case, "sound": sound_case, "strange": strange_case}[kind](seed)
@@ -50,6 +68,10 @@ def score(kind, seed, folder):
     unsized = {(node, re.sub(r"(forget[+-])[\d.]+", r"\1unknown", name)) for node, name in case.planted}
     if case.planted not in answers and unsized in answers:
         outcomes = ["named, but not the size of its constant"]
+    elif case.planted not in answers and any(
+        is_within_its_stated_doubt(case.planted, each) for each in diagnosis.alternatives or [diagnosis.causes]
+    ):
+        outcomes = ["named, with its constant within the stated doubt"]
     elif case.planted not in answers:
         if not any(is_equivalent(case, model, answer, seed) for answer in answers[:3]):
             return ["WRONG"], detail

@@ -10,8 +10,10 @@ from conformance.attribution.trial import Trial
 from conformance.attribution.vocabulary import Change
 from conformance.attribution.vocabulary.weights import forget_constant
 from conformance.reference.layer import Array
+from conformance.reference.tolerance import largest_error
 
 _MOST_AT_ONCE, _MOST_STEPS, _STEP = 3, 8, 1e-3
+_NUDGE, _EXACT = 0.2, 5e-4  # shares of a constant: to see what it moves, and below which its digits can be trusted
 
 
 class ConstantFitter:
@@ -61,17 +63,35 @@ class ConstantFitter:
 
 
 def with_sizes_left_open(trial: Trial) -> tuple[Change, ...]:
-    """The trial's changes. A constant that could as well be a fifth larger, as under a clip, is not given a value."""
-    changes, floor = list(trial.changes), trial.problem.precision.unit * max(trial.scales.values())
-    for at, change in enumerate(trial.changes):
-        if change.label.startswith("forget"):
-            value = change.settings[0][2]
-            larger = change.but(settings=forget_constant(1.2 * value).settings)
-            if Trial(trial.problem, [*changes[:at], larger, *changes[at + 1 :]]).error <= 1.1 * trial.error + floor / 4:
-                words = "A constant is added to the forget gate. The gate is then saturated or clipped, so these data"
-                changes[at] = change.but(
-                    label="forget+unknown" if value > 0 else "forget-unknown",
-                    summary=f"{words} do not show its size: {value:.3g} is one value that fits.",
-                    remedy="Look for a constant on the other side's forget gate, and add it to the bias.",
-                )
-    return tuple(changes)
+    """The trial's changes, each constant stated no more exactly than the data show it."""
+    return tuple(
+        _sized(trial, at) if change.label.startswith("forget") else change for at, change in enumerate(trial.changes)
+    )
+
+
+def _sized(trial: Trial, at: int) -> Change:
+    change, unit = trial.changes[at], trial.problem.precision.unit
+    value = change.settings[0][2]
+    changed = change.but(settings=forget_constant((1 + _NUDGE) * value).settings)
+    larger = Trial(trial.problem, [*trial.changes[:at], changed, *trial.changes[at + 1 :]])
+    if larger.error <= 1.1 * trial.error + unit * max(trial.scales.values()) / 4:
+        words = "A constant is added to the forget gate. The gate is then saturated or clipped, so these data"
+        return change.but(
+            label="forget+unknown" if value > 0 else "forget-unknown",
+            summary=f"{words} do not show its size: {value:.3g} is one value that fits.",
+            remedy="Look for a constant on the other side's forget gate, and add it to the bias.",
+        )
+    doubt = _NUDGE * abs(value) * _room(trial, larger)
+    if doubt < _EXACT * abs(value):
+        return change
+    return change.but(summary=f"{change.summary} These data give its size to within {doubt:.2g}.")
+
+
+def _room(fit: Trial, moved: Trial) -> float:
+    """How far the truth may lie from `fit`, in steps the size of the one to `moved`."""
+    rooms = []
+    for name, errors in fit.errors.items():
+        if step := largest_error(moved.outputs[name], fit.outputs[name]):
+            residual = max(float(errors.max()), fit.problem.precision.unit * fit.scales[name] / 2)
+            rooms.append(3 * residual / step)  # the fit's own residual, and up to twice that for the truth's
+    return min(rooms, default=np.inf)

@@ -31,3 +31,8 @@ def test_a_fault_outside_the_vocabulary_is_located_and_not_named(seed, tmp_path)
 
 def test_a_constant_that_the_clip_hides_is_given_no_value(tmp_path):
     assert score("faulty", 732, tmp_path)[0][0] == "named, but not the size of its constant"
+
+
+@pytest.mark.parametrize("seed", [3203, 3806])
+def test_a_constant_fitted_to_float16_outputs_says_how_far_off_it_may_be(seed, tmp_path):
+    assert score("faulty", seed, tmp_path)[0][0] == "named, with its constant within the stated doubt"

@@ -117,9 +117,10 @@ class _Judge:
     def _without_the_probe(self) -> list[Hypothesis]:
         """The probe cannot follow a fault that hides states, such as a leak from an earlier call."""
         probed = self.search
-        if len(probed.stages) == 1 or self.problem.pass_cost > _LARGE or probed.is_close():
+        if len(probed.stages) == 1 or self.problem.pass_cost > _LARGE:
             return []
-        search = Search(self.problem, probed.space, [probed.stages[-1].screen], self.declared, self.budget / 4)
+        budget = self.budget / (30 if probed.is_close() else 4)  # if it is close, little is left to find
+        search = Search(self.problem, probed.space, [probed.stages[-1].screen], self.declared, budget)
         if fits := search.smallest_fits():
             self.search = search
         return fits

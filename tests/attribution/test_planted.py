@@ -36,3 +36,7 @@ def test_a_constant_that_the_clip_hides_is_given_no_value(tmp_path):
 @pytest.mark.parametrize("seed", [3203, 3806])
 def test_a_constant_fitted_to_float16_outputs_says_how_far_off_it_may_be(seed, tmp_path):
     assert score("faulty", seed, tmp_path)[0][0] == "named, with its constant within the stated doubt"
+
+
+def test_a_leak_is_named_though_only_the_first_of_many_steps_shows_it(tmp_path):
+    assert score("faulty", 4809, tmp_path)[0] == ["named"]

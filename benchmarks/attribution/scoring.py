@@ -1,6 +1,7 @@
 """One model's outcome. Those in capitals must never happen."""
 
 import re
+from itertools import islice
 
 import numpy as np
 import onnx
@@ -18,9 +19,10 @@ def answers_of(diagnosis):
 def is_equivalent(case, model, answer, seed):
     """One function can have two names, as a square matrix reshaped is transposed. Then both fit any new inputs."""
     random = np.random.default_rng(seed)
-    ports = [case.port.with_fresh_inputs(random) for _ in range(3)]
-    again = [conformance.diagnose(model, port.inputs, run_model(port)).diagnosis for port in ports]
-    agree = [answer in answers_of(each) for each in again if each.is_named]  # the search itself may miss
+    ports = (case.port.with_fresh_inputs(random) for _ in range(12))
+    again = (conformance.diagnose(model, port.inputs, run_model(port)).diagnosis for port in ports)
+    named = (each for each in again if each.is_named)  # the search itself may miss
+    agree = [answer in answers_of(each) for each in islice(named, 3)]
     return len(answer) <= len(case.planted) and len(agree) > 1 and all(agree)
 
 
@@ -62,7 +64,8 @@ def score(kind, seed, folder):
     if kind == "strange":
         located = diagnosis.verdict == "unexplained" and diagnosis.first_divergence is not None
         return (["unexplained and located"], "") if located else (["WRONG" if diagnosis.is_named else "missed"], detail)
-    if not diagnosis.is_named:
+    is_vague = any(name == "padding.steps-unwritten" for _, name in answers[0])  # it fits anything in the padding
+    if not diagnosis.is_named or is_vague:
         return ["missed"], detail
     outcomes = ["named" if diagnosis.verdict == "explained" else "named among alternatives"]
     unsized = {(node, re.sub(r"(forget[+-])[\d.]+", r"\1unknown", name)) for node, name in case.planted}

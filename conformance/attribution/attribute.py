@@ -160,6 +160,9 @@ class _Judge:
             if search.trial(fit).error < 4 * best.error
             or evidence.surprise_over(best, search.trial(fit)) < evidence.needed(search.space.size)
         ]
+        # One that these few values cannot rule out is still less likely than one that fits much better.
+        floor = self.problem.precision.unit * max(best.scales.values())
+        fits.sort(key=lambda fit: search.trial(fit).error > 4 * max(best.error, floor))
         trials, advice = evidence.distinct_functions(self.problem, [search.trial(fit) for fit in fits])
         likeliest = next(fit for fit in fits if search.trial(fit) is trials[0])
         if not any(map(self._is_supported, fits[:4])):

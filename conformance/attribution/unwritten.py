@@ -15,11 +15,12 @@ def without_unwritten_steps(problem: Problem) -> tuple[Problem, Change] | None:
     if problem.call is None or (Y := problem.guide) is None:
         return None
     feed = problem.call.feed
-    time = np.arange(feed.steps)[:, None, None, None]
-    for lengths in (feed.row_lengths[:, None], feed.row_lengths.max(initial=0)):
+    time, row_lengths = np.arange(feed.steps)[:, None, None, None], feed.row_lengths[:, None]
+    for lengths in (row_lengths, feed.row_lengths.max(initial=0)):
         padded = np.broadcast_to(time >= lengths, Y.shape)
         if np.count_nonzero(Y[padded]) > max(1, 0.8 * padded.sum()):
             values = np.unique(Y[padded])
-            change = filled_with(values[0]) if len(values) == 1 and np.isfinite(values[0]) else UNWRITTEN
+            is_constant, everywhere = len(values) == 1 and np.isfinite(values[0]), np.all(lengths == row_lengths)
+            change = filled_with(values[0], bool(everywhere)) if is_constant else UNWRITTEN
             return replace(problem, observed=problem.observed | {"Y": np.where(padded, 0.0, Y)}), change
     return None

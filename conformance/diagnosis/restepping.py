@@ -16,6 +16,13 @@ from conformance.reference.convention import Stepping
 Forward = Callable[[str, str, list[str]], list[str]]
 
 
+def with_padding(graph: GraphBuilder, Y: str, lengths: str, value: float) -> str:
+    op, integers = graph.op, graph.integers
+    steps = op("Range", integers(0), op("Gather", op("Shape", Y), integers(0)), integers(1))
+    counts = op("Reshape", op("Cast", lengths, to=TensorProto.INT64), integers([-1, 1]))
+    return op("Where", op("Less", op("Reshape", steps, integers([-1, 1, 1, 1])), counts), Y, graph.number(value))
+
+
 class Restepper:
     def __init__(self, graph: GraphBuilder, forward: Forward, X: str, lengths: str, hidden_size: int) -> None:
         self._graph, self._op, self._forward = graph, graph.op, forward

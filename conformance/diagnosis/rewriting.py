@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from conformance.diagnosis.restepping import Restepper
+from conformance.diagnosis.restepping import Restepper, with_padding
 from conformance.errors import NotExpressibleError
 from conformance.graphs.builder import GraphBuilder
 from conformance.graphs.nodes import INPUT_NAMES, attributes_of, node_attributes
@@ -70,6 +70,8 @@ class Rewriter:
         Y, *states = self._write(first.outputs, self._recur(X, lengths, self._read_states(states)))
         if first.call.batch_is_time:
             Y = self._transposed(Y, 2, 1, 0, 3)
+        if first.call.padding_value:
+            Y = with_padding(graph, Y, self._names["sequence_lens"], first.call.padding_value)
         if exchanged:
             Y, states = self._transposed(Y, 2, 0, 1, 3), [self._transposed(state, 1, 0, 2) for state in states]
         wanted = {made: name for made, name in zip((Y, *states), self._node.output, strict=False) if name}
@@ -92,7 +94,7 @@ class Rewriter:
             and first.inputs == self._sides[-1].inputs
             and replace(first.inputs, h_ignored=False, c_ignored=False, states_swapped=False) == Inputs()
             and replace(first.outputs, states_swapped=False) == Outputs()
-            and not first.call.batch_is_time
+            and not (first.call.batch_is_time or first.call.padding_value)
         )
 
     def _equations(self, side: Convention) -> dict[str, Any]:

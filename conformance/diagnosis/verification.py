@@ -38,6 +38,8 @@ def repair_for_outputs(
         again = diagnose_outputs(fixed, inputs, observed, budget=0)[1].diagnosis
         if again.verdict == "match" or (again.verdict == "precision" and found.diagnosis.precision):
             checked = f"Run in float64, it is within {again.error:.1e} of the outputs."
+        elif left := _not_reproduced(found, changes):
+            raise NotExpressibleError(f"{left} is not something that a changed node can reproduce")
         else:  # where a chaotic model's Y no longer shows directly, only an exact replay can agree
             explained = evaluate(case.program, conventions_for(changes))
             repaired = Interpreter(fixed, list(explained), inputs.arrays).program(inputs.arrays)
@@ -54,6 +56,16 @@ def repair_for_outputs(
 
     drive(case.program(), record)
     return repair(model, calls, found, check)
+
+
+def _not_reproduced(found: Attribution, changes: Sequence[Change]) -> str | None:
+    """The name of a cause that these changes leave out, since it is no convention."""
+    diagnosis = found.diagnosis
+    causes = (
+        diagnosis.alternatives[found.alternatives.index(tuple(changes))] if found.alternatives else diagnosis.causes
+    )
+    reproduced = {change.name for change in changes if change.settings}
+    return next((cause.change for cause in causes if cause.change not in reproduced), None)
 
 
 def _on_onnxruntime(model: onnx.ModelProto, fixed: onnx.ModelProto, inputs: Tensors, observed: Tensors) -> str:

@@ -132,6 +132,7 @@ class Call:
     batch_is_time: bool = False
     leaks_state: bool = False  # this is the second of two equal calls, and starts where the first ended
     skipped: bool = False  # the layer hands its input on
+    padding_value: float = 0.0  # written over the padded steps of Y, last of all
 
 
 Settings = tuple[tuple[str, str, Any], ...]  # part, field, value

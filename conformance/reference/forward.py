@@ -90,6 +90,9 @@ def run_members(
             outputs = _write(layer, group[0], *results)
         if call.batch_is_time:
             outputs["Y"] = outputs["Y"].swapaxes(1, 3)
+        if call.padding_value:
+            is_padded = np.arange(feed.steps)[:, None, None, None] >= feed.row_lengths[:, None]
+            outputs["Y"] = np.where(is_padded, call.padding_value, outputs["Y"])
         yield members, outputs
 
 

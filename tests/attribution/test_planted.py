@@ -38,5 +38,9 @@ def test_a_constant_fitted_to_float16_outputs_says_how_far_off_it_may_be(seed, t
     assert score("faulty", seed, tmp_path)[0][0] == "named, with its constant within the stated doubt"
 
 
+def test_of_two_explanations_the_far_closer_one_is_repaired(tmp_path):
+    assert score("faulty", 5083, tmp_path)[0] == ["named among alternatives", "repaired"]
+
+
 def test_a_leak_is_named_though_only_the_first_of_many_steps_shows_it(tmp_path):
     assert score("faulty", 4809, tmp_path)[0] == ["named"]

@@ -1,11 +1,13 @@
 """Faults around the recurrent nodes, and outputs that could be misread."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import conformance
+from conformance.graphs.segments import cpu_session
 from tests.diagnosis.models import Tagger, changes, export, tokens
 
 
@@ -29,6 +31,35 @@ def test_packing_that_the_export_lost_is_named():
 def test_a_padding_value_that_the_export_drops_is_named():
     with pytest.raises(AssertionError, match="Padded steps of Y hold -1, not zero"):
         conformance.assert_conforms(Packing(-1.0, with_head=False), tokens())
+
+
+def test_a_padding_value_is_repaired(tmp_path):
+    module = Packing(-1.0, with_head=False)
+    result = conformance.diagnose(export(module, tokens()), tokens(), module(tokens()), fix=tmp_path / "fixed.onnx")
+    other = tokens().flip(0)
+    session = cpu_session(onnx.load(result.fixed))
+    (Y,) = session.run(None, {session.get_inputs()[0].name: other.numpy()})
+    np.testing.assert_allclose(Y, module(other).detach(), atol=1e-5)
+
+
+def test_junk_in_the_padding_is_named_and_no_repair_is_claimed(tmp_path):
+    module = Packing(with_head=False)
+    Y = module(tokens())
+    junk = torch.where(Y == 0, torch.randn_like(Y), Y)
+    result = conformance.diagnose(export(module, tokens()), tokens(), junk, fix=tmp_path / "fixed.onnx")
+    assert changes(result) == ["padding.steps-unwritten"]
+    assert "Nothing was written" in result.repair
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_repair_that_leaves_one_cause_out_is_not_written(tmp_path):
+    module = Packing(with_head=False)
+    module.forward = lambda tokens: module.lstm(module.embedding(tokens))[0]
+    other = Packing(with_head=False)
+    other.load_state_dict({name: 0 * each if "bias" in name else each for name, each in module.state_dict().items()})
+    result = conformance.diagnose(export(module, tokens()), tokens(), other(tokens()), fix=tmp_path / "fixed.onnx")
+    assert set(changes(result)) == {"padding.lengths-applied", "bias.dropped"}
+    assert "Nothing was written: padding.lengths-applied" in result.repair
 
 
 @pytest.mark.parametrize(

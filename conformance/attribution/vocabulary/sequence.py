@@ -263,13 +263,15 @@ UNWRITTEN = Change(
     "padding",
     "steps-unwritten",
     (),
-    "Padded steps of Y hold values that no step computed, as when they are never written.",
+    "Padded steps of Y are not zero and follow no known rule, as when they are never written.",
     "Fill Y with zeros past each row's length.",
 )
 
 
-def filled_with(value: float) -> Change:
+def filled_with(value: float, everywhere: bool = False) -> Change:
+    """`everywhere` says that every padded step holds it, so that it can be reproduced."""
     return UNWRITTEN.but(
+        settings=setting("call", padding_value=float(value)) if everywhere else (),
         summary=f"Padded steps of Y hold {value:g}, not zero: a padding value, or what the buffer held before.",
         remedy="Pad Y with zeros past each row's length, or mask those steps on both sides.",
     )

@@ -81,7 +81,8 @@ def score(kind, seed, folder):
         outcomes = ["named as an equivalent"]
     if fixed.exists():
         outputs = run_onnx(onnx.load(fixed), inputs)
-        outcomes.append("repaired" if distance(case.observed, outputs) < 1e-3 else "BADLY REPAIRED")
+        most = max(1e-3, 2 * np.finfo(inputs["X"].dtype).eps)  # two float16 runs may differ by a last place each
+        outcomes.append("repaired" if distance(case.observed, outputs) < most else "BADLY REPAIRED")
     elif case.is_repairable and diagnosis.verdict == "explained":
         outcomes.append("NOT REPAIRED")
     return outcomes, f"{detail} {result.repair}" * outcomes[-1].isupper()

@@ -43,7 +43,9 @@ def collect(provider):
             else:
                 outcome = "dies" if done.returncode < 0 else "raises an error"
                 print(finding.party, finding.subject, done.returncode, done.stderr[-250:])
-            what = finding.summary.partition(": ")[0] + "." if finding.status == "crash" else finding.summary
+            what = finding.summary
+            if finding.status == "crash":
+                what = what.partition(": ")[0].removesuffix(".") + "."
             if finding.subject == "precision":
                 what = f"A {finding.example.dtype} model is computed in {finding.example.diagnosis.precision}."
             case = f"{finding.example.case} ({finding.example.export or 'native'})"

@@ -65,8 +65,14 @@ def measure_run(scratch, provider):
     for count in (1, 100, 1000):
         folder = workloads.catalogue(scratch / str(count), count, conformance)
         flags = ["--models", folder, "--golden", folder / "golden", "--provider", provider, "--jobs", 1]
-        ours[count] = conformance("run", "--runtime", "onnxruntime", "--export", "node", *flags, repeats=3)
-        bare[count] = python(Path(__file__).with_name("bare.py"), folder, provider, repeats=3)
+        turns = [  # the two take turns, so that a machine whose speed drifts slows both
+            (
+                conformance("run", "--runtime", "onnxruntime", "--export", "node", *flags),
+                python(Path(__file__).with_name("bare.py"), folder, provider),
+            )
+            for _ in range(3)
+        ]
+        ours[count], bare[count] = map(min, zip(*turns, strict=True))
     each, bare_each = ((costs[1000].seconds - costs[1].seconds) / 999 for costs in (ours, bare))
     report("each further case", each, bare_each, 1.5)
     report("start-up", ours[1].seconds, bare[1].seconds, 3)

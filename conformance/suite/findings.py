@@ -59,7 +59,8 @@ class Finding:
             return f"First wrong: {example.diagnosis.first_divergence}."
         if self.status == "fallback":
             return f"Right, but ran as {', '.join(sorted({str(result.message) for result in self.results}))}."
-        return example.message or ""
+        message = example.message or ""
+        return message + "." * (example.status == "crash" and message[-1:].isalnum())  # more sentences follow it
 
 
 def party_of(result: Result) -> str:

@@ -77,8 +77,11 @@ class _Judge:
         matches = declared.fits()
         if matches and self._too_coarse():
             return self._plain("inconclusive", "The outputs have too few digits to tell. Print or save more of them.")
-        if not matches and problem.values > 1 and not any(tensor.any() for tensor in problem.observed.values()):
-            return self._plain("unexplained", "Every observed value is zero.")
+        if not matches and not any(tensor.any() for tensor in problem.observed.values()):
+            if allowed := self._empty_rows_end_at_zero():
+                return allowed
+            if problem.values > 1:
+                return self._plain("unexplained", "Every observed value is zero.")
 
         self.search = self._search()
         fits: list[Hypothesis] = [()] if matches else self.search.smallest_fits() or self._without_the_probe()
@@ -88,6 +91,16 @@ class _Judge:
             note = f"The error is what {coarser} arithmetic gives, and no convention fits better."
             return self._plain("precision", note, precision=coarser)
         return self._with_coarser_arithmetic() or self._no_fit()
+
+    def _empty_rows_end_at_zero(self) -> Attribution | None:
+        """If every row is empty, the specification allows outputs that are all zero, however few they are."""
+        calls = self.problem.calls
+        if not calls or any(call.feed.row_lengths.any() for call in calls):
+            return None
+        for change in changes_across(calls):
+            if change.allowed and change.kind == "padding" and (trial := Trial(self.problem, [change])).fits():
+                return Attribution(replace(self._diagnosis("explained", trial), causes=causes_of([change])), (change,))
+        return None
 
     def _search(self) -> Search:
         problem = self.problem

@@ -1,5 +1,6 @@
 import tomllib
 
+import conformance
 from conformance.suite.catalogue import expand
 from conformance.suite.fuzz import fuzz
 
@@ -20,3 +21,12 @@ def test_a_sound_runtime_passes_and_a_seed_repeats():
     assert first.conforms
     assert min(len(first.results), len(second.results)) >= 3
     assert all(one.case == other.case for one, other in zip(first.results, second.results, strict=False))
+
+
+def test_a_batch_of_only_empty_rows_is_a_variant_and_no_mismatch(tmp_path, command):
+    (tmp_path / "cases.toml").write_text(
+        '[[cases]]\ncell = ["rnn", "lstm"]\nlengths = "0"\nsteps = 1\nbatch = 1\nhidden_size = [1, 3]\n'
+    )
+    assert command("regenerate-golden", "--models", tmp_path, "--golden", tmp_path / "golden").returncode == 0
+    report = conformance.run(runtimes=["onnxruntime"], exports=["node"], models=tmp_path, golden=tmp_path / "golden")
+    assert {result.status for result in report.results} == {"variant"}

@@ -146,9 +146,8 @@ class _Judge:
         """With small weights a real fault can hide within the tolerance. It shows as a far better fit."""
         search, problem = self.search, self.problem
         best = min(map(search.trial, fits), key=lambda trial: trial.error)
-        floor = problem.precision.unit * max(best.scales.values())
         decisive = 16 if problem.precision.bits > 11 else 3  # times smaller the error has to become
-        if len(fits[0]) >= MOST_FAULTS or best.error < decisive * floor or search.stages[0].screen.cost > _LARGE:
+        if len(fits[0]) >= MOST_FAULTS or best.error < decisive * best.floor or search.stages[0].screen.cost > _LARGE:
             return fits
         parent = next(fit for fit in fits if search.trial(fit) is best)
         scores, own = search.near(parent), np.nanmax(np.abs(search.stages[0].screen.compare(as_rows([parent]))[0]))
@@ -174,8 +173,7 @@ class _Judge:
             or evidence.surprise_over(best, search.trial(fit)) < evidence.needed(search.space.size)
         ]
         # One that these few values cannot rule out is still less likely than one that fits much better.
-        floor = self.problem.precision.unit * max(best.scales.values())
-        fits.sort(key=lambda fit: search.trial(fit).error > 4 * max(best.error, floor))
+        fits.sort(key=lambda fit: search.trial(fit).error > 4 * max(best.error, best.floor))
         trials, advice = evidence.distinct_functions(self.problem, [search.trial(fit) for fit in fits])
         likeliest = next(fit for fit in fits if search.trial(fit) is trials[0])
         if not any(map(self._is_supported, fits[:4])):

@@ -70,11 +70,11 @@ def with_sizes_left_open(trial: Trial) -> tuple[Change, ...]:
 
 
 def _sized(trial: Trial, at: int) -> Change:
-    change, unit = trial.changes[at], trial.problem.precision.unit
+    change = trial.changes[at]
     value = change.settings[0][2]
     changed = change.but(settings=forget_constant((1 + _NUDGE) * value).settings)
     larger = Trial(trial.problem, [*trial.changes[:at], changed, *trial.changes[at + 1 :]])
-    if larger.error <= 1.1 * trial.error + unit * max(trial.scales.values()) / 4:
+    if larger.error <= 1.1 * trial.error + trial.floor / 4:
         words = "A constant is added to the forget gate. The gate is then saturated or clipped, so these data"
         return change.but(
             label="forget+unknown" if value > 0 else "forget-unknown",

@@ -36,6 +36,11 @@ class Trial:
     def scales(self) -> dict[str, float]:
         return {name: magnitude(tensor) for name, tensor in self.outputs.items()}
 
+    @property
+    def floor(self) -> float:
+        """One rounding of the largest output: a smaller error says nothing."""
+        return self.problem.precision.unit * max(self.scales.values())
+
     @cached_property
     def gains(self) -> dict[str, float]:
         draws = 1 if self.problem.pass_cost > _LARGE else 3

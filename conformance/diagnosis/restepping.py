@@ -17,10 +17,16 @@ Forward = Callable[[str, str, list[str]], list[str]]
 
 
 def with_padding(graph: GraphBuilder, Y: str, lengths: str, value: float) -> str:
-    op, integers = graph.op, graph.integers
-    steps = op("Range", integers(0), op("Gather", op("Shape", Y), integers(0)), integers(1))
-    counts = op("Reshape", op("Cast", lengths, to=TensorProto.INT64), integers([-1, 1]))
-    return op("Where", op("Less", op("Reshape", steps, integers([-1, 1, 1, 1])), counts), Y, graph.number(value))
+    steps = graph.op("Gather", graph.op("Shape", Y), graph.integers(0))
+    times = graph.op("Range", graph.integers(0), steps, graph.integers(1))
+    counts = graph.op("Cast", lengths, to=TensorProto.INT64)
+    return graph.op("Where", _within_lengths(graph, times, counts), Y, graph.number(value))
+
+
+def _within_lengths(graph: GraphBuilder, times: str, counts: str) -> str:
+    """A mask for Y."""
+    column = graph.op("Reshape", times, graph.integers([-1, 1, 1, 1]))
+    return graph.op("Less", column, graph.op("Reshape", counts, graph.integers([-1, 1])))
 
 
 class Restepper:
@@ -117,8 +123,7 @@ class Restepper:
     def _valid(self, flipped: bool) -> str:
         graph, op = self._graph, self._op
         steps = op("Range", graph.integers(0), self._steps, graph.integers(1))
-        column = op("Reshape", self._flip(steps) if flipped else steps, graph.integers([-1, 1, 1, 1]))
-        return op("Less", column, op("Reshape", self._counts, graph.integers([-1, 1])))
+        return _within_lengths(graph, self._flip(steps) if flipped else steps, self._counts)
 
     def _where_longer(self, length: int, chosen: str, otherwise: str) -> str:
         counts = self._op("Reshape", self._counts, self._graph.integers([-1, 1]))

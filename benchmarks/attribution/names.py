@@ -50,10 +50,12 @@ def planting_named(name, node, feed, depth, generators):
     """Its place in the order of planting, and the planting."""
     plain, _, side = name.partition("@")
     is_early = plain.endswith(".before-layout")
+    # A diagnosis names the direction that computes, so a fault on one side befalls the weights once they are there.
+    is_early |= plain in ("direction.weights-swapped", "direction.weights-shared")
     plain = plain.removesuffix(".before-layout")
     for position, generator in enumerate(generators):
         for fault in _every_fault(generator, node, feed, plain):
-            if fault.name == name:
+            if fault.name == name and not is_early:
                 return position, Planting(fault, [depth], None)
             if fault.name == plain:
                 return -1 if is_early else position, Planting(fault, [depth], SIDES[side])
@@ -72,6 +74,7 @@ def _every_fault(generator, node, feed, name):
     elif generator is faults.state:
         if chunk := re.match(r"state\.not-carried-every-(\d+)", name):
             yield from faults.state_lost_every(node, int(chunk[1]), len(feed["X"]))
+        yield Fault("state.final-first", faults.quirk(final="first"))
     elif generator is faults.activation:
         yield from _activations(node)
 

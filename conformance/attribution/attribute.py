@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from conformance.attribution import tuning
-from conformance.attribution.deciding.chaos import named_before_chaos
+from conformance.attribution.deciding.chaos import set_before_chaos, single_before_chaos
 from conformance.attribution.deciding.naming import matched, named
 from conformance.attribution.deciding.no_fit import no_fit
 from conformance.attribution.effort import current_effort
@@ -76,7 +76,7 @@ class _Judge:
         search = self.search
         if fits := search.singles():
             return named(search, fits)
-        if found := named_before_chaos(search) or under_arithmetic(search, [0]):
+        if found := single_before_chaos(search) or under_arithmetic(search, [0]):
             return found
         if an_edit_fits():
             return plain(self.declared, "unexplained")
@@ -84,9 +84,9 @@ class _Judge:
             return found
         if devices and (found := devices.around(search, is_last=False)):
             return found
-        if fits := search.sets():
+        if fits := search.sets(lambda: set_before_chaos(search) is not None):
             return named(search, fits)
-        if found := self._without_the_probe() or under_arithmetic(search, [1, 2, 3, 4]):
+        if found := set_before_chaos(search) or self._without_the_probe() or under_arithmetic(search, [1, 2, 3, 4]):
             return found
         if devices and (found := devices.around(search, is_last=True)):
             return found

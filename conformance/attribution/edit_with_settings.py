@@ -6,7 +6,6 @@ from dataclasses import replace
 from conformance.attribution import tuning
 from conformance.attribution.attribute import attribute
 from conformance.attribution.deciding import evidence
-from conformance.attribution.deciding.no_fit import total_error
 from conformance.attribution.edits import offered_edits
 from conformance.attribution.effort import current_effort
 from conformance.attribution.result import Attribution, named_as
@@ -42,13 +41,14 @@ def _helping(
     if closest is not None and _helps(closest, declared):
         yield closest.changes[0]
     if leader and not current_effort().is_over():
-        best = min(_each_beside(declared, edits, leader), key=total_error, default=None)
+        best = min(_each_beside(declared, edits, leader), key=lambda trial: trial.distance, default=None)
         if best is not None and _helps(best, Trial(declared.problem, leader)):
             yield best.changes[0]
 
 
 def _helps(trial: Trial, without: Trial) -> bool:
-    return total_error(trial) < tuning.HELPFUL_EDIT * total_error(without)
+    share = tuning.HELPFUL_FITTED_EDIT if trial.changes[0].fitted else tuning.HELPFUL_EDIT
+    return trial.distance < share * without.distance
 
 
 def _each_beside(declared: Trial, edits: Sequence[Change], settings: Sequence[Change]) -> Iterator[Trial]:

@@ -64,7 +64,7 @@ class EditTrials:
                 self.fitting.append(trial)
             elif change.combines and trial.has_shapes:
                 self.combining.append(change)
-            if trial.has_shapes and trial.error < (self.closest or self._declared).error:
+            if trial.has_shapes and trial.distance < (self.closest or self._declared).distance:
                 self.closest = trial
 
     def _is_supported(self, trial: Trial) -> bool:

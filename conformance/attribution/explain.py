@@ -56,6 +56,8 @@ def _searched(problem: Problem, declared: Trial, budget: float, is_on_device: bo
         return bool(edits.fitting)
 
     found = attribute(problem, budget * _search_share(edits), an_edit_fits, devices)
+    if found.is_final:
+        return found
     if len(found.changes) == 1:
         edits.try_twins_of(found.changes)
     elif budget and not edits.fitting and found.diagnosis.verdict != "precision":
@@ -64,7 +66,8 @@ def _searched(problem: Problem, declared: Trial, budget: float, is_on_device: bo
     if found.diagnosis.is_named or found.diagnosis.verdict == "precision":
         return found
     for edit in edits.combining:
-        further = attribute(problem.edited([edit]), budget)
+        helps = Trial(problem, [edit]).distance < declared.distance
+        further = attribute(problem.edited([edit]), budget if helps else tuning.EDITED_SHARE * budget)
         if further.diagnosis.is_named:
             return _together(found, edit, further)
     if budget and found.diagnosis.verdict == "unexplained" and not current_effort().is_over():

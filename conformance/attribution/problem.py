@@ -147,10 +147,12 @@ class Problem:
         return {name: np.asarray(outputs[name], dtype=np.float64) for name in self.observed}
 
     def _guided(self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic) -> Callable[[LayerCall], Tensors]:
+        states = self.observed_states
+        assert states is not None
         return lambda call: run(
             call.layer,
             call.feed,
             conventions.get(call.node, AS_DECLARED),
             arithmetic=arithmetic,
-            guide=self.observed_states,
+            guide=states[: call.feed.steps],
         )

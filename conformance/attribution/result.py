@@ -21,6 +21,7 @@ class Attribution:
     alternatives: tuple[tuple[Change, ...], ...] = ()
     advice: str = ""  # the note that says what would tell the alternatives apart
     leader: tuple[Change, ...] = ()  # where nothing fits, the setting that comes nearest
+    is_final: bool = False  # though no cause is named, the difference is understood, so no search goes on
     is_outside: bool = False  # the difference is known to arise outside the recurrent nodes
 
 

@@ -12,6 +12,7 @@ from conformance.reference.comparison import Expected, Limits, compare, errors, 
 from conformance.reference.layer import Array
 from conformance.reference.tolerance import Precision, Tolerances, magnitude
 
+_HUGE = 1e100  # its square is still finite
 _COSTLY_PASS = 2e5  # a pass cost above which conditioning is measured once, not three times
 _INPUT_DIGIT_MARGIN = 3  # over the largest of three random moves within the inputs' last digit
 _STATE_DIGIT_MARGIN = 2  # the gain comes from noise that averages half its size
@@ -36,6 +37,13 @@ class Trial:
     @cached_property
     def error(self) -> float:
         return max(float(error.max(initial=0.0)) for error in self.errors.values())
+
+    @cached_property
+    def distance(self) -> float:
+        """For ranking: between the errors' rms and their geometric mean, which rewards being exact in places."""
+        errors = np.concatenate([error.ravel() for error in self.errors.values()])
+        sizes = np.minimum(errors, _HUGE) + self.floor + np.finfo(float).tiny
+        return float(np.sqrt(np.sqrt(np.mean(sizes**2)) * np.exp(np.mean(np.log(sizes)))))
 
     @cached_property
     def scales(self) -> dict[str, float]:

@@ -22,6 +22,7 @@ class Constant:
     name: str
     value: float
     change_at: Callable[[float], "Change"] = field(compare=False)
+    plain_values: Callable[[float], list[float]] = field(default=lambda value: [value], compare=False)  # near it
 
 
 @dataclass(frozen=True)

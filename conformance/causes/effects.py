@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from conformance.reference.layer import Layer, Tensors
 from conformance.reference.program import LayerCall, Program, Run
 
+REMEMBERED_LAYERS = 64
 Answer = Callable[[LayerCall], Run]  # yields the calls that are really made, and returns the reply
 
 
@@ -38,6 +39,11 @@ class EditLayers(EditCalls):
 
     def __init__(self, edit: Callable[[Layer], Layer]) -> None:
         super().__init__(partial(_with_layer, edit))
+        self._of_layer = edit
+
+    def applied(self, program: Program) -> Program:
+        """Every run gets the same edited layers, so that runs can be batched."""
+        return EditCalls(partial(_with_layer, lru_cache(REMEMBERED_LAYERS)(self._of_layer))).applied(program)
 
 
 def _with_layer(edit: Callable[[Layer], Layer], call: LayerCall) -> LayerCall:

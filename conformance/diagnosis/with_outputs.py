@@ -198,7 +198,7 @@ def _placed(result: Attribution, graph: Interpreter, case: ObservedProgram) -> A
             diagnosis = Diagnosis(
                 "unexplained", first_divergence=where, error=diagnosis.error, tolerance=diagnosis.tolerance
             )
-        elif not result.is_outside:
+        elif not result.is_outside and not result.is_final:
             notes += _other_suspects(graph, case, shown=where.node is not None)
     return noting(replace(result, diagnosis=diagnosis), *notes, *not_reached(graph))
 

@@ -107,6 +107,8 @@ class Stepping:
 @dataclass(frozen=True)
 class Inputs:
     x_axes: Reshape | None = None
+    frames_late: int = 0
+    first_frame_copied: bool = False  # into the steps before the late frames, which are otherwise zeros
     state_axes: Reshape | None = None
     h_ignored: bool = False
     c_ignored: bool = False

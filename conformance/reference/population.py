@@ -64,6 +64,7 @@ class Memo:
     """Remembers stage results between passes over one layer, up to a bounded size."""
 
     LIMIT = 200 * 2**20
+    LARGE = 2**20  # these go first: a few units of a matrix are small, and as costly to read again as all of it
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
@@ -73,9 +74,23 @@ class Memo:
         value: Value | None = self._values.get(key)
         if value is None:
             value = compute()
-            size = sum(getattr(item, "nbytes", 0) for item in value) if isinstance(value, tuple) else 0
-            if self._bytes + size > self.LIMIT:
-                self._values, self._bytes = {}, 0
+            if self._bytes + _own_bytes(value) > self.LIMIT:
+                self._make_room()
             self._values[key] = value
-            self._bytes += size
+            self._bytes += _own_bytes(value)
         return value
+
+    def _make_room(self) -> None:
+        self._values = {key: value for key, value in self._values.items() if _bytes(value) < self.LARGE}
+        self._bytes = sum(map(_own_bytes, self._values.values()))
+        if self._bytes > self.LIMIT / 2:
+            self._values, self._bytes = {}, 0
+
+
+def _bytes(value: Any) -> int:
+    return sum(getattr(item, "nbytes", 0) for item in value) if isinstance(value, tuple | list) else 0
+
+
+def _own_bytes(value: Any) -> int:
+    """A list holds the arrays of other entries."""
+    return _bytes(value) if isinstance(value, tuple) else 0

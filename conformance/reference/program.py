@@ -5,7 +5,7 @@ drives it decides which convention each call is computed with.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -23,6 +23,13 @@ class LayerCall(NamedTuple):
 
 Run = Generator[LayerCall, Tensors, Tensors]
 Program = Callable[[], Run]
+
+
+@runtime_checkable
+class WithInputs(Protocol):
+    """A program that can be run on other inputs."""
+
+    def with_inputs(self, change: Callable[[Array], Array]) -> Program: ...
 
 
 def drive(running: Run, compute: Callable[[LayerCall], Tensors]) -> Tensors:

@@ -111,7 +111,7 @@ def test_late_frames_are_named_beside_a_setting():
     layer, X = drawn_layer(random, "gru", 3, 5), random.normal(size=(6, 2, 3))
     observed = run(Layer("gru", layer.W, layer.R), Feed(np.concatenate([0 * X[:1], X[:-1]])))
     found = explain(Problem.of_call(LayerCall("node", layer, Feed(X)), {"Y": observed["Y"]}), budget=1e5)
-    assert [change.name for change in found.changes] == ["wiring.frames-late-1", "bias.dropped"]
+    assert [change.name for change in found.changes] == ["bias.dropped", "wiring.frames-late-1"]
 
 
 @pytest.mark.parametrize("factor", [127 / 128, 1.25, 255])

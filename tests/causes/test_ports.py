@@ -100,7 +100,7 @@ def test_a_scale_is_fitted(tensors, factor, name):
 @pytest.mark.parametrize(
     ("frames", "name"),
     [
-        ([0, 0, 0, 1, 2, 3], "wiring.frames-late-2"),
+        ([0, 0, 0, 1, 2, 3], "wiring.frames-late-2.copied"),
         ([0, 1, 2, 4, 5, 5], "wiring.frame-lost-3"),
         ([0, 1, 1, 3, 4, 5], "wiring.frame-repeated-1"),
     ],

@@ -111,7 +111,7 @@ def with_a_tipping_table(fault=None):
 
 def account_with_noise(call, Y):
     accountant = accountant_for(Residual(Trial(Problem.of_call(call, {"Y": Y[:, None]}))))
-    assert not accountant.thoroughly(1).is_complete
+    assert not accountant.thoroughly(70 * accountant.cheapest_pass).is_complete
     return accountant.leaving_noise(1)
 
 

@@ -1,30 +1,45 @@
 """A fault that makes a stable model chaotic. No reference can follow it to the end, but its first steps name it."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from conformance.attribution import tuning
 from conformance.attribution.deciding import evidence
 from conformance.attribution.result import Attribution, named_as, plain
-from conformance.attribution.search.hypotheses import as_hypothesis
+from conformance.attribution.search.hypotheses import Hypothesis, as_hypothesis
 from conformance.attribution.search.smallest_fits import Search
 from conformance.attribution.trial import Trial
 
 
-def named_before_chaos(search: Search) -> Attribution | None:
+def single_before_chaos(search: Search) -> Attribution | None:
     """For when no single change fits, though one is exact in many places."""
-    problem, declared = search.problem, search.declared
-    if problem.observed_states is not None or problem.noise is not None or not declared.has_shapes:
-        return None
     scores = search.stages[0].scores
     singles, as_declared = scores.of_size(1), scores.of_size(0).typical.min(initial=np.inf)
-    is_costly = problem.pass_cost > tuning.DETAIL_LIMIT  # a window then shows the first steps alone
+    is_costly = search.problem.pass_cost > tuning.DETAIL_LIMIT  # a window then shows the first steps alone
     to_beat = as_declared * (tuning.LEAD if is_costly else tuning.IMPROVEMENT)
     singles = singles.where(singles.typical < min(to_beat, tuning.PEERS * singles.typical.min(initial=np.inf)))
     rows = singles.rows[np.argsort(singles.typical)[: tuning.FITS_CHECKED]]
-    exact = sorted(map(as_hypothesis, rows), key=search.space.rarity)
-    trials = [trial for trial in map(search.trial, exact) if _holds_until_chaos(trial, declared)]
+    return _named(search, [as_hypothesis(row) for row in rows])
+
+
+def set_before_chaos(search: Search) -> Attribution | None:
+    """The same for the sets so far. A window may lie beyond the chaos, so a pair that is far ahead is tried too."""
+    candidates = [each for each in search.near_misses() if len(each) > 1][: tuning.FITS_CHECKED]
+    scores = search.stages[0].scores
+    pairs = scores.of_size(2).peers()
+    if len(pairs) and pairs.rms[0] < tuning.LEAD * scores.where(scores.sizes < 2).rms.min():
+        candidates += map(as_hypothesis, pairs.rows[: tuning.FITS_CHECKED])
+    return _named(search, list(dict.fromkeys(candidates)))
+
+
+def _named(search: Search, candidates: list[Hypothesis]) -> Attribution | None:
+    problem, declared = search.problem, search.declared
+    if problem.observed_states is not None or problem.noise is not None or not declared.has_shapes:
+        return None
+    holding = [each for each in sorted(candidates, key=search.space.rarity) if _holds_until_chaos(search, each)]
+    trials = [search.trial(each) for each in holding if len(each) == min(map(len, holding))]
     if not trials:
         return None
     trials, _ = evidence.distinct_functions(problem, trials)
@@ -36,17 +51,22 @@ def named_before_chaos(search: Search) -> Attribution | None:
     return replace(found, diagnosis=replace(found.diagnosis, profile=None))
 
 
-def _holds_until_chaos(trial: Trial, declared: Trial) -> bool:
-    if not trial.has_shapes or trial.changes[0].fitted:
+def _holds_until_chaos(search: Search, hypothesis: Hypothesis) -> bool:
+    """Each of its changes has to mend values that the others do not."""
+    trial = search.trial(hypothesis)
+    if not trial.has_shapes or not search.space.is_whole(hypothesis):
         return False
-    return len(np.unique(_mended(trial, declared))) >= tuning.MENDED_BEFORE_CHAOS and trial.could_be_rounding()
+    for rest in [(), *combinations(hypothesis, len(hypothesis) - 1)]:
+        if len(np.unique(_mended(trial, search.trial(rest)))) < tuning.MENDED_BEFORE_CHAOS:
+            return False
+    return trial.could_be_rounding()
 
 
-def _mended(trial: Trial, declared: Trial) -> list[float]:
-    """The observed values that are far off as declared, and within the plainest rounding with the change."""
+def _mended(trial: Trial, without: Trial) -> list[float]:
+    """The observed values that are far off `without` a change, and within the plainest rounding with it."""
     limits = trial.tolerances.least(trial.problem.precision, trial.slack)
     values = []
     for name, seen in trial.problem.observed.items():
-        is_far_off = declared.errors[name] > tuning.DECISIVE * limits[name]
+        is_far_off = without.errors[name] > tuning.DECISIVE * limits[name]
         values += seen[is_far_off & (trial.errors[name] <= limits[name])].tolist()
     return values

@@ -12,6 +12,7 @@ import numpy as np
 from conformance.attribution.deciding import evidence
 from conformance.attribution.rounding import candidates
 from conformance.attribution.rounding.curve_fit import fitted_curves
+from conformance.attribution.rounding.opening import Opening
 from conformance.attribution.rounding.residual import Residual, correlation, peak_of, size_of
 from conformance.attribution.rounding.sweep import EXACT_SHARE, Sweep
 from conformance.attribution.rounding.tipping import leaves_only_tipping, tipped_like_the_port
@@ -52,7 +53,7 @@ class Account:
     noise: str = ""  # what the part that is not reproduced is like
 
 
-def accountant_for(residual: Residual) -> "Accountant | None":
+def accountant_for(residual: Residual, opening: Opening | None = None) -> "Accountant | None":
     """None if the error is too large for any device, which one pass shows."""
     error = residual.error
     if not size_of(error) <= CAP or not residual.problem.calls:
@@ -63,19 +64,27 @@ def accountant_for(residual: Residual) -> "Accountant | None":
     if ratio > _TIMES_THE_COARSEST or not moved.any():
         return None
     untouched = np.abs(error[moved]) + residual.noise < _UNTOUCHED * ratio * coarse[moved]
-    return Accountant(residual, is_widespread=bool(untouched.mean() < _MOST_UNTOUCHED))
+    return Accountant(residual, opening, is_widespread=bool(untouched.mean() < _MOST_UNTOUCHED))
 
 
 class Accountant:
     """Looks further each time that it is asked, so that the costly candidates can wait for the search."""
 
-    def __init__(self, residual: Residual, is_widespread: bool) -> None:
+    def __init__(self, residual: Residual, opening: Opening | None, is_widespread: bool) -> None:
         """An error that is not widespread comes from no grid or table, though it may from the tail of a curve."""
         self._is_widespread = is_widespread
-        self.residual, self._sweep = residual, Sweep(residual)
+        self.residual, self._opening, self._sweep = residual, opening, Sweep(residual, opening)
         self._fitted: dict[Device, tuple[Device, Array] | None] = {}
         self._spent, self._is_large = 0.0, size_of(residual.error) > _CAP_OF_THE_UNUSUAL
         self._sweep.through(candidates.QUICK)
+
+    @property
+    def cheapest_pass(self) -> float:
+        return (self._sweep.opening or self.residual).pass_cost
+
+    def consider(self, device: Device) -> None:
+        """One that helped with another explanation."""
+        self._sweep.afresh(lambda _: iter([[device]]))
 
     def thoroughly(self, budget: float) -> Account:
         sweep = self._sweep
@@ -106,7 +115,7 @@ class Accountant:
             return self.so_far()
         for base in dict.fromkeys([Device(), found]):
             if base not in self._fitted:
-                self._fitted[base] = fitted_curves(self.residual, base)
+                self._fitted[base] = fitted_curves(self.residual, base, self._opening)
             fitted = self._fitted[base]
             if fitted is not None and self._reproduces(fitted[1]):
                 return Account(*fitted, is_complete=True)

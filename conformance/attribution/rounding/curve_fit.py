@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.attribution.effort import current_effort
+from conformance.attribution.rounding.opening import Opening
 from conformance.attribution.rounding.residual import Residual, size_of, without
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.devices.curves import Bent, Curve
@@ -21,6 +22,7 @@ _RIDGE = 1e-3  # keeps knots that the data hardly reach at zero
 _CLOSE_ENOUGH = 0.06  # of the error: finer knots are then not tried
 _REFITS = 4
 _PROMISING = 0.5  # of the error, left by the first, linear fit
+_SHOWS_EARLY = 0.1  # of the error: with so much of it in the first steps, that fit is tried on them first
 _BETTER_THAN_A_FAULT = 3  # times less than a wrong gain, slope or tail leaves
 _ROLES = ("sigmoid", "tanh")
 
@@ -34,23 +36,41 @@ class _Rescaled:
         return np.asarray(self.gain * np.tanh(self.slope * x))
 
 
-def fitted_curves(residual: Residual, base: Device) -> tuple[Device, Array] | None:
+class _Responses:
+    """How the outputs move, to first order, when a curve of `base` is nudged."""
+
+    def __init__(self, residual: Residual, base: Device) -> None:
+        self._residual, self._base, self._base_effect = residual, base, residual.effect(base)
+        self.error = residual.error - self._base_effect
+
+    def to(self, role: str, curve: Curve) -> Array:
+        bent = replace(self._base, **{role: curve})  # type: ignore[arg-type]
+        return np.asarray((self._residual.effect(bent) - self._base_effect) / _NUDGE)
+
+    def has_values_for(self, knots: tuple[float, ...]) -> bool:
+        return len(np.unique(self.error)) >= _VALUES_PER_KNOT * len(_ROLES) * len(knots)
+
+    def to_knots(self, knots: tuple[float, ...]) -> Array | None:
+        """None if together they cannot account for much of the error."""
+        nudges = _NUDGE * np.eye(len(knots))[1:]  # an odd function stays zero at zero
+        responses = np.column_stack([self.to(role, Bent(knots, tuple(each))) for role in _ROLES for each in nudges])
+        return responses if size_of(without(self.error, *responses.T)) <= _PROMISING * size_of(self.error) else None
+
+
+def fitted_curves(residual: Residual, base: Device, opening: Opening | None) -> tuple[Device, Array] | None:
     """`base` with the curves that fit best, and what they leave. None if they are no approximation."""
-    base_effect = residual.effect(base)
-    error = residual.error - base_effect
-    distinct = len(np.unique(error))
-
-    def response(role: str, curve: Curve) -> Array:
-        bent = replace(base, **{role: curve})  # type: ignore[arg-type]
-        return np.asarray((residual.effect(bent) - base_effect) / _NUDGE)
-
+    if opening is not None and size_of(opening.error) > _SHOWS_EARLY * size_of(residual.error):
+        early = _Responses(opening, base)
+        if early.has_values_for(_COARSE_KNOTS) and early.to_knots(_COARSE_KNOTS) is None:
+            return None
+    whole = _Responses(residual, base)
+    error, response = whole.error, whole.to
     best = None
     for knots in (_COARSE_KNOTS, _FINE_KNOTS):
-        if distinct < _VALUES_PER_KNOT * len(_ROLES) * len(knots) or current_effort().is_over():
+        if not whole.has_values_for(knots) or current_effort().is_over():
             break
-        nudges = _NUDGE * np.eye(len(knots))[1:]  # an odd function stays zero at zero
-        responses = np.column_stack([response(role, Bent(knots, tuple(each))) for role in _ROLES for each in nudges])
-        if size_of(without(error, *responses.T)) > _PROMISING * size_of(error):
+        responses = whole.to_knots(knots)
+        if responses is None:
             break
         device, left = _refined(residual, base, knots, responses, error)
         tails = responses[:, np.tile(np.array(knots[1:]) >= _TAIL_FROM, len(_ROLES))]

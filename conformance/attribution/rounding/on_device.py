@@ -6,32 +6,37 @@ explained afresh, so that a cause needs the same evidence as ever.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
 from conformance.attribution import tuning
 from conformance.attribution.effort import current_effort
 from conformance.attribution.problem import Problem
-from conformance.attribution.result import Attribution, described, plain
-from conformance.attribution.rounding.account import Account, Accountant, accountant_for
+from conformance.attribution.result import Attribution, described, named_as, plain
+from conformance.attribution.rounding import candidates
+from conformance.attribution.rounding.account import CAP, Account, Accountant, accountant_for
+from conformance.attribution.rounding.after_the_fault import rounded_after
+from conformance.attribution.rounding.opening import Opening, opening_of
 from conformance.attribution.rounding.residual import Residual, size_of
-from conformance.attribution.search.hypotheses import as_hypothesis
+from conformance.attribution.rounding.sweep import EXACT_SHARE
 from conformance.attribution.search.screening import screening_for
 from conformance.attribution.search.smallest_fits import Search
 from conformance.attribution.trial import Trial
-from conformance.causes.effects import EditCalls, EditProgram
+from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls, EditProgram
 from conformance.reference.devices.arithmetic import Device
-from conformance.reference.layer import Tensors
 from conformance.reference.program import LayerCall
 
-_WORTH_A_SWEEP = 0.8  # of the declared error: a hypothesis that leaves more is no better a start
+_WORTH_A_LOOK = 0.8  # of the declared error: a hypothesis that leaves more is no better a start
+_WORTH_A_SWEEP = 0.5  # and one that leaves more than this gets the usual devices alone
+_WORTH_A_SEARCH = 0.7  # of the error, that a device may leave for the single changes to be tried on it
 _SMALL = 0.01  # of the outputs' size: a larger error is more often a single change, so those are tried first
-_PARTS_OF_A_SEQUENCE = 8  # the first is taken for the steps before a late fault
-_QUIET_START = 0.7  # their error, over that of all steps
+_QUIET_START = 0.7  # the error of the first steps, over that of all
 _SLACK = 1.25  # times the largest error that the device leaves
-_EARLY_SHARE, _LATE_SHARE = 0.05, 0.3  # of the budget, for the sweeps before and after the search of sets
-_REMEMBERED = 64  # layers and feeds
+_EARLY_SHARE, _LATE_SHARE = 0.08, 0.1  # of the budget, for the sweeps before and after the search of sets
+_LEAST_PASSES = 70  # for the best start, whatever they cost: enough for the likely devices
+_MOST_SEARCHES = 2  # of the single changes, each on another device
 
 
 class DeviceTrials:
@@ -43,12 +48,13 @@ class DeviceTrials:
         closest_edit: Callable[[], Trial | None],
     ) -> None:
         """`explain` knows no devices."""
-        self._declared, self._budget, self._explain, self._closest_edit = declared, budget, explain, closest_edit
+        self._declared, self._explain, self._closest_edit = declared, explain, closest_edit
+        self._budget = min(budget, tuning.BUDGET)  # a whole model has more places for a fault, but no more devices
         if current_effort().thorough:
             self._budget *= tuning.THOROUGH
         self._accountants: dict[tuple[object, ...], Accountant | None] = {}
         self._explained: set[Device] = set()
-        self._searched: set[Device] = {Device()}
+        self._searched: set[Device] = set()
 
     def the_usual_ones(self) -> Attribution | None:
         """A few passes, which spare most sound ports any search."""
@@ -61,8 +67,13 @@ class DeviceTrials:
 
     def around(self, search: Search, is_last: bool) -> Attribution | None:
         """Each way is tried on the fewest changes first, so that no change is named that only imitates the device."""
-        starts = self._worth_trying([self._declared, *_leaders(search), self._closest_edit()])
-        budget = self._budget * (_LATE_SHARE if is_last else _EARLY_SHARE) / max(len(starts), 1)
+        leaders = _leaders(search)
+        starts = self._worth_trying([self._declared, *leaders, self._closest_edit()])
+        budget = self._budget * (_LATE_SHARE if is_last else _EARLY_SHARE)
+        if not is_last and not any(each.so_far().is_exact for each in starts):
+            found = self._past_the_cap() or self._after_the_fault(search, leaders, budget)
+            if found:
+                return found
         for accountant, account in self._accounts(starts, budget, is_last):
             if account.is_complete and (found := self._verdict(accountant, account)):
                 return found
@@ -70,45 +81,98 @@ class DeviceTrials:
                 break
         return None if is_last else self._from_the_first_steps(budget)
 
+    def _past_the_cap(self) -> Attribution | None:
+        """A usual device that ruins the outputs is not `precision`, but there is nothing further to look for."""
+        declared = self._declared
+        if not declared.has_shapes or not CAP < (size := size_of(Residual(declared).error)) < np.inf:
+            return None
+        shown = self._opening or Residual(declared)
+        for device in chain.from_iterable(candidates.usual(Device())):
+            if current_effort().is_over() or not shown.share(shown.error - shown.effect(device)) < EXACT_SHARE:
+                continue
+            if Trial(on_device(declared.problem, device)).fits():
+                note = (
+                    f"It is the effect of {device}. That moves the outputs by {size:.0%} of their size, and "
+                    f"`precision` ends at {CAP:.0%}: this model needs a finer arithmetic."
+                )
+                return replace(plain(declared, "unexplained", note), is_final=True)
+        return None
+
+    def _after_the_fault(self, search: Search, leaders: list[Trial], budget: float) -> Attribution | None:
+        if not leaders or len(leaders[0].changes) > 1 or current_effort().is_over():
+            return None
+        if not _size(leaders[0]) < _WORTH_A_SWEEP * _size(self._declared):
+            return None
+        peers = [search.space[each][0] for each in search.leaders(1, np.inf)]
+        exact = rounded_after(self._declared.problem, list(dict.fromkeys([*leaders[0].changes, *peers])), budget)
+        if exact is None:
+            return None
+        device, changes = exact
+        sets = [(change,) for change in sorted(changes, key=lambda change: change.rarity)]
+        return self._beside(named_as(plain(self._declared, "unexplained"), sets, None), device)
+
+    @cached_property
+    def _opening(self) -> Opening | None:
+        return opening_of(self._declared)
+
     def _from_the_first_steps(self, budget: float) -> Attribution | None:
         """A fault that strikes late, such as a lost state, leaves the steps before it to show the device."""
-        declared = self._declared
-        kept = _first_steps(declared)
-        if kept is None or current_effort().is_over():
+        declared, early = self._declared, self._opening
+        if early is None or current_effort().is_over():
             return None
-        early = Residual(declared, kept)
-        if size_of(early.error) > _QUIET_START * size_of(Residual(declared).error) or _are_right(declared, kept):
+        if size_of(early.error) > _QUIET_START * size_of(Residual(declared).error) or early.is_within_tolerance():
             return None
         accountant = accountant_for(early)
         if accountant is None:
             return None
-        account = accountant.thoroughly(budget)
+        account = accountant.thoroughly(max(budget, _LEAST_PASSES * early.pass_cost))
         if not account.is_exact:
             return None
         found = self._explain(on_device(declared.problem, account.device))
-        return self._beside(found, account) if found.diagnosis.is_named else None
+        return self._beside(found, account.device) if found.diagnosis.is_named else None
 
     def _accounts(self, starts: list[Accountant], budget: float, is_last: bool) -> Iterator[tuple[Accountant, Account]]:
-        for sweep in (Accountant.so_far, lambda each: each.thoroughly(budget)):
-            for accountant in starts:
-                if (account := sweep(accountant)).is_exact:
+        for accountant in starts:
+            if (account := accountant.so_far()).is_exact:
+                yield accountant, account
+        swept = [each for each in starts if self._is_worth_a_sweep(each)]
+        for accountant in swept:
+            share = budget / len(swept)
+            if accountant is _clearly_best_first(swept)[0]:
+                share = max(share, _LEAST_PASSES * accountant.cheapest_pass)
+            if (account := accountant.thoroughly(share)).is_exact:
+                yield accountant, account
+        for accountant in starts:
+            if accountant not in swept and swept and (device := swept[0].so_far().device) != Device():
+                accountant.consider(device)
+                if (account := accountant.so_far()).is_exact:
                     yield accountant, account
         # A fault that is no larger than the device's own error leads only once part of that is out of the way.
-        for accountant in list(starts):
-            for further in self._worth_trying(self._leaders_on(accountant.so_far().device)):
-                if further not in starts:
-                    starts.append(further)
+        for accountant in _clearly_best_first(starts):
+            for further in self._worth_trying(self._leaders_on(accountant)):
+                if further not in swept:
+                    swept.append(further)
                     if (account := further.thoroughly(budget)).is_exact:
                         yield further, account
-        for accountant in starts:
+        for accountant in swept:
             yield accountant, accountant.nearly()
-        if is_last or len(starts) == 1:
+        if is_last or len(swept) == 1:
             # Noise could stand in for a small fault, so here the best explanation comes first.
-            for accountant in _clearly_best_first(starts):
+            for accountant in _clearly_best_first(list(dict.fromkeys(starts + swept))):
                 yield accountant, accountant.leaving_noise(self._budget * _LATE_SHARE)
 
-    def _leaders_on(self, device: Device) -> list[Trial]:
-        if device in self._searched:
+    def _is_worth_a_sweep(self, accountant: Accountant) -> bool:
+        trial, residual = accountant.residual.trial, accountant.residual
+        if not trial.changes or residual.share(accountant.so_far().left) < _WORTH_A_SWEEP:
+            return True
+        return _size(trial) < _WORTH_A_SWEEP * _size(self._declared)
+
+    def _leaders_on(self, accountant: Accountant) -> list[Trial]:
+        account = accountant.so_far()
+        device = account.device
+        if accountant.residual.share(account.left) > _WORTH_A_SEARCH or device == Device():
+            return []
+        if device in self._searched or len(self._searched) >= _MOST_SEARCHES:
             return []
         self._searched.add(device)
         declared = Trial(on_device(self._declared.problem, device))
@@ -124,7 +188,10 @@ class DeviceTrials:
     def _accountant(self, trial: Trial) -> Accountant | None:
         key = tuple((change.name, change.nodes, change.constant) for change in trial.changes)
         if key not in self._accountants:
-            self._accountants[key] = accountant_for(Residual(trial)) if trial.has_shapes else None
+            self._accountants[key] = None
+            if trial.has_shapes:
+                opening = opening_of(trial) if trial.changes else self._opening
+                self._accountants[key] = accountant_for(Residual(trial), opening)
         return self._accountants[key]
 
     def _verdict(self, accountant: Accountant, account: Account) -> Attribution | None:
@@ -138,57 +205,35 @@ class DeviceTrials:
             problem = _allowing(problem, left)
         found = self._explain(problem) if trial.changes or account.is_exact else None
         if found and found.diagnosis.is_named:
-            return self._beside(found, account)
+            return self._beside(found, account.device)
         if trial.changes:
             return None
         note = f"It is the effect of {device}: {_how_well(account, accountant.residual)}."
         return plain(self._declared, "precision", note, precision=str(device))
 
-    def _beside(self, found: Attribution, account: Account) -> Attribution:
+    def _beside(self, found: Attribution, device: Device) -> Attribution:
         """The error and its place are those of the model as declared."""
         fit = Trial(self._declared.problem, found.changes)
         sizes = described(self._declared, found.diagnosis.verdict, fit)
-        note = f"The {fit.error:.1e} that remains is the effect of {account.device}."
+        note = f"The {fit.error:.1e} that remains is the effect of {device}."
         diagnosis = replace(
             sizes,
             causes=found.diagnosis.causes,
             alternatives=found.diagnosis.alternatives,
-            precision=str(account.device),
+            precision=str(device),
             notes=(note, *found.diagnosis.notes),
         )
         return replace(found, diagnosis=diagnosis)
 
 
-def _first_steps(trial: Trial) -> Tensors | None:
-    """Which elements of each output belong to them. None if no output has an axis that is plainly time."""
-    calls = trial.problem.calls
-    if not calls or not trial.has_shapes or calls[-1].feed.steps < _PARTS_OF_A_SEQUENCE:
-        return None
-    steps = calls[-1].feed.steps
-    kept = {name: np.zeros(tensor.shape, bool) for name, tensor in trial.outputs.items()}
-    for mask in kept.values():
-        if mask.shape.count(steps) == 1:
-            np.moveaxis(mask, mask.shape.index(steps), 0)[: steps // _PARTS_OF_A_SEQUENCE] = True
-    return kept if any(mask.any() for mask in kept.values()) else None
-
-
-def _are_right(trial: Trial, kept: Tensors) -> bool:
-    limits = trial.tolerances.least(trial.problem.precision, trial.slack)
-    return not any((trial.errors[name] > limits[name])[mask].any() for name, mask in kept.items())
-
-
 def _leaders(search: Search) -> list[Trial]:
     """The best single change, and the best set."""
-    scores = search.stages[0].scores
-    singles, nothing = scores.of_size(1), scores.of_size(0)
-    if not len(singles):
+    if not len(search.stages[0].scores.of_size(1)):
         return []
-    hypotheses = [search.leader()]
-    if singles.rms.min() < _WORTH_A_SWEEP * nothing.rms.min(initial=np.inf):
-        hypotheses.insert(0, as_hypothesis(singles.rows[singles.rms.argmin()]))
+    hypotheses = [search.best_single(), search.leader()]
     trials = [search.declared]
     for trial in map(search.trial, hypotheses):
-        if _size(trial) < _WORTH_A_SWEEP * _size(trials[-1]):
+        if _size(trial) < _WORTH_A_LOOK * _size(trials[-1]):
             trials.append(trial)
     return trials[1:]
 
@@ -200,7 +245,7 @@ def _size(trial: Trial) -> float:
 def _clearly_best_first(starts: Sequence[Accountant]) -> list[Accountant]:
     """Each change has to earn its place."""
     return sorted(
-        starts, key=lambda each: size_of(each.so_far().left) / _WORTH_A_SWEEP ** len(each.residual.trial.changes)
+        starts, key=lambda each: size_of(each.so_far().left) / _WORTH_A_LOOK ** len(each.residual.trial.changes)
     )
 
 
@@ -215,7 +260,7 @@ def _how_well(account: Account, residual: Residual) -> str:
 
 def on_device(problem: Problem, device: Device) -> Problem:
     """What the device does to the hidden state is not among what a layer can be handed, and stays as noise."""
-    layer_of, feed_of = lru_cache(_REMEMBERED)(device.layer), lru_cache(_REMEMBERED)(device.feed)
+    layer_of, feed_of = lru_cache(REMEMBERED_LAYERS)(device.layer), lru_cache(REMEMBERED_LAYERS)(device.feed)
 
     def edit(call: LayerCall) -> LayerCall:
         return LayerCall(call.node, layer_of(call.layer), feed_of(call.feed))

@@ -44,6 +44,9 @@ class ConstantFitter:
             return NO_SCORES.rows
         is_fitted = [change.fitted for change in self._space.changes[1 : self._space.size + 1]]
         rows = self._space.extensions(parent, np.where(is_fitted, np.inf, -np.inf))
+        return self.fitted_in(rows)
+
+    def fitted_in(self, rows: Array) -> Array:
         return self._fitted(self._starts(rows, tuning.FITTED_LEADERS))
 
     def _starts(self, rows: Array, most: int) -> list[Start]:

@@ -153,6 +153,9 @@ class Space:
             touches[numbers] |= node in wanted
         return touches
 
+    def are_compatible(self, first: int, second: int) -> bool:
+        return not self._claims[first] & self._claims[second]
+
     def is_whole(self, hypothesis: Hypothesis) -> bool:
         """Whether each change that makes sense only beside another has one."""
         changes = self[hypothesis]

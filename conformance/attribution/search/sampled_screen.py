@@ -48,7 +48,8 @@ class Probe(Screen):
         rows_read = len(layer.gates) * units
         per_row = tuning.GATE_COST * positions + width * (tuning.READING_COST + tuning.PRODUCT_COST * positions)
         gathering = 2 * tuning.READING_COST * positions * width  # the inputs, and the states from Y
-        self.cost = layer.directions * (tuning.PROBE_OVERHEAD + rows_read * per_row + gathering)
+        overhead = tuning.PROBE_OVERHEAD + tuning.PROBE_WIDTH_COST * width
+        self.cost = layer.directions * (overhead + rows_read * per_row + gathering)
 
     def cannot_judge(self, rows: Array) -> Array:
         return np.asarray(self._space.hide_states[rows].any(axis=1))
@@ -128,7 +129,8 @@ class Probe(Screen):
     def _inputs(self, direction: int, call: Call, stepping: Stepping, reading: Inputs) -> tuple[Array, ...]:
         fed = self._view(call)[1]
         rows, plan = self._window(direction, call, stepping)
-        (X,) = self._memo.get((call, reading.x_axes), lambda: (read_x(reading, fed.X)[0],))
+        key = (call, reading.x_axes, reading.frames_late, reading.first_frame_copied)
+        (X,) = self._memo.get(key, lambda: (read_x(reading, fed.X)[0],))
         h, c = read_states(reading, direction, fed.h, fed.c)
         return X[plan.reads, rows], h[0, rows], c[0, rows], *self._within_steps(call, plan)
 

@@ -80,6 +80,7 @@ class Stage:
     def __init__(self, screen: Screen, budget: float, noise: float) -> None:
         self.screen, self.budget, self._noise = screen, budget, noise
         self.scores = NO_SCORES
+        self.single_residuals: dict[int, Array] = {}  # by the change's number, with 0 for none
         self._keys: set[int] = set()
         self._pool, self._pooled = NO_SCORES, 0
 
@@ -101,7 +102,11 @@ class Stage:
             if len(self._keys) and current_effort().is_over():
                 break
             batch = rows[batch_numbers == number]
-            fresh += Scores(batch, *self._summary(*self.screen.compare(batch)))
+            residuals, seen = self.screen.compare(batch)
+            fresh += Scores(batch, *self._summary(residuals, seen))
+            for at in np.flatnonzero(batch[:, -2] == 0).tolist():
+                sample = residuals[at, :: 1 + residuals.shape[1] // tuning.MOST_VALUES]
+                self.single_residuals[int(batch[at, -1])] = np.clip(np.nan_to_num(sample), -WORST, WORST)
             self._keys.update(keys_of(batch).tolist())
             if not is_free:
                 self.budget -= self.screen.cost_of_batch(batch)
@@ -125,6 +130,11 @@ class Stage:
         measures = [np.sqrt(squares / count), np.exp(logs / count), _unlike(squares, cross, power), _unlike(*centred)]
         measures.append(sizes.max(axis=1, initial=0.0))
         return np.asarray(np.where(missing < residuals.shape[1], measures, WORST))
+
+    def moving(self, least: float) -> list[int]:
+        """The changes that by themselves move some value this far."""
+        declared = self.single_residuals[0]
+        return [number for number, own in self.single_residuals.items() if np.abs(own - declared).max() > least]
 
     def distinct(self, scores: Scores) -> Scores:
         """Without those that score just as a smaller or an earlier one does."""

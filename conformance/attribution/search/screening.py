@@ -22,6 +22,7 @@ from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
+from conformance.reference.program import WithInputs
 from conformance.reference.stream import Stream
 
 
@@ -126,6 +127,8 @@ def _cuts(declared: Trial) -> Iterator[Cut]:
     steps = max(tuning.WINDOW_STEPS, tuning.WINDOW_LEAST_VALUES // values_per_step)
     if is_causal and steps < feed.steps:
         yield Cut(steps, rows[:1], is_tiled=True)
+        if isinstance(problem.program, WithInputs):
+            yield Cut(steps, rows[:1], is_tiled=True, repeats_inputs=True)
         yield Cut(steps, rows[:1], is_tiled=False)
     rows = rows[: max(1, tuning.WINDOW_LEAST_VALUES * feed.batch // (2 * problem.values))]
     if len(rows) < feed.batch:

@@ -4,7 +4,7 @@ Every single change is scored first. Sets follow in growing batches, the likelie
 budget is spent. Scores only steer the search: a `Trial` decides whether a hypothesis fits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations, pairwise, product
 
@@ -18,6 +18,7 @@ from conformance.attribution.search.hypotheses import Hypothesis, as_hypothesis,
 from conformance.attribution.search.scores import NO_SCORES, Scores, Stage
 from conformance.attribution.search.screening import Screening
 from conformance.attribution.search.state_resets import restart_steps, with_restarts
+from conformance.attribution.search.superposition import Superposition
 from conformance.attribution.trial import Trial
 from conformance.reference.layer import Array
 from conformance.reference.program import LayerCall
@@ -47,6 +48,7 @@ class Search:
         self._trial_budget = max(budget, tuning.LEAST_HYPOTHESES * problem.pass_cost)
         self._failed: list[Hypothesis] = [()]
         self._led: set[Hypothesis] = set()
+        self._climbed: set[Hypothesis] = set()
         self._has_many_values = problem.values >= tuning.MANY_VALUES
 
     def trial(self, hypothesis: Hypothesis) -> Trial:
@@ -81,26 +83,52 @@ class Search:
                     return fits
         return []
 
-    def sets(self) -> list[Hypothesis]:
+    def sets(self, is_enough: Callable[[], bool] = bool) -> list[Hypothesis]:
+        """`is_enough` is asked after each batch in which nothing fits."""
         first, effort = self.stages[0], current_effort()
         frontier, count = Frontier(self.space, self.stages), tuning.FIRST_BATCH
         broad = tuning.ROUNDS_BEFORE_CLIMBING * self.space.size * first.screen.cost
-        broad_until = first.budget - min(broad, tuning.MOST_BEFORE_CLIMBING)
+        broad_until, least_budget = first.budget - min(broad, tuning.MOST_BEFORE_CLIMBING), 0.0
         fits: list[Hypothesis] = []
-        while not fits and not first.is_spent and not effort.is_over():
+        while not fits and not first.is_spent and first.budget > least_budget and not effort.is_over():
             rows, scored = frontier.next_batch(count), len(first.scores)
             if rows is None:
                 break
             fits = self._add_and_refine(rows) or self._follow_up(self.leader())
+            fits = fits or self._superposed_fits
+            if not fits and is_enough():
+                break
             if not fits and first.budget < broad_until and self.is_close():
                 fits = self._climb()
                 if not effort.thorough:
-                    break
+                    if self._is_on_the_right_track():
+                        break
+                    least_budget = least_budget or (1 - tuning.AFTER_CLIMBING_SHARE) * first.budget
             if len(first.scores) == scored and first.budget < first.screen.costs(rows).max(initial=0.0):
                 break
             affordable = first.budget / first.screen.cost / tuning.BATCHES_LEFT
             count = int(min(count * tuning.BATCH_GROWTH, tuning.LAST_BATCH + affordable))
         return self._with_rivals(fits)
+
+    @cached_property
+    def _superposed_fits(self) -> list[Hypothesis]:
+        sums = Superposition(self.space, self.stages[0])
+        return self._add_and_refine(sums.pairs()) or self._add(self._fitter.fitted_in(sums.with_constants()))
+
+    def _is_on_the_right_track(self) -> bool:
+        """A leader can also be close by chance: where the outputs have collapsed, so do those of many wrong sets."""
+        first = self.stages[0]
+        leader, declared = first.leader(), first.scores.of_size(0)
+        if leader.typical[0] <= tuning.AS_GOOD_AS_EXACT * self._near or self._is_mostly_exact:
+            return True
+        return bool((declared.rms < tuning.NEARLY_RIGHT * np.median(first.scores.of_size(1).rms)).any())
+
+    def near_misses(self) -> list[Hypothesis]:
+        """Those that are exact on the first screen, by how exact they usually are on the last."""
+        first, last = self.stages[0].scores, self.stages[-1].scores
+        exact = last.of(first.rows[first.largest <= tuning.AS_GOOD_AS_EXACT * self._near])
+        ranked = np.argsort(exact.typical * tuning.LEADER_TOLL**exact.sizes, kind="stable")
+        return [as_hypothesis(row) for row in exact.rows[ranked]]
 
     def with_one_more(self, parent: Hypothesis) -> list[Hypothesis]:
         return self._with_rivals(self._extend([parent]))
@@ -122,7 +150,13 @@ class Search:
     def leaders(self, size: int, most_left: float) -> list[Hypothesis]:
         """The best with so many changes, if they do better than any with fewer."""
         scored = self.stages[0].scores
-        rows = scored.where(scored.sizes <= size).peers().rows
+        peers = scored.where(scored.sizes <= size).peers()
+        if not len(peers) or peers.largest.min() > most_left:
+            return []
+        most = max(tuning.MOST_PEERS, int(tuning.CHEAP / self.stages[-1].screen.cost))
+        rows = peers.rows
+        if len(rows) > most:  # mostly the same function again, with a change that does nothing
+            rows = rows[np.lexsort([peers.sizes, np.round(np.log(peers.rms + self._noise), 2)])][:most]
         for stage in self.stages:
             stage.score(rows)
             scores = stage.scores.of(rows).peers()
@@ -133,6 +167,15 @@ class Search:
         best = scores.where(scores.rms < tuning.IMPROVEMENT * to_beat).rows[: tuning.MOST_PEERS]
         leaders = [each for each in map(as_hypothesis, best) if self.space.is_whole(each)]
         return sorted(leaders, key=self._likeliest_first)
+
+    def best_single(self) -> Hypothesis:
+        """By the last screen, of those that lead on the first or that it cannot judge."""
+        first, last = self.stages[0], self.stages[-1]
+        singles = first.distinct(first.scores.of_size(1))
+        for measure in (singles.rms, singles.typical):
+            last.score(singles.rows[np.argsort(measure)[: tuning.FITS_CHECKED]], is_free=True)
+        scores = last.scores.where(last.scores.sizes <= 1)
+        return as_hypothesis(scores.rows[np.lexsort([scores.sizes, scores.rms])[0]]) if len(scores) else ()
 
     def leader(self) -> Hypothesis:
         """Of the last screen that something came near enough to reach."""
@@ -150,7 +193,11 @@ class Search:
             return bool(leader.rms[0] < tuning.CLOSE_SHARE_OF_FEW * usual) or self._is_mostly_exact
         if leader.typical[0] < tuning.EXACT_IN_PLACES * leader.rms[0]:
             return bool(leader.unlike[0] < tuning.EXACT_IN_PLACES_UNLIKE) or self._is_mostly_exact
-        return bool(leader.rms[0] < tuning.CLOSE_SHARE * usual)
+        scores = first.scores
+        limits = np.full(len(scores), tuning.CLOSE_SHARE * usual)
+        if len(first.single_residuals[0]) < tuning.MANY_VALUES:
+            limits *= tuning.CLOSE_TOLL ** np.maximum(scores.sizes - 1, 0)
+        return bool(((scores.rms < limits) & (scores.uncorrelated < tuning.CLOSE_UNCORRELATED)).any())
 
     @cached_property
     def _is_mostly_exact(self) -> bool:
@@ -170,12 +217,11 @@ class Search:
 
     def _climb(self) -> list[Hypothesis]:
         """An early choice may have been a stand-in for the true change, so replace each of the leader's in turn."""
-        last, leader = None, self.leader()
-        while leader != last:
+        while (leader := self.leader()) not in self._climbed:
+            self._climbed.add(leader)
             parts = list(combinations(leader, len(leader) - 1)) if leader else []
             if fits := self._follow_up(leader) or self._extend([leader, *parts]):
                 return fits
-            last, leader = leader, self.leader()
         return []
 
     def _follow_up(self, leader: Hypothesis) -> list[Hypothesis]:
@@ -215,8 +261,16 @@ class Search:
         return as_rows(hypotheses)
 
     def _extend(self, parents: Sequence[Hypothesis]) -> list[Hypothesis]:
-        rows = np.concatenate([self.space.extensions(parent) for parent in parents])
+        rows = np.concatenate([self.space.extensions(parent, self._worth_adding(parent)) for parent in parents])
         return self._add_and_refine(rows[np.argsort(-self.space.prior_of(rows), kind="stable")])
+
+    def _worth_adding(self, parent: Hypothesis) -> Array:
+        """As rarities for `Space.extensions`. Where `parent` is exact, a change must not move those values."""
+        first, worth = self.stages[0], np.full(self.space.size + 1, np.inf)
+        is_exact = first.scores.of(as_rows([parent])).largest <= tuning.AS_GOOD_AS_EXACT * self._near
+        if len(self.stages) > 1 and is_exact.any() and first.screen.cost > tuning.REDUNDANT_FROM:
+            worth[[each for each in first.moving(tuning.PLAINLY_MOVED * self._near) if each < len(worth)]] = -np.inf
+        return worth[1:]
 
     def _add_and_refine(self, rows: Array) -> list[Hypothesis]:
         fits = self._add(rows)
@@ -230,6 +284,8 @@ class Search:
         for stage in self.stages:
             scores = stage.score(rows, is_free)
             near = scores.where(scores.largest <= self._near)
+            if stage is not self.stages[-1]:
+                near = self._without_idle(stage, near)
             rows = near.rows[np.lexsort([near.sizes, np.round(np.log2(near.rms + self._noise))])]
             if stage is not self.stages[-1]:
                 rows = np.concatenate([rows, self._not_ruled_out(stage, scores)])
@@ -246,6 +302,23 @@ class Search:
             else:
                 self._failed.append(hypothesis)
         return fits
+
+    def _without_idle(self, stage: Stage, near: Scores) -> Scores:
+        """Where the model as declared is wrong on a screen, though only a little, a fit has to do better there."""
+        if len(near) * self.stages[-1].screen.cost < tuning.IDLE_FROM:
+            return near
+        declared = stage.scores.of_size(0)
+        if not len(declared) or not declared.largest[0] > self._tolerance:
+            return near
+        is_better = near.rms < tuning.IMPROVEMENT * declared.rms[0]
+        return near.where(is_better | (near.largest < tuning.IMPROVEMENT * declared.largest[0]))
+
+    @cached_property
+    def _tolerance(self) -> float:
+        """The widest that the model as declared gets, as a share of the output's size."""
+        problem, declared = self.problem, self.declared
+        limits = problem.limits or declared.tolerances.measured(problem.precision, declared.slack)
+        return max(float(np.max(limit)) / (problem.scales[name] or 1.0) for name, limit in limits.items())
 
     def _is_hopeless(self, hypothesis: Hypothesis) -> bool:
         """Where the error is small, every change that does nothing comes near. They are not worth a costly trial."""

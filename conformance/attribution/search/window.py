@@ -2,10 +2,12 @@
 
 The program keeps its sizes. Its steps and rows are cut into tiles of the window's size, and each tile of a layer's
 outputs is given another hypothesis's window. That works if the program treats all tiles alike, apart from what it adds
-to them, which is not assumed but checked against the plain reference.
+to them. One that mixes its inputs into its outputs, as a mask does, is fed the window's inputs in every tile. Neither
+is assumed: both are checked against the plain reference.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,22 +23,26 @@ from conformance.causes import Change
 from conformance.errors import ConformanceError
 from conformance.reference.forward import Fed
 from conformance.reference.layer import Array, Feed, Tensors
-from conformance.reference.program import LayerCall, Run
+from conformance.reference.program import LayerCall, Run, WithInputs
 
 # Settings under which the first steps of a row still follow from that row's first inputs alone.
 _LOCAL_PARTS = {"storage", "gates", "bias", "equations", "functions"}
 _LOCAL_FIELDS = {
     "stepping": {"restart_every", "restart_once", "restart_from_zero", "restarted", "final", "final_of", "zero_steps"},
-    "inputs": {"h_ignored", "c_ignored", "states_swapped", "state_source", "misread", "leaked"},
+    "inputs": {
+        "frames_late", "first_frame_copied",
+        "h_ignored", "c_ignored", "states_swapped", "state_source", "misread", "leaked",
+    },
     "outputs": {"y_holds", "y_directions_swapped", "state_directions_swapped", "merge", "states_swapped", "miswritten"},
     "call": {"skipped"},
-}
+}  # fmt: skip
 
 
 class Cut(NamedTuple):
     steps: int | None  # None for all, and then the final states are known too
     rows: Array
     is_tiled: bool
+    repeats_inputs: bool = False
 
 
 class Check(NamedTuple):
@@ -58,7 +64,9 @@ class Window(Screen):
         self._batches, self._problem, self._cut, self._replies = batches, batches.problem, cut, replies
         calls = self._problem.calls
         self._times, self._rows = _tiles(cut, calls[0].feed)
-        self._tiles = len(self._rows)
+        self._tiles, self._program = len(self._rows), self._problem.program
+        if cut.repeats_inputs and isinstance(self._program, WithInputs):
+            self._program = self._program.with_inputs(partial(_repeated, cut, calls[0].feed))
         self._base: dict[tuple[object, ...], Array] = {}
         self._reaches_out = np.zeros(0, dtype=bool)
         self._picks: dict[str, Array] = {}  # flat indices as [tile, value]
@@ -144,7 +152,7 @@ class Window(Screen):
 
     def _outputs(self, rows: Array) -> list[Tensors]:
         """Of each run, flattened."""
-        runs = [self._problem.program() for _ in range(0, len(rows), self._tiles)]
+        runs = [self._program() for _ in range(0, len(rows), self._tiles)]
         results = [_advance(run, None) for run in runs]
         for declared, reply in zip(self._problem.calls, self._replies, strict=True):
             feeds = [each.feed for each in results if isinstance(each, LayerCall) and _is_like(each, declared)]
@@ -215,6 +223,17 @@ def _tiles(cut: Cut, feed: Feed) -> tuple[Array, Array]:
     rows = order[: feed.batch // len(cut.rows) * len(cut.rows)].reshape(-1, len(cut.rows))
     count = tuning.MOST_TILES if cut.is_tiled else 1
     return np.tile(times, (len(rows), 1))[:count], np.repeat(rows, len(times), axis=0)[:count]
+
+
+def _repeated(cut: Cut, feed: Feed, tensor: Array) -> Array:
+    """With the window in every tile. The first axis as long as the steps is taken for them, and so for the rows."""
+    shape = list(tensor.shape)
+    if cut.steps is not None and feed.steps in shape:
+        axis = shape.index(feed.steps)
+        tensor, shape[axis] = tensor.take(np.arange(feed.steps) % cut.steps, axis), 0
+    if feed.batch in shape:
+        tensor = tensor.take(np.full(feed.batch, cut.rows[0]), shape.index(feed.batch))
+    return tensor
 
 
 def _levelled(tiles: Array, base: Array) -> Array:

@@ -13,6 +13,8 @@ _NEAREST = 0.003  # to 1: a nearer factor could absorb any small error. 255/256 
 _FURTHEST = 12.0  # in logarithms: beyond it the tensor is as good as zero, or saturates every gate
 _STARTS = (0.5, 2.0)
 _INPUT_RANGES = (255.0, 32768.0)  # of pixels and of 16-bit audio, which one side normalises
+_RANGE_RATIOS = (128 / 127, 256 / 255, 32768.0)
+_ROUGHLY = 0.01  # how far 8-bit weights can sway a fitted factor
 
 # By label: the subject, and which of W, R and the biases it scales.
 _SCOPES = {
@@ -53,8 +55,16 @@ def _scaled(label: str, logarithm: float) -> Change:
     settings = setting("storage", **{f"{name.lower()}_scale": factor for name in tensors if name != "B"})
     if "B" in tensors:
         settings += setting("bias", input_scale=factor, recurrent_scale=factor)
-    constant = Constant(f"scale of {label}", logarithm, partial(_scaled, label))
+    constant = Constant(f"scale of {label}", logarithm, partial(_scaled, label), _plain_factors)
     return _change(label, subject, factor).but(settings=settings, constant=constant)
+
+
+def _plain_factors(logarithm: float) -> list[float]:
+    """The logarithms of factors near this one that people write: of few digits, their inverses, and ranges' ratios."""
+    plain = [sign * log(float(f"{exp(sign * logarithm):.{digits}g}")) for digits in (1, 2, 3) for sign in (1, -1)]
+    plain += [sign * log(ratio) for ratio in _RANGE_RATIOS for sign in (1, -1)]
+    near = [each for each in plain if abs(each - logarithm) < _ROUGHLY and abs(each) >= _NEAREST]
+    return list(dict.fromkeys(round(each, 12) for each in near))
 
 
 def scaled_biases(factor: float) -> Change:

@@ -123,7 +123,11 @@ def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
         change = _maker("axes", "Check batch_first, time_major or layout on each side.")
         words = "Batch and time are swapped: the recurrence runs along the batch axis."
         yield change("batch-is-time", words, 0.9, "call", batch_is_time=True)
-    yield from (each for each in _reshapes(layer.directions) if has_state or not each.label.startswith("initial"))
+    sizes = {"T": feed.steps, "N": feed.batch, "D": layer.directions, "I": layer.input_size, "H": layer.hidden_size}
+    for each in _reshapes(layer.directions):
+        written, read = ([name for name in order if sizes[name] != 1] for order in each.settings[0][2])
+        if written != read and (has_state or not each.label.startswith("initial")):
+            yield each
 
 
 _PADDED_OUTPUTS = {

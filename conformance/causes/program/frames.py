@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from conformance.causes.change import RAREST, Change
+from conformance.causes.change import OCCASIONAL, RAREST, Change, setting
 from conformance.causes.effects import Edit, EditCalls, replying
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, axis, causes
 from conformance.reference.comparison import errors
-from conformance.reference.layer import Array, Tensors
+from conformance.reference.layer import Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
 from conformance.wording import counted
 
@@ -18,6 +18,25 @@ _MOST_LATE = 3  # steps of delay that are tried unprompted
 _MOST_BLIND_STEPS = 12  # up to this length every frame is suspected, if the outputs do not point to one
 _CLEARLY_WRONG = 1e-3  # of the largest error, for the first step that shows it
 _SILENCE = -1  # in place of a frame's index: zeros
+_REMEDY = "Check how the other side buffers, counts and indexes its frames."
+_UNREPAIRABLE = "frames are buffered outside the model, so mend the side that loses count of them"
+
+
+@axis
+def late_frames(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """A delay is common, and needs no hint from the data, so it is a setting that the search can combine."""
+    for count in range(1, min(_MOST_LATE + 1, feed.steps)):
+        for is_copied, scope, filler in ((False, "", "zeros"), (True, ".copied", "copies of the first")):
+            yield Change(
+                "wiring",
+                f"frames-late-{count}{scope}",
+                setting("inputs", frames_late=count, first_frame_copied=is_copied),
+                f"The frames arrive {counted(count, 'step')} late, after {filler}.",
+                _REMEDY,
+                OCCASIONAL + count + is_copied,
+                per_direction=False,
+                unrepairable=_UNREPAIRABLE,
+            )
 
 
 @causes
@@ -37,11 +56,11 @@ def _change(label: str, summary: str, node: str, effect: Edit) -> Change:
         label,
         (),
         summary,
-        "Check how the other side buffers, counts and indexes its frames.",
+        _REMEDY,
         RAREST,
         nodes=(node,),
         effect=effect,
-        unrepairable="frames are buffered outside the model, so mend the side that loses count of them",
+        unrepairable=_UNREPAIRABLE,
         mimics="state",
         decided_by="saving Y at every step",
     )
@@ -50,10 +69,6 @@ def _change(label: str, summary: str, node: str, effect: Edit) -> Change:
 def _orders(situation: Situation, steps: int) -> Iterator[tuple[str, str, list[int]]]:
     """Each fault in words, with the frames that the layer then reads."""
     every = list(range(steps))
-    for count in range(1, min(_MOST_LATE + 1, steps)):
-        words, early = f"The frames arrive {counted(count, 'step')} late", every[:-count]
-        yield f"frames-late-{count}", f"{words}, after zeros.", [_SILENCE] * count + early
-        yield f"frames-late-{count}", f"{words}, after copies of the first.", [0] * count + early
     for count in _lost_counts(situation, steps):
         words = f"The first {counted(count, 'frame')} never reach{'es' if count == 1 else ''} the layer."
         for order in _with_ends(every[count:], steps):
@@ -95,8 +110,8 @@ def _suspects(situation: Situation, steps: int) -> list[int]:
         if seen.shape != declared.shape:
             continue
         error = errors(seen, declared)
-        for axis in np.flatnonzero(np.array(seen.shape) == steps):
-            by_step = np.moveaxis(error, axis, 0).reshape(steps, -1).max(axis=1)
+        for time in np.flatnonzero(np.array(seen.shape) == steps):
+            by_step = np.moveaxis(error, time, 0).reshape(steps, -1).max(axis=1)
             found.add(int(np.argmax(by_step >= _CLEARLY_WRONG * by_step.max())))
     is_one_way = all(call.layer.direction == "forward" for call in situation.calls)
     if steps <= _MOST_BLIND_STEPS and not (found and is_one_way):

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from conformance.causes.change import RARE, Change
-from conformance.causes.effects import EditCalls
+from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls
 from conformance.causes.registry import Situation, causes
 from conformance.reference.activations import TANH, Activation
 from conformance.reference.layer import Array, Layer
@@ -15,7 +15,6 @@ from conformance.reference.program import LayerCall
 from conformance.reference.stages.activation_choice import ROLES
 
 IDENTITY = Activation("Affine", 1.0, 0.0)
-_REMEMBERED_LAYERS = 16
 
 
 @causes
@@ -34,7 +33,7 @@ def hard_tanh(situation: Situation) -> Iterator[Change]:
 def with_hard_tanh(roles: tuple[str, ...], nodes: tuple[str, ...], direction: int | None = None) -> Change:
     """ONNX has no such activation, so it is the identity on layers that clamp that."""
 
-    @lru_cache(_REMEMBERED_LAYERS)
+    @lru_cache(REMEMBERED_LAYERS)
     def clamping(layer: Layer) -> Layer:
         def computed(activation: Activation) -> Callable[[Array], Array]:
             if activation == IDENTITY:

@@ -7,7 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from conformance.causes.change import LIKELIEST, Change
+from conformance.causes.change import LIKELIEST, RAREST, Change
 from conformance.causes.effects import EditCalls
 from conformance.causes.registry import Situation, causes
 from conformance.reference.layer import Array
@@ -33,7 +33,7 @@ def lengths_applied(situation: Situation) -> Iterator[Change]:
             if 0 < lengths.min() < feed.steps and not np.array_equal(lengths, skipped):
                 guesses.setdefault(tuple(lengths.tolist()), is_output and not guesses)
     for guess, is_likeliest in list(guesses.items())[:_MOST_GUESSES]:
-        yield Change(
+        change = Change(
             "padding",
             "lengths-applied",
             (),
@@ -46,6 +46,9 @@ def lengths_applied(situation: Situation) -> Iterator[Change]:
             combines=is_likeliest,
             unrepairable="the model has no input for the lengths",
         )
+        if len(set(guess)) == 1 and not is_likeliest:  # as when every row ends in one token, which is no padding
+            change = change.but(rarity=RAREST, mimics="state", decided_by="rows of different lengths")
+        yield change
 
 
 def _padded_lengths(tensor: Array, T: int, N: int) -> Iterator[Array]:

@@ -28,7 +28,7 @@ from conformance.graphs.structure import (
     operands,
 )
 from conformance.reference.devices.arithmetic import Device
-from conformance.reference.layer import WEIGHT_NAMES, Tensors, batch_first
+from conformance.reference.layer import WEIGHT_NAMES, Array, Tensors, batch_first
 from conformance.reference.program import LayerCall, Program, Run
 
 _RUN_MICROSECONDS = 30  # of the interpreter itself
@@ -96,6 +96,9 @@ class _GraphProgram:
         """Of the top graph's constants, which a fed value replaces."""
         rounded = rounded_weights(self.owner.operators, self.plan.constants, self.owner.downstream, device)
         return replace(self, inputs=rounded | self.inputs)
+
+    def with_inputs(self, change: Callable[[Array], Array]) -> Program:
+        return replace(self, inputs={name: change(np.asarray(value)) for name, value in self.inputs.items()})
 
 
 class RecurrentStep:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
-from numpy.polynomial.polynomial import polyval
 
 from conformance.reference.layer import Array
 
@@ -16,6 +15,18 @@ _LARGEST_EXPONENT = 80  # float32 overflows soon after
 class Curve(Protocol):
     def __call__(self, x: Array) -> Array:
         """Nearly tanh(x)."""
+
+
+# A curve is called at every step on few values, where `np.clip` and `polyval` spend most of their time on checks.
+def _within(x: Array, limit: float) -> Array:
+    return np.asarray(np.minimum(np.maximum(x, -limit), limit))
+
+
+def _polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
 
 
 @dataclass(frozen=True)
@@ -29,8 +40,8 @@ class Rational:
 
     def __call__(self, x: Array) -> Array:
         if self.reach is None:
-            return np.asarray(np.clip(self._unclamped(np.clip(x, -self._end, self._end)), -1, 1))
-        values = self._unclamped(np.clip(x, -self.reach, self.reach))
+            return _within(self._unclamped(_within(x, self._end)), 1)
+        values = self._unclamped(_within(x, self.reach))
         if self.jumps:
             return np.where(np.abs(x) > self.reach, np.sign(x), values)
         return values
@@ -42,7 +53,8 @@ class Rational:
         return float(reach[np.minimum(self._unclamped(reach), 1).argmax()])
 
     def _unclamped(self, x: Array) -> Array:
-        return np.asarray(x * polyval(x * x, self.numerator) / polyval(x * x, self.denominator))
+        square = x * x
+        return np.asarray(x * _polynomial(square, self.numerator) / _polynomial(square, self.denominator))
 
     def __str__(self) -> str:
         return f"a rational function of degree {2 * len(self.numerator) - 1}/{2 * len(self.denominator) - 2}"
@@ -58,7 +70,7 @@ class Table:
     offset: float = 0.0
 
     def __call__(self, x: Array) -> Array:
-        position = (np.clip(x, -self.reach, self.reach) - self.offset) / self.step
+        position = (_within(x, self.reach) - self.offset) / self.step
         if self.lookup == "nearest":
             return self._entry(np.rint(position))
         if self.lookup == "toward zero":
@@ -101,7 +113,7 @@ class FromExponential:
     shift: float = 0.0  # of the exponent, which spreads the error of the linear bits evenly
 
     def __call__(self, x: Array) -> Array:
-        exponent = np.clip(-2 * x, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        exponent = _within(-2 * x, _LARGEST_EXPONENT)
         if self.power is not None:
             exponential = np.maximum(1 + exponent / self.power, 0) ** self.power
         else:

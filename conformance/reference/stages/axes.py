@@ -16,7 +16,13 @@ def reshaped(tensor: Array, axes: str, reshape: Reshape | None) -> Array:
 
 
 def read_x(reading: Inputs, X: Array) -> Array:
-    return reshaped(X, "TNI", reading.x_axes)
+    X = reshaped(X, "TNI", reading.x_axes)
+    if not reading.frames_late:
+        return X
+    late = X[:, np.maximum(np.arange(X.shape[1]) - reading.frames_late, 0)]
+    if not reading.first_frame_copied:
+        late[:, : reading.frames_late] = 0
+    return late
 
 
 def read_states(reading: Inputs, direction: int, h: Array, c: Array) -> tuple[Array, Array]:

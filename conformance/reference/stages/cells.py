@@ -35,9 +35,11 @@ class CellSetup:
             return value
         return np.clip(value, -limit, limit)
 
-    def peephole(self, gate: str, C: Array) -> Array | float:
+    def with_peephole(self, total: Array, gate: str, C: Array) -> Array:
         order = self.equations.peepholes
-        return self.P[:, None, order.index(gate)] * C if order and self.layer.P is not None else 0.0
+        if not order or self.layer.P is None:
+            return total
+        return np.asarray(total + self.P[:, None, order.index(gate)] * C)
 
 
 def resets_after(layer: Layer, equations: Equations) -> bool:
@@ -65,8 +67,9 @@ def gru_step(cell: CellSetup, x: Array, hR: Array, H: Array, C: Array) -> tuple[
 
 def lstm_step(cell: CellSetup, x: Array, hR: Array, H: Array, C: Array) -> tuple[Array, Array]:
     gate, candidate, output = cell.activations
-    i = gate(cell.clip("gates", x[0] + hR[0] + cell.peephole("i", C)))
-    f = gate(cell.clip("gates", x[2] + hR[2] + cell.peephole("f", C)))
+    total = x + hR
+    i = gate(cell.clip("gates", cell.with_peephole(total[0], "i", C)))
+    f = gate(cell.clip("gates", cell.with_peephole(total[2], "f", C)))
     if cell.equations.added_to_forget:
         f = f + cell.equations.added_to_forget
     coupling = coupling_of(cell.layer, cell.equations)
@@ -74,10 +77,10 @@ def lstm_step(cell: CellSetup, x: Array, hR: Array, H: Array, C: Array) -> tuple
         f = 1 - i
     elif coupling == "from-forget":
         i = 1 - f
-    g = candidate(cell.clip("candidate", x[3] + hR[3]))
+    g = candidate(cell.clip("candidate", total[3]))
     new_C = cell.clip("cell", f * C + i * g)
     seen = new_C if cell.equations.output_peephole == "new" else C
-    o = gate(cell.clip("gates", x[1] + hR[1] + cell.peephole("o", seen)))
+    o = gate(cell.clip("gates", cell.with_peephole(total[1], "o", seen)))
     return cell.project(cell.clip("hidden", o * output(cell.clip("output", new_C)))), new_C
 
 

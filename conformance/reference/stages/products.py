@@ -19,20 +19,26 @@ class Matrices(NamedTuple):
     distinct: Sequence[Array]  # each [G, U, n]
     which: Array  # [K] the one that each member has
     order: Array  # [K, gate] the block that it uses for each gate
+    scale: Array  # [K] what it multiplies that matrix by
 
     @classmethod
-    def of(cls, matrices: Sequence[Array], index: Array, order: Array) -> "Matrices":
+    def of(cls, matrices: Sequence[Array], index: Array, order: Array, scale: Array) -> "Matrices":
         """Members pick from `matrices` by `index`. An array that is listed twice is kept once."""
         distinct = {id(matrix): matrix for matrix in matrices}
         numbers = {key: number for number, key in enumerate(distinct)}
-        return cls(list(distinct.values()), np.array([numbers[id(matrix)] for matrix in matrices])[index], order)
+        which = np.array([numbers[id(matrix)] for matrix in matrices])[index]
+        return cls(list(distinct.values()), which, order, scale[index])
+
+    @property
+    def is_scaled(self) -> bool:
+        return bool((self.scale != 1).any())
 
     def by_member(self) -> Array:
         """[K, gate, U, n]."""
         stacked = np.stack(self.distinct) if len(self.distinct) > 1 else self.distinct[0][None]
-        if self.order.tolist() == [list(range(stacked.shape[1]))]:
-            return stacked
-        return np.asarray(stacked[self.which[:, None], self.order])
+        if self.order.tolist() != [list(range(stacked.shape[1]))]:
+            stacked = stacked[self.which[:, None], self.order]
+        return stacked * self.scale[:, None, None, None] if self.is_scaled else stacked
 
 
 class Product:
@@ -47,6 +53,7 @@ class Product:
         else:
             self._shared = [arithmetic.operand(each) for each in matrices.distinct]
             self._users = [np.flatnonzero(matrices.which == number) for number in range(len(self._shared))]
+            self._is_scaled = matrices.is_scaled
 
     def __call__(self, vectors: Array, bias: Array, gates: slice = slice(None)) -> Array:
         vectors, bias = self._arithmetic.operand(vectors), bias[:, gates]
@@ -54,6 +61,8 @@ class Product:
         flat = vectors.reshape(K, -1, vectors.shape[-1])
         if self._own is None:
             by_gate = self._with_shared(flat, gates)
+            if self._is_scaled:
+                by_gate *= self._matrices.scale[:, None, None]
             by_gate += bias.swapaxes(0, 1)[:, :, None]
         else:
             products = flat @ self._own[:, gates].reshape(K, G * U, -1).swapaxes(1, 2)

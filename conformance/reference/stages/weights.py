@@ -83,8 +83,8 @@ def read_weights(
     at = storage[:, None]
     bias = np.stack([B[at, 0, order[:, 2]], B[at, 1, order[:, 3]]], axis=1)
     return Weights(
-        Matrices.of(W, storage, order[:, 0]),
-        Matrices.of(R, storage, order[:, 1]),
+        Matrices.of(W, storage, order[:, 0], np.array([each.w_scale for each in storages], dtype)),
+        Matrices.of(R, storage, order[:, 1], np.array([each.r_scale for each in storages], dtype)),
         members.apply(Bias, lambda reading, halves: _read_bias(layer, reading, halves), bias).astype(dtype),
         P[storage].astype(dtype),
         None if layer.projection is None else projection[storage].astype(dtype),
@@ -135,11 +135,11 @@ def _blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wanted, mem
     def matrix(*reading: Any) -> Array:
         return memo.get((key, wanted, *reading), lambda: read(*reading))[0]
 
-    W, R = matrix(0, storage.w_layout, storage.w_blocks), matrix(1, storage.r_layout, storage.r_blocks)
+    biases: Array = memo.get((key, "biases"), lambda: np.stack([stored(2), stored(3)]))
     return [
-        W if storage.w_scale == 1 else W * storage.w_scale,
-        R if storage.r_scale == 1 else R * storage.r_scale,
-        np.stack([stored(2), stored(3)])[:, rows(storage.b_blocks)],
+        matrix(0, storage.w_layout, storage.w_blocks),
+        matrix(1, storage.r_layout, storage.r_blocks),
+        biases[:, rows(storage.b_blocks)],
         (np.zeros(3 * H) if layer.P is None else layer.P[source]).reshape(3, H)[:, units],
         np.zeros(0) if layer.projection is None else layer.projection[source],
     ]

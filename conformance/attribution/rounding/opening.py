@@ -1,0 +1,81 @@
+"""The first steps of a sequence. A pass over them is cheap, and a device shows there before a late fault does."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from conformance.attribution import tuning
+from conformance.attribution.rounding.residual import Residual
+from conformance.attribution.trial import Trial
+from conformance.causes.effects import answering
+from conformance.errors import ConformanceError
+from conformance.reference.comparison import errors
+from conformance.reference.devices.arithmetic import Device
+from conformance.reference.layer import Array, Tensors
+from conformance.reference.program import LayerCall, Run
+
+_SHORTEST_SEQUENCE = 8  # steps
+_USUAL_PART, _LARGEST_PART = 1 / 8, 1 / 4  # of the steps
+_LEAST_VALUES, _ENOUGH_VALUES = 16, 48
+
+
+class Opening(Residual):
+    """The elements that follow from the first `steps` of each layer. Effects are remembered, as they are small."""
+
+    def __init__(self, trial: Trial, steps: int, kept: Mapping[str, Array]) -> None:
+        super().__init__(trial, kept, steps)
+        self.steps = steps
+        self._effects = {Device(): np.zeros(len(self.error))}
+
+    def effect(self, device: Device) -> Array:
+        if device not in self._effects:
+            self._effects[device] = super().effect(device)
+        return self._effects[device]
+
+    def _evaluated(self, device: Device) -> Tensors:
+        return _outputs(self.trial, self.steps, device)
+
+
+def opening_of(trial: Trial) -> Opening | None:
+    """Which elements belong to it is not assumed: they are those that come out the same without the later steps."""
+    calls = trial.problem.calls
+    total = calls[-1].feed.steps if calls else 0
+    if total < _SHORTEST_SEQUENCE or not trial.has_shapes:
+        return None
+    steps = _length(total, trial.problem.values / total)
+    try:
+        outputs = _outputs(trial, steps, Device())
+    except (ConformanceError, ValueError):
+        return None
+    kept = {}
+    for name, whole in trial.outputs.items():
+        if outputs[name].shape != whole.shape:
+            return None
+        kept[name] = errors(outputs[name], whole) <= tuning.SAME_FUNCTION * np.abs(whole)
+    if not any(trial.outputs[name][mask].any() for name, mask in kept.items()):
+        return None
+    return Opening(trial, steps, kept)
+
+
+def _length(total: int, values_per_step: float) -> int:
+    enough = max(tuning.WINDOW_STEPS, ceil(_ENOUGH_VALUES / values_per_step))
+    usual = max(int(_USUAL_PART * total), ceil(_LEAST_VALUES / values_per_step))
+    return min(enough, usual, int(_LARGEST_PART * total))
+
+
+def _outputs(trial: Trial, steps: int, device: Device) -> Tensors:
+    shortened = answering(lambda: partial(_stopping_after, steps))
+    return trial.problem.evaluate(trial.conventions, device, shortened.applied(device.program(trial.problem.program)))
+
+
+def _stopping_after(steps: int, call: LayerCall) -> Run:
+    """The rest of Y is zeros, so that the program keeps its sizes."""
+    feed = call.feed
+    lengths = None if feed.lengths is None else np.minimum(feed.lengths, steps)
+    reply = yield call._replace(feed=replace(feed, X=feed.X[:steps], lengths=lengths))
+    Y = np.zeros((feed.steps, *reply["Y"].shape[1:]))
+    Y[:steps] = reply["Y"]
+    return reply | {"Y": Y}

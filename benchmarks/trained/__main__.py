@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.trained import timing
 from benchmarks.trained.cases import model_name
-from benchmarks.trained.models import MODELS
+from benchmarks.trained.models import HELD_OUT, MODELS
 from benchmarks.trained.scoring import score
 from benchmarks.trained.sources import DIGESTS, fetched
 
@@ -32,14 +32,14 @@ parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"of {', '.join(KIN
 parser.add_argument("--folder", default="build/trained", help="where the public files are, or are downloaded to")
 parser.add_argument("--cases", type=int, help="of each kind")
 parser.add_argument("--first", type=int, default=0, help="the first seed")
-parser.add_argument("--model", action="append", choices=list(MODELS), help="keep only the cases on this model")
+parser.add_argument("--model", action="append", choices=[*MODELS, *HELD_OUT], help="keep only the cases on this model")
 parser.add_argument("--jobs", type=int, help="processes")
 parser.add_argument("--verbose", action="store_true", help="print every case, not only the bad ones")
 
 
 def seeds_for(options, usual):
     seeds = range(options.first, options.first + (options.cases or usual))
-    return [seed for seed in seeds if model_name(seed) in (options.model or MODELS)]
+    return [seed for seed in seeds if not options.model or model_name(seed) in options.model]
 
 
 def meets_target(kind, options, pool):

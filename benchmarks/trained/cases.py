@@ -8,21 +8,23 @@ import numpy as np
 from benchmarks.attribution.cases import VISIBLE, Case, distance, draw_plantings, names_of, planted
 from benchmarks.trained.arithmetic import ARITHMETICS
 from benchmarks.trained.faults import GENERATORS
-from benchmarks.trained.models import MODELS
+from benchmarks.trained.models import HELD_OUT, MODELS
 from benchmarks.trained.port import Pieces, Port
 from benchmarks.trained.strangers import STRANGERS
 
 ABOVE_ARITHMETIC = 3  # times as far as the arithmetic alone: how far a fault on top of it has to move the output
+HELD_OUT_FROM = 100_000  # the first seed that goes round the second set of models
 LEAST_STRANGE, MOST_STRANGE = 2e-5, 0.3  # shares of the output's size
 
 
 @cache
 def pieces_of(folder, name):
-    return Pieces(MODELS[name](folder))
+    return Pieces((MODELS | HELD_OUT)[name](folder))
 
 
 def model_name(seed):
-    return list(MODELS)[seed % len(MODELS)]
+    names = list(MODELS if seed < HELD_OUT_FROM else HELD_OUT)
+    return names[seed % len(names)]
 
 
 def _drawn(folder, seed, random):

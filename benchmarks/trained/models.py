@@ -156,4 +156,42 @@ def g2p(folder):
     return Trained(graph.model(graph.dense(y, weights["fc_w"].T, weights["fc_b"]), "logits"), "logits", draw)
 
 
+def gtcrn(folder):
+    """Speech enhancement as published: one call, in mid-stream, of 14 GRUs of 4 to 16 units among 400 other nodes."""
+    model = onnx.load(fetched(folder, "gtcrn/stream/onnx_models/gtcrn_simple.onnx"))
+    session = session_for(model)
+
+    def draw(random):
+        frames = np.fft.rfft(speech(folder, random, 12, 512, 256) * np.sqrt(np.hanning(512)))
+        *earlier, last = np.stack([frames.real, frames.imag], axis=-1).astype(np.float32)[:, None, :, None]
+        states = {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]}
+        for frame in earlier:
+            states = dict(zip(states, session.run(None, {"mix": frame} | states)[1:], strict=True))
+        return {"mix": last} | states
+
+    return Trained(model, "enh", draw)
+
+
+def dtln_500h(folder):
+    """The first half of DTLN from another training run, which normalises the logarithms of its inputs."""
+    graph = Graph()
+    with h5py.File(fetched(folder, "DTLN/pretrained_model/DTLN_norm_500h.h5")) as file:
+        gamma, beta = (
+            file["instant_layer_normalization/instant_layer_normalization"][n] for n in ("gamma:0", "beta:0")
+        )
+        logarithms = graph.add("Log", graph.add("Add", graph.input("spectra", ["T", 1, 257]), [1e-7]))
+        x = graph.add("LayerNormalization", logarithms, gamma, beta, epsilon=1e-7)
+        mask = _dtln_mask(graph, file, x, ["lstm", "lstm_1"], "dense")
+    return Trained(graph.model(mask, "mask"), "mask", lambda random: {"spectra": spectra(folder, random, 30)[:, None]})
+
+
+def other_amp(folder):
+    return _amplifier(folder, "ht1-ht14")
+
+
+def other_pedal(folder):
+    return _amplifier(folder, "muff-muff2")
+
+
+HELD_OUT = {each.__name__: each for each in (gtcrn, dtln_500h, other_amp, other_pedal)}
 MODELS = {each.__name__: each for each in (silero, dtln_call, dtln_mask, dtln_audio, ocr, amp_lstm, amp_gru, g2p)}

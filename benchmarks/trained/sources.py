@@ -49,6 +49,10 @@ DIGESTS = {
     "DTLN/pretrained_model/model_1.onnx": "22b91cae3855e5a0620e66a917ca6c82c58db0e842c770f58d86751c5e8d4ae3",
     "amp/Results/ht1-ht11/model_best.json": "f22c86e6b0b26198eeb9eb58ba4a7430cb387986dd8f33c18b6a0e9436b0961a",
     "amp/Results/muff-muff4/model_best.json": "34c9f68c23bb7960118e92556f5113c422d26e473b2281547dc7dd863dd4dbbb",
+    "DTLN/pretrained_model/DTLN_norm_500h.h5": ("378c209ad3f4dedffb185b542169a51472361a23492c13b377feb2485a2a1bb3"),
+    "amp/Results/ht1-ht14/model_best.json": ("ecbf40bc9410e248615f5ad0fc0e697276882f19f93fb91cc7d9d11c9a9c1dc3"),
+    "amp/Results/muff-muff2/model_best.json": ("f57e12b19a8a5df8e827f9c8fde9026f05c943cef42540a86335c81df63b2946"),
+    "gtcrn/stream/onnx_models/gtcrn_simple.onnx": ("b4718df6228e7bdf1a8a435cf98f838636eb2fd331acabf86ba87c5192ebcb87"),
     "gtcrn/test_wavs/mix.wav": "8d47e1d03eeb457c2549be79c8ec33a349ccd79f21c3add05f946f8f760c5a99",
 }
 

@@ -82,6 +82,10 @@ class _Judge:
             return plain(self.declared, "unexplained")
         if found := under_arithmetic(search, [1]):
             return found
+        if devices and (found := devices.at_a_glance(search)):
+            return found
+        if fits := search.likely_sets():
+            return named(search, fits)
         if devices and (found := devices.around(search, is_last=False)):
             return found
         if fits := search.sets(lambda: set_before_chaos(search) is not None):
@@ -132,7 +136,7 @@ class _Judge:
         share = tuning.UNPROBED_SHARE_IF_CLOSE if probed.is_close() else tuning.UNPROBED_SHARE
         screening = probed.screening._replace(screens=[probed.stages[-1].screen])
         search = Search(self.declared, screening, self.budget * share)
-        if fits := search.likely_singles() or search.sets():
+        if fits := search.likely_singles() or search.likely_sets() or search.sets():
             return named(search, fits)
         return None
 

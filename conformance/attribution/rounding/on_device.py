@@ -53,6 +53,7 @@ class DeviceTrials:
         if current_effort().thorough:
             self._budget *= tuning.THOROUGH
         self._accountants: dict[tuple[object, ...], Accountant | None] = {}
+        self._favoured: set[Accountant] = set()
         self._explained: set[Device] = set()
         self._searched: set[Device] = set()
 
@@ -65,15 +66,18 @@ class DeviceTrials:
             return self._verdict(accountant, account)
         return None
 
+    def at_a_glance(self, search: Search) -> Attribution | None:
+        """The usual devices, alone and under the best single change."""
+        leaders = _leaders(search, with_sets=False)
+        for accountant in self._worth_trying([self._declared, *leaders, self._closest_edit()]):
+            if (account := accountant.so_far()).is_exact and (found := self._verdict(accountant, account)):
+                return found
+        return self._past_the_cap() or self._after_the_fault(search, leaders, self._budget * _EARLY_SHARE)
+
     def around(self, search: Search, is_last: bool) -> Attribution | None:
         """Each way is tried on the fewest changes first, so that no change is named that only imitates the device."""
-        leaders = _leaders(search)
-        starts = self._worth_trying([self._declared, *leaders, self._closest_edit()])
+        starts = self._worth_trying([self._declared, *_leaders(search, with_sets=is_last), self._closest_edit()])
         budget = self._budget * (_LATE_SHARE if is_last else _EARLY_SHARE)
-        if not is_last and not any(each.so_far().is_exact for each in starts):
-            found = self._past_the_cap() or self._after_the_fault(search, leaders, budget)
-            if found:
-                return found
         for accountant, account in self._accounts(starts, budget, is_last):
             if account.is_complete and (found := self._verdict(accountant, account)):
                 return found
@@ -99,7 +103,7 @@ class DeviceTrials:
         return None
 
     def _after_the_fault(self, search: Search, leaders: list[Trial], budget: float) -> Attribution | None:
-        if not leaders or len(leaders[0].changes) > 1 or current_effort().is_over():
+        if not leaders or current_effort().is_over():
             return None
         if not _size(leaders[0]) < _WORTH_A_SWEEP * _size(self._declared):
             return None
@@ -138,7 +142,8 @@ class DeviceTrials:
         swept = [each for each in starts if self._is_worth_a_sweep(each)]
         for accountant in swept:
             share = budget / len(swept)
-            if accountant is _clearly_best_first(swept)[0]:
+            if accountant is _clearly_best_first(swept)[0] and accountant not in self._favoured:
+                self._favoured.add(accountant)
                 share = max(share, _LEAST_PASSES * accountant.cheapest_pass)
             if (account := accountant.thoroughly(share)).is_exact:
                 yield accountant, account
@@ -226,11 +231,13 @@ class DeviceTrials:
         return replace(found, diagnosis=diagnosis)
 
 
-def _leaders(search: Search) -> list[Trial]:
+def _leaders(search: Search, with_sets: bool) -> list[Trial]:
     """The best single change, and the best set."""
     if not len(search.stages[0].scores.of_size(1)):
         return []
-    hypotheses = [search.best_single(), search.leader()]
+    hypotheses = [search.best_single()]
+    if with_sets:
+        hypotheses.append(search.leader())
     trials = [search.declared]
     for trial in map(search.trial, hypotheses):
         if _size(trial) < _WORTH_A_LOOK * _size(trials[-1]):

@@ -27,6 +27,7 @@ class ConstantFitter:
     def __init__(self, space: Space, stage: Stage, near: float, calls: Sequence[LayerCall]) -> None:
         self._space, self._stage, self._near = space, stage, near
         self._done: set[tuple[object, ...]] = set()
+        self._refitted_at = np.inf
         self._calls = {call.node: call for call in calls}
 
     def refined(self, size: int) -> Array:
@@ -49,6 +50,29 @@ class ConstantFitter:
     def fitted_in(self, rows: Array) -> Array:
         return self._fitted(self._starts(rows, tuning.FITTED_LEADERS))
 
+    def refitted(self) -> Array:
+        """The best pair with a constant, fitted again from where it is, for as long as that helps.
+
+        A fit may stop short, or make up for a partner that only stands in for another of its kind. So those get a turn.
+        """
+        space, scores = self._space, self._stage.scores
+        is_fitted = np.array([change.fitted and change.constant is not None for change in space.changes])
+        pairs = scores.where((scores.sizes == 2) & (is_fitted[scores.rows].sum(axis=1) == 1))
+        to_beat = min(scores.where(scores.sizes < 2).rms.min(initial=np.inf), self._refitted_at)
+        if not pairs.rms.min(initial=np.inf) < tuning.REFITTED * to_beat:
+            return NO_SCORES.rows
+        self._refitted_at = pairs.rms.min()
+        partner, free = sorted(as_hypothesis(pairs.rows[pairs.rms.argmin()]), key=is_fitted.__getitem__)
+        own = space.changes[partner]
+        alike = [
+            number
+            for number, each in enumerate(space.changes[: space.size + 1])
+            if (each.kind, each.nodes, each.direction) == (own.kind, own.nodes, own.direction) and not each.fitted
+        ]
+        partners = [each for each in dict.fromkeys([partner, *alike]) if space.are_compatible(each, free)]
+        starts: list[Start] = [((each,), space.changes[free]) for each in partners[: tuning.FITTED_LEADERS]]
+        return self._fitted(starts, np.full(len(starts), _constant(space.changes[free]).value))
+
     def _starts(self, rows: Array, most: int) -> list[Start]:
         space = self._space
         starts: list[Start] = []
@@ -65,11 +89,12 @@ class ConstantFitter:
                 starts.append((rest, change))
         return starts
 
-    def _fitted(self, starts: list[Start]) -> Array:
+    def _fitted(self, starts: list[Start], values: Array | None = None) -> Array:
         if not starts or not self._may_go_on():
             return NO_SCORES.rows
-        values, going = self._best_of_grids(starts), np.arange(len(starts))
-        headings = np.zeros(len(starts))
+        if values is None:
+            values = self._best_of_grids(starts)
+        going, headings = np.arange(len(starts)), np.zeros(len(starts))
         for _ in range(tuning.FITTING_STEPS):
             if not len(going) or not self._may_go_on():
                 break

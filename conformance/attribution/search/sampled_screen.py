@@ -1,6 +1,7 @@
 """Scoring hypotheses on a few rows and units of an observed Y, at a cost that hardly depends on the layer's size."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Probe(Screen):
         rows_read = len(layer.gates) * units
         per_row = tuning.GATE_COST * positions + width * (tuning.READING_COST + tuning.PRODUCT_COST * positions)
         gathering = 2 * tuning.READING_COST * positions * width  # the inputs, and the states from Y
-        overhead = tuning.PROBE_OVERHEAD + tuning.PROBE_WIDTH_COST * width
+        overhead = tuning.PROBE_OVERHEAD + tuning.PROBE_WIDTH_COST * positions * max(0, width - tuning.PROBE_NARROW)
         self.cost = layer.directions * (overhead + rows_read * per_row + gathering)
 
     def cannot_judge(self, rows: Array) -> Array:
@@ -121,12 +122,20 @@ class Probe(Screen):
 
         return self._memo.get((direction, call, stepping), compute)
 
+    def _as_probed(self, call: Call, stepping: Stepping) -> tuple[Call, Stepping]:
+        """With batch for time, one row is one step, too little to rank by. It is a state that is lost at every step."""
+        if not call.batch_is_time or self._feed.batch > 1:
+            return call, stepping
+        afresh = replace(stepping, restart_every=1, restart_once=False, restarted="hc", restart_from_zero=True)
+        return replace(call, batch_is_time=False), afresh if self._feed.steps > 1 else stepping
+
     def _view(self, call: Call) -> tuple[Feed, Fed, Array]:
         if call.batch_is_time:
             return *exchange_batch_and_time(self._feed, self._fed), self._Y.swapaxes(0, 2)
         return self._feed, self._fed, self._Y
 
     def _inputs(self, direction: int, call: Call, stepping: Stepping, reading: Inputs) -> tuple[Array, ...]:
+        call, stepping = self._as_probed(call, stepping)
         fed = self._view(call)[1]
         rows, plan = self._window(direction, call, stepping)
         key = (call, reading.x_axes, reading.frames_late, reading.first_frame_copied)
@@ -140,6 +149,7 @@ class Probe(Screen):
 
     def _observed(self, direction: int, call: Call, stepping: Stepping, writing: Outputs) -> tuple[Array, ...]:
         """The state after each step, and the values to compare with, NaN where the outputs do not show them."""
+        call, stepping = self._as_probed(call, stepping)
         rows, plan = self._window(direction, call, stepping)
         states = self._from_y(direction, call, writing, plan.shown_at, rows)
         seen = [states[..., self._units]]

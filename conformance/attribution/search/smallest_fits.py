@@ -41,7 +41,7 @@ class Search:
             for screen in screening.screens
         ]
         self.has_tried_every_single = False
-        self._is_brief = not budget
+        self._is_brief, self._first_budget = not budget, self.stages[0].budget
         self._fitter = ConstantFitter(self.space, self.stages[0], self._near, problem.calls)
         self._trials: dict[Hypothesis, Trial] = {(): declared}
         self._trial_cost = tuning.TRIAL_OVERHEAD + tuning.TRIAL_PASSES * problem.pass_cost
@@ -83,19 +83,35 @@ class Search:
                     return fits
         return []
 
+    def likely_sets(self) -> list[Hypothesis]:
+        """One batch, which finds most pairs."""
+        if self.stages[0].is_spent or current_effort().is_over():
+            return []
+        rows = self._frontier.next_batch(tuning.FIRST_BATCH)
+        if rows is None:
+            return []
+        if fits := self._add_and_refine(rows) or self._follow_up(self.leader()):
+            return self._with_rivals(fits)
+        sums = Superposition(self.space, self.stages[0])
+        fits = self._add_and_refine(sums.pairs()) or self._add(self._fitter.fitted_in(sums.with_constants()))
+        return self._with_rivals(fits or self._add(self._fitter.refitted()))
+
+    @cached_property
+    def _frontier(self) -> Frontier:
+        return Frontier(self.space, self.stages)
+
     def sets(self, is_enough: Callable[[], bool] = bool) -> list[Hypothesis]:
         """`is_enough` is asked after each batch in which nothing fits."""
         first, effort = self.stages[0], current_effort()
-        frontier, count = Frontier(self.space, self.stages), tuning.FIRST_BATCH
+        frontier, count = self._frontier, tuning.FIRST_BATCH
         broad = tuning.ROUNDS_BEFORE_CLIMBING * self.space.size * first.screen.cost
-        broad_until, least_budget = first.budget - min(broad, tuning.MOST_BEFORE_CLIMBING), 0.0
+        broad_until, least_budget = self._first_budget - min(broad, tuning.MOST_BEFORE_CLIMBING), 0.0
         fits: list[Hypothesis] = []
         while not fits and not first.is_spent and first.budget > least_budget and not effort.is_over():
             rows, scored = frontier.next_batch(count), len(first.scores)
             if rows is None:
                 break
             fits = self._add_and_refine(rows) or self._follow_up(self.leader())
-            fits = fits or self._superposed_fits
             if not fits and is_enough():
                 break
             if not fits and first.budget < broad_until and self.is_close():
@@ -109,11 +125,6 @@ class Search:
             affordable = first.budget / first.screen.cost / tuning.BATCHES_LEFT
             count = int(min(count * tuning.BATCH_GROWTH, tuning.LAST_BATCH + affordable))
         return self._with_rivals(fits)
-
-    @cached_property
-    def _superposed_fits(self) -> list[Hypothesis]:
-        sums = Superposition(self.space, self.stages[0])
-        return self._add_and_refine(sums.pairs()) or self._add(self._fitter.fitted_in(sums.with_constants()))
 
     def _is_on_the_right_track(self) -> bool:
         """A leader can also be close by chance: where the outputs have collapsed, so do those of many wrong sets."""
@@ -230,7 +241,7 @@ class Search:
         for parent in (leader, self._best_unfitted_single()):
             if not fits and self._is_far_ahead(parent):
                 fits = self._add(self._fitter.beside(parent))
-        return fits
+        return fits or self._add(self._fitter.refitted())
 
     def _best_unfitted_single(self) -> Hypothesis:
         """A fitted constant may lead only because it absorbs some of a second fault."""

@@ -66,7 +66,10 @@ def dtln_call(folder):
 
 def _dtln_mask(graph, file, x, layers, dense):
     for name in layers:
-        kernel, recurrent, bias = (file[name][name][f"{part}:0"][()] for part in ("kernel", "recurrent_kernel", "bias"))
+        cell = file[name][name]
+        if "kernel:0" not in cell:  # later releases of Keras add a group for the cell
+            (cell,) = cell.values()
+        kernel, recurrent, bias = (cell[f"{part}:0"][()] for part in ("kernel", "recurrent_kernel", "bias"))
         x, _ = graph.recurrent(name, "LSTM", x, (kernel.T, recurrent.T, bias, np.zeros_like(bias)))
     return graph.add("Sigmoid", graph.dense(x, file[dense][dense]["kernel:0"], file[dense][dense]["bias:0"]))
 

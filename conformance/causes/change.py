@@ -15,6 +15,10 @@ RAREST = 6.0  # an edit that gives way to any setting that fits as well
 SIDES = ("forward", "backward")
 
 
+def _few_decimals(value: float) -> list[float]:
+    return list(dict.fromkeys(round(value, decimals) for decimals in range(3)))
+
+
 @dataclass(frozen=True)
 class Constant:
     """A number in a change, which the search fits to the data."""
@@ -22,7 +26,8 @@ class Constant:
     name: str
     value: float
     change_at: Callable[[float], "Change"] = field(compare=False)
-    plain_values: Callable[[float], list[float]] = field(default=lambda value: [value], compare=False)  # near it
+    plain_values: Callable[[float], list[float]] = field(default=_few_decimals, compare=False)  # the plainest first
+    further_starts: tuple[float, ...] = ()  # for a fit, beside the values that the cause lists
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,14 @@ class Change:
     def family(self) -> tuple[str, str]:
         """The same for all the scopes of one mistake."""
         return self.kind, self.label.partition(".")[0]
+
+    def with_plain_constants(self) -> list["Change"]:
+        """A constant that was fitted through noise has absorbed some of it, and people write round ones."""
+        if self.constant is None or not self.fitted:
+            return [self]
+        changes = [self.constant.change_at(value) for value in self.constant.plain_values(self.constant.value) if value]
+        placed = [each.but(nodes=self.nodes) for each in changes]
+        return placed if self.direction is None else [each.only(self.direction) for each in placed]
 
     def only(self, direction: int) -> "Change":
         return self.but(direction=direction, rarity=self.rarity + 1.5, allowed=False)

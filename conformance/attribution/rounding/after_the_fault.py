@@ -4,7 +4,6 @@ The order matters where the grid depends on it: the rows of a transposed matrix 
 lies between other fixed steps.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
@@ -40,14 +39,14 @@ def rounded_after(problem: Problem, leaders: list[Change], budget: float) -> tup
         return None
     fitting = []
     for leader in leaders:
-        exact = (each for each in _with_plain_constants(leader) if _is_exact(_converted(problem, each), device))
+        exact = (each for each in leader.with_plain_constants() if _is_exact(_converted(problem, each), device))
         fitting += [Trial(problem, [each]) for each in exact][:1]
     distinct, _ = evidence.distinct_functions(problem, fitting)
     return device, [trial.changes[0] for trial in distinct]
 
 
 def _device_after(problem: Problem, leader: Change, budget: float) -> Device | None:
-    for change in _with_plain_constants(leader):
+    for change in leader.with_plain_constants():
         trial = _converted(problem, change)
         accountant = accountant_for(Residual(trial), opening_of(trial))
         if accountant is None:
@@ -63,15 +62,6 @@ def _device_after(problem: Problem, leader: Change, budget: float) -> Device | N
 def _is_exact(trial: Trial, device: Device) -> bool:
     residual = Residual(trial)
     return residual.share(residual.error - residual.effect(device)) < EXACT_SHARE
-
-
-def _with_plain_constants(change: Change) -> Iterator[Change]:
-    """A factor that was fitted through the noise is too rough to round every weight the right way."""
-    if change.constant is None or not change.fitted:
-        yield change
-        return
-    for value in change.constant.plain_values(change.constant.value):
-        yield change.constant.change_at(value).but(nodes=change.nodes)
 
 
 def _converted(problem: Problem, change: Change) -> Trial:

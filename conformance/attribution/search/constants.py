@@ -39,6 +39,14 @@ class ConstantFitter:
             return self._fitted(self._starts(leaders[: tuning.FITTED_LEADERS], tuning.FITTED_AT_ONCE))
         return self._fitted(self._starts(leaders, tuning.FITTED_LEADERS))
 
+    def the_other_singles(self) -> Array:
+        """Every constant that has not had its turn alone, whatever the budget."""
+        scores, budget = self._stage.scores.of_size(1), self._stage.budget
+        self._stage.budget = np.inf
+        rows = self._fitted(self._starts(scores.rows, len(scores)))
+        self._stage.budget = budget
+        return rows
+
     def beside(self, parent: Hypothesis) -> Array:
         """`parent` with each constant in turn, since a small one would never lead from its listed values."""
         if any(change.fitted for change in self._space[parent]):
@@ -134,7 +142,7 @@ class ConstantFitter:
 
     def _best_of_grids(self, starts: list[Start]) -> Array:
         constants = [_constant(change) for _, change in starts]
-        grids = [np.unique([each.value, *self._grids.get(each.name, [])]) for each in constants]
+        grids = [np.unique([each.value, *each.further_starts, *self._grids.get(each.name, [])]) for each in constants]
         repeated = [start for start, grid in zip(starts, grids, strict=True) for _ in grid]
         errors = np.linalg.norm(self._residuals(repeated, np.concatenate(grids)), axis=1)
         parts = np.split(errors, np.cumsum([len(grid) for grid in grids])[:-1])

@@ -1,5 +1,6 @@
 """Sets of changes as rows of integers, so that thousands can be combined and turned into conventions at once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -85,6 +86,7 @@ class Space:
         self._bits: dict[tuple[str, str, str, int], int] = {}
         self._claims = [0]  # for each change, a bit for every field that it sets, at each node and direction
         self._touches: dict[tuple[str, int, str], list[int]] = {}
+        self._at_node: defaultdict[str, Array] = defaultdict(lambda: np.zeros(_BASE, dtype=bool))
         self._values: dict[str, dict[int, int]] = {name: {} for name in PARTS}
         self._parts: dict[str, dict[Any, int]] = {name: {} for name in PARTS}
         self._compatible: dict[int, Array] = {}
@@ -122,6 +124,7 @@ class Space:
         self.hide_states[number] = change.settings[0] in _HIDING
         directions = (0, 1) if change.direction is None else (change.direction,)
         for node in change.nodes:
+            self._at_node[node][number] = True
             for direction in directions:
                 for part, field, _ in change.settings:
                     claims |= 1 << self._bits.setdefault((node, part, field, direction), len(self._bits))
@@ -148,9 +151,9 @@ class Space:
 
     def touching(self, nodes: Iterable[str]) -> Array:
         """For each change, whether it affects any of these nodes."""
-        touches, wanted = np.zeros(len(self.changes), dtype=bool), set(nodes)
-        for (node, _, _), numbers in self._touches.items():
-            touches[numbers] |= node in wanted
+        touches = np.zeros(_BASE, dtype=bool)
+        for node in set(nodes) & set(self._at_node):
+            touches |= self._at_node[node]
         return touches
 
     def are_compatible(self, first: int, second: int) -> bool:

@@ -109,7 +109,10 @@ class Replay(Screen):
         for chosen, outputs in self._run_layer(distinct, rows[members[first]]):
             for position, number in enumerate(np.arange(len(first))[chosen].tolist()):
                 answers[number] = {name: np.asarray(tensor[position], np.float64) for name, tensor in outputs.items()}
-        return {member: answers[number] for member, number in zip(members.tolist(), shared.tolist(), strict=True)}
+        # Those with one answer go on in a row, since a program remembers only what it computed last.
+        return {
+            member: answers[number] for number, member in sorted(zip(shared.tolist(), members.tolist(), strict=True))
+        }
 
 
 def _difference(computed: Array, seen: Array) -> Array:

@@ -63,8 +63,10 @@ class Search:
         if fits or self._is_brief:
             return fits
         fits = self._add(self._hints(()), is_free=True) or self._first_fits(self.space.extensions(()))
+        fits += self._add(self._fitter.refined(1), is_free=True)
+        fits = fits or self._add(self._fitter.the_other_singles(), is_free=True)
         self.has_tried_every_single = not current_effort().was_cut_short
-        return self._with_rivals(fits + self._add(self._fitter.refined(1)))
+        return self._with_rivals(fits)
 
     def likely_singles(self) -> list[Hypothesis]:
         is_cheap = self.space.size * self.stages[0].screen.cost < tuning.CHEAP
@@ -180,13 +182,27 @@ class Search:
         return sorted(leaders, key=self._likeliest_first)
 
     def best_single(self) -> Hypothesis:
-        """By the last screen, of those that lead on the first or that it cannot judge."""
+        """By the last screen, of those that lead on the first or that it cannot judge.
+
+        A fitted constant absorbs some of any noise, so a listed change or a round value need only come near it.
+        """
         first, last = self.stages[0], self.stages[-1]
         singles = first.distinct(first.scores.of_size(1))
         for measure in (singles.rms, singles.typical):
             last.score(singles.rows[np.argsort(measure)[: tuning.FITS_CHECKED]], is_free=True)
-        scores = last.scores.where(last.scores.sizes <= 1)
-        return as_hypothesis(scores.rows[np.lexsort([scores.sizes, scores.rms])[0]]) if len(scores) else ()
+        peers = last.scores.where(last.scores.sizes <= 1).peers()
+        if not len(peers):
+            return ()
+        best = as_hypothesis(peers.rows[np.lexsort([peers.sizes, peers.rms])[0]])
+        if not best or not self.space[best][0].fitted:
+            return best
+        plainer = as_rows((self.space.add(each),) for each in self.space[best][0].with_plain_constants())
+        last.score(plainer, is_free=True)
+        listed = [row for row in peers.rows if row[-1] and not self.space.changes[row[-1]].fitted]
+        for row in (*listed, *plainer):
+            if (last.scores.of(row[None]).rms <= tuning.PEERS * peers.rms[0]).any():
+                return as_hypothesis(row)
+        return best
 
     def leader(self) -> Hypothesis:
         """Of the last screen that something came near enough to reach."""

@@ -12,6 +12,7 @@ _RARITY = RARE + 0.5  # after every unfitted change that could mean the same
 _NEAREST = 0.003  # to 1: a nearer factor could absorb any small error. 255/256 is still told.
 _FURTHEST = 12.0  # in logarithms: beyond it the tensor is as good as zero, or saturates every gate
 _STARTS = (0.5, 2.0)
+_FURTHER_STARTS = (-log(10), -log(3), log(3), log(10))  # a fit does not get there from 2 in a deep model
 _INPUT_RANGES = (255.0, 32768.0)  # of pixels and of 16-bit audio, which one side normalises
 _RANGE_RATIOS = (128 / 127, 256 / 255, 32768.0)
 _ROUGHLY = 0.01  # how far 8-bit weights can sway a fitted factor
@@ -55,7 +56,7 @@ def _scaled(label: str, logarithm: float) -> Change:
     settings = setting("storage", **{f"{name.lower()}_scale": factor for name in tensors if name != "B"})
     if "B" in tensors:
         settings += setting("bias", input_scale=factor, recurrent_scale=factor)
-    constant = Constant(f"scale of {label}", logarithm, partial(_scaled, label), _plain_factors)
+    constant = Constant(f"scale of {label}", logarithm, partial(_scaled, label), _plain_factors, _FURTHER_STARTS)
     return _change(label, subject, factor).but(settings=settings, constant=constant)
 
 

@@ -89,7 +89,16 @@ def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:
 def numpy_operators(opset: int) -> dict[str, Callable[..., Any]]:
     # `onnx.reference` rounds Erf to float32 whatever the type.
     others: dict[str, Callable[..., Any]] = {"Cast": _cast, "Erf": lambda x: np.vectorize(erf, otypes=[x.dtype])(x)}
-    return PLAIN | WINDOWED | normalising_operators(opset) | others
+    return PLAIN | WINDOWED | normalising_operators(opset) | others | {"ScatterND": _scatter_nd}
+
+
+def _scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
+    """torch exports an assignment to a slice as this, and `onnx.reference` loops over its elements."""
+    if reduction != "none":
+        raise NotImplementedError
+    result = data.copy()
+    result[*np.moveaxis(indices, -1, 0)] = updates
+    return result
 
 
 def _cast(x: Any, *, to: int, saturate: int = 1) -> Any:

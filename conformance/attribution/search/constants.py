@@ -102,7 +102,7 @@ class ConstantFitter:
             return NO_SCORES.rows
         if values is None:
             values = self._best_of_grids(starts)
-        going, headings = np.arange(len(starts)), np.zeros(len(starts))
+        going, last_moves = np.arange(len(starts)), np.zeros(len(starts))
         for _ in range(tuning.FITTING_STEPS):
             if not len(going) or not self._may_go_on():
                 break
@@ -111,11 +111,16 @@ class ConstantFitter:
             here, there = np.split(self._residuals(own * 2, both), 2)
             slope = (there - here) / tuning.FITTING_NUDGE
             move = -(slope * here).sum(axis=1) / ((slope * slope).sum(axis=1) + np.finfo(float).tiny)
-            move = np.clip(move, -tuning.FITTING_REACH, tuning.FITTING_REACH)
+            # A step back is at most half as long, or a saturating gate would send the fit to and fro.
+            reach = np.where(move * last_moves[going] < 0, np.abs(last_moves[going]) / 2, tuning.FITTING_REACH)
+            move = np.clip(move, -reach, reach)
             # A factor is kept away from 1, which leaves a flat stretch to be crossed.
-            move = np.where(slope.any(axis=1), move, tuning.FITTING_ACROSS * headings[going])
+            across = tuning.FITTING_ACROSS * np.sign(last_moves[going])
+            # One that starts on the flat has saturated or clipped its gate, and the truth may lie just before that.
+            back = -tuning.FITTING_BACK * np.sign(values[going])
+            move = np.where(slope.any(axis=1), move, np.where(last_moves[going], across, back))
             values[going] += move
-            headings[going] = np.sign(move)
+            last_moves[going] = move
             left, before = np.linalg.norm([here + slope * move[:, None], here], axis=2)
             has_hope = (left < tuning.FITTING_HOPE * before) | (np.abs(move) > tuning.FITTING_UNDER_WAY)
             has_hope |= np.abs(here).max(axis=1) < self._near

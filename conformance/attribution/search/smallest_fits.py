@@ -198,9 +198,10 @@ class Search:
             return best
         plainer = as_rows((self.space.add(each),) for each in self.space[best][0].with_plain_constants())
         last.score(plainer, is_free=True)
-        listed = [row for row in peers.rows if row[-1] and not self.space.changes[row[-1]].fitted]
-        for row in (*listed, *plainer):
-            if (last.scores.of(row[None]).rms <= tuning.PEERS * peers.rms[0]).any():
+        singles = last.scores.of_size(1)
+        listed = [row for row in singles.rows[np.argsort(singles.rms)] if not self.space.changes[row[-1]].fitted]
+        for row in (*listed[:1], *plainer):
+            if (last.scores.of(row[None]).rms <= tuning.ABSORBED * peers.rms[0]).any():
                 return as_hypothesis(row)
         return best
 

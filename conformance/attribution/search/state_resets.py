@@ -1,6 +1,7 @@
 """A state can be lost after any number of steps: too many changes to list, but the data hint at which."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def _steps_before_error(trial: Trial, call: LayerCall) -> int:
     wrong = errors > max(
         tuning.ONSET_SHARE * trial.error, tuning.ONSET_UNITS * trial.problem.precision.unit * trial.scales["Y"]
     )
-    wrong = unwrite_y(conventions[0].outputs, wrong[None])[0].any(axis=3)
+    wrong = unwrite_y(replace(conventions[0].outputs, merge="apart"), wrong[None])[0].any(axis=3)
     steps = []
     for side in range(call.layer.directions):
         shown_at = schedule(call.feed, call.layer.runs_backward(side), conventions[side].stepping).shown_at

@@ -54,8 +54,8 @@ def write_y(writing: Outputs, Y: Array) -> Array:
 
 
 def unwrite_y(writing: Outputs, Y: Array) -> Array:
-    """The inverse of `write_y`, where the directions were not merged. NaN where Y does not show h."""
-    if writing.y_holds == "c":
+    """The inverse of `write_y`. NaN where Y does not show h."""
+    if writing.y_holds == "c" or writing.merge != "apart":
         return np.full_like(Y, np.nan)
     Y = reshaped(Y, "TDNH", None if writing.y_axes is None else (writing.y_axes[1], writing.y_axes[0]))
     return Y[:, :, ::-1] if writing.y_directions_swapped else Y

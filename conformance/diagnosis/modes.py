@@ -84,9 +84,7 @@ def with_outputs(
     from conformance.diagnosis.with_outputs import diagnose_outputs, doubting_the_names, matched_outputs
     from conformance.graphs.quantised.model import is_quantised
 
-    _expect_onnx(convention)
-    if inputs is None:
-        raise InputError("--outputs needs --inputs: the ones that those outputs were computed from")
+    _expect_onnx_and_inputs(convention, inputs)
     loaded = load_model(model)
     given = load_given(outputs, "output", raw_dtype)
     if is_quantised(loaded):
@@ -159,9 +157,7 @@ def of_stream_log(
     """A streaming model against the outputs that were logged, call by call."""
     from conformance.diagnosis.streams import mode as streams
 
-    _expect_onnx(convention)
-    if inputs is None:
-        raise InputError("--outputs needs --inputs: the ones that those outputs were computed from")
+    _expect_onnx_and_inputs(convention, inputs)
     given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
     logged, found = streams.of_log(load_model(model), *given, streams.carried(carry))
     return repaired(found, fix, lambda: streams.repair_for_stream(logged, found))
@@ -266,6 +262,12 @@ def of_weights(
         loaded, its_order = known
         batch_first = its_order if batch_first is None else batch_first
     return diagnose_weights(loaded, fed, given, batch_first, save_convention)
+
+
+def _expect_onnx_and_inputs(convention: str, inputs: Any) -> None:
+    _expect_onnx(convention)
+    if inputs is None:
+        raise InputError("--outputs needs --inputs: the ones that those outputs were computed from")
 
 
 def _expect_onnx(convention: str) -> None:

@@ -35,6 +35,7 @@ def check_expressible(operator: str, convention: Convention) -> None:
         "computes every unit from the previous step's state": equations.overwrites_state,
         "gives c only for the last step": convention.outputs.y_holds == "c",
         "keeps no state between calls": convention.call.leaks_state,
+        "has no delay on its inputs": bool(convention.inputs.frames_late),
     }
     for reason, missing in lacks.items():
         if missing:

@@ -1,5 +1,6 @@
 """A model that is stable as stored, and chaotic with its gates misread. The port is torch's own GRU."""
 
+import pytest
 import torch
 
 import conformance
@@ -17,11 +18,13 @@ def port_and_model():
     return port, model
 
 
-def test_the_fault_is_named_from_the_steps_before_the_chaos():
+@pytest.mark.parametrize("also", [[], ["wiring.frames-late-1"]])
+def test_the_faults_are_named_from_the_steps_before_the_chaos(also):
     port, model = port_and_model()
     x, head = torch.randn(STEPS, 2, 4), {"head.weight": torch.randn(3, H), "head.bias": torch.randn(3)}
-    y = port(x)[0] @ head["head.weight"].T + head["head.bias"]
+    frames = torch.cat([0 * x[:1], x[:-1]]) if also else x
+    y = port(frames)[0] @ head["head.weight"].T + head["head.bias"]
     weights = {f"gru.{name}": tensor for name, tensor in model.items()} | head
     result = conformance.diagnose(weights, x, y, convention="pytorch")
-    assert (result.verdict, [cause.change for cause in result.causes]) == ("explained", ["gate-order.zrn"]), str(result)
+    assert (result.verdict, [cause.change for cause in result.causes]) == ("explained", ["gate-order.zrn", *also])
     assert "chaotic" in str(result)

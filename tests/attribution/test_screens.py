@@ -2,19 +2,25 @@
 
 import numpy as np
 import pytest
+import torch
 
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.search.hypotheses import Space, changes_across, conventions_for
 from conformance.attribution.search.sampled_screen import Probe
 from conformance.attribution.search.screening import screening_for
+from conformance.attribution.search.smallest_fits import Search
+from conformance.attribution.search.superposition import Superposition
 from conformance.attribution.search.window import Window
 from conformance.attribution.trial import Trial
+from conformance.frameworks.unpacking import unpack
+from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.forward import Fed, run, run_members
 from conformance.reference.layer import ONNX_GATES, Feed, Layer
 from conformance.reference.population import Memo
 from conformance.reference.program import LayerCall, evaluate, joined_directions
 from conformance.reference.stages.products import SHARED_FROM
+from tests.diagnosis.models import export
 
 
 def drawn_layer(random, cell, inputs, hidden, direction="forward"):
@@ -122,3 +128,47 @@ def test_a_factor_is_fitted_beside_another_fault(factor):
     found = explain(Problem.of_call(LayerCall("node", layer, Feed(X)), {"Y": observed["Y"]}), budget=1e6)
     assert [change.name for change in found.changes] == ["bias.dropped", "scale.inputs"]
     assert np.exp(found.changes[1].constant.value) == pytest.approx(factor, rel=1e-4)
+
+
+def test_two_faults_that_nearly_cancel_are_found_from_their_single_effects():
+    torch.manual_seed(0)
+    model, port, x = torch.nn.LSTM(4, 6), torch.nn.LSTM(4, 6), torch.randn(5, 4, 4)
+    with torch.no_grad():
+        model.bias_ih_l0.mul_(0.2)[6:12] += 1  # the port drops the biases, and adds the 1 to the forget gate itself
+        model.bias_hh_l0.mul_(0.2)
+        forget = torch.tensor([0.0, 1, 0, 0]).repeat_interleave(6)
+        port.load_state_dict(model.state_dict() | {"bias_ih_l0": forget, "bias_hh_l0": torch.zeros(24)})
+        Y = port(x)[0].numpy()[:, None]
+    call = LayerCall("node", unpack(model.state_dict(), "pytorch").layers[0], Feed(x.numpy()))
+    declared = Trial(Problem.of_call(call, {"Y": Y}))
+    search = Search(declared, screening_for(declared), budget=1e5)
+    search.stages[0].score(np.concatenate([[[0, 0, 0, 0]], search.space.extensions(())]), is_free=True)
+    best = Superposition(search.space, search.stages[0]).pairs()[:20]
+    assert {"bias.dropped", "bias.forget+1"} in [{search.space.changes[n].name for n in row[2:]} for row in best]
+
+
+class Masking(torch.nn.Module):
+    """As in speech enhancement: the layer's output is a mask on its input."""
+
+    def __init__(self):
+        super().__init__()
+        self.gru, self.decoder = torch.nn.GRU(32, 32), torch.nn.Linear(32, 200)
+
+    def forward(self, x):
+        return self.decoder(torch.sigmoid(self.gru(x)[0]) * x)
+
+
+def test_a_mask_on_the_inputs_still_gets_a_window_with_many_tiles():
+    torch.manual_seed(0)
+    x = torch.randn(48, 2, 32)
+    model = export(Masking(), x)
+    inputs, (output,) = {model.graph.input[0].name: x.numpy()}, model.graph.output
+    graph = Interpreter(model, [output.name], inputs)
+    program = graph.program(inputs)
+    calls = Problem(program, {}).calls
+    (change,) = [each for each in changes_across(calls) if each.name == "gate-order.nzr.R"]
+    problem = Problem(program, evaluate(program, conventions_for([change])), overhead=2000)
+    window = screening_for(Trial(problem)).screens[0]
+    assert isinstance(window, Window)
+    assert window.cost < problem.overhead / 10
+    assert [each.name for each in explain(problem).changes] == [change.name]

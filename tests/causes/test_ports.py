@@ -169,3 +169,14 @@ def test_another_merge_than_the_graph_has():
     model, x = exported(module := Headed(torch.nn.Identity())), drawn(T, N, WIDTH)
     module.merge = torch.mul
     assert names(conformance.diagnose(model, x, module(x).detach())) == ["direction.sum-as-product"]
+
+
+def test_rows_that_end_in_one_token_do_not_make_a_stale_state_into_lengths():
+    gru, x = layer(torch.nn.GRU), drawn(T, N, WIDTH)
+    x[-1] = x[-1, 0]
+    result = verdict(gru, {"hn": gru(x[:-1])[1]}, x=x)
+    assert result.verdict == "ambiguous"
+    assert {"state.final-stale", "padding.lengths-applied"} <= {
+        each[0].change for each in result.diagnosis.alternatives
+    }
+    assert result.causes[0].change == "state.final-stale"

@@ -10,13 +10,14 @@ import conformance
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.account import accountant_for
 from conformance.attribution.rounding.floats import coarser_floats
+from conformance.attribution.rounding.opening import opening_of
 from conformance.attribution.rounding.residual import Residual
 from conformance.attribution.trial import Trial
 from conformance.frameworks.unpacking import unpack
 from conformance.reference.layer import Feed
 from conformance.reference.program import LayerCall
 from tests.diagnosis.models import Tagger, changes, export, tokens, with_gates_swapped
-from tests.diagnosis.small_device import DEVICES, Firmware, drawn, int8, logistic, through
+from tests.diagnosis.small_device import DEVICES, Firmware, drawn, int8, logistic, rational, through
 
 WORDS = {
     "int8 by row, with the biases": "rounded weights and rounded biases",
@@ -147,3 +148,55 @@ def test_the_dense_and_embedding_weights_around_bare_weights_may_be_rounded_too(
     result = diagnosed(checkpoint | {"head.weight": head}, ids, Y)
     assert result.verdict == "precision"
     assert "rounded weights in all layers" in result.diagnosis.precision
+
+
+def test_the_first_steps_spare_most_devices_a_whole_pass():
+    weights, X = drawn("gru", H=6, steps=200, rows=2)
+    knots = np.linspace(-8, 8, 129)
+
+    def tanh(x):
+        return np.interp(x, knots, np.tanh(knots))
+
+    Y = Firmware(sigmoid=through(tanh), tanh=tanh).run(weights, X)
+    call = LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
+    trial = Trial(Problem.of_call(call, {"Y": Y[:, None]}))
+    passes = []
+    for opening in (None, opening_of(trial)):
+        residual = Residual(trial)
+        assert accountant_for(residual, opening).thoroughly(1e7).is_exact
+        passes.append(residual.work / residual.pass_cost)
+    assert passes[1] < passes[0] / 2
+
+
+def test_an_output_that_depends_on_the_last_step_has_no_opening():
+    weights, X = drawn("gru", steps=40)
+    call = LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
+    assert opening_of(Trial(Problem.of_call(call, {"Y_h": Firmware().run(weights, X)[-1:]}))) is None
+
+
+@pytest.mark.parametrize(
+    ("misread", "rounding", "name"),
+    [
+        (lambda w: w.reshape(w.shape[::-1]).T, lambda w: int8(w, axis=1), "weight-layout.transposed"),
+        (lambda w: 0.8 * w, lambda w: np.round(w * 256) / 256, "scale.weights"),
+    ],
+)
+def test_weights_may_be_rounded_after_the_fault(misread, rounding, name):
+    weights, X = drawn("gru", steps=6, rows=8)
+    result = diagnosed(weights, X, Firmware(matrices=lambda w: rounding(misread(w))).run(weights, X))
+    assert (result.verdict, changes(result)) == ("explained", [name])
+    assert "rounded weights" in result.diagnosis.precision
+
+
+def test_a_fitted_constant_does_not_stand_in_for_a_listed_one_under_a_device():
+    weights, X = drawn("lstm", steps=6, rows=8)
+    result = diagnosed(weights, X, Firmware(biases=lambda b: 2 * b, tanh=rational).run(weights, X))
+    assert changes(result) == ["bias.doubled"]
+
+
+def test_a_device_that_ruins_the_outputs_is_stated_but_not_accepted():
+    weights, X = drawn("gru", steps=6, rows=8)
+    X[..., 0], weights["weight_ih_l0"][0, 0] = 0, 300  # one idle outlier rounds the other weights to zero
+    result = diagnosed(weights, X, Firmware(matrices=int8).run(weights, X), accept="precision")
+    assert (result.verdict, result.conforms) == ("unexplained", False)
+    assert "It is the effect of rounded weights" in str(result)

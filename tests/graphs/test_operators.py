@@ -48,6 +48,16 @@ def test_windowed_operators_agree_with_onnxruntime(operator, attributes):
     np.testing.assert_allclose(ours, cpu_session(model).run(None, INPUTS)[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("indices", [[[2], [-3]], [[0, 1], [2, -1]], [[[0, 1, 2]], [[1, 1, 0]]]])
+def test_scatter_nd_agrees_with_onnxruntime(indices):
+    indices = np.array(indices)
+    updates = drawn(*indices.shape[:-1], *(3, 4, 5)[indices.shape[-1] :])
+    weights = {"data": drawn(3, 4, 5), "indices": indices, "updates": updates}
+    model = model_of([helper.make_node("ScatterND", list(weights), ["out"])], weights=weights)
+    ours = evaluate(Interpreter(model, ["out"], panel=panel.Panel([panel.NUMPY])).program(INPUTS))["out"]
+    np.testing.assert_array_equal(ours, cpu_session(model).run(None, INPUTS)[0])
+
+
 def ending_in(operator, *constants, **attributes):
     """The GRU's Y has five channels when it reaches the operator."""
     names = [f"constant{at}" for at in range(len(constants))]

@@ -22,6 +22,7 @@ CASES = {
 }
 # The beginnings of the names of all that ONNX cannot express. Everything else has to be repaired.
 REFUSED = (
+    "wiring.frames-late",
     "activation.twice.",
     "bias.forget-after-gate",
     "bias.forget-moved-after-gate",

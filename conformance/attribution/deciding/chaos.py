@@ -15,13 +15,7 @@ from conformance.attribution.trial import Trial
 
 def single_before_chaos(search: Search) -> Attribution | None:
     """For when no single change fits, though one is exact in many places."""
-    scores = search.stages[0].scores
-    singles, as_declared = scores.of_size(1), scores.of_size(0).typical.min(initial=np.inf)
-    is_costly = search.problem.pass_cost > tuning.DETAIL_LIMIT  # a window then shows the first steps alone
-    to_beat = as_declared * (tuning.LEAD if is_costly else tuning.IMPROVEMENT)
-    singles = singles.where(singles.typical < min(to_beat, tuning.PEERS * singles.typical.min(initial=np.inf)))
-    rows = singles.rows[np.argsort(singles.typical)[: tuning.FITS_CHECKED]]
-    return _named(search, [as_hypothesis(row) for row in rows])
+    return _named(search, _most_often_exact(search, 1))
 
 
 def set_before_chaos(search: Search) -> Attribution | None:
@@ -31,12 +25,23 @@ def set_before_chaos(search: Search) -> Attribution | None:
     pairs = scores.of_size(2).peers()
     if len(pairs) and pairs.rms[0] < tuning.LEAD * scores.where(scores.sizes < 2).rms.min():
         candidates += map(as_hypothesis, pairs.rows[: tuning.FITS_CHECKED])
-    return _named(search, list(dict.fromkeys(candidates)))
+    return _named(search, list(dict.fromkeys(candidates + _most_often_exact(search, 2))))
+
+
+def _most_often_exact(search: Search, size: int) -> list[Hypothesis]:
+    scores = search.stages[0].scores
+    own, smaller = scores.of_size(size), scores.where(scores.sizes < size).typical.min(initial=np.inf)
+    is_costly = search.problem.pass_cost > tuning.DETAIL_LIMIT  # a window then shows the first steps alone
+    to_beat = smaller * (tuning.LEAD if is_costly else tuning.IMPROVEMENT)
+    own = own.where(own.typical < min(to_beat, tuning.PEERS * own.typical.min(initial=np.inf)))
+    return [as_hypothesis(row) for row in own.rows[np.argsort(own.typical)[: tuning.FITS_CHECKED]]]
 
 
 def _named(search: Search, candidates: list[Hypothesis]) -> Attribution | None:
     problem, declared = search.problem, search.declared
     if problem.observed_states is not None or problem.noise is not None or not declared.has_shapes:
+        return None
+    if problem.values < tuning.MENDED_BEFORE_CHAOS:
         return None
     holding = [each for each in sorted(candidates, key=search.space.rarity) if _holds_until_chaos(search, each)]
     trials = [search.trial(each) for each in holding if len(each) == min(map(len, holding))]
@@ -56,7 +61,7 @@ def _holds_until_chaos(search: Search, hypothesis: Hypothesis) -> bool:
     trial = search.trial(hypothesis)
     if not trial.has_shapes or not search.space.is_whole(hypothesis):
         return False
-    for rest in [(), *combinations(hypothesis, len(hypothesis) - 1)]:
+    for rest in dict.fromkeys([(), *combinations(hypothesis, len(hypothesis) - 1)]):
         if len(np.unique(_mended(trial, search.trial(rest)))) < tuning.MENDED_BEFORE_CHAOS:
             return False
     return trial.could_be_rounding()

@@ -14,13 +14,17 @@ from benchmarks.attribution.scoring import score
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cases", type=int, default=1000, help="of faulty and of sound models; a fifth as many strangers")
 parser.add_argument("--first", type=int, default=0, help="the first seed")
+parser.add_argument("--kind", action="append", choices=["faulty", "sound", "strange"], help="by default all")
+parser.add_argument("--jobs", type=int, help="processes")
 
 
 def main():
     options, failed = parser.parse_args(), False
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool, tempfile.TemporaryDirectory() as folder:
+    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool, tempfile.TemporaryDirectory() as folder:
         for kind, count in {"faulty": options.cases, "sound": options.cases, "strange": options.cases // 5}.items():
+            if options.kind and kind not in options.kind:
+                continue
             seeds, tally, started = range(options.first, options.first + count), Counter(), time.monotonic()
             for seed, (outcomes, detail) in zip(
                 seeds, pool.map(score, [kind] * count, seeds, [Path(folder)] * count), strict=True

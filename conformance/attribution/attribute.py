@@ -133,7 +133,7 @@ class _Judge:
         is_probed = self.problem.observed_states is not None and len(probed.stages) > 1
         if not is_probed or self.problem.pass_cost > tuning.DETAIL_LIMIT:
             return None
-        share = tuning.UNPROBED_SHARE_IF_CLOSE if probed.is_close() else tuning.UNPROBED_SHARE
+        share = tuning.UNPROBED_SHARE_IF_CLOSE if probed.standings.is_close() else tuning.UNPROBED_SHARE
         screening = probed.screening._replace(screens=[probed.stages[-1].screen])
         search = Search(self.declared, screening, self.budget * share)
         if fits := search.likely_singles() or search.likely_sets() or search.sets():

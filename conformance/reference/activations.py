@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Activation:
             raise InputError(f"unknown activation {self.name!r}; ONNX has {', '.join(FORMULAS)}")
         object.__setattr__(self, "name", _SPELLINGS[self.name.lower()])
 
-    @property
+    @cached_property
     def parameters(self) -> tuple[float | None, float | None]:
         """Alpha and beta with defaults filled in, each None if the function does not take it."""
         formula = FORMULAS[self.name]

@@ -20,7 +20,7 @@ def single_before_chaos(search: Search) -> Attribution | None:
 
 def set_before_chaos(search: Search) -> Attribution | None:
     """The same for the sets so far. A window may lie beyond the chaos, so a pair that is far ahead is tried too."""
-    candidates = [each for each in search.near_misses() if len(each) > 1][: tuning.FITS_CHECKED]
+    candidates = [each for each in search.standings.near_misses() if len(each) > 1][: tuning.FITS_CHECKED]
     scores = search.stages[0].scores
     pairs = scores.of_size(2).peers()
     if len(pairs) and pairs.rms[0] < tuning.LEAD * scores.where(scores.sizes < 2).rms.min():

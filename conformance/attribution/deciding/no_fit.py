@@ -45,7 +45,7 @@ def _what_was_tried(search: Search) -> str:
 
 def _helpful_leader(search: Search) -> tuple[Change, ...]:
     """The best single change, if it does better than none."""
-    leaders = search.leaders(1, np.inf)
+    leaders = search.standings.leaders(1, np.inf)
     if not leaders:
         return ()
     return tuple(search.space[min(leaders, key=lambda each: total_error(search.trial(each)))])
@@ -53,7 +53,7 @@ def _helpful_leader(search: Search) -> tuple[Change, ...]:
 
 def _lead(search: Search) -> Hypothesis:
     """The leader, without those of its changes that only absorb some of what is left."""
-    lead = search.leader()
+    lead = search.standings.leader()
     if not lead or not _removes_most(search, lead, ()):
         return ()
     for number in lead:

@@ -41,6 +41,7 @@ _NOISE_MARGIN, _PEAK_MARGIN = 2.0, 3.0
 _DECOYS = range(21, 57, 3)  # steps of a grid, in one typical weight
 _CERTAIN = 6  # times the correlation that decoys reach
 _LEAST_COINCIDING = 0.1  # of the elements with the larger errors
+_WORTH_A_FIT = 0.9  # of the error, that a grid may leave for curves to be fitted on top of it
 _FOLLOWS = 0.5  # a correlation with the outputs themselves, which noise does not have
 
 
@@ -113,7 +114,10 @@ class Accountant:
         found = replace(self._sweep.device, sigmoid=None, tanh=None)
         if found == self._sweep.device and self.so_far().is_complete:
             return self.so_far()
-        for base in dict.fromkeys([Device(), found]):
+        bases = [Device()]
+        if found != Device() and self.residual.share(self._sweep.left) < _WORTH_A_FIT:
+            bases.append(found)
+        for base in bases:
             if base not in self._fitted:
                 self._fitted[base] = fitted_curves(self.residual, base, self._opening)
             fitted = self._fitted[base]

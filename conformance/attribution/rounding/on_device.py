@@ -107,7 +107,7 @@ class DeviceTrials:
             return None
         if not _size(leaders[0]) < _WORTH_A_SWEEP * _size(self._declared):
             return None
-        peers = [search.space[each][0] for each in search.leaders(1, np.inf)]
+        peers = [search.space[each][0] for each in search.standings.leaders(1, np.inf)]
         exact = rounded_after(self._declared.problem, list(dict.fromkeys([*leaders[0].changes, *peers])), budget)
         if exact is None:
             return None
@@ -129,7 +129,8 @@ class DeviceTrials:
         accountant = accountant_for(early)
         if accountant is None:
             return None
-        account = accountant.thoroughly(max(budget, _LEAST_PASSES * early.pass_cost))
+        # The passes that a sweep of the whole has made over these steps are remembered, and count.
+        account = accountant.thoroughly(max(max(budget, _LEAST_PASSES * early.pass_cost) - early.work, budget / 4))
         if not account.is_exact:
             return None
         found = self._explain(on_device(declared.problem, account.device))
@@ -183,7 +184,7 @@ class DeviceTrials:
         declared = Trial(on_device(self._declared.problem, device))
         search = Search(declared, screening_for(declared), self._budget * _EARLY_SHARE)
         search.singles()
-        leader = search.leader()
+        leader = search.standings.leader()
         return [Trial(self._declared.problem, search.space[leader])] if leader else []
 
     def _worth_trying(self, trials: Sequence[Trial | None]) -> list[Accountant]:
@@ -235,9 +236,9 @@ def _leaders(search: Search, with_sets: bool) -> list[Trial]:
     """The best single change, and the best set."""
     if not len(search.stages[0].scores.of_size(1)):
         return []
-    hypotheses = [search.best_single()]
+    hypotheses = [search.standings.best_single()]
     if with_sets:
-        hypotheses.append(search.leader())
+        hypotheses.append(search.standings.leader())
     trials = [search.declared]
     for trial in map(search.trial, hypotheses):
         if _size(trial) < _WORTH_A_LOOK * _size(trials[-1]):

@@ -13,6 +13,7 @@ from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import Array, Tensors
 
 _PRINTED_NOISE = 0.75  # of half a last digit: its root mean square is 0.58, and a sample of it varies
+_WITH_THE_FRONT = 5  # times the cost of a pass, where the layers before the first recurrent one run again
 _COINCIDING = 2e-3  # of an element's error: luck leaves as little in about one of a thousand
 
 
@@ -38,7 +39,7 @@ class Residual:
         return self.flat(self.outputs_on(device)) - self.exact
 
     def outputs_on(self, device: Device) -> Tensors:
-        self.work += self.pass_cost
+        self.work += self.pass_cost * (_WITH_THE_FRONT if device.other_layers == "all" else 1)
         return self._evaluated(device)
 
     def _evaluated(self, device: Device) -> Tensors:

@@ -21,7 +21,7 @@ def under_arithmetic(search: Search, sizes: Iterable[int]) -> Attribution | None
                 note = f"The error is what {coarser} arithmetic gives, and no convention fits better."
                 return plain(search.declared, "precision", note, precision=coarser)
             continue
-        found = {each: coarser_floats(search.trial(each)) for each in search.new_leaders(size, _MOST_LEFT)}
+        found = {each: coarser_floats(search.trial(each)) for each in search.standings.new_leaders(size, _MOST_LEFT)}
         fits = [hypothesis for hypothesis, precision in found.items() if precision]
         if not fits:
             continue

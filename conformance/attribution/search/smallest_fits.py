@@ -6,7 +6,7 @@ budget is spent. Scores only steer the search: a `Trial` decides whether a hypot
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import combinations, pairwise, product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from conformance.attribution.search.frontier import Frontier
 from conformance.attribution.search.hypotheses import Hypothesis, as_hypothesis, as_rows
 from conformance.attribution.search.scores import NO_SCORES, Scores, Stage
 from conformance.attribution.search.screening import Screening
+from conformance.attribution.search.standings import Standings
 from conformance.attribution.search.state_resets import restart_steps, with_restarts
 from conformance.attribution.search.superposition import Superposition
 from conformance.attribution.trial import Trial
@@ -40,6 +41,7 @@ class Search:
             Stage(screen, max(budget, tuning.LEAST_HYPOTHESES * screen.cost), self._noise)
             for screen in screening.screens
         ]
+        self.standings = Standings(declared, self.space, self.stages, self._noise, self._near)
         self.has_tried_every_single = False
         self._is_brief, self._first_budget = not budget, self.stages[0].budget
         self._fitter = ConstantFitter(self.space, self.stages[0], self._near, problem.calls)
@@ -47,7 +49,6 @@ class Search:
         self._trial_cost = tuning.TRIAL_OVERHEAD + tuning.TRIAL_PASSES * problem.pass_cost
         self._trial_budget = max(budget, tuning.LEAST_HYPOTHESES * problem.pass_cost)
         self._failed: list[Hypothesis] = [()]
-        self._led: set[Hypothesis] = set()
         self._climbed: set[Hypothesis] = set()
         self._has_many_values = problem.values >= tuning.MANY_VALUES
 
@@ -92,7 +93,7 @@ class Search:
         rows = self._frontier.next_batch(tuning.FIRST_BATCH)
         if rows is None:
             return []
-        if fits := self._add_and_refine(rows) or self._follow_up(self.leader()):
+        if fits := self._add_and_refine(rows) or self._follow_up(self.standings.leader()):
             return self._with_rivals(fits)
         sums = Superposition(self.space, self.stages[0])
         fits = self._add_and_refine(sums.pairs()) or self._add(self._fitter.fitted_in(sums.with_constants()))
@@ -105,21 +106,21 @@ class Search:
     def sets(self, is_enough: Callable[[], bool] = bool) -> list[Hypothesis]:
         """`is_enough` is asked after each batch in which nothing fits."""
         first, effort = self.stages[0], current_effort()
-        frontier, count = self._frontier, tuning.FIRST_BATCH
+        count = tuning.FIRST_BATCH
         broad = tuning.ROUNDS_BEFORE_CLIMBING * self.space.size * first.screen.cost
         broad_until, least_budget = self._first_budget - min(broad, tuning.MOST_BEFORE_CLIMBING), 0.0
         fits: list[Hypothesis] = []
         while not fits and not first.is_spent and first.budget > least_budget and not effort.is_over():
-            rows, scored = frontier.next_batch(count), len(first.scores)
+            rows, scored = self._frontier.next_batch(count), len(first.scores)
             if rows is None:
                 break
-            fits = self._add_and_refine(rows) or self._follow_up(self.leader())
+            fits = self._add_and_refine(rows) or self._follow_up(self.standings.leader())
             if not fits and is_enough():
                 break
-            if not fits and first.budget < broad_until and self.is_close():
+            if not fits and first.budget < broad_until and self.standings.is_close():
                 fits = self._climb()
                 if not effort.thorough:
-                    if self._is_on_the_right_track():
+                    if self.standings.is_on_the_right_track():
                         break
                     least_budget = least_budget or (1 - tuning.AFTER_CLIMBING_SHARE) * first.budget
             if len(first.scores) == scored and first.budget < first.screen.costs(rows).max(initial=0.0):
@@ -127,21 +128,6 @@ class Search:
             affordable = first.budget / first.screen.cost / tuning.BATCHES_LEFT
             count = int(min(count * tuning.BATCH_GROWTH, tuning.LAST_BATCH + affordable))
         return self._with_rivals(fits)
-
-    def _is_on_the_right_track(self) -> bool:
-        """A leader can also be close by chance: where the outputs have collapsed, so do those of many wrong sets."""
-        first = self.stages[0]
-        leader, declared = first.leader(), first.scores.of_size(0)
-        if leader.typical[0] <= tuning.AS_GOOD_AS_EXACT * self._near or self._is_mostly_exact:
-            return True
-        return bool((declared.rms < tuning.NEARLY_RIGHT * np.median(first.scores.of_size(1).rms)).any())
-
-    def near_misses(self) -> list[Hypothesis]:
-        """Those that are exact on the first screen, by how exact they usually are on the last."""
-        first, last = self.stages[0].scores, self.stages[-1].scores
-        exact = last.of(first.rows[first.largest <= tuning.AS_GOOD_AS_EXACT * self._near])
-        ranked = np.argsort(exact.typical * tuning.LEADER_TOLL**exact.sizes, kind="stable")
-        return [as_hypothesis(row) for row in exact.rows[ranked]]
 
     def with_one_more(self, parent: Hypothesis) -> list[Hypothesis]:
         return self._with_rivals(self._extend([parent]))
@@ -152,100 +138,9 @@ class Search:
         stage.score(rows)
         return stage.scores.of(rows)
 
-    def new_leaders(self, size: int, most_left: float) -> list[Hypothesis]:
-        """As `leaders`, unless these have been asked for before."""
-        leaders = self.leaders(size, most_left)
-        if self._led.issuperset(leaders):
-            return []
-        self._led.update(leaders)
-        return leaders
-
-    def leaders(self, size: int, most_left: float) -> list[Hypothesis]:
-        """The best with so many changes, if they do better than any with fewer."""
-        scored = self.stages[0].scores
-        peers = scored.where(scored.sizes <= size).peers()
-        if not len(peers) or peers.largest.min() > most_left:
-            return []
-        most = max(tuning.MOST_PEERS, int(tuning.CHEAP / self.stages[-1].screen.cost))
-        rows = peers.rows
-        if len(rows) > most:  # mostly the same function again, with a change that does nothing
-            rows = rows[np.lexsort([peers.sizes, np.round(np.log(peers.rms + self._noise), 2)])][:most]
-        for stage in self.stages:
-            stage.score(rows)
-            scores = stage.scores.of(rows).peers()
-            if not len(scores) or scores.largest.min() > most_left:
-                return []
-            rows = scores.rows
-        to_beat = scores.rms[scores.sizes < size].min(initial=np.inf)
-        best = scores.where(scores.rms < tuning.IMPROVEMENT * to_beat).rows[: tuning.MOST_PEERS]
-        leaders = [each for each in map(as_hypothesis, best) if self.space.is_whole(each)]
-        return sorted(leaders, key=self._likeliest_first)
-
-    def best_single(self) -> Hypothesis:
-        """By the last screen, of those that lead on the first or that it cannot judge.
-
-        A fitted constant absorbs some of any noise, so a listed change or a round value need only come near it.
-        """
-        first, last = self.stages[0], self.stages[-1]
-        singles = first.distinct(first.scores.of_size(1))
-        for measure in (singles.rms, singles.typical):
-            last.score(singles.rows[np.argsort(measure)[: tuning.FITS_CHECKED]], is_free=True)
-        peers = last.scores.where(last.scores.sizes <= 1).peers()
-        if not len(peers):
-            return ()
-        best = as_hypothesis(peers.rows[np.lexsort([peers.sizes, peers.rms])[0]])
-        if not best or not self.space[best][0].fitted:
-            return best
-        plainer = as_rows((self.space.add(each),) for each in self.space[best][0].with_plain_constants())
-        last.score(plainer, is_free=True)
-        singles = last.scores.of_size(1)
-        listed = [row for row in singles.rows[np.argsort(singles.rms)] if not self.space.changes[row[-1]].fitted]
-        for row in (*listed[:1], *plainer):
-            if (last.scores.of(row[None]).rms <= tuning.ABSORBED * peers.rms[0]).any():
-                return as_hypothesis(row)
-        return best
-
-    def leader(self) -> Hypothesis:
-        """Of the last screen that something came near enough to reach."""
-        leaders = [stage.leader() for stage in self.stages if len(stage.scores)]
-        reached = [later for earlier, later in pairwise(leaders) if earlier.largest[0] <= self._near]
-        return as_hypothesis([leaders[0], *reached][-1].rows[0])
-
-    def is_close(self) -> bool:
-        """Whether the leader is nearly right, or exactly right in most places. No fault then masks another."""
-        if self.problem.values < tuning.FEW_VALUES:
-            return False
-        first = self.stages[0]
-        leader, usual = first.leader(), np.median(first.scores.of_size(1).rms)
-        if not self._has_many_values:
-            return bool(leader.rms[0] < tuning.CLOSE_SHARE_OF_FEW * usual) or self._is_mostly_exact
-        if leader.typical[0] < tuning.EXACT_IN_PLACES * leader.rms[0]:
-            return bool(leader.unlike[0] < tuning.EXACT_IN_PLACES_UNLIKE) or self._is_mostly_exact
-        scores = first.scores
-        limits = np.full(len(scores), tuning.CLOSE_SHARE * usual)
-        if len(first.single_residuals[0]) < tuning.MANY_VALUES:
-            limits *= tuning.CLOSE_TOLL ** np.maximum(scores.sizes - 1, 0)
-        return bool(((scores.rms < limits) & (scores.uncorrelated < tuning.CLOSE_UNCORRELATED)).any())
-
-    @cached_property
-    def _is_mostly_exact(self) -> bool:
-        """As declared. That rules out nearly every change, since nearly all of them touch every value."""
-        if not self.declared.has_shapes:
-            return False
-        seen, errors = (
-            np.concatenate([tensor.ravel() for tensor in tensors.values()])
-            for tensors in (self.problem.observed, self.declared.errors)
-        )
-        _, distinct = np.unique(np.abs(seen), return_index=True)  # padding and saturated values are right anyway
-        is_exact = errors[distinct] <= tuning.ONSET_UNITS * self.problem.precision.unit * np.abs(seen[distinct])
-        return bool(is_exact.mean() > tuning.MOSTLY)
-
-    def _likeliest_first(self, hypothesis: Hypothesis) -> tuple[float, Hypothesis]:
-        return self.space.rarity(hypothesis), hypothesis
-
     def _climb(self) -> list[Hypothesis]:
         """An early choice may have been a stand-in for the true change, so replace each of the leader's in turn."""
-        while (leader := self.leader()) not in self._climbed:
+        while (leader := self.standings.leader()) not in self._climbed:
             self._climbed.add(leader)
             parts = list(combinations(leader, len(leader) - 1)) if leader else []
             if fits := self._follow_up(leader) or self._extend([leader, *parts]):
@@ -255,23 +150,10 @@ class Search:
     def _follow_up(self, leader: Hypothesis) -> list[Hypothesis]:
         """Changes whose step or size has to be read from what the leader leaves."""
         fits = self._add(self._hints(leader))
-        for parent in (leader, self._best_unfitted_single()):
-            if not fits and self._is_far_ahead(parent):
+        for parent in (leader, self.standings.best_unfitted_single()):
+            if not fits and self.standings.is_far_ahead(parent):
                 fits = self._add(self._fitter.beside(parent))
         return fits or self._add(self._fitter.refitted())
-
-    def _best_unfitted_single(self) -> Hypothesis:
-        """A fitted constant may lead only because it absorbs some of a second fault."""
-        singles = self.stages[0].scores.of_size(1)
-        ranked = map(as_hypothesis, singles.rows[np.argsort(singles.rms)])
-        return next((each for each in ranked if not self.space[each][0].fitted), ())
-
-    def _is_far_ahead(self, leader: Hypothesis) -> bool:
-        own, declared = (self.stages[0].scores.of(as_rows([each])).rms for each in (leader, ()))
-        return bool((own < tuning.FITTED_BESIDE * declared).any())
-
-    def _comes_near(self, hypothesis: Hypothesis) -> bool:
-        return bool((self.stages[0].scores.of(as_rows([hypothesis])).largest <= self._near).any())
 
     def _hints(self, leader: Hypothesis) -> Array:
         """The leader with the state lost in other ways at the same step, or at the step where it goes wrong."""
@@ -281,7 +163,7 @@ class Search:
             call = next(call for call in problem.calls if call.node in change.nodes)
             hypotheses += with_restarts(space, rest, call, change.nodes, restart_steps(change))
         onsets = self.screening.onsets
-        if onsets is not None and (problem.pass_cost < tuning.CHEAP or self._comes_near(rest)):
+        if onsets is not None and (problem.pass_cost < tuning.CHEAP or self.standings.comes_near(rest)):
             scopes: dict[tuple[str, ...], LayerCall] = {(call.node,): call for call in problem.calls}
             scopes.setdefault(tuple(call.node for call in problem.calls), problem.calls[0])
             for steps, (nodes, call) in product(onsets(self.trial(rest)), scopes.items()):
@@ -289,16 +171,10 @@ class Search:
         return as_rows(hypotheses)
 
     def _extend(self, parents: Sequence[Hypothesis]) -> list[Hypothesis]:
-        rows = np.concatenate([self.space.extensions(parent, self._worth_adding(parent)) for parent in parents])
+        rows = np.concatenate(
+            [self.space.extensions(parent, self.standings.worth_adding(parent)) for parent in parents]
+        )
         return self._add_and_refine(rows[np.argsort(-self.space.prior_of(rows), kind="stable")])
-
-    def _worth_adding(self, parent: Hypothesis) -> Array:
-        """As rarities for `Space.extensions`. Where `parent` is exact, a change must not move those values."""
-        first, worth = self.stages[0], np.full(self.space.size + 1, np.inf)
-        is_exact = first.scores.of(as_rows([parent])).largest <= tuning.AS_GOOD_AS_EXACT * self._near
-        if len(self.stages) > 1 and is_exact.any() and first.screen.cost > tuning.REDUNDANT_FROM:
-            worth[[each for each in first.moving(tuning.PLAINLY_MOVED * self._near) if each < len(worth)]] = -np.inf
-        return worth[1:]
 
     def _add_and_refine(self, rows: Array) -> list[Hypothesis]:
         fits = self._add(rows)
@@ -311,9 +187,7 @@ class Search:
         """Pass `rows` through the screens, and try those that are left."""
         for stage in self.stages:
             scores = stage.score(rows, is_free)
-            near = scores.where(scores.largest <= self._near)
-            if stage is not self.stages[-1]:
-                near = self._without_idle(stage, near)
+            near = self._without_idle(stage, scores.where(scores.largest <= self._near))
             rows = near.rows[np.lexsort([near.sizes, np.round(np.log2(near.rms + self._noise))])]
             if stage is not self.stages[-1]:
                 rows = np.concatenate([rows, self._not_ruled_out(stage, scores)])
@@ -333,7 +207,7 @@ class Search:
 
     def _without_idle(self, stage: Stage, near: Scores) -> Scores:
         """Where the model as declared is wrong on a screen, though only a little, a fit has to do better there."""
-        if len(near) * self.stages[-1].screen.cost < tuning.IDLE_FROM:
+        if stage is self.stages[-1] or len(near) * self.stages[-1].screen.cost < tuning.IDLE_FROM:
             return near
         declared = stage.scores.of_size(0)
         if not len(declared) or not declared.largest[0] > self._tolerance:
@@ -373,7 +247,7 @@ class Search:
         tried: set[tuple[Hypothesis, Hypothesis]] = set()
         while fits:
             size = min(map(len, fits))
-            fits = sorted({fit for fit in fits if len(fit) == size}, key=self._likeliest_first)
+            fits = sorted({fit for fit in fits if len(fit) == size}, key=self.standings.likeliest_first)
             parts = self._parts_of(fits[: tuning.FITS_WITH_RIVALS]) - tried
             if not parts:
                 break

@@ -62,7 +62,8 @@ def _gemm(
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:

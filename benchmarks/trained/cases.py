@@ -96,6 +96,7 @@ def strange_cases(folder, seed):
             observed = port.outputs()
             if wanted <= (moved := distance(observed, sound)):
                 yield Case(model, port, observed, label=f"{stranger.__name__} by {moved:.1e}"), moved
+        wanted /= 2  # some faults cannot move the output that far
 
 
 def _is_finite(outputs):

@@ -65,10 +65,10 @@ class _Judge:
 
     @cached_property
     def search(self) -> Search:
-        problem, budget = self.problem, self.budget
-        if problem.observed_states is not None and problem.values >= tuning.MANY_VALUES:
+        screening, budget = screening_for(self.declared, is_brief=not self.budget), self.budget
+        if screening.sees_states and self.problem.values >= tuning.MANY_VALUES:
             budget *= tuning.GUIDED_SHARE
-        return Search(self.declared, screening_for(self.declared, is_brief=not budget), budget)
+        return Search(self.declared, screening, budget)
 
     def verdict(self, an_edit_fits: Callable[[], bool] = bool, devices: DeviceTrials | None = None) -> Attribution:
         if found := self._without_searching():

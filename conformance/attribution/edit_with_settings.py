@@ -8,7 +8,9 @@ from conformance.attribution.attribute import attribute
 from conformance.attribution.deciding import evidence
 from conformance.attribution.edits import offered_edits
 from conformance.attribution.effort import current_effort
+from conformance.attribution.problem import Problem
 from conformance.attribution.result import Attribution, named_as
+from conformance.attribution.search.screening import screening_for
 from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.errors import ConformanceError
@@ -47,8 +49,18 @@ def _helping(
 
 
 def _helps(trial: Trial, without: Trial) -> bool:
-    share = tuning.HELPFUL_FITTED_EDIT if trial.changes[0].fitted else tuning.HELPFUL_EDIT
-    return trial.distance < share * without.distance
+    edit = trial.changes[0]
+    if trial.distance < tuning.CLEARLY_HELPFUL_EDIT * without.distance:
+        return True
+    if edit.fitted or not trial.distance < tuning.HELPFUL_EDIT * without.distance:
+        return False
+    return current_effort().thorough or _cost_of_singles(without.problem.edited([edit])) <= tuning.MOST_ON_A_HINT
+
+
+def _cost_of_singles(problem: Problem) -> float:
+    """An edit can take the cheap screens away, as when the layer's Y no longer shows its states."""
+    screening = screening_for(Trial(problem))
+    return screening.space.size * screening.screens[0].cost
 
 
 def _each_beside(declared: Trial, edits: Sequence[Change], settings: Sequence[Change]) -> Iterator[Trial]:

@@ -30,6 +30,7 @@ class Screening(NamedTuple):
     space: Space
     screens: Sequence[Screen]  # from cheap to thorough
     onsets: Callable[[Trial], list[int]] | None = None  # after how many steps a trial may go wrong
+    sees_states: bool = False  # whether Y was observed, or solved from behind a head
 
 
 def screening_for(declared: Trial, is_brief: bool = False) -> Screening:
@@ -88,7 +89,7 @@ def _probed(problem: Problem, shown: Trial, changes: list[Change]) -> Screening:
                 screens.insert(0, probe)
     if shown.problem is problem:
         screens = screens[:2]  # after two probes, a trial costs no more than a replay, and few hypotheses get that far
-    return Screening(space, screens, partial(onsets_in_y, shown.problem))
+    return Screening(space, screens, partial(onsets_in_y, shown.problem), sees_states=True)
 
 
 def _windowed(declared: Trial, batches: Batches, replies: list[Tensors]) -> Screening:

@@ -79,6 +79,23 @@ def test_a_small_fault_is_not_arithmetic(port):
     assert not any(account.is_complete for account in accounts)
 
 
+class Filter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(1)
+        self.rnn, self.head = torch.nn.GRU(1, 8), torch.nn.Linear(8, 1)
+
+    def forward(self, x):
+        return self.head(self.rnn(x)[0])
+
+
+def test_a_wrong_weight_is_no_fitted_curve_where_errors_have_few_shapes():
+    module, port = Filter(), Filter()
+    port.rnn.weight_hh_l0.data[17, 2] += 0.02
+    tone = 3 * torch.sin(torch.arange(300) / 9.7).reshape(-1, 1, 1)
+    assert conformance.diagnose(export(module, tone), tone, port(tone)).verdict == "unexplained"
+
+
 @pytest.mark.parametrize("swapped", [False, True])
 def test_the_other_layers_may_be_rounded_too(swapped):
     module = Tagger()

@@ -9,6 +9,7 @@ from conformance.attribution.rounding.opening import Opening
 from conformance.attribution.rounding.residual import Residual, size_of, without
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.devices.curves import Bent, Curve
+from conformance.reference.devices.grids import FixedPoint
 from conformance.reference.layer import Array
 
 LARGEST_BEND = 0.05  # from tanh. The hard sigmoid and the hard tanh are further, and are causes
@@ -23,7 +24,8 @@ _CLOSE_ENOUGH = 0.06  # of the error: finer knots are then not tried
 _REFITS = 4
 _PROMISING = 0.5  # of the error, left by the first, linear fit
 _SHOWS_EARLY = 0.1  # of the error: with so much of it in the first steps, that fit is tried on them first
-_BETTER_THAN_A_FAULT = 3  # times less than a wrong gain, slope or tail leaves
+_BETTER_THAN_A_FAULT = 3  # times less than a wrong gain, slope or tail leaves, or other weights
+_DECOY_STEPS = range(1000, 2000, 13)  # of a grid, in one typical weight
 _ROLES = ("sigmoid", "tanh")
 
 
@@ -46,6 +48,12 @@ class _Responses:
     def to(self, role: str, curve: Curve) -> Array:
         bent = replace(self._base, **{role: curve})  # type: ignore[arg-type]
         return np.asarray((self._residual.effect(bent) - self._base_effect) / _NUDGE)
+
+    def to_other_weights(self, count: int) -> list[Array]:
+        """The same for so many unrelated small changes of the weights."""
+        typical = size_of(self._residual.problem.calls[0].layer.R)
+        grids = [FixedPoint(int(min(steps / typical, 2**30)) + steps) for steps in _DECOY_STEPS[:count]]
+        return [self._residual.effect(Device(weights=grid)) for grid in grids]
 
     def has_values_for(self, knots: tuple[float, ...]) -> bool:
         return len(np.unique(self.error)) >= _VALUES_PER_KNOT * len(_ROLES) * len(knots)
@@ -81,10 +89,15 @@ def fitted_curves(residual: Residual, base: Device, opening: Opening | None) -> 
         bends = [np.abs(curve.offsets).max() for curve in (device.sigmoid, device.tanh) if isinstance(curve, Bent)]
         if max(bends, default=0.0) > _LARGEST_TAIL_BEND:
             faults.append(list(tails.T))
-        if all(size_of(without(error, *each)) > _BETTER_THAN_A_FAULT * size_of(left) for each in faults):
-            best = device, left
-            if size_of(left) < _CLOSE_ENOUGH * size_of(error):
-                break
+        to_beat = _BETTER_THAN_A_FAULT * size_of(left)
+        if any(size_of(without(error, *each)) <= to_beat for each in faults):
+            continue
+        # With one input and one output, say, errors have so few shapes that as many of anything fit them.
+        if size_of(without(error, *whole.to_other_weights(responses.shape[1]))) <= to_beat:
+            continue
+        best = device, left
+        if size_of(left) < _CLOSE_ENOUGH * size_of(error):
+            break
     return best
 
 

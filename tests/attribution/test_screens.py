@@ -88,7 +88,7 @@ def test_whichever_screen_is_chosen_passes_the_true_change(form):
     program = whole_model(AFTERWARDS[form], depth=2, rows=4, lengths=[24, 9, 24, 3])
     for name in ("gate-order.nzr.R", "direction.reversed", "padding.lengths-ignored", "axes.X-NTI-as-TNI"):
         problem = with_fault(program, name, "layer 1")
-        space, screens, _ = screening_for(Trial(problem))
+        space, screens, *_ = screening_for(Trial(problem))
         rows = np.array([row for row in space.extensions(()) if space.changes[row[-1]].name == name])
         is_true = np.array([space.changes[row[-1]].nodes == ("layer 1",) for row in rows])
         for screen in screens:

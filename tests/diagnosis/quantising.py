@@ -56,7 +56,10 @@ class _Calibration(quantization.CalibrationDataReader):
 
 
 def quantised(net, how, folder):
-    """`how` is dynamic, per-channel, fused (by onnxruntime's optimiser) or qdq."""
+    """`how` is dynamic, reduced (in range), per-channel, fused (by onnxruntime's optimiser) or qdq.
+
+    On x86 without VNNI, onnxruntime's sums overflow for all but reduced and fused.
+    """
     source, result = folder / "float.onnx", folder / "int8.onnx"
     onnx.save(net.exported(), source)
     logging.disable(logging.WARNING)
@@ -64,7 +67,8 @@ def quantised(net, how, folder):
         if how == "qdq":
             quantization.quantize_static(source, result, _Calibration(net))
         else:
-            quantization.quantize_dynamic(source, result, per_channel=how == "per-channel", reduce_range=how == "fused")
+            is_reduced = how in ("reduced", "fused")
+            quantization.quantize_dynamic(source, result, per_channel=how == "per-channel", reduce_range=is_reduced)
     finally:
         logging.disable(logging.NOTSET)
     if how == "fused":

@@ -15,7 +15,7 @@ from tests.diagnosis.wrappers import log_of
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
 )
-FORMS = [("LSTM", "per-channel"), ("LSTMCell", "dynamic"), ("GRUCell", "fused"), ("GRUCell", "qdq")]
+FORMS = [("LSTM", "per-channel"), ("LSTMCell", "reduced"), ("GRUCell", "fused"), ("GRUCell", "qdq")]
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +38,21 @@ def test_it_is_rounding_when_sound_and_a_swapped_gate_is_named(cell, how, tmp_pa
     assert (result.verdict, [cause.kind for cause in result.causes]) == ("explained", ["gate-order"]), str(result)
 
 
-def test_it_is_rounding_on_a_runtime(lstm):
-    assert conformance.diagnose(lstm[1], accept="precision").conforms
+def test_it_is_rounding_on_a_runtime(tmp_path):
+    assert conformance.diagnose(quantised(Net("LSTM", 8, 16), "reduced", tmp_path), accept="precision").conforms
+
+
+def test_int8_weights_on_a_runtime_are_rounding_or_point_to_its_overflow(lstm):
+    result = conformance.diagnose(lstm[1])  # which of the two depends on the processor
+    assert (result.verdict, "VNNI" in str(result)) in [("precision", False), ("unexplained", True)], str(result)
+
+
+@pytest.mark.parametrize(("how", "may_overflow"), [("dynamic", True), ("reduced", False)])
+def test_an_overflow_is_mentioned_only_where_the_weights_allow_it(how, may_overflow, tmp_path):
+    net = Net("LSTM", 4, 8)
+    wrong = outputs_of(net.exported(), net.inputs(seed=1))
+    result = conformance.diagnose(quantised(net, how, tmp_path), net.inputs(), wrong, seconds=0.3)
+    assert (result.verdict, "VNNI" in str(result)) == ("unexplained", may_overflow)
 
 
 @pytest.mark.parametrize("where", ["everywhere", "one row"])
@@ -93,7 +106,7 @@ def test_a_wrappers_fault_shows_through_the_rounding(tmp_path):
     onnx.save(
         export(torch.nn.LSTM(3, 8), torch.zeros(1, 1, 3), (torch.zeros(1, 1, 8),) * 2, **names), tmp_path / "f.onnx"
     )
-    quantize_dynamic(tmp_path / "f.onnx", tmp_path / "q.onnx")
+    quantize_dynamic(tmp_path / "f.onnx", tmp_path / "q.onnx", reduce_range=True)
     model, inputs = (
         onnx.load(tmp_path / "q.onnx"),
         {"x": np.random.default_rng(0).normal(size=(12, 1, 1, 3)).astype(np.float32)},

@@ -13,10 +13,15 @@ from conformance.causes import Change
 from conformance.diagnosis.locating.judging import noting
 from conformance.diagnosis.quantised.rounding import Rounding
 from conformance.diagnosis.quantised.signals import signal_losses
+from conformance.graphs.quantised.model import QuantisedModel
 from conformance.reference.comparison import errors
 from conformance.reference.layer import Tensors
 
 QUANTISE_AGAIN = "its scales were chosen for the weights as they are; repair the float model, and quantise that again"
+_OVERFLOW = (
+    "Not tested: on x86 without VNNI, kernels such as onnxruntime's cut sums of two products off at 16 bits, and these "
+    "int8 weights are large enough for that. To rule it out, quantise with reduce_range."
+)
 _DROWNED = 0.3  # of the outputs' spread: under more noise, a swapped gate would not show
 
 
@@ -42,6 +47,13 @@ def judged(
             return with_faults(found, faults[:1])
         return Attribution(Diagnosis("unexplained", error=error, notes=(damage, *found.diagnosis.notes)))
     return noting(found, damage)
+
+
+def noting_overflow(found: Attribution, model: QuantisedModel) -> Attribution:
+    """For outputs that an integer kernel may have computed."""
+    if found.diagnosis.verdict != "unexplained" or not any(weight.may_overflow for weight in model.weights):
+        return found
+    return noting(found, _OVERFLOW)
 
 
 def with_faults(found: Attribution, faults: Sequence[Change]) -> Attribution:

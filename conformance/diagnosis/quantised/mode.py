@@ -17,7 +17,7 @@ from conformance.diagnosis.arrays.matching import Given, readings
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.locating.judging import noting
-from conformance.diagnosis.quantised.judging import judged
+from conformance.diagnosis.quantised.judging import judged, noting_overflow
 from conformance.diagnosis.quantised.rounding import Rounding
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.with_outputs import diagnose_outputs, matched_outputs
@@ -47,7 +47,7 @@ def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) ->
         exact = diagnose_outputs(model, fed, taken, budget=0)[1].diagnosis
         if exact.verdict == "match" or exact.is_named:
             return None
-    return against_outputs(quantised, fed, taken)
+    return noting_overflow(against_outputs(quantised, fed, taken), quantised)
 
 
 def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_test: str | None = None) -> Attribution:
@@ -125,7 +125,7 @@ def on_runtime(model: QuantisedModel, given: Given, target: Target, sizes: Sizes
     if not numbers:
         return DiagnoseResult(Diagnosis("inconclusive").noting("The model has no floating-point output to compare."))
     outputs = Given({name: seen.outputs[name] for name in numbers}, {})
-    diagnosis = against_outputs(model, Given(inputs, {}), outputs, target.runtime).diagnosis
+    diagnosis = noting_overflow(against_outputs(model, Given(inputs, {}), outputs, target.runtime), model).diagnosis
     diagnosis = with_breaches(diagnosis, seen).noting(*made_up_note(inputs, known, seed))
     if seen.elsewhere:
         if diagnosis.verdict == "precision":

@@ -14,7 +14,7 @@ from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.locating.judging import noting
-from conformance.diagnosis.quantised.judging import judged
+from conformance.diagnosis.quantised.judging import judged, noting_overflow
 from conformance.diagnosis.quantised.rounding import Rounding
 from conformance.diagnosis.streams.logs import Log
 from conformance.graphs.interpreting.interpreter import Interpreter
@@ -71,7 +71,8 @@ def judge(logged: LoggedStream, budget: float = BUDGET) -> Attribution:
 
     problem = logged.problem()
     rounding = Rounding(log.quantised, prepare, problem.plain_outputs, same_weights=log.under_test is not None)
-    return judged(rounding, problem, log.example, lambda noise: _judge(replace(logged, noise=noise), budget))
+    found = judged(rounding, problem, log.example, lambda noise: _judge(replace(logged, noise=noise), budget))
+    return noting_overflow(found, log.quantised)
 
 
 def _judge(logged: LoggedStream, budget: float) -> Attribution:

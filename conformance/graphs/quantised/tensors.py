@@ -59,6 +59,12 @@ class Weight:
         """A bias is added to a sum of products, and so is as wide as that sum."""
         return self.coding.highest > np.iinfo(np.uint16).max
 
+    @property
+    def may_overflow(self) -> bool:
+        """Whether two of its int8 codes, each times a uint8, can add up to more than an int16 holds."""
+        is_int8 = self.coding.lowest == np.iinfo(np.int8).min
+        return is_int8 and bool(2 * np.abs(self.codes).max(initial=0) * 255 > np.iinfo(np.int16).max)
+
     def rounded_from(self, values: Array) -> "Weight":
         """Symmetric, with one scale."""
         half = (self.coding.highest - self.coding.lowest) // 2

@@ -110,6 +110,14 @@ def test_frames_out_of_step(frames, name):
     assert names(verdict(gru, {"y": gru(drawn(T, N, WIDTH)[frames])[0]})) == [name]
 
 
+def test_a_lost_frame_whose_place_the_last_output_fills():
+    gru = layer(torch.nn.GRU)
+    Y = gru(drawn(T, N, WIDTH)[[0, 1, 2, 4, 5]])[0]
+    result = verdict(gru, {"y": Y[[0, 1, 2, 2, 3, 4]]})
+    assert names(result) == ["wiring.frame-lost-3"]
+    assert "repeats its last output" in result.causes[0].summary
+
+
 def test_lost_frames_and_a_lost_state_are_twins_in_a_final_state():
     gru = layer(torch.nn.GRU)
     result = verdict(gru, {"hn": gru(drawn(T, N, WIDTH)[4:])[1]})

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from conformance.causes.change import OCCASIONAL, RAREST, Change, setting
-from conformance.causes.effects import Edit, EditCalls, replying
+from conformance.causes.effects import Edit, EditCalls, answering, replying
 from conformance.causes.registry import Situation, axis, causes
 from conformance.reference.comparison import errors
 from conformance.reference.layer import Array, Feed, Layer, Tensors
-from conformance.reference.program import LayerCall
+from conformance.reference.program import LayerCall, Run
 from conformance.wording import counted
 
 _MOST_LATE = 3  # steps of delay that are tried unprompted
@@ -48,6 +48,10 @@ def frames(situation: Situation) -> Iterator[Change]:
     for label, summary, order in _orders(situation, feed.steps):
         if len(order) == feed.steps or not has_lengths:
             yield _change(label, summary, node, EditCalls(partial(_reading, node, order)))
+    for at in _suspects(situation, feed.steps):
+        if at < feed.steps - 1 and not has_lengths:
+            summary = f"Frame {at} never reaches the layer, which repeats its last output instead."
+            yield _change(f"frame-lost-{at}", summary, node, _skipping(node, at))
 
 
 def _change(label: str, summary: str, node: str, effect: Edit) -> Change:
@@ -128,6 +132,18 @@ def _reading(node: str, order: list[int], call: LayerCall) -> LayerCall:
         return call
     lengths = call.feed.lengths if len(order) == call.feed.steps else None
     return call._replace(feed=replace(call.feed, X=_picked(call.feed.X, order), lengths=lengths))
+
+
+def _skipping(node: str, at: int) -> Edit:
+    def answer(call: LayerCall) -> Run:
+        if call.node != node:
+            return (yield call)
+        outputs = yield _reading(node, [step for step in range(call.feed.steps) if step != at], call)
+        Y = outputs["Y"]
+        last = [Y[at if call.layer.runs_backward(side) else at - 1, side] for side in range(call.layer.directions)]
+        return outputs | {"Y": np.insert(Y, at, last, axis=0)}
+
+    return answering(lambda: answer)
 
 
 @causes

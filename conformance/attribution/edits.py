@@ -70,8 +70,11 @@ class EditTrials:
     def _is_supported(self, trial: Trial) -> bool:
         if not self._declared.has_shapes:
             return self._problem.values > 1
-        fitted = trial.changes[0].fitted
-        return evidence.surprise_over(trial, self._declared, fitted) >= evidence.needed(self._choices)
+        rivals, fitted = [self._declared], trial.changes[0].fitted
+        if trial.problem.observed_states is None and self._problem.observed_states is not None:
+            rivals.append(Trial(self._problem.unguided))  # or the edit gets the credit for losing the guide
+        least = min(evidence.surprise_over(trial, rival, fitted) for rival in rivals)
+        return least >= evidence.needed(self._choices) and not evidence.fits_by_construction(trial)
 
     def weighed_against(self, found: Attribution) -> Attribution:
         """The smaller or else the likelier explanation stands. Twins both do, and make the verdict `ambiguous`."""

@@ -22,6 +22,8 @@ def explain(problem: Problem, budget: float = BUDGET) -> Attribution:
     declared = Trial(problem)
     if not problem.values or declared.fits():
         return attribute(problem, budget)
+    if problem.observed_states is not None and Trial(problem.unguided).fits_plainly():
+        return attribute(problem.unguided, budget)  # a cell can sum up the rounding of the states that guide it
     if budget:
         _announce(declared)
     experience = current_effort().experience

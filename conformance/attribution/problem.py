@@ -67,6 +67,15 @@ class Problem:
             vars(edited)["_plain_pass"] = calls, edit.edit(outputs)
         return edited
 
+    @cached_property
+    def unguided(self) -> "Problem":
+        """The same, with the program left to run by itself."""
+        if self.observed_states is None:
+            return self
+        problem = replace(self, call=None)
+        vars(problem).update(pass_cost=self.pass_cost, _plain_pass=self._plain_pass)
+        return problem
+
     @property
     def calls(self) -> list[LayerCall]:
         return [self.call] if self.call is not None else self._plain_pass[0]

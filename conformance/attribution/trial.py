@@ -88,6 +88,12 @@ class Trial:
             self._fits[precision] = self.has_shapes and self._within(self.limits(precision)) and self._is_noise()
         return self._fits[precision]
 
+    def fits_plainly(self) -> bool:
+        """Whether it fits with no allowance for amplified rounding."""
+        return (
+            self.has_shapes and self._within(self.tolerances.least(self.problem.precision, self.slack)) and self.fits()
+        )
+
     def tolerance_used(self) -> float:
         """That of the element with the largest error or, if it does not fit, of the one that is furthest out."""
         if not self.fits() and self.problem.limits is None:

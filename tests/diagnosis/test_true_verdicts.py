@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import conformance
+from benchmarks.attribution.cases import faulty_case, sound_case
+from benchmarks.attribution.models import onnx_model
 from conformance.errors import InputError
 from tests.diagnosis.models import changes, cpu_session, export
 from tests.diagnosis.small_device import Firmware, drawn
@@ -27,6 +29,16 @@ def test_nan_that_is_carried_through_matches():
     outputs = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     assert np.isnan(outputs[0]).any()
     assert conformance.diagnose(model, x, outputs).verdict == "match"
+
+
+def test_a_sound_cell_that_sums_up_the_rounding_of_its_saved_outputs_matches():
+    case = sound_case(8875)  # a float16 LSTM of 1,000 steps, with Y alone
+    assert conformance.diagnose(onnx_model(case.model), case.model.inputs, case.observed).verdict == "match"
+
+
+def test_no_factor_is_fitted_to_logits_that_all_come_from_one_live_unit():
+    case = faulty_case(8869)  # any of six factors gives its ten logits, and none was planted
+    assert conformance.diagnose(onnx_model(case.model), case.model.inputs, case.observed).verdict == "inconclusive"
 
 
 def test_the_error_is_the_plain_difference_and_only_the_wrong_output_is_blamed():

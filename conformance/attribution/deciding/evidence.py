@@ -9,6 +9,7 @@ import numpy as np
 from conformance.attribution import tuning
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
+from conformance.reference.arithmetic import Jitter
 from conformance.reference.convention import AS_DECLARED
 from conformance.reference.forward import run
 from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
@@ -50,6 +51,25 @@ def surprise_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
         for tensors in (rival.errors.values(), floors, problem.observed.values())
     )
     return surprise(without, remaining, observed, fitted)
+
+
+class _RelativeJitter(Jitter):
+    """Leaves a unit at zero that a Relu has switched off."""
+
+    activation = Jitter.operand
+
+
+def fits_by_construction(trial: Trial) -> bool:
+    """Whether the outputs can move in no more directions than it has fitted constants, as behind a single live unit."""
+    constants, problem = sum(change.fitted for change in trial.changes), trial.problem
+    if not constants or problem.pass_cost > tuning.DETAIL_LIMIT:
+        return False
+    moves = []
+    for seed in range(constants + 2):
+        moved = problem.evaluate(trial.conventions, _RelativeJitter(tuning.DIRECTIONS_NUDGE, seed, steady=False))
+        moves.append(np.concatenate([(moved[name] - own).ravel() for name, own in trial.outputs.items()]))
+    sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
+    return bool(0 < np.sum(sizes > tuning.LEAST_DIRECTION * sizes[0]) <= constants)
 
 
 def needed(choices: int, changes: int = 1) -> float:

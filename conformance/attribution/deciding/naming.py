@@ -123,6 +123,8 @@ def _is_supported(search: Search, fit: Hypothesis) -> bool:
     if len(fit) > 1 and not all(_is_needed(search, fit, number) for number in fit):
         return False
     trial = search.trial(fit)
+    if evidence.fits_by_construction(trial):
+        return False
     is_fitted = any(change.fitted for change in trial.changes)
     return evidence.surprise_over(trial, search.declared, is_fitted) >= evidence.needed(search.space.size, len(fit))
 

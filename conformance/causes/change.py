@@ -75,9 +75,12 @@ class Change:
         """A constant that was fitted through noise has absorbed some of it, and people write round ones."""
         if self.constant is None or not self.fitted:
             return [self]
-        changes = [self.constant.change_at(value) for value in self.constant.plain_values(self.constant.value) if value]
-        placed = [each.but(nodes=self.nodes) for each in changes]
-        return placed if self.direction is None else [each.only(self.direction) for each in placed]
+        return [self.with_constant(value) for value in self.constant.plain_values(self.constant.value) if value]
+
+    def with_constant(self, value: float) -> "Change":
+        assert self.constant is not None
+        placed = self.constant.change_at(value).but(nodes=self.nodes)
+        return placed if self.direction is None else placed.only(self.direction)
 
     def only(self, direction: int) -> "Change":
         return self.but(direction=direction, rarity=self.rarity + 1.5, allowed=False)

@@ -51,6 +51,13 @@ def test_a_fault_is_named_and_the_arithmetic_stands_beside_it():
     assert "tanh" in result.diagnosis.precision
 
 
+def test_a_factor_that_absorbs_a_fast_tanh_is_fitted_on_it():
+    weights, X = drawn("lstm", steps=6, rows=8)
+    result = diagnosed(weights, X, Firmware(**DEVICES["rational"]).run(weights, np.float32(0.87) * X))
+    assert changes(result) == ["scale.inputs"]
+    assert "by 0.87" in result.causes[0].summary
+
+
 def test_a_fault_that_is_smaller_than_the_rounding_is_named():
     weights, X = drawn("gru", steps=6, rows=8)
     weights["bias_hh_l0"] *= 0.002

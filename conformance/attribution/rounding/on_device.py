@@ -18,6 +18,7 @@ from conformance.attribution.result import Attribution, described, named_as, pla
 from conformance.attribution.rounding import candidates
 from conformance.attribution.rounding.account import CAP, Account, Accountant, accountant_for
 from conformance.attribution.rounding.after_the_fault import rounded_after
+from conformance.attribution.rounding.joint_choice import best_on_a_usual_device
 from conformance.attribution.rounding.opening import Opening, opening_of
 from conformance.attribution.rounding.residual import Residual, size_of
 from conformance.attribution.rounding.sweep import EXACT_SHARE
@@ -36,6 +37,7 @@ _QUIET_START = 0.7  # the error of the first steps, over that of all
 _SLACK = 1.25  # times the largest error that the device leaves
 _EARLY_SHARE, _LATE_SHARE = 0.08, 0.1  # of the budget, for the sweeps before and after the search of sets
 _LEAST_PASSES = 70  # for the best start, whatever they cost: enough for the likely devices
+_MOST_PEERS = 8  # single changes that are each held against the usual devices
 _MOST_SEARCHES = 2  # of the single changes, each on another device
 
 
@@ -83,7 +85,7 @@ class DeviceTrials:
                 return found
             if current_effort().is_over():
                 break
-        return None if is_last else self._from_the_first_steps(budget)
+        return None if is_last else self._chosen_together(search, budget) or self._from_the_first_steps(budget)
 
     def _past_the_cap(self) -> Attribution | None:
         """A usual device that ruins the outputs is not `precision`, but there is nothing further to look for."""
@@ -114,6 +116,18 @@ class DeviceTrials:
         device, changes = exact
         sets = [(change,) for change in sorted(changes, key=lambda change: change.rarity)]
         return self._beside(named_as(plain(self._declared, "unexplained"), sets, None), device)
+
+    def _chosen_together(self, search: Search, budget: float) -> Attribution | None:
+        problem, peers = self._declared.problem, search.standings.leading_singles(_MOST_PEERS)
+        if not peers or current_effort().is_over():
+            return None
+        if not _size(Trial(problem, peers[:1])) < _WORTH_A_SWEEP * _size(self._declared):
+            return None
+        change = best_on_a_usual_device(problem, peers)
+        accountant = self._accountant(Trial(problem, [change])) if change else None
+        if accountant is None or not (account := accountant.thoroughly(budget)).is_exact:
+            return None
+        return self._verdict(accountant, account)
 
     @cached_property
     def _opening(self) -> Opening | None:

@@ -161,10 +161,7 @@ class ConstantFitter:
     def _rows(self, starts: Sequence[Start], values: Array) -> Array:
         hypotheses = []
         for (rest, start), value in zip(starts, values.tolist(), strict=True):
-            change = _constant(start).change_at(value).but(nodes=start.nodes)
-            if start.direction is not None:
-                change = change.only(start.direction)
-            hypotheses.append(tuple(sorted((*rest, self._space.add(change)))))
+            hypotheses.append(tuple(sorted((*rest, self._space.add(start.with_constant(value))))))
         return as_rows(hypotheses)
 
 

@@ -10,6 +10,7 @@ from conformance.attribution import tuning
 from conformance.attribution.search.hypotheses import Hypothesis, Space, as_hypothesis, as_rows
 from conformance.attribution.search.scores import Stage
 from conformance.attribution.trial import Trial
+from conformance.causes import Change
 from conformance.reference.layer import Array
 
 
@@ -78,6 +79,16 @@ class Standings:
             if (last.scores.of(row[None]).rms <= tuning.ABSORBED * peers.rms[0]).any():
                 return as_hypothesis(row)
         return best
+
+    def leading_singles(self, most: int) -> list[Change]:
+        """By the last screen, and each fitted constant at its best value alone."""
+        singles = self.stages[-1].scores.of_size(1)
+        leading: dict[object, Change] = {}
+        for row in singles.rows[np.argsort(singles.rms)]:
+            change = self.space.changes[row[-1]]
+            name = change.constant.name if change.constant and change.fitted else change.name
+            leading.setdefault((name, change.nodes, change.direction), change)
+        return list(leading.values())[:most]
 
     def best_unfitted_single(self) -> Hypothesis:
         """A fitted constant may lead only because it absorbs some of a second fault."""

@@ -247,7 +247,7 @@ def axes(node, feed, random):
         node.after.insert(0, lambda out: {"Y": out["Y"].swapaxes(0, 2)})
 
     yield Fault("axes.X-NTI-as-TNI", reshape_x(lambda X: X.swapaxes(0, 1).reshape(X.shape)), False)
-    yield Fault("axes.X-TNI-as-NTI", reshape_x(lambda X: X.reshape(N, T, -1).swapaxes(0, 1)), False)
+    yield Fault("axes.X-TNI-as-NTI", reshape_x(lambda X: X.reshape(N, len(X), -1).swapaxes(0, 1)), False)
     yield Fault("axes.Y-NTDH-as-TDNH", reshape_y([2, 0, 1, 3]), False)
     if len(node.sides) == 2:
         yield Fault("axes.Y-TNDH-as-TDNH", reshape_y([0, 2, 1, 3]), False)

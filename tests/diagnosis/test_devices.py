@@ -9,7 +9,7 @@ import torch
 import conformance
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.account import accountant_for
-from conformance.attribution.rounding.floats import coarser_floats
+from conformance.attribution.rounding.floats import _is_beyond_luck, coarser_floats
 from conformance.attribution.rounding.opening import opening_of
 from conformance.attribution.rounding.residual import Residual
 from conformance.attribution.trial import Trial
@@ -84,6 +84,12 @@ def test_a_small_fault_is_not_arithmetic(port):
     accountant = accountant_for(Residual(trial))
     accounts = accountant.thoroughly(3e5), accountant.nearly(), accountant.leaving_noise(3e5)
     assert not any(account.is_complete for account in accounts)
+
+
+@pytest.mark.parametrize(("later", "is_beyond"), [(0.1, True), (0.4, False)])
+def test_a_few_decoys_that_fall_short_do_not_establish_a_float(later, is_beyond):
+    correlations = iter([0.2] * 6 + [later] * 30)
+    assert _is_beyond_luck(0.62, lambda _: next(correlations), values=20_000) == is_beyond
 
 
 class Filter(torch.nn.Module):

@@ -1,5 +1,6 @@
 """Narrower floating-point types: float32 for float64, TF32, float16 and bfloat16."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ _SPREAD = {0.9: 0.04, 0.5: 0.004}
 _OWN_ROUNDING = 0.3  # of a unit: the typical error of storing an output
 _LUCK = 3  # standard deviations of a correlation
 _DECOYS = (1.1, 1.27, 1.44, 1.61, 1.78, 1.93)  # factors, each of which moves the grid of the floats
+_FURTHER_DECOYS = tuple(1.031 + 0.0313 * step for step in range(30))
+_CLEAR_OF_LUCK = 8  # standard deviations, which even six decoys establish
 _ALIKE, _SOMEWHAT_ALIKE = 0.5, 0.15  # correlations
 _SIZE_IF_ALIKE, _SIZE_IF_CUT, _SIZE_OF_NOISE, _SIZE_IF_STORED = (0.1, 4), (0.5, 2), (0.2, 2.5), (0.2, 6)
 _PEAKIER = 2.5  # times the ratio of largest to median that rounding has
@@ -93,8 +96,20 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
     is_like_noise = precision.name == "float16" and is_noise and _has_size(error, expected, _SIZE_OF_NOISE)
     if not is_alike and not (is_like_noise and likeness > _SOMEWHAT_ALIKE):
         return False
-    luck = size_of(np.array([correlation(error, effect(_Decoy(precision.bits, each))) for each in _DECOYS]))
-    return bool(likeness > _LUCK * max(luck, 1 / np.sqrt(len(error))))
+    return _is_beyond_luck(
+        likeness, lambda factor: correlation(error, effect(_Decoy(precision.bits, factor))), len(error)
+    )
+
+
+def _is_beyond_luck(likeness: float, of_decoy: Callable[[float], float], values: int) -> bool:
+    """A few decoys can all fall short by chance, so a close call gets many."""
+    decoys: list[float] = []
+    for factors, enough in ((_DECOYS, _CLEAR_OF_LUCK), (_FURTHER_DECOYS, _LUCK)):
+        decoys += map(of_decoy, factors)
+        deviations = likeness / max(size_of(np.array(decoys)), 1 / np.sqrt(values))
+        if not _LUCK < deviations <= enough:
+            break
+    return bool(deviations > _LUCK)
 
 
 def _is_fixed_point(observed: Array, precision: Precision) -> bool:

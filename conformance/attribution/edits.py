@@ -68,6 +68,8 @@ class EditTrials:
                 self.closest = trial
 
     def _is_supported(self, trial: Trial) -> bool:
+        if trial.changes[0].allowed:  # outputs that an allowed reading gives are right, however few they are
+            return True
         if not self._declared.has_shapes:
             return self._problem.values > 1
         rivals, fitted = [self._declared], trial.changes[0].fitted

@@ -27,7 +27,7 @@ FORMULAS: dict[str, Formula] = {
     "Relu": Formula(lambda x, a, b: np.maximum(x, 0.0)),
     "Affine": Formula(lambda x, a, b: a * x + b, 1.0, 0.0),
     "LeakyRelu": Formula(lambda x, a, b: np.where(x >= 0, x, a * x), 0.01),
-    "ThresholdedRelu": Formula(lambda x, a, b: np.where(x <= a, 0.0, x), 1.0),
+    "ThresholdedRelu": Formula(lambda x, a, b: np.where(x > a, x, 0.0), 1.0),
     "ScaledTanh": Formula(lambda x, a, b: a * np.tanh(b * x), 1.0, 1.0),
     "HardSigmoid": Formula(lambda x, a, b: np.clip(a * x + b, 0.0, 1.0), 0.2, 0.5),
     "Elu": Formula(lambda x, a, b: np.where(x >= 0, x, a * np.expm1(np.minimum(x, 0.0))), 1.0),

@@ -12,6 +12,7 @@ from conformance.attribution.effort import Effort, current_effort, spending
 from conformance.attribution.experience import Experience, Suspect
 from conformance.attribution.observation import Observation, with_breaches
 from conformance.attribution.verdicts import Diagnosis
+from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
 from conformance.execution import worker
 from conformance.execution.observing import Refusal
 from conformance.execution.pool import Crash, Lane
@@ -192,11 +193,12 @@ def _confirmed(engine: Engine, mismatch: Mismatch) -> Diagnosis | None:
 
 
 def _held_to_the_graph(found: Diagnosis, engine: Engine, mismatch: Mismatch) -> Diagnosis:
-    """Only a recurrent operator leaves readings open, and none of them lets a NaN appear or vanish."""
+    """Only a recurrent operator leaves readings open, and only one of them lets a NaN appear."""
     if not any(cause.allowed for cause in found.causes):
         return found
     observed, expected = mismatch.observed, mismatch.expected.values
     is_as_finite = all(np.array_equal(np.isfinite(observed[name]), np.isfinite(expected[name])) for name in observed)
+    is_as_finite |= any(cause.change == ZERO_PEEPHOLES.name for cause in found.causes)
     others_remain = not all(cause.allowed for cause in found.causes)
     if engine.has_operator and (is_as_finite or others_remain):
         return found

@@ -10,7 +10,7 @@ keys by which a boundary may describe it, and `shown_by` holds the keys of a sma
 
 from tests.kernel import call_bugs, size_bugs, value_bugs
 from tests.kernel.backend import Backend
-from tests.kernel.sound import Kernel
+from tests.kernel.sound import Kernel, LiteralKernel
 
 BUGS = {
     name: bug
@@ -19,6 +19,7 @@ BUGS = {
     if isinstance(bug, type) and bug.__module__ == module.__name__
 }
 Sound = Backend(Kernel)
+Literal = Backend(LiteralKernel)
 
 
 def __getattr__(name):

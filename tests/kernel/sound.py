@@ -171,7 +171,7 @@ class Kernel:
         return np.where(x < 0, alpha * x, x)
 
     def thresholdedrelu(self, x, alpha):
-        return np.where(x <= alpha, 0, x)
+        return np.where(x > alpha, x, 0)
 
     def scaledtanh(self, x, alpha, beta):
         return alpha * np.tanh(beta * x)
@@ -187,3 +187,13 @@ class Kernel:
 
     def softplus(self, x):
         return np.logaddexp(x, 0)
+
+
+class LiteralKernel(Kernel):
+    """As sound, but it follows the specification's formulas to the letter."""
+
+    def peephole(self, call, gate, c):
+        return 0 * c if call.P is None else super().peephole(call, gate, c)
+
+    def thresholdedrelu(self, x, alpha):
+        return np.where(x >= alpha, x, 0)

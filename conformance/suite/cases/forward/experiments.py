@@ -8,9 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes import Change, earlier_calls, non_finite
 from conformance.causes.cause import Cause
+from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
 from conformance.reference.comparison import Expected, compare, wrong_elements
 from conformance.reference.layer import Array, Tensors, time_first
 from conformance.suite.cases.base import Golden, Mismatch
@@ -18,7 +20,7 @@ from conformance.suite.cases.forward.calls import FIRST, SAME_INPUTS, THREADED, 
 from conformance.suite.cases.forward.remembered import what_is_remembered
 from conformance.suite.cases.forward.sessions import ROUNDS
 from conformance.suite.cases.forward.values import LARGEST_IN_FLOAT16
-from conformance.suite.cases.layer_diagnosis import diagnose_calls
+from conformance.suite.cases.layer_diagnosis import diagnose_calls, problems_of
 from conformance.suite.cases.prefixes import prefixed, unprefixed
 
 _FINITE_STAND_IN = 0.75  # for a NaN or infinity: an ordinary input, and not zero, which would hide faults
@@ -43,6 +45,8 @@ def diagnose_session(case: CallsCase, mismatch: Mismatch) -> Diagnosis:
         notes.append(note)
         rest = _with_answers(rest, fresh)
 
+    if rest.wrong and case.non_finite != "none" and _has_zero_peepholes(case, rest):
+        return _named(mismatch, [ZERO_PEEPHOLES, *seen]).noting(*notes)
     if rest.wrong and case.has_unusual_values and (fault := _non_finite_fault(case, rest)):
         return _named(mismatch, [fault, *seen]).noting(*notes)
     if not rest.wrong:
@@ -99,9 +103,20 @@ def _history_fault(case: CallsCase, mismatch: Mismatch, call: str) -> tuple[Chan
     return earlier_calls.THREADS, f"{case.threads} threads made {calls} calls of one session."
 
 
+def _has_zero_peepholes(case: CallsCase, mismatch: Mismatch) -> bool:
+    """Whether every call's NaN is just what an omitted P gives, when it is multiplied in as zeros."""
+    if case.kind != "lstm" or not _has_same_shapes(mismatch) or not _has_made_non_finite(mismatch):
+        return False
+    problems = problems_of(case, mismatch.golden.given, mismatch.observed, mismatch.precision)
+    return all(Trial(problem, [ZERO_PEEPHOLES]).fits() for problem in problems.values())
+
+
+def _has_same_shapes(mismatch: Mismatch) -> bool:
+    return all(mismatch.observed[name].shape == mismatch.golden.expected[name].shape for name in mismatch.wrong)
+
+
 def _non_finite_fault(case: CallsCase, mismatch: Mismatch) -> Change | None:
-    expected, observed = mismatch.golden.expected, mismatch.observed
-    if any(observed[name].shape != expected[name].shape for name in mismatch.wrong):
+    if not _has_same_shapes(mismatch):
         return None
     if case.non_finite == "none":
         asked = mismatch.ask_again(case.with_usual_values()) if _has_made_non_finite(mismatch) else None

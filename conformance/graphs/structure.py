@@ -109,17 +109,28 @@ def float_types(graph: onnx.GraphProto, types: dict[str, int] | None = None) -> 
         sources = list(node.input)
         if node.op_type in ("Where", "CastLike", "OneHot"):  # these have the type of their last input
             sources.reverse()
+        if node.op_type == "DequantizeLinear":  # it has the type of its scale
+            sources = sources[1:2]
         for inner in subgraphs(node):
             float_types(inner, types)
             sources = [*(value.name for value in inner.output), *sources]
-        stated = [
-            each.t.data_type or each.i for each in node.attribute if each.name in ("to", "dtype") or each.HasField("t")
-        ]
-        kind = next(iter(stated or (types[name] for name in sources if name in types)), 0)
+        kind = _stated_type(node) or next((types[name] for name in sources if name in types), 0)
         if kind in FLOAT_TYPES:
             for name in node.output:
                 types.setdefault(name, kind)
     return types
+
+
+def _stated_type(node: onnx.NodeProto) -> int:
+    """The type that its attributes give its outputs, or 0."""
+    for attribute in node.attribute:
+        if attribute.HasField("t"):
+            return int(attribute.t.data_type)
+        if attribute.name in ("to", "dtype") or (attribute.name, node.op_type) == ("output_dtype", "DequantizeLinear"):
+            return int(attribute.i)
+        if attribute.name in ("value_float", "value_floats"):
+            return int(TensorProto.FLOAT)
+    return int(TensorProto.FLOAT) if node.op_type == "ConstantOfShape" else 0
 
 
 def quantized_recurrence(model: onnx.ModelProto) -> list[onnx.NodeProto]:

@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
+from conformance.runtimes.base import Target
+
 _ON = ("1", "true")
+
+
+def fuses_quantised_products(target: Target) -> bool:
+    """Whether a product with a quantised weight may run as MatMulNBits, which rounds its other operand to int8."""
+    return target.runtime in ("onnxruntime", "onnxruntime-web") and target.optimization not in ("none", "basic")
 
 
 def documented_precision(provider: str, options: Mapping[str, str]) -> str | None:

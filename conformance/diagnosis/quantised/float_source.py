@@ -45,7 +45,7 @@ def against_float(
     if whole is not None and is_quantised(whole):
         whole = QuantisedModel(whole).meant
         read = partial(SourceWeights, whole, None, None, {})
-    model, source = QuantisedModel(original), None
+    model, source = QuantisedModel(original).unfused(), None
     try:
         source = read()
     except InputError:
@@ -106,6 +106,7 @@ def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Attributi
 def _of_whole(
     model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, layers: Attribution | None
 ) -> Attribution:
+    outputs = {}
     with suppress(InputError):
         graph, _ = accepted_inputs(whole, matched_inputs(whole, Given(inputs, {}))[0].arrays, {}, 0)
         names = {value.name for value in model.original.graph.output}
@@ -114,8 +115,8 @@ def _of_whole(
             for name, each in evaluate(graph.program(inputs)).items()
             if name in names and isinstance(each, np.ndarray) and is_floating(each.dtype)
         }
-        if outputs:
-            return against_outputs(model, Given(inputs, {}), Given(outputs, {}))
+    if outputs:
+        return against_outputs(model, Given(inputs, {}), Given(outputs, {}))
     if layers is None:
         raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs")
     return noting(layers, "The two models have other inputs or outputs, so only their recurrent layers are compared.")

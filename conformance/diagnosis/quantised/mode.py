@@ -33,6 +33,7 @@ from conformance.reference.layer import Tensors
 from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import PRECISIONS
 from conformance.runtimes.base import Target
+from conformance.runtimes.ort_precision import fuses_quantised_products
 from conformance.wording import listed
 
 _TIMEOUT = 600.0
@@ -106,6 +107,8 @@ def made_up_note(inputs: Tensors, known: Tensors, seed: int) -> list[str]:
 
 
 def on_runtime(model: QuantisedModel, given: Given, target: Target, sizes: Sizes, seed: int) -> DiagnoseResult:
+    if not fuses_quantised_products(target):
+        model = model.unfused()
     known = matched_inputs(model.original, given, complete=False)[0].arrays
     inputs = calibrated_inputs(model, known, sizes, seed)
     job = Observe(Pipeline(target), {"": model.original.SerializeToString()}, partial(single_call, inputs))

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 
 from conformance.attribution.rounding.noise import Noise, rms
+from conformance.errors import InputError
+from conformance.graphs.coding import Coding
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.reference.arithmetic import EXACT
 from conformance.reference.devices.arithmetic import Device
@@ -17,7 +19,8 @@ from conformance.reference.program import LayerCall, Program, drive
 
 _DRAWS = 8
 _DAMAGE = 3.0  # times the error of rounding; an input a little past its calibrated range gives less
-_STIRRING = 0.05  # steps: enough to make the signals round differently in each draw
+_TIE = 1.7  # steps of reach, which give an rms of one step
+_STIRRING = 0.05  # steps of 8 bits or more: enough to make the signals round differently in each draw
 _DYNAMIC = Device(inputs=Scaled(8, "affine"), hidden=Scaled(8, "affine"))
 
 
@@ -25,15 +28,22 @@ _DYNAMIC = Device(inputs=Scaled(8, "affine"), hidden=Scaled(8, "affine"))
 Prepare = Callable[[onnx.ModelProto], Callable[[Tensors], Program]]
 
 
-def dithered(model: QuantisedModel, reach: float = 0.5) -> Iterator[Tensors]:
-    """Each weight anywhere within `reach` steps. The one that it was rounded from may have been half a step off."""
+def dithered(model: QuantisedModel, same_weights: bool = False) -> Iterator[Tensors]:
+    """Each weight anywhere that it may have been rounded from. With `same_weights` it is only stirred."""
     random = np.random.default_rng(0)
     for _ in range(_DRAWS):
         moved = {}
         for weight in model.weights:
+            reach = np.where(weight.ties, _TIE, _stirring(weight.coding) if same_weights else 0.5)
             values = weight.values + weight.steps * random.uniform(-reach, reach, weight.codes.shape)
-            moved[weight.name] = weight.as_used(values).astype(np.float32)
+            moved[weight.name] = weight.as_used(values)
         yield moved
+
+
+def _stirring(coding: Coding) -> float:
+    """In steps. Coarse codes are stirred no further than 8-bit integers would be."""
+    bits = coding.limits.nmant + 2 if coding.is_float else coding.limits.bits
+    return float(_STIRRING * 2.0 ** min(0, bits - 8))
 
 
 def outputs_of(model: QuantisedModel, program: Program) -> Tensors:
@@ -51,18 +61,24 @@ class Rounding:
 
         With `same_weights`, the other side is known to have these very codes, so only signals may differ.
         """
+        if model.unread and not same_weights:
+            raise InputError(
+                f"cannot tell what rounding should do to this model: {model.unread[0]} has a scale that is computed, "
+                "or codes that are changed on their way to it; check the model on a runtime, with --runtime"
+            )
         self.model, self.meant, self._prepare = model, meant, prepare
-        self._reach = _STIRRING if same_weights else 0.5
+        self._same_weights = same_weights
 
     def _shift(self, program: Program) -> Tensors:
         outputs = outputs_of(self.model, program)
         with np.errstate(invalid="ignore"):
-            return {name: np.nan_to_num(outputs[name] - own, posinf=0, neginf=0) for name, own in self.meant.items()}
+            return {name: np.where(np.isfinite(meant), outputs[name] - meant, 0) for name, meant in self.meant.items()}
 
     @cached_property
     def _draws(self) -> list[Tensors]:
         program_for = self._prepare(self.model.form("rounded"))
-        return [self._shift(program_for(values)) for values in dithered(self.model, self._reach)]
+        shifts = (self._shift(program_for(values)) for values in dithered(self.model, self._same_weights))
+        return [{name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in shift.items()} for shift in shifts]
 
     @cached_property
     def shift_as_written(self) -> Tensors:
@@ -79,7 +95,7 @@ class Rounding:
         if not self._has_fixed_scales:
             return False
         shift = self.shift_as_written
-        return any(rms([shift[name]]) > _DAMAGE * rms(draw[name] for draw in self._draws) for name in shift)
+        return not all(rms([shift[name]]) <= _DAMAGE * rms(draw[name] for draw in self._draws) for name in shift)
 
     @cached_property
     def noise(self) -> Noise:
@@ -101,12 +117,13 @@ def _larger(first: Array, second: Array) -> Array:
 def words_for(model: QuantisedModel) -> str:
     parts = []
     if weights := [each.coding for each in model.weights if not each.is_bias]:
-        parts.append(f"{_bits([each.highest - each.lowest for each in weights])} weights")
-    steps = [each.coding.highest - each.coding.lowest if each.coding else 255 for each in model.signals]
-    if steps or model.recurrent:
-        parts.append(f"{_bits(steps or [255])} activations")
+        parts.append(f"{_coarsest(weights)} weights")
+    if model.signals or model.recurrent:
+        parts.append(f"{_coarsest([each.coding for each in model.signals] or [None])} activations")
     return " and ".join(parts) or "quantised"
 
 
-def _bits(steps: Sequence[int]) -> str:
-    return f"{min(steps).bit_length()}-bit"
+def _coarsest(codings: Sequence[Coding | None]) -> str:
+    """Such as "8-bit" or "4-bit float". None stands for a range that is chosen at each call."""
+    bits, is_integer = min((each.limits.bits, not each.is_float) if each else (8, True) for each in codings)
+    return f"{bits}-bit" if is_integer else f"{bits}-bit float"

@@ -9,6 +9,7 @@ from conformance.causes import Change
 from conformance.causes.quantisation import SATURATED, WRONG_SCALE, WRONG_ZERO_POINT, about
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.quantised.rounding import outputs_of
+from conformance.graphs.coding import Coding
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.graphs.quantised.tensors import Signal
@@ -26,29 +27,33 @@ class SignalLoss(NamedTuple):
     @property
     def share(self) -> float:
         """Of the signal's size."""
-        return rms([self.kept - self.values]) / (rms([self.values]) or np.inf)
+        return rms([np.nan_to_num(self.kept - self.values, nan=np.inf, posinf=np.inf)]) / (rms([self.values]) or np.inf)
 
     @property
     def clipped(self) -> float:
         """The share of its values that lie outside its range."""
         if self.signal.coding is None or not self.values.size:
             return 0.0
-        (low, high), step = self.signal.coding.ends, self.signal.coding.scale
+        coding = self.signal.coding
+        low, high, step = (coding.spread(each, self.values.shape) for each in (*coding.ends, np.abs(coding.scale)))
         return float(np.mean((self.values < low - step) | (self.values > high + step)))
 
     @property
     def fault(self) -> Change | None:
         made, read, name = self.signal.coding, self.signal.read_as, self.signal.source
-        if made is None or rms([self.kept - self.values]) <= _BEYOND_ROUNDING * made.scale:
+        if made is None:
+            return None
+        if rms([self.kept - self.values]) <= _BEYOND_ROUNDING * rms([made.steps(made.encode(self.values))]):
             return None
         if read is not None:
             name = name.removesuffix("_QuantizeLinear_Output")
-            if made.scale != read.scale:
-                scales = f"{float(made.scale):.3g} and read with {float(read.scale):.3g}"
-                return about(WRONG_SCALE, name, f"It is quantised with the scale {scales}.")
-            points = f"{int(made.zero_point)} and read with {int(read.zero_point)}"
-            return about(WRONG_ZERO_POINT, name, f"It is quantised with the zero point {points}.")
-        low, high = map(float, made.ends)
+            if scales := self._differing(made, read, made.scale, read.scale):
+                words = f"It is quantised with the scale {scales[0]:.3g} and read with {scales[1]:.3g}."
+                return about(WRONG_SCALE, name, words)
+            if points := self._differing(made, read, made.zero_point, read.zero_point):
+                words = f"It is quantised with the zero point {points[0]:g} and read with {points[1]:g}."
+                return about(WRONG_ZERO_POINT, name, words)
+        low, high = float(made.ends[0].max()), float(made.ends[1].min())
         return about(
             SATURATED,
             name.removesuffix("_QuantizeLinear_Input"),
@@ -56,12 +61,19 @@ class SignalLoss(NamedTuple):
             f"{self.values.max():.3g}: {self.clipped:.0%} of its values are cut off.",
         )
 
+    def _differing(self, made: Coding, read: Coding, written: Array, taken: Array) -> tuple[float, float] | None:
+        """The two scales or zero points at the value where they differ most, if they differ."""
+        shape = self.values.shape
+        first, second = np.broadcast_arrays(made.spread(written, shape), read.spread(taken, shape))
+        at = np.abs(first - second).argmax()
+        return None if first.flat[at] == second.flat[at] else (float(first.flat[at]), float(second.flat[at]))
+
 
 def signal_losses(model: QuantisedModel, inputs: Tensors) -> list[SignalLoss]:
     """The one that loses most comes first. Those inside a Loop, Scan or If are left out."""
     form = model.form("rounded")
     top = {name for node in form.graph.node for name in node.output}
-    signals = [signal for signal in model.signals if signal.result in top]
+    signals = [signal for signal in model.signals if signal.result in top and not signal.is_fused]
     wanted = list(dict.fromkeys(signal.source for signal in signals))
     if not wanted:
         return []

@@ -38,7 +38,8 @@ def weight_loss(weight: Weight, sources: Sequence[Array]) -> WeightLoss | None:
         if _is_rounded(weight, source).all():
             return WeightLoss(weight, source, _too_coarse(weight))
     for source in candidates:
-        if fault := _wrapped(weight, source) or _saturated(weight, source) or _misread(weight, source):
+        misread = _misread_floats if weight.coding.is_float else _misread
+        if fault := _wrapped(weight, source) or _saturated(weight, source) or misread(weight, source):
             is_slight = fault.label == SATURATED.label and _steps_off(weight, source) < _SLIGHT_SATURATION
             return WeightLoss(weight, source, None if is_slight else fault)
     return None
@@ -68,9 +69,13 @@ def _at_an_end(weight: Weight) -> Array:
 
 def _too_coarse(weight: Weight) -> Change | None:
     used, there = np.ptp(weight.codes), weight.coding.highest - weight.coding.lowest
+    if weight.coding.is_float:  # these keep their digits at any size
+        return None
     if weight.is_bias or weight.codes.size < _FEWEST_VALUES**2 or not 0 < used < _LEAST_RANGE * there:
         return None
-    return about(WRONG_SCALE, weight.label, f"It is so large that the values use {used + 1:.0f} of {there + 1} codes.")
+    return about(
+        WRONG_SCALE, weight.label, f"It is so large that the values use {used + 1:.0f} of {there + 1:.0f} codes."
+    )
 
 
 def _wrapped(weight: Weight, source: Array) -> Change | None:
@@ -78,9 +83,9 @@ def _wrapped(weight: Weight, source: Array) -> Change | None:
     with np.errstate(all="ignore"):
         off = (weight.values - source) / weight.steps
     turns = np.rint(off / span)
-    if weight.is_bias or not (np.abs(off - turns * span) <= _ROUNDED).all():
+    if weight.is_bias or weight.coding.is_float or not (np.abs(off - turns * span) <= _ROUNDED).all():
         return None
-    return about(WRAPPED, weight.label, f"{np.mean(turns != 0):.0%} of them are off by {span}.")
+    return about(WRAPPED, weight.label, f"{np.mean(turns != 0):.0%} of them are off by {span:.0f}.")
 
 
 def _saturated(weight: Weight, source: Array) -> Change | None:
@@ -100,22 +105,51 @@ def _saturated(weight: Weight, source: Array) -> Change | None:
     )
 
 
+def _groups(weight: Weight) -> Array:
+    """For each value, the number of the scale and zero point that it has."""
+    coding, shape = weight.coding, weight.codes.shape
+    numbers = np.arange(coding.scale.size).reshape(coding.scale.shape)
+    return np.broadcast_to(coding.spread(numbers, shape), shape)
+
+
+def _group_sums(values: Array, groups: Array) -> Array:
+    """For each value, the sum over its group."""
+    return np.asarray(np.bincount(groups.ravel(), values.ravel())[groups])
+
+
+def _wrong_scale(weight: Weight, ratio: Array) -> Change:
+    return about(
+        WRONG_SCALE, weight.label, f"It is {_range(ratio, '.3g')} times the one that its codes were made with."
+    )
+
+
+def _misread_floats(weight: Weight, source: Array) -> Change | None:
+    """Fits the scales with which floating-point codes were made. They have no zero point to get wrong."""
+    groups = _groups(weight)
+    if source.size < _FEWEST_VALUES**2 * weight.coding.scale.size:
+        groups = np.zeros_like(groups)
+    with np.errstate(all="ignore"):
+        ratio = _group_sums(weight.values * source, groups) / _group_sums(source**2, groups)
+        is_rounded = _is_rounded(weight, ratio * source).all()
+    is_on_a_line = is_rounded and _steps_off(weight, ratio * source) < _ON_A_LINE
+    if not is_on_a_line or source.size < _FEWEST_VALUES**2 or len(np.unique(weight.codes)) <= _FEWEST_VALUES:
+        return None
+    return _wrong_scale(weight, ratio)
+
+
 def _misread(weight: Weight, source: Array) -> Change | None:
     """Fits the scale and zero point with which the codes were made, for each set of values that share them."""
-    shape = np.broadcast_shapes(weight.coding.scale.shape, weight.coding.zero_point.shape, (1,) * source.ndim)
-    shared = tuple(axis for axis, size in enumerate(shape) if size == 1)
-    stored_zero: Array | float
-    codes, fitted = weight.codes, ~_at_an_end(weight)
-    if source.size < _FEWEST_VALUES * np.prod(shape):  # as a bias with a scale for each value has it
-        shared, codes = tuple(range(source.ndim)), weight.values / weight.steps.max()
-        stored_scale, stored_zero = weight.steps.max(), 0.0
-    else:
-        stored_scale, stored_zero = weight.coding.scale, weight.coding.zero_point
-    if source.size < _FEWEST_VALUES * np.prod(shape) or fitted.sum(axis=shared).min() < _FEWEST_VALUES:
+    coding, codes, groups, fitted = weight.coding, weight.codes, _groups(weight), ~_at_an_end(weight)
+    stored_scale, stored_zero = (coding.spread(each, codes.shape) for each in (coding.scale, coding.zero_point))
+    has_few = np.bincount(groups.ravel()).min() < _FEWEST_VALUES
+    if has_few:  # as a bias with a scale for each value has it
+        groups, stored_scale, stored_zero = np.zeros_like(groups), weight.steps.max(), np.zeros(())
+        codes = weight.values / stored_scale
+    if has_few or _group_sums(fitted, groups).min() < _FEWEST_VALUES:
         fitted = np.ones_like(fitted)
 
     def mean(values: Array) -> Array:
-        return np.asarray(np.mean(values, axis=shared, keepdims=True, where=fitted))
+        return np.asarray(_group_sums(values * fitted, groups) / _group_sums(fitted, groups))
 
     centred = source - mean(source)
     with np.errstate(all="ignore"):
@@ -130,10 +164,9 @@ def _misread(weight: Weight, source: Array) -> Change | None:
     with_scale = rms([(codes - stored_zero) / slope - source])
     with_zero = rms([(codes - zero) * stored_scale - source])
     if with_scale <= with_zero and np.abs(ratio - 1).max() > _SAME_SCALE:
-        return about(
-            WRONG_SCALE, weight.label, f"It is {_range(ratio, '.3g')} times the one that its codes were made with."
-        )
-    return about(WRONG_ZERO_POINT, weight.label, f"It is off by {_range(np.rint(stored_zero - zero) + 0, '.0f')}.")
+        return _wrong_scale(weight, ratio)
+    shift = np.rint(stored_zero - zero) + 0
+    return about(WRONG_ZERO_POINT, weight.label, f"It is off by {_range(shift, '.0f')}.") if shift.any() else None
 
 
 def _range(values: Array, style: str) -> str:

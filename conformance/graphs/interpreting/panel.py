@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from conformance.graphs.coding import dequantize_linear, quantize_linear
 from conformance.graphs.editing import opset_of
 from conformance.graphs.interpreting.operators.normalising import normalising_operators
 from conformance.graphs.interpreting.operators.plain import PLAIN
@@ -22,6 +23,7 @@ Values = dict[str, Any]  # arrays, and lists of them for ONNX's sequences
 Compute = Callable[[Values], Sequence[Any]]  # from the values so far, a node's named outputs
 ONNX_DOMAINS = ("", "ai.onnx")
 _FLOATS = {helper.tensor_dtype_to_np_dtype(kind) for kind in FLOAT_TYPES}
+_QUANTISING: dict[str, Callable[..., Any]] = {"QuantizeLinear": quantize_linear, "DequantizeLinear": dequantize_linear}
 _NEWEST_IR = 10  # onnxruntime refuses a version that is newer than itself
 
 
@@ -89,7 +91,7 @@ def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:
 def numpy_operators(opset: int) -> dict[str, Callable[..., Any]]:
     # `onnx.reference` rounds Erf to float32 whatever the type.
     others: dict[str, Callable[..., Any]] = {"Cast": _cast, "Erf": lambda x: np.vectorize(erf, otypes=[x.dtype])(x)}
-    return PLAIN | WINDOWED | normalising_operators(opset) | others | {"ScatterND": _scatter_nd}
+    return PLAIN | WINDOWED | normalising_operators(opset) | others | _QUANTISING | {"ScatterND": _scatter_nd}
 
 
 def _scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
@@ -130,7 +132,14 @@ def _from_table(site: Site, table: Mapping[str, Callable[..., Any]]) -> Callable
 
 def _with_numpy(site: Site) -> Compute:
     function, names = _from_table(site, numpy_operators(opset_of(site.model))), list(site.node.input)
-    return lambda values: [function(*[values[name] if name else None for name in names])]
+    as_declared = site.node.op_type in _QUANTISING  # the scale's type says in which type they compute
+
+    def compute(values: Values) -> Sequence[Any]:
+        if as_declared:
+            values = site.feed(values, as_declared)
+        return [function(*[values[name] if name else None for name in names])]
+
+    return compute
 
 
 def _with_torch(site: Site) -> Compute:

@@ -1,7 +1,9 @@
 """Operators that choose their input's scale at each call. Each function says whether it has written the outputs."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from onnx import helper
 
 from conformance.graphs.nodes import node_attributes
@@ -10,8 +12,7 @@ from conformance.graphs.quantised.scope import Node, Scope, padded
 
 def _lstm(scope: Scope, node: Node) -> bool:
     inputs = padded(node.input, 12)
-    W = scope.weight(inputs[1], inputs[8], inputs[9], 0, transposed=True)
-    R = scope.weight(inputs[2], inputs[10], inputs[11], 0, transposed=True)
+    W, R = _lstm_weight(scope, inputs[1], *inputs[8:10]), _lstm_weight(scope, inputs[2], *inputs[10:12])
     if W is None or R is None:
         return False
     is_unique = node.name and node.name not in scope.owner.recurrent
@@ -20,6 +21,18 @@ def _lstm(scope: Scope, node: Node) -> bool:
     scope.nodes.append(helper.make_node("LSTM", [inputs[0], W, R, *inputs[3:8]], node.output, name))
     scope.nodes[-1].attribute.extend(node.attribute)
     return True
+
+
+def _lstm_weight(scope: Scope, name: str, scale: str, zero_point: str) -> str | None:
+    """Its codes are [direction, input, gate row], with a scale for each direction or for each of its gate rows."""
+    codes = scope.value(name)
+    coding = None if codes is None else scope.decoding(codes.dtype, scale, zero_point, {"axis": 0})
+    if codes is None or coding is None:
+        return None
+    if coding.scale.ndim == 2:
+        scales, zero_points = (each[:, None] for each in np.broadcast_arrays(coding.scale, coding.zero_point))
+        coding = replace(coding, scale=scales, zero_point=zero_points, axis=1, block_size=codes.shape[1])
+    return scope.coded_weight((name, scale, zero_point), codes, coding, transposed=True).name
 
 
 def _dynamic_product(scope: Scope, node: Node) -> bool:
@@ -74,14 +87,14 @@ def _without_bias(scope: Scope, total: str, scales: Node) -> tuple[Node | None, 
 def _product(
     scope: Scope, operator: str, source: str, stored: tuple[str, str, str], bias: str, result: str, **attributes: Any
 ) -> bool:
-    weight = scope.weight(*stored, axis=0 if operator == "Conv" else -1)
+    weight = scope.weight(*stored, {"axis": 0 if operator == "Conv" else -1})
     if weight is None:
         return False
     rounded = scope.signal(source, scope.owner.fresh(f"{source}/rounded"), None)
     if bias:
-        scope.add("Add", [scope.add(operator, [rounded, weight], **attributes), bias], result)
+        scope.add("Add", [scope.add(operator, [rounded, weight.name], **attributes), bias], result)
     else:
-        scope.add(operator, [rounded, weight], result, **attributes)
+        scope.add(operator, [rounded, weight.name], result, **attributes)
     return True
 
 

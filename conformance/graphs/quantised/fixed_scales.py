@@ -1,33 +1,48 @@
 """Operators whose scales are stored in the model. Each function says whether it has written the node's outputs."""
 
+from dataclasses import replace
+
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from conformance.graphs.nodes import node_attributes
-from conformance.graphs.quantised.scope import BINARY, POINTWISE, Node, Scope, padded
+from conformance.graphs.quantised.scope import BINARY, POINTWISE, Node, Scope, described, padded
 
 
 def _quantise(scope: Scope, node: Node) -> bool:
     source, scale, zero_point = padded(node.input, 3)
-    values = scope.value(source)
-    coding = scope.coding(scale, zero_point, values, node_attributes(node).get("axis", 1))
-    if coding is None or (values is not None and not zero_point):
+    values, attributes = scope.value(source), node_attributes(node)
+    coding = scope.encoding(scale, zero_point, attributes)
+    if coding is None:
         return False
     if values is not None and values.any():  # a weight that is rounded when the model loads
-        dtype = helper.tensor_dtype_to_np_dtype(scope.constants[zero_point].data_type)
-        scope.constants[node.output[0]] = numpy_helper.from_array(coding.encode(values).astype(dtype))
+        codes = coding.encode(values)
+        scope.constants[node.output[0]] = numpy_helper.from_array(codes.astype(coding.dtype))
+        scope.ties[node.output[0]] = codes != replace(coding, precision=np.dtype(np.float64)).encode(values)
         return False
-    if coding.scale.size > 1:
-        return False
-    scope.encode(source, scale, zero_point, node.output[0])
+    scope.encode(source, scale, zero_point, node.output[0], attributes)
     return True
 
 
 def _dequantise(scope: Scope, node: Node) -> bool:
     name, scale, zero_point = padded(node.input, 3)
-    if name not in scope.constants and scope.coding(scale, zero_point) is None:
+    attributes, result = node_attributes(node), node.output[0]
+    maker = scope.made_by(name, "DynamicQuantizeLinear")
+    if maker is not None and list(maker.output) == list(node.input):
+        values = scope.signal(maker.input[0], scope.owner.fresh(f"{maker.input[0]}/rounded"), None)
+    elif weight := scope.weight(name, scale, zero_point, attributes):
+        scope.dequantised[result], values = weight, weight.name
+    elif known := scope.known_values(name, scale, zero_point, attributes):
+        values = known
+    else:
+        if not scope.is_fed(name):
+            scope.owner.unread[result] = described(node)
         return False
-    scope.add("Identity", [scope.decoded(name, scale, zero_point, node_attributes(node).get("axis", 1))], *node.output)
+    kind = scope.owner.types.get(result)
+    if kind is not None and kind != scope.owner.types.get(name, kind):  # it gives another type than was quantised
+        scope.add("Cast", [values], result, to=kind)
+    else:
+        scope.add("Identity", [values], result)
     return True
 
 

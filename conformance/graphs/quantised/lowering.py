@@ -10,11 +10,11 @@ from onnx import helper
 
 from conformance.errors import InputError
 from conformance.graphs.nodes import subgraphs
-from conformance.graphs.quantised import dynamic_scales, fixed_scales
-from conformance.graphs.quantised.scope import Findings, Scope
+from conformance.graphs.quantised import dynamic_scales, fixed_scales, fused_products
+from conformance.graphs.quantised.scope import Findings, Scope, described
 from conformance.graphs.structure import needed_nodes
 
-_REWRITES = fixed_scales.REWRITES | dynamic_scales.REWRITES
+_REWRITES = fixed_scales.REWRITES | dynamic_scales.REWRITES | fused_products.REWRITES
 
 
 def lower(model: onnx.ModelProto) -> Findings:
@@ -34,7 +34,7 @@ def _lower(graph: onnx.GraphProto, findings: Findings, outer: ChainMap[str, onnx
             if rewrite is None or not rewrite(scope, node):
                 scope.keep(node)
         except (IndexError, TypeError, ValueError) as error:
-            raise InputError(f'the model is invalid: its {node.op_type} node "{node.name}": {error}') from error
+            raise InputError(f"the model is invalid: {described(node)}: {error}") from error
     lowered = helper.make_graph(scope.nodes, "lowered", [], [])
     del graph.node[:], graph.value_info[:]
     graph.node.extend(needed_nodes(lowered, outputs))

@@ -3,23 +3,21 @@
 from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from conformance.graphs.building.builder import GraphBuilder
-from conformance.graphs.nodes import all_nodes, recurrent_nodes, subgraphs
+from conformance.graphs.editing import opset_of
+from conformance.graphs.nodes import all_nodes, recurrent_nodes
 from conformance.graphs.quantised.lowering import lower
+from conformance.graphs.quantised.rounded_signals import Form, RoundingWriter
 from conformance.graphs.quantised.scope import MOVING
 from conformance.graphs.quantised.tensors import Signal, Weight
+from conformance.graphs.structure import float_types
 from conformance.reference.layer import Array, Tensors
 
-# `meant` rounds no signal; `rounded` does, but lets none saturate or be misread; `written` is the model itself.
-Form = Literal["meant", "rounded", "written"]
 _SIGNS = ("DequantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "QGemm")
-_DYNAMIC_STEPS = 255
 
 
 def is_quantised(model: onnx.ModelProto) -> bool:
@@ -42,12 +40,19 @@ class QuantisedModel:
         self.weights: list[Weight] = [weight for weight in found.weights.values() if weight.name in used]
         self.signals: list[Signal] = [signal for signal in found.signals.values() if signal.result in used]
         self.recurrent = frozenset(found.recurrent)
+        self.unread = [words for name, words in found.unread.items() if name in used | _outputs(model)]
         self._fresh = found.fresh
         _drop_unused(self._lowered, used)
 
     @cached_property
     def meant(self) -> onnx.ModelProto:
         return self.form("meant")
+
+    def unfused(self) -> "QuantisedModel":
+        """For outputs that onnxruntime's optimiser had no part in: without the rounding that its fused kernels add."""
+        unfused = copy(self)
+        unfused.signals = [signal for signal in self.signals if not signal.is_fused]
+        return unfused
 
     def mended(self, values: Mapping[str, Array]) -> "QuantisedModel":
         """With these weights rounded afresh from their true values, by name."""
@@ -67,12 +72,12 @@ class QuantisedModel:
         ends = [each.coding.ends for each in self.signals if each.coding and each.source in reached]
         if not ends:
             return None
-        return max(float(low) for low, _ in ends), min(float(high) for _, high in ends)
+        return max(float(low.max()) for low, _ in ends), min(float(high.min()) for _, high in ends)
 
     @property
     def values(self) -> Tensors:
         """Of the weights, as the forms hold them."""
-        return {weight.name: weight.as_used(weight.values).astype(np.float32) for weight in self.weights}
+        return {weight.name: weight.as_used(weight.values) for weight in self.weights}
 
     def form(self, form: Form, values: Tensors | None = None) -> onnx.ModelProto:
         """A floating-point model. `values` stand in for those of the weights."""
@@ -84,11 +89,15 @@ class QuantisedModel:
                 model.graph.initializer.append(numpy_helper.from_array(tensor, name))
         for node in all_nodes(model.graph):
             node.input[:] = [copies.get(name, name) for name in node.input]
-        builder = _Rounding(self._fresh("rounding"))
+        builder = RoundingWriter(self._fresh("rounding"), opset_of(model), float_types(model.graph))
         builder.rewrite(model.graph, {signal.result: signal for signal in self.signals}, form)
         model.graph.initializer.extend(builder.initializers)
         model.ir_version = max(model.ir_version, 4)  # before, every initializer had to be an input
         return model
+
+
+def _outputs(model: onnx.ModelProto) -> set[str]:
+    return {value.name for value in model.graph.output}
 
 
 def _copies(weights: list[Weight]) -> dict[str, str]:
@@ -106,53 +115,6 @@ def _copies(weights: list[Weight]) -> dict[str, str]:
         else:
             originals.append(weight)
     return copies
-
-
-class _Rounding(GraphBuilder):
-    """Writes what happens to each signal, in place of the Identity that marks it."""
-
-    def __init__(self, prefix: str) -> None:
-        super().__init__(np.dtype(np.float32))
-        self._prefix = prefix
-
-    def fresh(self, stem: str) -> str:
-        return f"{self._prefix}/{super().fresh(stem)}"
-
-    def rewrite(self, graph: onnx.GraphProto, signals: Mapping[str, Signal], form: Form) -> None:
-        nodes = []
-        for node in graph.node:
-            for inner in subgraphs(node):
-                self.rewrite(inner, signals, form)
-            if node.output and node.output[0] in signals:
-                self.nodes = []
-                node.input[0] = self._passed(node.input[0], signals[node.output[0]], form)
-                nodes += self.nodes
-            nodes.append(node)
-        ordered = helper.make_graph(nodes, "ordered", [], [])
-        del graph.node[:]
-        graph.node.extend(ordered.node)
-
-    def _passed(self, x: str, signal: Signal, form: Form) -> str:
-        coding, read_as = signal.coding, signal.read_as
-        if signal.rectified:
-            x = self.op("Relu", x)
-        if form == "meant":
-            return x
-        if coding is None:
-            high = self.op("Max", self.op("ReduceMax", x, keepdims=0), self.number(0))
-            low = self.op("Min", self.op("ReduceMin", x, keepdims=0), self.number(0))
-            step = self.op("Div", self.op("Sub", high, low), self.number(_DYNAMIC_STEPS))
-            step = self.op("Max", step, self.number(float(np.finfo(np.float32).tiny)))
-            return self.op("Mul", self.op("Round", self.op("Div", x, step)), step)
-        scale, zero_point = self.number(float(coding.scale)), float(coding.zero_point)
-        codes = self.op("Round", self.op("Div", x, scale))  # counted from the zero point
-        if form == "written":
-            codes = self.op("Max", codes, self.number(coding.lowest - zero_point))
-            codes = self.op("Min", codes, self.number(coding.highest - zero_point))
-        if form == "written" and read_as is not None:
-            codes = self.op("Add", codes, self.number(zero_point - float(read_as.zero_point)))
-            scale = self.number(float(read_as.scale))
-        return self.op("Mul", codes, scale)
 
 
 def _drop_unused(model: onnx.ModelProto, used: set[str]) -> None:

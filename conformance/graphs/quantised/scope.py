@@ -1,21 +1,25 @@
 """The tensors of a quantised graph: which are weights, which are rounded, and what their codes stand for."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from conformance.graphs.coding import Coding, DType
+from conformance.graphs.interpreting.operators.plain import PLAIN
 from conformance.graphs.nodes import all_nodes, node_attributes
-from conformance.graphs.quantised.tensors import Coding, Signal, Weight
+from conformance.graphs.quantised.tensors import Signal, Weight
+from conformance.graphs.structure import float_types, operands
 from conformance.reference.layer import Array
 
 Node = onnx.NodeProto
+Attributes = Mapping[str, Any]
 MOVING = {"Concat", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Split", "Transpose"}
 MOVING |= {"Squeeze", "Unsqueeze"}
+_REARRANGING = ("Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _BEFORE_A_RELU = ("Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul")
 BINARY = {"QLinearAdd": "Add", "QLinearMul": "Mul", "QLinearMatMul": "MatMul", "QLinearConv": "Conv"}
 POINTWISE = {"QLinearSigmoid": "Sigmoid", "QLinearLeakyRelu": "LeakyRelu"}
@@ -26,9 +30,11 @@ class Findings:
     """What the graphs of one model quantise."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.weights: dict[tuple[str, ...], Weight] = {}
+        self.weights: dict[tuple[Any, ...], Weight] = {}
         self.signals: dict[str, Signal] = {}  # by their results
         self.recurrent: list[str] = []  # the LSTM nodes that round X and h before each product
+        self.unread: dict[str, str] = {}  # nodes that are left as they are, in words, by their results
+        self.types = float_types(model.graph)
         self.taken = {name for node in all_nodes(model.graph) for name in (node.name, *node.input, *node.output)}
 
     def fresh(self, stem: str) -> str:
@@ -48,12 +54,16 @@ class Scope:
         self._makers = {name: node for node in graph.node for name in node.output}
         self._users: dict[str, list[Node]] = defaultdict(list)
         for node in graph.node:
-            for name in node.input:
+            for name in operands(node):
                 self._users[name].append(node)
             if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
                 self.constants[node.output[0]] = node.attribute[0].t
         self._shown = {value.name for value in graph.output}
         self._codings: dict[str, Coding] = {}  # of the integer tensors that now hold their values
+        self._sources: dict[str, tuple[str, Coding]] = {}  # of the codes that stay codes, as something else reads them
+        self._inputs = {value.name for value in graph.input} - set(self.constants)
+        self.dequantised: dict[str, Weight] = {}  # by the result of their DequantizeLinear
+        self.ties: dict[str, Array] = {}  # see `Weight.ties`
         self.nodes: list[Node] = []
 
     def keep(self, node: Node) -> None:
@@ -67,49 +77,72 @@ class Scope:
         return output
 
     def value(self, name: str) -> Array | None:
-        return numpy_helper.to_array(self.constants[name]) if name in self.constants else None
+        """A constant, which may have been cast or rearranged. None for anything else."""
+        if name in self.constants:
+            return numpy_helper.to_array(self.constants[name])
+        maker = self.made_by(name, "Constant", "Cast", *_REARRANGING)
+        if maker is None:
+            return None
+        inputs, attributes = [self.value(each) for each in maker.input], node_attributes(maker)
+        known = [each for each in inputs if each is not None]
+        if len(known) < len(inputs):
+            return None
+        if maker.op_type == "Constant":
+            floats = attributes.get("value_float", attributes.get("value_floats"))
+            return None if floats is None else np.array(floats, np.float32)
+        if maker.op_type == "Cast":
+            return known[0].astype(helper.tensor_dtype_to_np_dtype(attributes["to"]))
+        return np.asarray(PLAIN[maker.op_type](*known, **attributes))
 
     def made_by(self, name: str, *operators: str) -> Node | None:
         maker = self._makers.get(name)
         return maker if maker is not None and maker.op_type in operators else None
 
-    def coding(self, scale: str, zero_point: str, codes: Array | None = None, axis: int = 1) -> Coding | None:
-        """None unless both are constant, and the codes are integers. Only a weight may have a scale for each slice."""
-        step = self.value(scale)
-        default = np.zeros((), np.uint8 if codes is None else codes.dtype)
-        zero = self.value(zero_point) if zero_point else default
-        if step is None or zero is None or "int" not in zero.dtype.name or (codes is None and step.size > 1):
+    def has_one_user(self, name: str) -> bool:
+        return len(self._users[name]) == 1
+
+    def is_fed(self, name: str) -> bool:
+        """Whether these codes are an input of the graph, so that nothing in the model has rounded them."""
+        while maker := self.made_by(name, *MOVING):
+            name = maker.input[0]
+        return name in self._inputs
+
+    def encoding(self, scale: str, zero_point: str, attributes: Attributes) -> Coding | None:
+        """How a QuantizeLinear with these inputs makes its codes. None unless both are constant."""
+        step, zero = self.value(scale), self.value(zero_point)
+        if step is None or (zero_point and zero is None):
             return None
-        limits = ml_dtypes.iinfo(zero.dtype)  # type: ignore[no-untyped-call]
+        return Coding.of_quantiser(step, zero, attributes)
 
-        def spread(parameter: Array) -> Array:
-            wide = parameter.astype(np.float64)
-            if codes is None or wide.size == 1:
-                return wide.reshape(())
-            if wide.ndim == codes.ndim:  # one for each block along the axis
-                blocks = np.repeat(wide, -(-codes.shape[axis] // wide.shape[axis]), axis)
-                return blocks.take(range(codes.shape[axis]), axis)
-            if wide.ndim == 2:  # an LSTM's: one for each direction and gate row
-                return wide[:, None, :]
-            return wide.reshape([-1 if at == axis % codes.ndim else 1 for at in range(codes.ndim)])
+    def decoding(self, dtype: DType, scale: str, zero_point: str, attributes: Attributes) -> Coding | None:
+        """How a DequantizeLinear with these inputs reads codes of this type. None unless both are constant."""
+        step, zero = self.value(scale), self.value(zero_point)
+        if step is None or (zero_point and zero is None):
+            return None
+        return Coding.of_dequantiser(dtype if zero is None else zero.dtype, step, zero, attributes)
 
-        return Coding(spread(step), spread(zero), int(limits.min), int(limits.max))
-
-    def weight(self, name: str, scale: str, zero_point: str, axis: int, transposed: bool = False) -> str | None:
-        key, codes = (name, scale, zero_point), self.value(name)
-        coding = None if codes is None else self.coding(scale, zero_point, codes, axis)
+    def weight(self, name: str, scale: str, zero_point: str, attributes: Attributes) -> Weight | None:
+        codes = self.value(name)
+        coding = None if codes is None else self.decoding(codes.dtype, scale, zero_point, attributes)
         if codes is None or coding is None:
             return None
+        return self.coded_weight((name, scale, zero_point), codes, coding)
+
+    def coded_weight(self, names: Sequence[str], codes: Array, coding: Coding, transposed: bool = False) -> Weight:
+        """`names` are those of its codes, scale and zero point. It is listed once, however often it is read."""
+        arrangement = () if coding.is_per_tensor else (coding.axis % max(codes.ndim, 1), coding.block_size)
+        key, name = (*names, *arrangement, coding.precision), names[0]
         if key not in self.owner.weights:
-            np.broadcast_to(coding.scale + coding.zero_point, codes.shape)  # raises if they do not fit
+            coding.decode(codes)  # raises if the scales do not fit
             stem = name.removesuffix("_quantized")
-            own = self.owner.fresh(stem if stem not in self.owner.taken else f"{stem}/values")
-            self.owner.weights[key] = Weight(own, name, codes.astype(np.float64), coding, transposed)
-        return self.owner.weights[key].name
+            fresh = self.owner.fresh(stem if stem not in self.owner.taken else f"{stem}/values")
+            ties = self.ties.get(name, False)
+            self.owner.weights[key] = Weight(fresh, name, codes.astype(np.float64), coding, transposed, ties)
+        return self.owner.weights[key]
 
     def signal(self, source: str, result: str, coding: Coding | None, read_as: Coding | None = None) -> str:
         maker = self._operator_behind(source)
-        rectified = coding is not None and read_as is None and coding.zero_point == coding.lowest
+        rectified = coding is not None and read_as is None and bool(np.all(coding.zero_point == coding.lowest))
         rectified = rectified and maker in _BEFORE_A_RELU and not self._reaches_a_gate(result)
         self.owner.signals[result] = Signal(source, result, coding, read_as, bool(rectified))
         return self.add("Identity", [source], result)
@@ -128,35 +161,73 @@ class Scope:
                 return True
         return False
 
-    def _is_only_decoded(self, name: str) -> bool:
-        """Whether nothing would notice if this integer tensor held its values instead."""
+    def _is_only_decoded(self, name: str, coding: Coding) -> bool:
+        """Whether nothing would notice if these codes held their values instead."""
         for user in self._users[name]:
-            moves_on = user.op_type in MOVING and all(map(self._is_only_decoded, user.output))
-            if user.op_type not in _TAKES_CODES and user.op_type != "Shape" and not moves_on:
+            moves_on = self._moves(user, name, coding) and all(self._is_only_decoded(n, coding) for n in user.output)
+            if not self._decodes(user, name) and user.op_type != "Shape" and not moves_on:
                 return False
         return name not in self._shown
 
-    def decoded(self, name: str, scale: str, zero_point: str, axis: int = 1) -> str:
-        """The values of an operand that is given as codes."""
-        if weight := self.weight(name, scale, zero_point, axis):
-            return weight
-        made, read = self._codings.get(name), self.coding(scale, zero_point)
-        if made is not None and read is not None:
-            return name if made.same_as(read) else self.signal(name, self.owner.fresh(f"{name}/read"), made, read)
-        maker = self._makers.get(name)
-        if maker is not None and maker.op_type == "Gather" and read is not None:  # an embedding
-            table = self.weight(maker.input[0], scale, zero_point, axis)
-            if table is not None:
-                return self.add("Gather", [table, maker.input[1]], **node_attributes(maker))
-        return self.add("DequantizeLinear", [name, scale, zero_point])
+    def _decodes(self, user: Node, name: str) -> bool:
+        if user.op_type == "DequantizeLinear":
+            return name == user.input[0] and all(self.value(each) is not None for each in user.input[1:] if each)
+        return user.op_type in _TAKES_CODES
 
-    def encode(self, source: str, scale: str, zero_point: str, result: str) -> None:
-        coding = self.coding(scale, zero_point)
-        if coding is None or not self._is_only_decoded(result):
-            self.add("QuantizeLinear", [source, scale, zero_point], result)
-        else:
+    def _moves(self, user: Node, name: str, coding: Coding) -> bool:
+        """Whether this node's outputs are codes with the same meaning. Scales along an axis do not move with them."""
+        if user.op_type not in MOVING or not coding.is_per_tensor:
+            return False
+        if user.op_type != "Concat":
+            return bool(name == user.input[0])
+        parameters = set()
+        for part in user.input:
+            maker = self.made_by(part, "QuantizeLinear")
+            if maker is None or not self.has_one_user(part) or self.value(maker.input[0]) is not None:
+                return False
+            parameters.add(tuple(maker.input[1:]))
+        return len(parameters) == 1
+
+    def known_values(self, name: str, scale: str, zero_point: str, attributes: Attributes) -> str | None:
+        """The values of computed codes, if it is known what they were rounded from."""
+        source, made = self._sources.get(name, (name, self._codings.get(name)))
+        if made is not None:
+            read = self.decoding(made.dtype, scale, zero_point, attributes)
+            if read is None:
+                return None
+            if name in self._sources:
+                source = self.signal(source, self.owner.fresh(f"{name}/values"), made)
+            return source if made.same_as(read) else self.signal(source, self.owner.fresh(f"{name}/read"), made, read)
+        maker, step = self.made_by(name, "Gather"), self.value(scale)
+        if maker is not None and step is not None and step.size == 1:  # an embedding
+            table = self.weight(maker.input[0], scale, zero_point, attributes)
+            if table is not None:
+                return self.add("Gather", [table.name, maker.input[1]], **node_attributes(maker))
+        return None
+
+    def decoded(self, name: str, scale: str, zero_point: str, axis: int = 1) -> str:
+        """The values of an operand that a quantised operator takes as codes."""
+        if weight := self.weight(name, scale, zero_point, {"axis": axis}):
+            return weight.name
+        if known := self.known_values(name, scale, zero_point, {"axis": axis}):
+            return known
+        return self.add("DequantizeLinear", [name, scale, zero_point], axis=axis)
+
+    def encode(
+        self, source: str, scale: str, zero_point: str, result: str, attributes: Attributes | None = None
+    ) -> None:
+        coding = self.encoding(scale, zero_point, attributes or {})
+        if coding is not None and self._is_only_decoded(result, coding):
             self._codings[result] = coding
             self.signal(source, result, coding)
+            return
+        self.add("QuantizeLinear", [source, scale, zero_point], result, **attributes or {})
+        if coding is not None:
+            self._sources[result] = source, coding
+
+
+def described(node: Node) -> str:
+    return f'its {node.op_type} node "{node.name or node.output[0]}"'
 
 
 def padded(names: Sequence[str], count: int) -> list[str]:

@@ -1,35 +1,11 @@
-"""The tensors that a quantised model holds as integers."""
+"""The tensors that a quantised model holds as codes."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conformance.graphs.coding import Coding, float_limits
 from conformance.reference.layer import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Coding:
-    """value = (code - zero_point) x scale. Both broadcast over the tensor."""
-
-    scale: Array
-    zero_point: Array
-    lowest: int  # code
-    highest: int
-
-    @property
-    def ends(self) -> tuple[Array, Array]:
-        return self.decode(np.array(self.lowest)), self.decode(np.array(self.highest))
-
-    def decode(self, codes: Array) -> Array:
-        return np.asarray((codes - self.zero_point) * self.scale)
-
-    def encode(self, values: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(np.clip(np.rint(values / self.scale) + self.zero_point, self.lowest, self.highest))
-
-    def same_as(self, other: "Coding") -> bool:
-        shift = self.zero_point - self.lowest  # int8 and uint8 may code one range
-        return np.array_equal(self.scale, other.scale) and np.array_equal(shift, other.zero_point - other.lowest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +15,7 @@ class Weight:
     codes: Array
     coding: Coding
     transposed: bool = False  # the floating-point model has its last two axes exchanged
+    ties: Array | bool = False  # codes that are made when the model loads, and that a finer division makes otherwise
 
     @property
     def label(self) -> str:
@@ -52,27 +29,37 @@ class Weight:
 
     @property
     def steps(self) -> Array:
-        return np.broadcast_to(np.abs(self.coding.scale), self.codes.shape)
+        """The distance from each value to the next that it could have. Its type or its scale's may be the coarsest."""
+        coding, limits = self.coding, float_limits(self.coding.scale_type)
+        scale = np.abs(coding.spread(coding.scale, self.codes.shape))
+        with np.errstate(all="ignore"):
+            of_scale = float(limits.eps) * np.maximum(1.0, float(limits.smallest_normal) / scale)
+            relative = np.maximum(of_scale, float(float_limits(coding.precision).eps))
+            return np.asarray(np.fmax(coding.steps(self.codes), relative * np.abs(self.values)))
 
     @property
     def is_bias(self) -> bool:
         """A bias is added to a sum of products, and so is as wide as that sum."""
-        return self.coding.highest > np.iinfo(np.uint16).max
+        return self.coding.dtype == np.int32
 
     @property
     def may_overflow(self) -> bool:
         """Whether two of its int8 codes, each times a uint8, can add up to more than an int16 holds."""
-        is_int8 = self.coding.lowest == np.iinfo(np.int8).min
+        is_int8 = self.coding.dtype == np.int8
         return is_int8 and bool(2 * np.abs(self.codes).max(initial=0) * 255 > np.iinfo(np.int16).max)
 
     def rounded_from(self, values: Array) -> "Weight":
-        """Symmetric, with one scale."""
-        half = (self.coding.highest - self.coding.lowest) // 2
-        coding = Coding(np.asarray(np.abs(values).max() / half or 1.0), np.zeros(()), -half - 1, half)
-        return replace(self, codes=coding.encode(values), coding=coding)
+        """Symmetric, with one scale. Integers get 8 bits at least, as fewer would need a scale for each block."""
+        coding = Coding(np.ones(()), np.zeros(()), self.coding.dtype)
+        if not coding.is_float:
+            coding = replace(coding, dtype=np.dtype(f"int{max(8, coding.limits.bits)}"))
+        coding = replace(coding, scale=np.asarray(np.abs(values).max() / coding.highest or 1.0))
+        codes = coding.encode(values)
+        return replace(self, codes=codes, coding=replace(coding, precision=self.coding.precision), ties=False)
 
     def as_used(self, values: Array) -> Array:
-        return values.swapaxes(-1, -2) if self.transposed else values
+        """Values in the order of the codes, as the floating-point model holds them."""
+        return (values.swapaxes(-1, -2) if self.transposed else values).astype(self.coding.precision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,3 +71,9 @@ class Signal:
     coding: Coding | None  # None where the range is chosen anew at each call
     read_as: Coding | None = None  # set if its codes are read with another scale or zero point than they were made
     rectified: bool = False  # its range starts at zero, in place of a Relu that the quantiser took out
+    blocks: tuple[int, int] | None = None  # the length of its last axis, and of the blocks that each get an int8 scale
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether only an optimiser's fused kernel rounds it, and not the model as it is written."""
+        return self.blocks is not None

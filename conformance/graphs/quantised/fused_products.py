@@ -1,0 +1,51 @@
+"""Products of a float and a quantised weight, whose float onnxruntime rounds although the model does not say so.
+
+From its "extended" level on, the optimiser turns DequantizeLinear and MatMul or Gemm into MatMulNBits. That kernel
+rounds its input to int8 in blocks, unless the session's `session.qdq_matmulnbits_accuracy_level` says otherwise.
+"""
+
+from onnx import helper
+
+from conformance.graphs.nodes import node_attributes
+from conformance.graphs.quantised.scope import Node, Scope
+from conformance.graphs.quantised.tensors import Signal
+
+_USUAL_BLOCK = 32  # for a weight that has no blocks of its own
+_LEAST_BLOCK = 16
+
+
+def _product(scope: Scope, node: Node) -> bool:
+    attributes, source = node_attributes(node), node.input[0]
+    if attributes.get("transA") or attributes.get("transB") or scope.made_by(source, "DequantizeLinear"):
+        return False
+    blocks = _blocks(scope, node.input[1])
+    if blocks is None:
+        return False
+    rounded = scope.owner.fresh(f"{source}/rounded")
+    scope.owner.signals[rounded] = Signal(source, rounded, None, blocks=blocks)
+    scope.add("Identity", [source], rounded)
+    scope.nodes.append(helper.make_node(node.op_type, [rounded, *node.input[1:]], node.output, node.name, **attributes))
+    return True
+
+
+def _blocks(scope: Scope, name: str) -> tuple[int, int] | None:
+    """The length of the product's sums and of their blocks, if this operand is a weight that the optimiser fuses."""
+    summed = 0  # the axis of the codes that the product sums over
+    while scope.has_one_user(name) and (maker := scope.made_by(name, "Identity", "Cast", "Transpose")):
+        if maker.op_type == "Transpose" and list(node_attributes(maker).get("perm", [1, 0])) == [1, 0]:
+            summed = 1 - summed
+        name = maker.input[0]
+    weight = scope.dequantised.get(name)
+    if weight is None or weight.codes.ndim != 2 or not scope.has_one_user(name):
+        return None
+    coding, length = weight.coding, weight.codes.shape[summed]
+    if coding.is_float or coding.limits.bits > 8:
+        return None
+    along_the_sum = coding.axis % 2 == summed
+    if coding.block_size:
+        is_fused = along_the_sum and coding.block_size >= _LEAST_BLOCK and coding.block_size.bit_count() == 1
+        return (length, coding.block_size) if is_fused else None
+    return (length, _USUAL_BLOCK) if coding.is_per_tensor or not along_the_sum else None
+
+
+REWRITES = {"MatMul": _product, "Gemm": _product}

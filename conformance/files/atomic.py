@@ -1,6 +1,8 @@
 """Writing files so that a failure leaves the old ones whole."""
 
 import os
+import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,16 +16,58 @@ def replacing(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        _prepare(path, target)
+        if target.exists():  # which may be private
+            scratch.touch(0o600)
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
+        _move(scratch, target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a path with the same name in a scratch folder, for a result that is read back before it takes its place.
+
+    If the block ends well, the folder's files move into place, `path` last.
+    """
+    target = Path(os.path.realpath(path))
+    try:
+        _prepare(path, target)
+        with tempfile.TemporaryDirectory(".partial", ".", target.parent) as folder:
+            scratch = Path(folder, path.name)
+            try:
+                yield scratch
+            except InputError as error:
+                raise InputError(str(error).replace(str(scratch), str(path))) from error
+            for beside in set(Path(folder).iterdir()) - {scratch}:  # external data, under a name that is new
+                _move(beside, target.with_name(beside.name))
+            _move(scratch, target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _prepare(path: Path, target: Path) -> None:
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _move(scratch: Path, target: Path) -> None:
+    """Put the scratch file in the target's place, with its mode and, where that is allowed, its owner and group."""
+    with scratch.open("rb+") as written:
+        os.fsync(written.fileno())
+    if target.exists():
+        old = target.stat()
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError, AttributeError):  # Windows has no chown
+                os.chown(scratch, owner, group)
+        with suppress(PermissionError):  # some file systems have no modes
+            scratch.chmod(stat.S_IMODE(old.st_mode))
+    scratch.replace(target)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -51,7 +95,9 @@ def refuse_overwriting(targets: Iterable[Path | None], inputs: Iterable[Path | N
         if target.is_dir():
             raise InputError(f"cannot write {target}: it is a folder")
         if target.exists() and any(target.samefile(source) for source in sources):
-            raise InputError(f"{target} is one of the inputs; choose another name for the result")
+            raise InputError(
+                f"{target} is one of the inputs, or holds the data of one; choose another name for the result"
+            )
         resolved = os.path.realpath(target)
         if resolved in seen:
             raise InputError(f"{target} is named for two results; give each its own file")

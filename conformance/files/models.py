@@ -28,10 +28,16 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def external_files(path: Path) -> list[Path]:
-    """The other files in which the model keeps its tensors."""
+    """Return the other files in which an ONNX model or tensor keeps its data, whatever its own name is."""
     with reading(path), opened(path) as source:
-        external = filter(_is_external, _tensors(_parsed(source)))
-        return list(dict.fromkeys(_data_file(tensor, path) for tensor in external))
+        tensors: list[onnx.TensorProto] = []
+        try:
+            tensors += _tensors(_parsed(source))
+        except NotAModelError:
+            if source.suffix == ".pb":
+                with suppress(DecodeError):
+                    tensors.append(onnx.TensorProto.FromString(source.read(limits.PROTOBUF_BYTES)))
+        return list(dict.fromkeys(_data_file(tensor, path) for tensor in filter(_is_external, tensors)))
 
 
 def write_model(model: onnx.ModelProto, path: Path) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conformance.errors import InputError, NotAModelError
+from conformance.files.limits import PROTOBUF_BYTES
 
 if TYPE_CHECKING:
     import onnx
@@ -41,13 +42,12 @@ def load_model(model: Any) -> "onnx.ModelProto":
 
 
 def files_read(*sources: Any) -> list[Path]:
-    """Every file behind these arguments, none of which may be written over."""
-    files = [Path(source) for source in sources if is_path(source)]
-    for path in list(files):
-        if path.is_dir():
-            files += path.glob("*.pb")
-        elif path.is_file() and is_onnx(path):
-            from conformance.files.models import external_files
+    """Return every file behind these arguments, external data included. None of them may be written over."""
+    from conformance.files.models import external_files
 
+    files = [Path(source) for source in sources if is_path(source)]
+    files += [file for path in files if path.is_dir() for file in path.glob("*.pb")]
+    for path in list(files):
+        if path.is_file() and path.stat().st_size <= PROTOBUF_BYTES:
             files += external_files(path)
     return files

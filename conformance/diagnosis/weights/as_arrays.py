@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from conformance.diagnosis.weights.checking import as_told, computes_alike, require, staged
+from conformance.diagnosis.weights.checking import as_told, computes_alike, require
 from conformance.diagnosis.weights.moving import Origin, Written, plain_links, whole_chain
 from conformance.errors import InputError, NotExpressibleError
+from conformance.files.atomic import staged
 from conformance.files.sources import is_floating
 from conformance.files.tensors import read_tensors, write_tensors
 from conformance.frameworks.chains.links import Dense, Embedding, Recurrent

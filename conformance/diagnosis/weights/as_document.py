@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.diagnosis.weights.checking import EXACT, as_told, computes_alike, require, staged
+from conformance.diagnosis.weights.checking import EXACT, as_told, computes_alike, require
 from conformance.diagnosis.weights.loading import load_weights
 from conformance.diagnosis.weights.moving import Origin, Written, whole_chain
 from conformance.errors import InputError, NotExpressibleError
-from conformance.files.atomic import write_text
+from conformance.files.atomic import staged, write_text
 from conformance.files.formats import nam, rtneural
 from conformance.frameworks.chains.chain import in_words, is_bare
 from conformance.frameworks.chains.links import Dense, Recurrent, Reduction

@@ -1,15 +1,11 @@
 """Proof that converted weights still compute the same, before they take their place."""
 
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from conformance.errors import ConformanceError, InputError
+from conformance.errors import ConformanceError
 from conformance.frameworks.schema import Framework
 from conformance.reference.comparison import Comparison, Expected, compare
 from conformance.reference.forward import run
@@ -53,24 +49,3 @@ def as_told(read: Layer, source: Layer, target: Framework) -> Layer:
 def require(holds: bool, problem: str) -> None:
     if not holds:
         raise ConformanceError(f"the result {problem}, so nothing was written; this is a defect in conformance")
-
-
-@contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """A path with `out`'s name in a scratch folder, whose files move into place, `out` last, if the block ends well."""
-    final = Path(os.path.realpath(out))
-    if final.exists() and not final.is_file():
-        raise InputError(f"cannot write {out}: it is not a regular file")
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".", final.parent) as folder:
-            scratch = Path(folder, out.name)
-            try:
-                yield scratch
-            except InputError as error:
-                raise InputError(str(error).replace(str(scratch), str(out))) from error
-            for beside in set(Path(folder).iterdir()) - {scratch}:
-                beside.replace(final.with_name(beside.name))
-            scratch.replace(final)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror or error}") from error

@@ -9,10 +9,11 @@ from typing import TypeVar
 import numpy as np
 
 from conformance.diagnosis.weights.as_arrays import rounded
-from conformance.diagnosis.weights.checking import as_told, computes_alike, require, staged
+from conformance.diagnosis.weights.checking import as_told, computes_alike, require
 from conformance.diagnosis.weights.loading import Weights
 from conformance.diagnosis.weights.moving import Origin, Written, plain_links
 from conformance.errors import InputError, NotExpressibleError
+from conformance.files.atomic import staged
 from conformance.files.sources import is_floating
 from conformance.files.tensors import read_tensors, write_updated
 from conformance.frameworks.chains.links import Dense, Embedding, Recurrent

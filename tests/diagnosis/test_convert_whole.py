@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -141,3 +142,36 @@ def test_a_nam_file_keeps_its_head_and_its_learned_state(tmp_path):
     conformance.convert(tmp_path / "amp.npz", tmp_path / "copy.nam", into=path)
     assert json.loads((tmp_path / "new.nam").read_text())["weights"] == document["weights"]
     assert json.loads((tmp_path / "copy.nam").read_text()) == document
+
+
+class AttributeDict(dict):
+    pass
+
+
+def test_the_rest_of_a_checkpoint_keeps_its_types(tmp_path):
+    history, settings, shared = defaultdict(list, loss=[0.5]), AttributeDict(rate=0.1), argparse.Namespace(seed=1)
+    settings.source = "file"
+    rest = {"history": history, "settings": settings, "first": shared, "second": shared}
+    torch.save({"model": Tagger(1).state_dict(), **rest}, tmp_path / "fresh.pt")
+    conformance.convert(Tagger(0), tmp_path / "new.pt", into=tmp_path / "fresh.pt")
+    back = torch.load(tmp_path / "new.pt", weights_only=False)
+    assert {key: (type(back[key]), back[key]) for key in rest} == {key: (type(rest[key]), rest[key]) for key in rest}
+    assert (back["history"]["accuracy"], vars(back["settings"])) == ([], {"source": "file"})
+    assert back["first"] is back["second"]
+
+
+@pytest.mark.parametrize("skip", [0, 1])
+def test_an_amplifier_has_its_gains(tmp_path, skip):
+    torch.manual_seed(0)
+    module, path = nn.ModuleDict({"rec": nn.LSTM(2, 4), "lin": nn.Linear(4, 1, bias=False)}), tmp_path / "amp.json"
+    conformance.convert(module.state_dict(), path, target="rtneural")
+    document = json.loads(path.read_text()) | {"in_gain": -6.0, "out_gain": 3} | ({"in_skip": 1} if skip else {})
+    assert document["layers"][1]["weights"][1] == [0]  # older loaders need a bias
+    path.write_text(json.dumps(document))
+    X = torch.randn(30, 1, 2)
+    scaled = X * torch.tensor([10 ** (-6 / 20), 1])  # the second channel is a knob
+    played = (module["lin"](module["rec"](scaled)[0]) + skip * scaled[..., :1]) * 10 ** (3 / 20)
+    assert conformance.diagnose(path, X, played, batch_first=False).verdict == "match"
+    assert not conformance.diagnose(path, X, played / 10 ** (3 / 20), batch_first=False, seconds=0.2).conforms
+    conformance.convert(path, tmp_path / "copy.json", target="rtneural")
+    assert json.loads((tmp_path / "copy.json").read_text()) == document

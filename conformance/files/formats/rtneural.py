@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from conformance.errors import NotExpressibleError
-from conformance.files.formats.printed.numerals import plain_numbers
+import numpy as np
+
+from conformance.errors import InputError, NotExpressibleError
+from conformance.files.formats.printed.numerals import Numeral, plain_numbers
 from conformance.files.sources import Contents
 from conformance.frameworks.chains.chain import Links, input_width
-from conformance.frameworks.chains.links import Dense, Function, Recurrent
+from conformance.frameworks.chains.links import Add, Dense, Function, Gain, Keep, Recurrent
 from conformance.frameworks.chains.outline import Stage
 from conformance.frameworks.packing import pack
 
 _FUNCTIONS = ("tanh", "relu", "sigmoid", "softmax", "elu")
+_MOST_DECIBELS = 750  # float32 ends soon after
 
 
 def is_model(document: Any) -> bool:
@@ -29,8 +32,17 @@ def completed(contents: Contents, document: dict[str, Any]) -> Contents:
     stages = [stage for at, layer in enumerate(document["layers"]) for stage in _stages(at, layer)]
     if str(document.get("in_skip", 0)) not in ("0", "False"):  # as the amplifier models that are built on it say
         stages = [Stage("keep", ("the input",)), *stages, Stage("add", ("the input",))]
+    stages = [*_gain(document, "in_gain"), *stages, *_gain(document, "out_gain")]
     contents.metadata |= {"convention": "rtneural", "outline": stages}
     return contents
+
+
+def _gain(document: dict[str, Any], name: str) -> Iterator[Stage]:
+    """The amplifier plug-ins pass over a gain that is not a number."""
+    if isinstance(document.get(name), Numeral) and (decibels := float(document[name])):
+        if not abs(decibels) < _MOST_DECIBELS:
+            raise InputError(f"its {name} is {decibels}, which is no usable gain in decibels")
+        yield Stage("gain", (name,), decibels=decibels)
 
 
 def _stages(at: int, layer: dict[str, Any]) -> Iterator[Stage]:
@@ -50,13 +62,19 @@ def _stages(at: int, layer: dict[str, Any]) -> Iterator[Stage]:
 
 def document_of(links: Links) -> dict[str, Any]:
     layers: list[dict[str, Any]] = []
+    settings: dict[str, float] = {}
     for link in links:
         if isinstance(link, Recurrent):
             arrays = list(pack([link.layer], "rtneural").values())
             layers.append(_layer(link.layer.cell, "tanh", link.width, arrays))
         elif isinstance(link, Dense):
-            arrays = [array for array in (link.matrix, link.bias) if array is not None]
-            layers.append(_layer("dense", "", link.matrix.shape[1], arrays))
+            width = link.matrix.shape[1]
+            bias = np.zeros(width) if link.bias is None else link.bias  # older loaders read one in any case
+            layers.append(_layer("dense", "", width, [link.matrix, bias]))
+        elif isinstance(link, Gain):
+            settings[link.name] = link.decibels
+        elif isinstance(link, Keep | Add) and link.name == "the input":
+            settings["in_skip"] = 1
         elif isinstance(link, Function) and link.name in _FUNCTIONS and layers:
             if layers[-1]["type"] == "dense" and not layers[-1]["activation"]:
                 layers[-1]["activation"] = link.name
@@ -64,7 +82,7 @@ def document_of(links: Links) -> dict[str, Any]:
                 layers.append(_layer("activation", link.name, layers[-1]["shape"][-1], []))
         else:
             raise NotExpressibleError(f"RTNeural's JSON has no place for {link}")
-    return {"in_shape": [None, None, input_width(links)], "layers": layers}
+    return {"in_shape": [None, None, input_width(links)], **settings, "layers": layers}
 
 
 def _layer(kind: str, function: str, width: int, arrays: list[Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import io
 import pickle
 import pickletools
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,23 +20,30 @@ from conformance.files.trees import Leaf
 _LEGACY_PICKLES = 4  # a mark, a version and a description of the machine come before the checkpoint's own
 # No honest checkpoint names these. They get no stand-in, so that the file is refused and its owner hears of it.
 _HOSTILE = ("builtins.eval", "builtins.exec", "builtins.open", "builtins.__import__", "subprocess.")
+_MADE_BY = "_stand_in"  # the attribute by which a plain mapping remembers that it was, say, a defaultdict
 
 
-class StandIn:
+class _StandInType(type):
+    def __call__(cls: Any, *arguments: Any) -> Any:
+        made = cls.__new__(cls, *arguments)
+        vars(made).get(_MADE_BY, made).called = True
+        return made
+
+
+class StandIn(metaclass=_StandInType):
     stands_for = ""
     arguments: tuple[Any, ...] = ()
     state: Any = None
     called = False  # the file calls it, and does not only allocate it
 
     def __new__(cls, *arguments: Any) -> Any:
-        if cls.stands_for.lower().endswith("dict"):  # torch fills no mapping but the plain ones
-            return OrderedDict()
         made = super().__new__(cls)
         made.arguments = arguments
-        return made
-
-    def __init__(self, *arguments: Any) -> None:
-        self.called = True
+        if not cls.stands_for.lower().endswith("dict"):
+            return made
+        mapping: OrderedDict[Any, Any] = OrderedDict()  # torch fills no mapping but the plain ones
+        setattr(mapping, _MADE_BY, made)
+        return mapping
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
@@ -61,15 +68,28 @@ class Pickler(pickle._Pickler):
         if isinstance(obj, type) and issubclass(obj, StandIn):
             module, _, name = obj.stands_for.rpartition(".")
             self.write(pickle.GLOBAL + f"{module}\n{name}\n".encode())
+        elif id(obj) in self.memo:  # type: ignore[attr-defined]
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
         elif isinstance(obj, StandIn):
-            self.save(type(obj))
-            self.save(obj.arguments)
-            self.write(pickle.REDUCE if obj.called else pickle.NEWOBJ)
-            if obj.state is not None:
-                self.save(obj.state)
-                self.write(pickle.BUILD)
+            self._save_made(obj, obj, {}, obj.state)
+        elif isinstance(obj, OrderedDict) and hasattr(obj, _MADE_BY):
+            state = dict(vars(obj))
+            self._save_made(obj, state.pop(_MADE_BY), obj, state or None)
         else:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
+
+    def _save_made(self, obj: Any, maker: StandIn, items: Mapping[Any, Any], state: Any) -> None:
+        self.save(type(maker))
+        self.save(maker.arguments)
+        self.write(pickle.REDUCE if maker.called else pickle.NEWOBJ)
+        self.memoize(obj)  # type: ignore[attr-defined]
+        for key, value in items.items():
+            self.save(key)
+            self.save(value)
+            self.write(pickle.SETITEM)
+        if state is not None:
+            self.save(state)
+            self.write(pickle.BUILD)
 
 
 def for_globals_of(source: Source) -> list[tuple[type, str]]:

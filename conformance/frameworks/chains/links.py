@@ -160,6 +160,22 @@ class Function(Link):
 
 
 @dataclass(frozen=True, eq=False)
+class Gain(Link):
+    """An amplifier model's. At its input it scales only the audio, which is the first channel, and not the controls."""
+
+    decibels: float
+    is_input: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.decibels:g} dB)"
+
+    def applied(self, signal: Signal) -> Signal:
+        features = signal.features.copy()
+        features[..., : 1 if self.is_input else None] *= 10 ** (self.decibels / 20)
+        return signal.with_features(features)
+
+
+@dataclass(frozen=True, eq=False)
 class Masking(Link):
     value: float
 

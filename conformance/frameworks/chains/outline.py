@@ -10,7 +10,9 @@ from conformance.reference.activations import Activation
 from conformance.reference.layer import Cell
 
 # "keep" and "add" are the two ends of a skip connection; "other" is anything that is not computed here.
-Kind = Literal["cell", "dense", "embedding", "function", "masking", "mean", "max", "flatten", "keep", "add", "other"]
+Kind = Literal[
+    "cell", "dense", "embedding", "function", "masking", "mean", "max", "flatten", "gain", "keep", "add", "other"
+]
 _FUNCTIONS = {name.lower(): Activation(name) for name in ("Sigmoid", "Tanh", "Relu", "Elu", "Softsign", "Softplus")}
 _FUNCTIONS |= {"linear": Activation("Affine"), "leaky_relu": Activation("LeakyRelu", 0.2)}
 
@@ -24,6 +26,7 @@ class Stage:
     function: str = "linear"  # applied to its output, by Keras's name
     slope: float | None = None  # of a leaky ReLU
     mask_value: float | None = None  # steps whose input is all this value are skipped
+    decibels: float = 0.0  # of a gain
     # The rest is for cells.
     cell: Cell = "rnn"
     functions: tuple[str, ...] = ()  # in ONNX's order

@@ -12,6 +12,7 @@ from conformance.frameworks.chains.links import (
     Dense,
     Embedding,
     Function,
+    Gain,
     Keep,
     Link,
     Masking,
@@ -139,6 +140,8 @@ def _of_stage(stage: Stage, plain: list[PlainLayer], framework: Framework) -> It
         yield replace(plain_link(stored[0], stage.kind == "embedding"), name=stage.name)
     elif stage.kind in _REDUCTIONS:
         yield Reduction(name=_REDUCTIONS[stage.kind])
+    elif stage.kind == "gain":
+        yield Gain(stage.decibels, stage.name == "in_gain", name=stage.name)
     elif stage.kind == "keep":
         yield Keep(name=stage.name)
     elif stage.kind == "add":

@@ -164,9 +164,9 @@ def quantize_linear(x: Array, scale: Array, zero_point: Array | None = None, **a
     return coding.encode(x).astype(coding.dtype)
 
 
-def dequantize_linear(codes: Array, scale: Array, zero_point: Array | None = None, **attributes: Any) -> Array:
-    coding = Coding.of_dequantiser(codes.dtype, scale, zero_point, attributes)
-    return coding.decode(codes).astype(coding.precision)
+def dequantize_linear(x: Array, scale: Array, zero_point: Array | None = None, **attributes: Any) -> Array:
+    coding = Coding.of_dequantiser(x.dtype, scale, zero_point, attributes)
+    return coding.decode(x).astype(coding.precision)
 
 
 def _stated(attributes: Mapping[str, Any], name: str, default: DType) -> DType:

@@ -13,6 +13,7 @@ import onnx
 from conformance.errors import InputError
 from conformance.graphs.interpreting.constants import constants_of
 from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
+from conformance.graphs.interpreting.decisions import Decisions, is_data
 from conformance.graphs.interpreting.other_weights import rounded_weights
 from conformance.graphs.interpreting.panel import Panel, Values
 from conformance.graphs.interpreting.segments import Segment, Setting
@@ -63,6 +64,14 @@ class Interpreter:
         self.varying |= set(fed)  # values that depend on an input
         # Values that depend on a recurrent node. Where there is none, everything is computed in float64.
         self.downstream = set(carried) if self.nodes else set(self.varying)
+        decisions, data = Decisions(model), {value.name for value in model.graph.input if is_data(value)} & self.varying
+        self.setting = Setting(
+            model,
+            self.types,
+            self.panel,
+            rounded=decisions.independent_of(data & self.downstream),
+            as_declared=decisions.independent_of(data),
+        )
         self.segments: list[Segment] = []
         self.operators: list[onnx.NodeProto] = []  # the ordinary ones that depend on an input
         self.steps: dict[str, RecurrentStep] = {}
@@ -192,7 +201,7 @@ class _Plan:
     def _segment(self, own: list[onnx.NodeProto], later: set[str], source: _Source) -> Segment:
         owner, outside = self._owner, {*self._wanted, *later}
         outputs = [name for node in own for name in node.output if name in outside]
-        setting = Setting(owner.model, owner.types, owner.panel, rounds=source < _Source.RECURRENCE)
+        setting = replace(owner.setting, rounds=source < _Source.RECURRENCE)
         owner.segments.append(Segment(own, outputs, setting))
         return owner.segments[-1]
 

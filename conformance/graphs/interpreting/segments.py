@@ -12,6 +12,7 @@ import onnx
 from conformance.errors import InputError
 from conformance.graphs.interpreting.constants import constants_of
 from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
+from conformance.graphs.interpreting.decisions import READS_NO_VALUES
 from conformance.graphs.interpreting.panel import ONNX_DOMAINS, Compute, Panel, Site, Values, with_floats_as
 from conformance.graphs.structure import needed_nodes, operands
 
@@ -28,12 +29,17 @@ class Setting:
     Each is computed in float64. With `rounds`, its results are then rounded to the type that the model declares, so
     that a Cast or a Floor does what it does in a runtime. After a recurrent node nothing is rounded, since that would
     drown the jitter that tolerances come from.
+
+    The exceptions are the floats that decide something discrete. Those in `rounded` are rounded wherever they stand,
+    and those in `as_declared` are computed in their declared type throughout.
     """
 
     model: onnx.ModelProto
     types: Mapping[str, int]
     panel: Panel
     rounds: bool = False
+    rounded: Collection[str] = ()
+    as_declared: Collection[str] = ()
 
 
 class Segment:
@@ -90,6 +96,10 @@ class _Operation:
         """No later node needs the `spent` values."""
         self._site, self._setting, self._spent = Site(node, setting.model, setting.types), setting, spent
         self._outputs = self._site.outputs
+        floats = [name for name in self._outputs if name in setting.types]
+        self._rounded = {name for name in floats if setting.rounds or name in setting.rounded}
+        computes = node.op_type not in CONTROL_FLOW and node.op_type not in READS_NO_VALUES
+        self._as_declared = computes and any(name in setting.as_declared for name in self._outputs)
         self._compute: Compute | None = None
         self._bodies: dict[str, _Body] = {}
         self._cost = 0.0
@@ -103,14 +113,15 @@ class _Operation:
 
     def run(self, values: Values) -> None:
         try:
-            results = self._first_run(values) if self._compute is None else self._compute(values)
+            given = self._site.feed(values, as_declared=True) if self._as_declared else values
+            results = self._first_run(given) if self._compute is None else self._compute(given)
         except InputError:
             raise
         except Exception as error:  # the libraries raise whatever they meet
             said = " ".join(str(error).split())[:_LONGEST_MESSAGE]
             raise InputError(f"the model cannot run on these inputs: at {self._site}, {said}") from error
         for name, result in zip(self._outputs, results, strict=False):
-            if self._setting.rounds and name in self._site.types:
+            if name in self._rounded:
                 result = with_floats_as(result, self._site.declared_dtype(name))
             values[name] = with_floats_as(result, np.float64)
         for name in self._spent:

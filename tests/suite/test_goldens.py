@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 from conformance.errors import InputError
-from conformance.suite.goldens.golden_store import read_stored
+from conformance.suite.catalogue.loading import load_catalogue
+from conformance.suite.catalogue.locations import locate
+from conformance.suite.catalogue.selection import select
+from conformance.suite.goldens.golden_store import read_manifest, read_stored, verify
+from conformance.suite.goldens.regenerate import regenerate
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +62,19 @@ def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(own, command
     )
     assert full.returncode == 2
     assert contents(models / "golden") == before
+
+
+def test_regenerations_that_overlap_keep_each_others_goldens(own, command):
+    models, flags = own
+    (models / "more.toml").write_text("[[cases]]\nseed = [1, 2]\n")
+    locations, catalogue = locate(models, models / "golden", writing=True), load_catalogue(models)
+
+    def let_another_finish(*_):
+        assert command("regenerate-golden", *flags, "-k", "seed2").returncode == 0
+
+    regenerate(select(catalogue, "seed1"), catalogue, locations, jobs=1, progress=let_another_finish)
+    assert set(read_manifest(locations.golden)) == {case.id for case in catalogue}
+    verify(catalogue, locations)
 
 
 def test_a_killed_regeneration_is_finished_by_the_next(own, command):

@@ -118,14 +118,10 @@ def regenerate(
 ) -> Regeneration:
     """With `check`, or if any case is rejected, nothing is written."""
     folder, outcome = locations.golden, Regeneration()
-    try:
-        entries = golden_store.read_manifest(folder)
-    except golden_store.DamagedManifestError as error:
-        if not _looks_like_ours(folder, catalogue):
-            raise InputError(f"{error}, or is another program's; remove it, or choose another --golden") from error
-        entries = {}
+    entries = _stored_entries(folder, catalogue)
     outcome.orphans = sorted(set(entries) - {case.id for case in catalogue})
     contents: dict[str, bytes] = {}
+    new_entries: dict[str, Entry] = {}
     with Pool(jobs, _TIMEOUT) as pool:
         making = pool.run([_Make(case, entries.get(case.id), folder) for case in cases])
         for done, (position, made) in enumerate(making, 1):
@@ -141,14 +137,25 @@ def regenerate(
                 outcome.unchanged += 1
                 continue
             outcome.changed[case.id], contents[golden_store.file_name(case.id)] = made.defect, made.content
-            entries[case.id] = Entry(golden_store.checksum(made.content), case.digest, made.cross_check)
-    if not check and not outcome.rejected:
-        _store(folder, contents, entries, outcome.orphans if prune else [])
+            new_entries[case.id] = Entry(golden_store.checksum(made.content), case.digest, made.cross_check)
+    if check or outcome.rejected:
+        return outcome
+    removed = outcome.orphans if prune else []
+    if contents or removed or staging.is_unfinished(folder):
+        with staging.locked(folder):
+            # Another regeneration may have stored its goldens since the manifest was first read.
+            _store(folder, contents, _stored_entries(folder, catalogue) | new_entries, removed)
     return outcome
 
 
-def _looks_like_ours(folder: Path, catalogue: Sequence[Case]) -> bool:
-    return any((folder / golden_store.file_name(case.id)).exists() for case in catalogue)
+def _stored_entries(folder: Path, catalogue: Sequence[Case]) -> dict[str, Entry]:
+    """Return the manifest's entries, or none if it is damaged and the folder holds our goldens."""
+    try:
+        return golden_store.read_manifest(folder)
+    except golden_store.DamagedManifestError as error:
+        if not any((folder / golden_store.file_name(case.id)).exists() for case in catalogue):
+            raise InputError(f"{error}, or is another program's; remove it, or choose another --golden") from error
+        return {}
 
 
 def _store(folder: Path, contents: dict[str, bytes], entries: dict[str, Entry], removed: list[str]) -> None:

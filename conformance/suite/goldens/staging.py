@@ -5,7 +5,8 @@ place, and the manifest goes last. So for as long as a manifest is staged, the o
 """
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from conformance.errors import InputError
@@ -13,6 +14,29 @@ from conformance.files.atomic import write_bytes
 from conformance.suite.catalogue.locations import MANIFEST
 
 _STAGING = ".regenerating"
+_LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait until no other process is writing in the folder. The lock ends with its process, even a killed one."""
+    from filelock import FileLock  # every run reads goldens, and only a regeneration writes them
+
+    lock = FileLock(folder / _LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror or error}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_unfinished(folder: Path) -> bool:
+    """Whether a replacement is under way, or was killed."""
+    return (folder / _STAGING).exists()
 
 
 def current(path: Path) -> Path:

@@ -4,7 +4,9 @@ import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Protocol
 
+from conformance.errors import ConformanceError, RefusedError
 from conformance.networks.network import Network, Signature
+from conformance.runtimes.failures import RuntimeFailedError, is_machine_failure
 
 if TYPE_CHECKING:
     import onnx
@@ -31,10 +33,17 @@ class Exporter(ABC):
 
     @abstractmethod
     def export(self, source: Source) -> "onnx.ModelProto":
-        """With the inputs and outputs of the source's signature. Raises `RefusedError` with the library's message."""
+        """With the inputs and outputs of the source's signature. Raises what `export_error` returns."""
 
 
-def exporter_message(error: BaseException) -> str:
+def export_error(error: Exception) -> ConformanceError:
+    """Return what to raise for an exporter's error: a refusal, unless the machine let the exporter down."""
+    if is_machine_failure(error):
+        return RuntimeFailedError(f"the exporter failed on this machine: {_message(error)}")
+    return RefusedError(_message(error))
+
+
+def _message(error: BaseException) -> str:
     """The first line of the innermost cause: the outer ones are pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__

@@ -11,8 +11,8 @@ from typing import Any
 
 import onnx
 
-from conformance.errors import RefusedError, UnavailableError
-from conformance.exporters.base import Exporter, Source, exporter_message
+from conformance.errors import UnavailableError
+from conformance.exporters.base import Exporter, Source, export_error
 from conformance.frameworks.packing import pack
 from conformance.networks.network import Network
 from conformance.reference.layer import Layer
@@ -39,7 +39,7 @@ class KerasExporter(Exporter):
             try:
                 model.export(str(path), format="onnx", verbose=False, opset_version=network.opset)
             except Exception as error:
-                raise RefusedError(exporter_message(error)) from error
+                raise export_error(error) from error
             exported = onnx.load(path)
         _name_outputs(exported.graph, network.outputs)
         return exported

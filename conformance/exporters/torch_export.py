@@ -10,8 +10,7 @@ from typing import Any
 import onnx
 import torch
 
-from conformance.errors import RefusedError
-from conformance.exporters.base import Exporter, Source, exporter_message
+from conformance.exporters.base import Exporter, Source, export_error
 from conformance.networks.network import Signature
 from conformance.networks.pytorch.recurrent import to_torch
 
@@ -41,7 +40,7 @@ class TorchExporter(Exporter):
                 warnings.simplefilter("ignore")
                 return self._write(module.eval(), inputs, axes or {}, options)
         except Exception as error:
-            raise RefusedError(exporter_message(error)) from error
+            raise export_error(error) from error
 
     @abstractmethod
     def _write(

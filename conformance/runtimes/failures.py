@@ -56,9 +56,21 @@ def message_of(error: BaseException) -> str:
     return " ".join(str(error).split())[:_LONGEST_MESSAGE] or type(error).__name__
 
 
+def is_machine_failure(error: BaseException) -> bool:
+    """Whether memory, a file or a package was lacking, which says nothing of the model."""
+    chain = list(_chain(error))
+    if re.search(_EXHAUSTED, _words(chain[-1:])) or any(map(_is_breakdown, chain)):
+        return True
+    return any(isinstance(each, ImportError) or (isinstance(each, OSError) and each.errno) for each in chain)
+
+
+def _words(chain: list[BaseException]) -> str:
+    return re.sub(r"[\s_-]+", " ", " ".join(f"{type(each).__name__} {each}" for each in chain).lower())
+
+
 def _meaning(error: Exception) -> ConformanceError:
     message, chain = message_of(error), list(_chain(error))
-    words = re.sub(r"[\s_-]+", " ", " ".join(f"{type(each).__name__} {each}" for each in chain).lower())
+    words = _words(chain)
     if re.search(_STICKY, words):
         return DeviceFaultError(message)
     if re.search(_EXHAUSTED, words) or re.search(_BROKEN, words) or any(map(_is_breakdown, chain)):

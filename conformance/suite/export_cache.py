@@ -11,11 +11,11 @@ from pathlib import Path
 
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution import worker
-from conformance.execution.pool import Lane
+from conformance.execution.pool import Crash, Lane
 from conformance.execution.targets import lane_of
 from conformance.exporters.registry import EXPORTERS, open_exporter
 from conformance.files.atomic import write_bytes
-from conformance.runtimes.base import Target
+from conformance.runtimes.base import RuntimeFailedError, Target
 from conformance.suite.cache import cache_folder
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.check import golden_of
@@ -52,7 +52,7 @@ class Export:
     def cost(self) -> float:
         return len(self.case.parts) * EXPORTERS[self.exporter].seconds
 
-    def __call__(self) -> Exported:
+    def __call__(self) -> Exported | Crash:
         worker.allow(_SECONDS)
         exporter = open_exporter(self.exporter)
         sources = self.case.sources(golden_of(self.case, self.golden, later_calls=False))
@@ -60,6 +60,8 @@ class Export:
             return Exported({part: exporter.export(source).SerializeToString() for part, source in sources.items()})
         except (RefusedError, NotExpressibleError) as refusal:
             return Exported(refusal=str(refusal))
+        except RuntimeFailedError as failure:
+            return Crash(str(failure))
 
 
 @cache
@@ -78,22 +80,26 @@ def _entry(export: Export) -> Path:
 
 
 def cached(export: Export) -> Exported | None:
-    """A damaged entry is as good as none."""
+    """Return the stored models. A damaged entry counts as none, as does a refusal that an old release stored."""
     with suppress(OSError):
         entry = _entry(export)
         stored = entry.read_bytes()
         if stored[:32] == hashlib.sha256(entry.name.encode() + stored[32:]).digest():
             with zipfile.ZipFile(io.BytesIO(stored[32:])) as archive:
                 models = {name.removesuffix(".onnx"): archive.read(name) for name in archive.namelist()}
-                return Exported(models, archive.comment.decode() or None)
+                return Exported(models) if models else None
     return None
 
 
 def store(export: Export, exported: Exported) -> None:
-    """Writes are atomic, so runs can share a cache. One that cannot be written only costs time."""
+    """Keep the models. A refusal is not kept: no message proves that the model, and not the machine, caused it.
+
+    Writes are atomic, so runs can share a cache. One that cannot be written only costs time.
+    """
+    if not exported.models:
+        return
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        archive.comment = (exported.refusal or "").encode(errors="replace")
         for part, model in exported.models.items():
             archive.writestr(f"{part}.onnx", model)
     with suppress(OSError, InputError):

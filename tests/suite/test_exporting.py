@@ -1,3 +1,7 @@
+import errno
+import hashlib
+import io
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -6,6 +10,7 @@ import pytest
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from tests.suite.in_process import report_on
 
 
 def test_the_cache_survives_concurrent_runs_damage_and_being_unwritable(tmp_path, command):
@@ -51,3 +56,34 @@ def test_blame_falls_on_the_first_stage_that_is_wrong(edit, backend, blame, chan
     result = exported_result(edit, backend)
     assert (result.status, result.blame) == ("mismatch", blame)
     assert [cause.change for cause in result.diagnosis.causes] == [change]
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), "crash"),
+        (PermissionError(errno.EACCES, "Permission denied"), "crash"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "crash"),
+        (ImportError("libonnx.so: cannot open shared object file"), "crash"),
+        (RuntimeError("anything else"), "unsupported"),
+    ],
+)
+def test_a_failed_export_is_tried_again_by_the_next_run(error, status, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path))
+    with monkeypatch.context() as broken:
+        broken.setattr("torch.onnx.export", fail)
+        assert report_on("onnxruntime", {}, export="torchscript").results[0].status == status
+    assert report_on("onnxruntime", {}, export="torchscript").results[0].status == "pass"
+
+
+def test_a_refusal_that_an_old_release_cached_is_not_believed(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path))
+    report_on("onnxruntime", {}, export="torchscript")
+    (entry,) = tmp_path.glob("*.zip")
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.comment = b"OSError: No space left on device"
+    entry.write_bytes(hashlib.sha256(entry.name.encode() + packed.getvalue()).digest() + packed.getvalue())
+    assert report_on("onnxruntime", {}, export="torchscript").results[0].status == "pass"

@@ -114,6 +114,7 @@ class Killed(Sound):
 
 class Talkative(Killed):
     def run(self, inputs):
+        np.float32(0) / np.float32(0)  # NumPy warns of this
         print("last words" if "GRU" in self.operators else "an earlier warning", flush=True)
         return super().run(inputs)
 
@@ -121,6 +122,20 @@ class Talkative(Killed):
 class Hung(Killed):
     def misbehave(self):
         time.sleep(600)
+
+
+class KilledByAnother(Killed):
+    """Its GRU goes wrong only in a process that has run an RNN."""
+
+    has_run_an_rnn = False
+
+    def run(self, inputs):
+        KilledByAnother.has_run_an_rnn |= "RNN" in self.operators
+        return super().run(inputs) if self.has_run_an_rnn else Sound.run(self, inputs)
+
+
+class HungByAnother(KilledByAnother, Hung):
+    pass
 
 
 class Flooding(Killed):

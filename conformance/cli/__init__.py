@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from conformance.errors import ConformanceError
+from conformance.execution.quiet import hiding_warnings
 
 # Command name -> module under conformance.cli, which defines `command` and imports the library only when it runs.
 COMMANDS = {
@@ -70,7 +71,8 @@ class _Commands(click.Group):
             if hasattr(stream, "reconfigure"):
                 stream.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with hiding_warnings():
+                return super().invoke(ctx)
         except ConformanceError as error:
             from conformance.reports.text import printable
 

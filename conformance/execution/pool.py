@@ -25,6 +25,18 @@ _BATCH_SECONDS = 0.05  # of jobs sent at once: few messages, and yet the workers
 _DYING_SECONDS = 2.0  # for a process whose channel has closed to exit, and to finish its last words
 _LONGEST_MESSAGE = 400  # characters of those
 _TAIL = 2**16  # bytes of output kept: enough to reach back past a backtrace
+# Windows has no signals for these. It ends the process with the exception's code.
+_WINDOWS_DEATHS = {
+    0xC0000005: "Segmentation fault",  # access violation
+    0xC00000FD: "Segmentation fault",  # stack overflow
+    0xC0000006: "Bus error",
+    0x80000002: "Bus error",
+    0xC000001D: "Illegal instruction",
+    0xC0000094: "Floating point exception",  # an integer divided by zero
+    0xC0000374: "Aborted",  # heap corruption
+    0xC0000409: "Aborted",
+}
+_NOT_ALONE = "{}. It survives alone, so an earlier case may have harmed the process, or the crash comes and goes"
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Lane:
 
 # Colour codes, and the frames of a Rust backtrace, which would push out the message before them.
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|^ +(\d+: |at ).*$", re.MULTILINE)
+_PYTHON_BACKTRACE = re.compile("Fatal Python error|Windows fatal exception")
 
 
 class Job(Protocol[Outcome]):
@@ -75,6 +88,7 @@ class _Worker:
             start_new_session=True,
         )
         self.lane = lane
+        self.has_finished_a_job = False
         self.pending: deque[Any] = deque()
         self.deadline, self.allowed, self.is_fresh, self._output = 0.0, 0.0, True, b""
         self._drain = threading.Thread(target=self._keep_tail, args=(self._process.stderr,), daemon=True)
@@ -121,11 +135,20 @@ class _Worker:
             self._process.wait(_DYING_SECONDS)
         self.close()
         self._drain.join(_DYING_SECONDS)
-        status, said = self._process.returncode, self._output.rpartition(NEW_JOB)[2].decode(errors="replace")
-        said = _NOISE.sub("", said.partition("Fatal Python error")[0])
+        said = self._output.rpartition(NEW_JOB)[2].decode(errors="replace")
+        said = _NOISE.sub("", _PYTHON_BACKTRACE.split(said)[0])
         said = " ".join(said.split())[-_LONGEST_MESSAGE:]
-        ending = f"died of {signal.strsignal(-status) or -status}" if status < 0 else f"exited with status {status}"
+        ending = ending_of(self._process.returncode)
         return f"the process {ending}: {said}" if said else f"the process {ending}"
+
+
+def ending_of(status: int) -> str:
+    """Say how a process ended, in words that are the same on every system, as known deviations match on them."""
+    if status < 0:
+        return f"died of {signal.strsignal(-status) or -status}"
+    if status in _WINDOWS_DEATHS:
+        return f"exited with status {status}, as it died of {_WINDOWS_DEATHS[status]}"
+    return f"exited with status {status}"
 
 
 class Pool:
@@ -151,29 +174,52 @@ class Pool:
             self._workers.append(_Worker(self._events, lane))
 
     def run(self, jobs: Sequence[Job[Outcome]]) -> Iterator[tuple[int, Outcome | Crash]]:
-        """Each job's position and outcome, as they finish. A `ConformanceError` in a job is raised here."""
+        """Each job's position and outcome, as they finish. A `ConformanceError` in a job is raised here.
+
+        A job that hangs, or dies after other jobs, gets a second try in a fresh process. A hang that does not recur is
+        forgotten, as a busy machine gives those too. A death is not.
+        """
         queues: dict[Lane, deque[tuple[int, Job[Outcome]]]] = {}
         for position, job in enumerate(jobs):
             queues.setdefault(job.lane, deque()).append((position, job))
         left = {lane: sum(job.cost for _, job in waiting) for lane, waiting in queues.items()}
         numbers: dict[int, int] = {id(job): position for position, job in enumerate(jobs)}
-        for _ in jobs:
+        first_tries: dict[int, Crash] = {}
+        unfinished = len(jobs)
+        while unfinished:
             worker, kind, payload = self._next_ending(queues, left)
             job = worker.pending.popleft()
+            position = numbers[id(job)]
             if kind == "raised":
                 raise payload
             if kind == "failed":
                 raise RuntimeError(f"a job failed inside conformance itself:\n{payload}")
-            if kind != "done":
-                self._workers.remove(worker)
+            if kind == "done":
+                worker.has_finished_a_job = True
+                if position in first_tries and not first_tries[position].is_hang:
+                    payload = Crash(_NOT_ALONE.format(first_tries[position].message))
+            else:
                 queues[job.lane].extendleft((numbers[id(each)], each) for each in reversed(worker.pending))
                 left[job.lane] += sum(each.cost for each in worker.pending)
-                if kind == "hung":
-                    worker.close()
-                    payload = Crash(f"no answer within {worker.allowed:g} s", is_hang=True)
-                else:
-                    payload = Crash(worker.crash_message())
-            yield numbers[id(job)], payload
+                payload = self._remove(worker, is_hung=kind == "hung")
+                if position not in first_tries and (payload.is_hang or worker.has_finished_a_job):
+                    first_tries[position] = payload
+                    self._workers.append(_Worker(self._events, job.lane))
+                    self._give(self._workers[-1], [job])
+                    continue
+            unfinished -= 1
+            yield position, payload
+
+    def _remove(self, worker: _Worker, is_hung: bool) -> Crash:
+        self._workers.remove(worker)
+        if not is_hung:
+            return Crash(worker.crash_message())
+        worker.close()
+        return Crash(f"no answer within {worker.allowed:g} s", is_hang=True)
+
+    def _give(self, worker: _Worker, jobs: list[Any]) -> None:
+        worker.allow(self._timeout + _START_ALLOWANCE if worker.is_fresh else self._timeout)
+        worker.give(jobs)
 
     def _next_ending(
         self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]
@@ -206,8 +252,7 @@ class Pool:
                 batch.append(waiting.popleft()[1])
                 cost += batch[-1].cost
             left[worker.lane] -= cost
-            worker.allow(self._timeout + _START_ALLOWANCE if worker.is_fresh else self._timeout)
-            worker.give(batch)
+            self._give(worker, batch)
 
     def _free_worker(self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]) -> _Worker | None:
         """An idle worker whose lane has work, or else a new one for the lane that needs it most."""

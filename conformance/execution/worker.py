@@ -20,6 +20,7 @@ from functools import cache
 from typing import Any, BinaryIO
 
 from conformance.errors import ConformanceError
+from conformance.execution.quiet import hiding_warnings
 from conformance.runtimes.base import NEW_JOB, DeviceFaultError
 
 _replies: BinaryIO | None = None
@@ -49,6 +50,7 @@ def _mark_output() -> None:
             os.write(2, NEW_JOB)
 
 
+@hiding_warnings()
 def serve(modules: tuple[str, ...]) -> None:
     global _replies
     # The channel moves off descriptors 0 and 1, so that a runtime that prints or reads cannot corrupt it.

@@ -27,6 +27,7 @@ class Adapter(Plugin):
     runs_onnx: bool = True  # otherwise it runs the torch modules themselves
     # It cannot take symbolic sizes. That is shown once, by the cases that isolate them, and hides no other result.
     fixes_shapes: bool = False
+    shows_symbolic_sizes: bool = True  # otherwise our adapter always fixes them, and the cases for them are left out
 
 
 ADAPTERS = Registry(
@@ -54,7 +55,7 @@ ADAPTERS = Registry(
         "mnn": Adapter(f"{_EXTRAS}.mnn:Mnn", "MNN"),
         "onnxruntime-web": Adapter(f"{_EXTRAS}.ort_web:OnnxRuntimeWeb", "onnx", startup=1.5),
         "iree": Adapter(f"{_EXTRAS}.iree:Iree", "iree-base-compiler iree-base-runtime", startup=1.0, seconds=1.3),
-        "emx": Adapter(f"{_EXTRAS}.emx:Emx", "emx-onnx-cgen", startup=1.5, seconds=1.5),
+        "emx": Adapter(f"{_EXTRAS}.emx:Emx", "emx-onnx-cgen", startup=1.5, seconds=1.5, shows_symbolic_sizes=False),
     },
     group=ENTRY_POINT_GROUP,
     hint="an ONNX backend",

@@ -23,6 +23,8 @@ def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequen
         for target in targets:
             if target.tf32 and not case.suits_tf32:
                 continue
+            if case.isolates_symbolic_sizes and not adapter_of(target.runtime).shows_symbolic_sizes:
+                continue
             if adapter_of(target.runtime).runs_onnx:
                 checks += [Check(case, path, target, export) for export in possible]
             elif None in case.exports:

@@ -26,6 +26,12 @@ def test_a_plain_gru_is_right(runtime):
     assert report.environment["versions"][runtime][0].isdigit()
 
 
+def test_emx_is_not_blamed_for_the_sizes_that_its_harness_makes_up():
+    pattern = "lstm-dynamic-op14-f32 or stream-gru-after-op14-f32"
+    report = run_or_skip(runtimes=["emx"], exports=["node"], pattern=pattern)
+    assert {result.case: result.status for result in report.results} == {"stream-gru-after-op14-f32": "pass"}
+
+
 @pytest.mark.skipif(not find_spec("MNN"), reason="MNN is not installed")
 def test_mnns_tools_are_never_imported():
     code = "import sys, conformance.runtimes.extras.mnn; sys.exit('MNN.tools' in sys.modules)"

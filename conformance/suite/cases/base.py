@@ -222,6 +222,10 @@ class Case(ABC):
         return False
 
     @property
+    def isolates_symbolic_sizes(self) -> bool:
+        return self.is_dynamic and bool(self.isolates)
+
+    @property
     def suits_tf32(self) -> bool:
         return self.dtype == "float32"
 

@@ -77,14 +77,26 @@ def party_of(result: CheckResult) -> str:
 
 
 def rerun_command(result: CheckResult, report: Report) -> str:
+    """Return the command that shows this result again, and fails only if the result does."""
+    shown = [result]
+    if result.status != "pass" and not report.is_failure(result):
+        shown += _passing_beside(result, report)  # a run without a pass does not conform
+    pattern = " or ".join(dict.fromkeys(each.case for each in shown))
     if "--outputs" in report.flags:
-        return shlex.join(["conformance", "run", *report.flags, "-k", result.case])
+        return shlex.join(["conformance", "run", *report.flags, "-k", pattern])
     words = ["conformance", "run", "--runtime", result.runtime]
     if result.provider != "cpu":
         words += ["--provider", result.provider]
-    if result.export:
-        words += ["--export", result.export]
-    return shlex.join([*words, *report.flags, "-k", result.case])
+    for export in dict.fromkeys(each.export for each in shown if each.export):
+        words += ["--export", export]
+    return shlex.join([*words, *report.flags, "-k", pattern])
+
+
+def _passing_beside(result: CheckResult, report: Report) -> list[CheckResult]:
+    """Return one pass on the same runtime and provider, if there is any: through the same export if possible."""
+    target = result.runtime, result.provider
+    passes = [each for each in report.results if each.status == "pass" and (each.runtime, each.provider) == target]
+    return sorted(passes, key=lambda each: (each.export != result.export, len(each.case)))[:1]
 
 
 def _keys(result: CheckResult) -> Iterator[_Key]:

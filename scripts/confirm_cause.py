@@ -44,6 +44,11 @@ def with_attributes(**values):
     return edit
 
 
+def forward_activations_in_both(node, failure):
+    (names,) = (attribute.strings for attribute in node.attribute if attribute.name == "activations")
+    with_attributes(activations=names[: len(names) // 2] * 2)(node, failure)
+
+
 def candidate_biases_merged(node, failure):
     stored = next(tensor for tensor in failure.model.graph.initializer if tensor.name == node.input[B])
     biases = numpy_helper.to_array(stored).copy()
@@ -73,6 +78,7 @@ EDITS = {
     "axes.initial-state-NDH-as-DNH": batch_first_states_read_as_time_first,
     "direction.output-left-reversed": backward_outputs_left_reversed,
     "activation.ignored": with_attributes(activations=None, activation_alpha=None, activation_beta=None),
+    "activation.shared": forward_activations_in_both,
     "activation.missing-parameters-zero": with_attributes(activation_alpha=[0.0], activation_beta=[0.0]),
     "bias.dropped": without_inputs(B),
     "bias.merged-outside": candidate_biases_merged,
@@ -121,19 +127,6 @@ def overflow(failure):
     return all_finite(failure.inputs) and all_finite(exact) and not all_finite(failure.actual)
 
 
-def spread(failure):
-    """An infinite c gives tanh(c) = 1 or -1, so Y stays finite unless something multiplies c by 0."""
-    inputs = dict(failure.inputs)
-    cell_state = inputs.pop("initial_c")
-    has_peepholes = len(failure.model.graph.node[0].input) > P
-    return (
-        all_finite(inputs)
-        and not np.isnan(cell_state).any()
-        and not has_peepholes
-        and np.isnan(failure.actual["Y"]).any()
-    )
-
-
 def leaked_from_padding(failure):
     live = failure.inputs | {"X": failure.inputs["X"][failure.is_live()]}
     return all_finite(live) and not all_finite(failure.actual)
@@ -149,7 +142,6 @@ SEEN_IN_THE_ARRAYS = {
     "call.depends-on-earlier-calls": depends_on_earlier_calls,
     "non-finite.leaked-from-padding": leaked_from_padding,
     "non-finite.overflow": overflow,
-    "non-finite.spread": spread,
     "non-finite.swallowed": swallowed,
 }
 

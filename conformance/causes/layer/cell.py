@@ -69,6 +69,10 @@ _LIST_READINGS: tuple[tuple[str, dict[str, Any], str, float], ...] = (
     ("parameters-shared", {"parameters": "forward"}, "Each direction reads alpha and beta from the start.", 1.5),
     ("alpha-beta-swapped", {"parameters": "exchanged"}, "The lists of alpha and beta are swapped.", RARE),
 )
+_IGNORED_OR_SHARED = (
+    "The backward direction uses the default activations, which the forward one has too. "
+    "Either the list is ignored, or the forward direction's are used in both."
+)
 
 
 def _omits_only_undefined(layer: Layer) -> bool:
@@ -85,6 +89,8 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
     def change(label: str, values: dict[str, Any], summary: str, rarity: float) -> Iterator[Change]:
         if (functions := used(Functions(**values))) != declared:
             remedy = f"Set the activations to {' and '.join(', '.join(side) for side in functions)}."
+            if label == "ignored" and functions == used(Functions(source="forward")):
+                summary = _IGNORED_OR_SHARED
             one_side = values.get("source") != "forward" and values.get("parameters") != "forward"
             allowed = label == "missing-parameters-zero" and _omits_only_undefined(layer)
             yield Change(

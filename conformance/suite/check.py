@@ -1,8 +1,8 @@
 """One result: a case on one target, through one export. Checks run in worker processes."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,16 @@ from conformance.suite.results.check_result import CheckResult, Status
 DIAGNOSIS_SECONDS = 900.0  # the time limit is for the runtime, not for our own search
 _MOST_KEPT_BYTES = 2**18  # of outputs; a run may have thousands of failures
 _DEVICE_SECONDS = 0.01  # roughly, that a session on a GPU adds
+
+
+class Recording(Runtime):
+    """Stands in for a runtime, with the answers that it gave to one case."""
+
+    is_live = False
+
+    @abstractmethod
+    def of_case(self, case: Case) -> "Recording | None":
+        """Return the same runtime's answers to another case, if there are any."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +75,7 @@ class Check:
     def engine(self) -> Engine:
         is_live = self.stand_in is None or self.stand_in.is_live  # saved outputs hold only the stored calls
         golden, target = golden_of(self.case, self.golden, later_calls=is_live), self.target
-        isolates_symbolic_sizes = self.case.is_dynamic and self.case.features.get("isolates")
-        if adapter_of(target.runtime).fixes_shapes and not isolates_symbolic_sizes:
+        if adapter_of(target.runtime).fixes_shapes and not self.case.isolates_symbolic_sizes:
             target = replace(target, fixed_shapes=True)
         return Engine(self.case, golden, target, self.export, self.exported, self.stand_in, self.reduced)
 
@@ -108,14 +117,12 @@ class Examined(NamedTuple):
 
 @dataclass(frozen=True)
 class Examine:
-    """A worker's job: a check, with what other cases have shown of the runtime."""
+    """A worker's job: a check, with what simpler cases have shown of the runtime."""
 
     check: Check
     experience: Experience
     seen: Observation | None = None  # what the runtime gave, if it has been run already
     is_audited: bool = False  # its exporter has been cleared
-    # It lies within the boundary of a fault that has no name, if an activation's input gets this large.
-    bounded_from: float = inf
 
     @property
     def lane(self) -> Lane:
@@ -129,7 +136,7 @@ class Examine:
         engine, experience = self.check.engine(), replace(self.experience, met={})
         engine.pipeline.start()
         with spending(Effort(experience=experience)):
-            examined = _examine(engine, self.check.blank, self.seen, self.is_audited, self.bounded_from)
+            examined = _examine(engine, self.check.blank, self.seen, self.is_audited)
         diagnosis = examined.result.diagnosis
         if diagnosis is None:
             return examined
@@ -146,7 +153,6 @@ def _examine(
     blank: CheckResult,
     earlier: Observation | None = None,
     is_audited: bool = False,
-    bounded_from: float = inf,
 ) -> Examined:
     seen = earlier or engine.observe()
     if isinstance(seen, Refusal | Crash):
@@ -161,15 +167,12 @@ def _examine(
     if comparison.passes and not seen.breaches:
         return Examined(replace(result, status="fallback") if moved else result)
 
-    diagnosis, peaks = None, tuple[float, ...]()
+    diagnosis = None
     if not comparison.passes:
         diagnosis = _confirmed(engine, mismatch)  # which clears the exporter too
         if diagnosis is None and not is_audited and (blamed := _blame_exporter(engine, result)):
             return Examined(blamed)
-        if diagnosis is None:
-            peaks = peaks_of(engine.case, mismatch) if 0 < bounded_from < inf and mismatch.wrong else ()
-            diagnosis = mismatch.unexplained() if max(peaks, default=0.0) >= bounded_from else engine.diagnose(mismatch)
-        diagnosis = _held_to_the_graph(diagnosis, engine, mismatch)
+        diagnosis = _held_to_the_graph(diagnosis or engine.diagnose(mismatch), engine, mismatch)
     diagnosis = with_breaches(diagnosis, seen)
     status: Status = "mismatch"
     if diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes):
@@ -178,8 +181,7 @@ def _examine(
     is_open = diagnosis.verdict in unsettled and not comparison.malformed
     is_kept = is_open and sum(getattr(each, "nbytes", 0) for each in seen.outputs.values()) <= _MOST_KEPT_BYTES
     result = replace(result, status=status, diagnosis=diagnosis)
-    if is_open and bounded_from and not peaks:
-        peaks = peaks_of(engine.case, mismatch)
+    peaks = peaks_of(engine.case, mismatch) if is_open and mismatch.wrong else ()
     return Examined(result, is_open, seen if is_kept else None, list(mismatch.expected.values), comparison.wrong, peaks)
 
 

@@ -17,13 +17,14 @@ from conformance.execution.script import MisshapenError
 from conformance.files.tensors import read_tensors
 from conformance.networks.network import numpy_dtype
 from conformance.reference.layer import Array, Tensors, time_first
-from conformance.runtimes.base import Runtime, Session, Target
+from conformance.runtimes.base import Session, Target
 from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, exportable, folder_of
+from conformance.suite.cases.base import Case
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
 from conformance.suite.catalogue.selection import select
-from conformance.suite.check import Check
+from conformance.suite.check import Check, Recording
 from conformance.suite.collector import Collector, Progress
 from conformance.suite.goldens import golden_store
 from conformance.suite.results.report import Report
@@ -93,14 +94,16 @@ def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:
         raise InputError(f"{path} is not what `conformance export` wrote: {error!r}") from error
 
 
-class _SavedOutputs(Runtime):
+class _SavedOutputs(Recording):
     """Answers each call of one case with the files in that call's folder."""
-
-    is_live = False
 
     def __init__(self, folder: Path, case: LayerCase) -> None:
         super().__init__(EXTERNAL)
         self._folder, self._case = folder, case
+
+    def of_case(self, case: Case) -> Recording | None:
+        folder = self._folder.with_name(folder_of(case))
+        return _SavedOutputs(folder, case) if isinstance(case, LayerCase) and folder.is_dir() else None
 
     def describe(self) -> dict[str, str]:
         return {"version": "unknown"}

@@ -6,19 +6,20 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from conformance.attribution.experience import Experience
 from conformance.causes.exports import EXPORT_FAILED
 from conformance.execution.pool import Crash, Job, Pool
 from conformance.exporters.registry import maker_of
 from conformance.runtimes.base import Target
 from conformance.suite import export_cache
+from conformance.suite.bounding import Bounding, IsKnown
 from conformance.suite.check import Check, CrashFollowUp, Examine, Examined
 from conformance.suite.export_cache import Export, Exported
 from conformance.suite.results.check_result import WRONG, CheckResult, export_fault
-from conformance.suite.triage import Failure, IsKnown, Steps, Triage
+from conformance.suite.triage import Failure, Steps, Triage
 
 Done = tuple[int, Check, CheckResult]  # the check's position, the check with its exported models, and its result
 _Seen = tuple[int, Check, Examined | Crash]
-_LookAt = Callable[[Check], Examine]
 _UNDIAGNOSED = "The run ended before this was diagnosed."
 
 
@@ -32,23 +33,23 @@ def run_checks(
 
     With `is_known`, the runtime is asked for the boundaries of the failures that it does not excuse.
     """
-    targets = dict.fromkeys(check.target for check in checks)
-    triages = {target: Triage([each for each in checks if each.target == target], is_known) for target in targets}
-    for wave in _waves(checks):
-        for position, check, outcome in _first_look(pool, wave, lambda check: triages[check.target].first_look(check)):
-            triage, failure = triages[check.target], _failure(position, check, outcome)
-            result = failure.result
-            if result.status == "pass":
-                triage.passing.append(check)
-            if result.status not in WRONG or result.blame == "exporter":
-                yield position, check, result
-                continue
-            triage.add(failure)
-            provisional((position, check, result.noting(_UNDIAGNOSED) if failure.is_open else result))
-        _side_by_side(pool, [triage.diagnose() for triage in triages.values()])
+    triages = {target: Triage() for target in dict.fromkeys(check.target for check in checks)}
+    for position, check, outcome in _first_look(pool, checks):
+        triage, failure = triages[check.target], _failure(position, check, outcome)
+        result = failure.result
+        if result.status == "pass":
+            triage.passing.append(check)
+        if result.status not in WRONG or result.blame == "exporter":
+            yield position, check, result
+            continue
+        triage.failures.append(failure)
+        provisional((position, check, result.noting(_UNDIAGNOSED) if failure.is_open else result))
+    _side_by_side(pool, [triage.diagnose() for triage in triages.values()])
+    if is_known:
         for done in _failures_of(triages):
             provisional(done)
-    _side_by_side(pool, [triage.finish() for triage in triages.values()])
+        planned = {target: [check for check in checks if check.target == target] for target in triages}
+        _side_by_side(pool, [Bounding(triages[target], planned[target], is_known).bound() for target in triages])
     yield from _failures_of(triages)
 
 
@@ -57,10 +58,8 @@ def _failures_of(triages: Mapping[Target, Triage]) -> Iterator[Done]:
         yield from ((failure.position, failure.check, failure.result) for failure in triage.failures)
 
 
-def _waves(checks: Sequence[Check]) -> list[dict[int, Check]]:
-    """By position. The cases with one feature each go first: what they show is then only confirmed on the rest."""
-    first = {at: check for at, check in enumerate(checks) if check.case.isolates and not maker_of(check.export)}
-    return [first, {at: check for at, check in enumerate(checks) if at not in first}]
+def _look_at(check: Check) -> Examine:
+    return Examine(check, Experience(search_share=0.0))
 
 
 def _failure(position: int, check: Check, outcome: Examined | Crash) -> Failure:
@@ -82,19 +81,19 @@ def _side_by_side(pool: Pool, triages: Sequence[Steps[None]]) -> None:
         answers = {triage: list(islice(in_order, len(own))) for triage, own in asked.items()}
 
 
-def _first_look(pool: Pool, checks: Mapping[int, Check], look_at: _LookAt) -> Iterator[_Seen]:
+def _first_look(pool: Pool, checks: Sequence[Check]) -> Iterator[_Seen]:
     """Every check is run and compared, and no cause is searched for."""
     needs = {
         position: Export(check.case, check.golden, check.export)
-        for position, check in checks.items()
+        for position, check in enumerate(checks)
         if check.export and maker_of(check.export)
     }
     exported: dict[Export, Exported | Crash | None] = {
         key: export_cache.cached(key) for key in dict.fromkeys(needs.values())
     }
     missing = [key for key, found in exported.items() if found is None]
-    direct = [position for position in checks if position not in needs]
-    jobs: list[Job[Any]] = [*(look_at(checks[position]) for position in direct), *missing]
+    direct = [position for position in range(len(checks)) if position not in needs]
+    jobs: list[Job[Any]] = [*(_look_at(checks[position]) for position in direct), *missing]
     for number, outcome in pool.run(jobs):
         if number < len(direct):
             yield direct[number], checks[direct[number]], outcome
@@ -107,16 +106,16 @@ def _first_look(pool: Pool, checks: Mapping[int, Check], look_at: _LookAt) -> It
     ready = []
     for position, key in needs.items():
         made, check = exported[key], checks[position]
-        if isinstance(made, Exported) and not made.refusal:
+        if isinstance(made, Exported) and made.refusal is None:
             ready.append((position, replace(check, exported=made.models)))
         elif made:
             yield position, check, Examined(_not_exported(check, made))
-    yield from _look_at_exported(pool, ready, look_at)
+    yield from _look_at_exported(pool, ready)
 
 
-def _look_at_exported(pool: Pool, ready: Sequence[tuple[int, Check]], look_at: _LookAt) -> Iterator[_Seen]:
+def _look_at_exported(pool: Pool, ready: Sequence[tuple[int, Check]]) -> Iterator[_Seen]:
     crashes = []
-    for number, outcome in pool.run([look_at(check) for _, check in ready]):
+    for number, outcome in pool.run([_look_at(check) for _, check in ready]):
         if isinstance(outcome, Crash):
             crashes.append((*ready[number], outcome))
         else:

@@ -146,7 +146,7 @@ def problems():
         capped(layers(scale=3.0), "Y_c", 1.25),
         capped(layers(cell="rnn", activations="Relu", scale=2.0), "Y", 1.5),
         showing(layers(scale=4.0), lambda Y: 0.97 * Y),
-        layers(non_finite="inf-c"),
+        showing(layers(non_finite="inf-c"), lambda Y: np.nan * Y),
         layers(cell="rnn", activations="ThresholdedRelu(0.5)", clip=0.5),
     ]
 

@@ -2,7 +2,7 @@
 
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
-from conformance.suite.check import Check
+from conformance.suite.check import Check, Examine
 from conformance.suite.results.report import Report
 from conformance.suite.scheduling import run_checks
 
@@ -17,7 +17,7 @@ class NoPool:
 
     @property
     def searches(self):
-        return [job for job in self.jobs if job.experience.search_share]
+        return [job for job in self.jobs if isinstance(job, Examine) and job.experience.search_share]
 
 
 def report_on(runtime, *keys, export="node", pool=None, asks=True, **settings):

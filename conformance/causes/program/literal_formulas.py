@@ -60,7 +60,10 @@ INCLUSIVE_THRESHOLD = Change(
 @causes
 def literal_formulas(situation: Situation) -> Iterator[Change]:
     """Yield each reading for the nodes at which it could give other outputs."""
-    for change, could_differ in ((ZERO_PEEPHOLES, _may_have_infinite_cell), (INCLUSIVE_THRESHOLD, _has_threshold)):
+    readings = [(INCLUSIVE_THRESHOLD, _has_threshold)]
+    if any(np.isnan(situation.observed[name]).any() for name in situation.wrong):
+        readings.append((ZERO_PEEPHOLES, _may_have_infinite_cell))
+    for change, could_differ in readings:
         if nodes := tuple(dict.fromkeys(call.node for call in situation.calls if could_differ(call))):
             yield change.but(nodes=nodes)
 

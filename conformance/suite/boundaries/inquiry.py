@@ -14,7 +14,7 @@ Questions = Generator[Keys, Fails, T]
 
 SIZES = ("hidden_size", "input_size", "batch", "steps")
 _COUNTS = ("repeats", "threads", "layers")
-_MAGNITUDES = ("preactivation", "cell_state", "hidden_state", "input_scale", "row_scale")
+MAGNITUDES = ("preactivation", "cell_state", "hidden_state", "input_scale", "row_scale")
 _CELLS = ("rnn", "gru-before", "gru-after", "lstm")
 # What to try where a key cannot go back to its usual value.
 _PLAINER = {"direction": ("reverse",), "fed": ("W", "R", "B"), "lengths": ("unsorted", "empty")}
@@ -59,7 +59,7 @@ class Inquiry:
         """If the case still fails with them."""
         if not (yield from self._fails(changed)):
             return False
-        loses_a_magnitude = any(key in _MAGNITUDES and value != self.keys[key] for key, value in changed.items())
+        loses_a_magnitude = any(key in MAGNITUDES and value != self.keys[key] for key, value in changed.items())
         if loses_a_magnitude and not (yield from self._is_steady(changed)):
             return False
         self.keys.update(changed)
@@ -109,7 +109,7 @@ class Inquiry:
                 return
 
     def _bound(self, key: str) -> Questions[None]:
-        if key not in (*SIZES, *_COUNTS, *_MAGNITUDES) or not self.keys[key]:
+        if key not in (*SIZES, *_COUNTS, *MAGNITUDES) or not self.keys[key]:
             yield from self._try_values(key, [self._usual[key], *self._values_in_the_run(key)])
             return
         value, usual = self.keys[key], self._usual[key]
@@ -125,7 +125,7 @@ class Inquiry:
         if key in SIZES and span.min == span.max and (other := (yield from self._coincidence(key))):
             condition = replace(condition, range=None, equals=other)
         # Just past a threshold of magnitude the error is barely visible, so the case keeps the one that it had.
-        if key not in _MAGNITUDES and span.min is not None and usual < span.min < value:
+        if key not in MAGNITUDES and span.min is not None and usual < span.min < value:
             self.keys[key] = span.min
         self._conditions[key] = condition
 

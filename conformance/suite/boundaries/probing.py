@@ -24,7 +24,8 @@ from conformance.suite.cases.forward.calls import (
     call_of,
 )
 from conformance.suite.cases.layer import LayerCase
-from conformance.suite.check import DIAGNOSIS_SECONDS, Check, Examine, Examined
+from conformance.suite.cases.recurrent import RecurrentCase
+from conformance.suite.check import DIAGNOSIS_SECONDS, Check, Examine, Examined, Recording
 
 _NOT_KEYS = ("seed", *LABELS)
 USUAL = {key: value for key, value in LayerCase.defaults().items() if key not in _NOT_KEYS}
@@ -54,8 +55,9 @@ class Probe:
 
     def __call__(self) -> Examined | None:
         case = self.check.case
+        is_recorded = isinstance(self.check.stand_in, Recording)  # then it holds only the stored calls
         worker.allow(DIAGNOSIS_SECONDS)
-        check = replace(self.check, golden=case.unmeasured_golden())
+        check = replace(self.check, golden=case.stored_golden() if is_recorded else case.unmeasured_golden())
         worker.allow(None)
         examined = Examine(check, self.experience)()
         if examined.is_open:
@@ -76,7 +78,7 @@ def can_be_asked(check: Check) -> bool:
     return isinstance(check.case, LayerCase) and not maker_of(check.export) and check.stand_in is None
 
 
-def _check_with(check: Check, keys: Keys) -> Check | None:
+def check_with(check: Check, keys: Keys) -> Check | None:
     """None if there is no such case, this target cannot be given it, or it is far larger than that of `check`."""
     own = {key: value for key, value in keys.items() if key != "export"}
     if LayerCase.conflict(own):
@@ -85,13 +87,16 @@ def _check_with(check: Check, keys: Keys) -> Check | None:
         case = LayerCase(**own)
     except InputError:
         return None
-    assert isinstance(check.case, LayerCase)
-    if case.values > max(_MOST_GROWTH * check.case.values, _CHEAP_VALUES):
+    values = check.case.values if isinstance(check.case, RecurrentCase) else 0
+    if case.values > max(_MOST_GROWTH * values, _CHEAP_VALUES):
         return None
     is_coarse = check.target.tf32 or (check.reduced and case.dtype == "float32")
     if keys["export"] not in case.exports or (is_coarse and not case.suits_tf32):
         return None
-    return replace(check, case=case, golden=Path(), export=keys["export"])
+    stand_in = check.stand_in
+    if isinstance(stand_in, Recording) and not (stand_in := stand_in.of_case(case)):
+        return None
+    return replace(check, case=case, golden=Path(), export=keys["export"], exported={}, stand_in=stand_in)
 
 
 def smallest_check(boundary: Boundary, like: Check) -> Check:
@@ -122,7 +127,7 @@ def boundary_of(
     try:
         keys = next(questions)
         while True:
-            check, fails = _check_with(lead, keys), None
+            check, fails = check_with(lead, keys), None
             if check and (len(asked) >= _MOST_QUESTIONS or deaths >= _MOST_DEATHS or allowance.seconds <= 0):
                 is_complete = False
             elif check:

@@ -55,7 +55,8 @@ def short_searches(monkeypatch):
 
 @cache
 def tail_run():
-    sizes = [{"hidden_size": size, "cell": cell} for size in (16, 21, 35, 40) for cell in ("rnn", "lstm")]
+    sizes = [{"hidden_size": size, "cell": cell} for size in (16, 21, 40) for cell in ("rnn", "lstm")]
+    sizes.append({"hidden_size": 35, "cell": "rnn", "steps": 3})
     crowded = {"hidden_size": 19, "direction": "bidirectional", "lengths": "ragged", "layout": 1}
     pool = NoPool()
     return report_on("tests.kernel:HiddenTail", *sizes, crowded, {"hidden_size": 20, "bias": False}, pool=pool), pool
@@ -68,7 +69,7 @@ def conditions_of(boundary):
 def test_a_vector_tail_is_one_finding_with_its_threshold_remainder_and_units():
     (finding,) = findings(tail_run()[0])
     (boundary,) = finding.boundaries
-    assert (len(finding.results), finding.triggers) == (5, ())
+    assert (len(finding.results), finding.triggers) == (4, ())
     assert conditions_of(boundary)["hidden_size"].range == Range(min=17, not_multiple_of=8)
     assert conditions_of(boundary)["bias"].right == (False,)
     assert boundary.case == {"cell": "rnn", "hidden_size": 17}
@@ -77,8 +78,9 @@ def test_a_vector_tail_is_one_finding_with_its_threshold_remainder_and_units():
     assert Boundary.from_json(json.loads(json.dumps(boundary.to_json()))) == boundary
 
 
-def test_failures_within_a_boundary_are_not_searched_again():
-    assert {job.check.case.hidden_size for job in tail_run()[1].searches} == {21, 17}
+def test_a_case_is_not_searched_when_a_simpler_one_was_in_vain():
+    assert {job.check.case.id for job in tail_run()[1].searches} == {"rnn-h21-op14-f32", "lstm-h21-op14-f32"}
+    assert "The simpler case lstm-h19-op14-f32 also fails" in tail_run()[0].results[-2].diagnosis.notes[-1]
 
 
 def test_the_smallest_case_is_a_reproducer():
@@ -98,7 +100,7 @@ def test_a_known_range_excuses_only_what_lies_in_it(tmp_path):
         known.load_deviations([tmp_path / "known.toml"]), report.results, report.features, {}
     )
     sizes = [report.features[result.case]["hidden_size"] for result in marked if result.fails]
-    assert sizes == [35, 35]
+    assert sizes == [35]
 
 
 def test_features_that_do_not_matter_are_taken_out():
@@ -151,10 +153,9 @@ def test_sizes_that_have_to_coincide_are_said_to():
 
 
 def test_causes_from_simple_cases_are_confirmed_together_past_the_limit_of_four():
-    features = [{}, {"lengths": "unsorted"}, {"clip": 0.8}, {"peepholes": True}]
     together = {"lengths": "unsorted", "clip": 0.8, "peepholes": True}
     pool = NoPool()
-    report = report_on(f"{HERE}:Five", together, together | {"layout": 1}, *features, pool=pool, asks=False)
+    report = report_on(f"{HERE}:Five", together, together | {"layout": 1}, pool=pool, asks=False)
     five = {"bias.dropped", "state.initial-ignored.c", "padding.lengths-ignored", "clip.ignored", "peephole.ignored"}
-    assert [set(result.subjects) for result in report.results[:2]] == [five, five]
-    assert len(pool.searches) == len(features)
+    assert [set(result.subjects) for result in report.results] == [five, five]
+    assert not pool.searches

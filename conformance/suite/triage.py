@@ -27,7 +27,8 @@ T = TypeVar("T")
 Steps = Generator[list[Any], list[Any], T]
 
 _GLANCE = 0.1  # the share of a whole search that finds one or two causes
-_LARGE_VALUES = {"preactivation": 12.0, "hidden_size": 16}  # shows clearly the limits that other cases only just reach
+# These show clearly the limits that other cases only just reach.
+_LARGE_VALUES = ({"preactivation": 12.0, "hidden_size": 16}, {"cell_state": 1000.0})
 _UNSEARCHED = "The simpler case {} also fails, for no known cause, so this one was not searched. Look at that first."
 
 
@@ -113,7 +114,7 @@ def _simpler_than(check: Check, before: int) -> _Simpler:
     plain = USUAL | {"cell": keys["cell"], "export": keys["export"]}
     found = [(_PLAIN, check_with(check, plain))]
     if unusual:
-        found.append((_TELLING, check_with(check, plain | _LARGE_VALUES)))
+        found += [(_TELLING, check_with(check, plain | values)) for values in _LARGE_VALUES]
     forward, _, backward = keys["activations"].partition(" / ")
     if backward:  # with defaults in the forward direction, a list that is shared looks like one that is ignored
         swapped = {"direction": "bidirectional", "activations": f"{backward} / {forward}"}

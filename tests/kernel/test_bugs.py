@@ -61,7 +61,7 @@ def test_the_bug_is_named(name, cause):
     assert [each.change for each in result.diagnosis.causes] == [cause]
 
 
-def test_a_clamp_is_named_with_its_limit_also_where_c_is_infinite():
+def test_a_clamp_is_named_with_its_limit_also_where_only_another_case_shows_that():
     pattern = "lstm-cell1000-op14-f32 or lstm-h19-inf.c-op14-f32"
     report = conformance.run(runtimes=["tests.kernel:ClampedCell"], exports=["node"], pattern=pattern, jobs=1)
     assert len(report.results) == 2

@@ -60,8 +60,7 @@ def _clamped(situation: Situation, names: tuple[str, ...], limit: float, summary
 def _largest(situation: Situation) -> Iterator[tuple[float, float]]:
     """Of each wrong output: the largest value that was observed, and the largest that should have been."""
     for name in situation.wrong:
-        meant = situation.declared[name]
-        yield magnitude(situation.observed[name]), np.inf if np.isinf(meant).any() else magnitude(meant)
+        yield magnitude(situation.observed[name]), magnitude(situation.declared[name])
 
 
 def _ceilings(situation: Situation, least: float) -> list[float]:

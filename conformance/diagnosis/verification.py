@@ -12,6 +12,7 @@ from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.locating.judging import ObservedProgram
 from conformance.diagnosis.with_outputs import diagnose_outputs
 from conformance.errors import NotExpressibleError, RefusedError
@@ -48,6 +49,8 @@ def repair_for_outputs(
                     f"the nearest model that can be written is still off by {again.error or np.inf:.1e}"
                 )
             checked = "Run in float64, it computes what the explanation does."
+        for written in (model, fixed):
+            require_read_rightly(written, inputs.arrays)
         return checked + _on_onnxruntime(model, fixed, inputs.arrays, observed.arrays)
 
     drive(case.program(), record)

@@ -13,7 +13,7 @@ from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
-from conformance.diagnosis.evaluation.probes import Probe, probes_of
+from conformance.diagnosis.evaluation.probes import Probe, probes_of, shapes_in_words
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution.pool import Crash, Lane, Pool
 from conformance.execution.targets import lane_of
@@ -22,6 +22,7 @@ from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.nodes import origin_of, recurrent_nodes
 from conformance.graphs.quantised.model import is_quantised
 from conformance.graphs.recognition.lifting import Lifted, lift
+from conformance.graphs.structure import operands
 from conformance.reference.comparison import compare
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Target
@@ -82,25 +83,52 @@ def fuse(model: onnx.ModelProto, out: Path, given: Given, target: Target, sizes:
     for node in recurrent_nodes(fused):
         if origin_of(node):
             del node.metadata_props[:]
-    probes = probes_of(graph, inputs, seed)
+    fixed_inputs = _drop_folded_inputs(model, fused)
+    try:
+        probes = probes_of(graph, inputs, seed)
+    except NotExpressibleError as error:
+        raise NotExpressibleError(f"nothing was written: {error}") from error
     jobs = [_Timed(target, each.SerializeToString(), [probe.inputs for probe in probes]) for each in (model, fused)]
     with Pool(1, TIMEOUT) as pool:
         outcomes = dict(pool.run(jobs))
     before, after = _ran(outcomes[0], "the original"), _ran(outcomes[1], "the fused model")
-    error = max(map(_difference, probes, before.outputs, after.outputs))
+    worst = max(map(_difference, probes, before.outputs, after.outputs))
     write_model(fused, out)
-    shapes = listed([f"{name} {list(array.shape)}" for name, array in inputs.items()])
+    shapes = [shapes_in_words(probe.inputs) for probe in probes]
     lines = [
         *_layer_lines(graph),
-        f"On onnxruntime's {target.provider} provider it is within {error:.1e} of the original.",
-        f"With {shapes}: {1e3 * before.seconds:.3f} ms as it was, {1e3 * after.seconds:.3f} ms fused "
+        f"On onnxruntime's {target.provider} provider it is within {worst:.1e} of the original, with "
+        f"{'; '.join(dict.fromkeys(shapes))}.",
+        f"With {shapes[0]}: {1e3 * before.seconds:.3f} ms as it was, {1e3 * after.seconds:.3f} ms fused "
         f"({before.seconds / after.seconds:.2f} times as fast).",
     ]
+    if fixed_inputs:
+        lines.append(f"These weights are now part of the nodes, and can no longer be fed: {listed(fixed_inputs)}.")
     if after.elsewhere:
         lines.append(f"Fallback: the fused model ran as {', '.join(after.elsewhere)}.")
     elif target.provider != "cpu":
         lines.append(f"Every recurrent node ran on {target.provider}.")
     return "\n".join([*lines, f"Wrote {out}."])
+
+
+def _drop_folded_inputs(model: onnx.ModelProto, fused: onnx.ModelProto) -> list[str]:
+    """Remove, and return, the optional inputs whose default values went into the nodes: feeding them would do nothing.
+
+    Older exporters list every weight as such an input. Where only some tensors are, they are meant to be fed.
+    """
+    stored = {tensor.name for tensor in model.graph.initializer}
+    optional = [value.name for value in model.graph.input if value.name in stored]
+    before, after = ({name for node in each.graph.node for name in operands(node)} for each in (model, fused))
+    folded = [name for name in optional if name in before - after]
+    if folded and len(optional) < len(stored):
+        raise NotExpressibleError(
+            f"nothing was written, as the fused model would ignore what is fed to {listed(folded)}. Remove the "
+            "initializer of such an input to have it fed, or the input to have it fixed"
+        )
+    for field in (fused.graph.input, fused.graph.initializer):
+        for entry in [entry for entry in field if entry.name in folded]:
+            field.remove(entry)
+    return folded
 
 
 def _require_cells(lifted: Lifted) -> None:

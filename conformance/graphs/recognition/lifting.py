@@ -18,7 +18,8 @@ from conformance.graphs.recognition.reading.passes import Pass, PassReader
 from conformance.graphs.recognition.reading.ports import Ports
 from conformance.graphs.recognition.rewriting.layers import Rewriter, Rewritten, loops_around, step_by_step
 from conformance.graphs.recognition.screening import may_hold_cells
-from conformance.graphs.recognition.tracing.sizes import at_other_sizes, best_trace, traced
+from conformance.graphs.recognition.tracing.other_sizes import UncheckableError, at_other_sizes
+from conformance.graphs.recognition.tracing.sizes import best_trace, traced
 from conformance.graphs.recognition.tracing.trace import FAILURES, Trace
 from conformance.graphs.recognition.tracing.values import Path, Shape, Value
 
@@ -104,7 +105,7 @@ def _lifted(model: onnx.ModelProto, shapes: Mapping[str, Shape], kept: Collectio
     while reading.passes:
         result = _rewritten(reading, kept, pairs, is_cautious)
         sealed = _loops_to_seal(result.failed)
-        if not result.failed and not _holds_at_other_sizes(result, reading.trace, shapes, kept, pairs, is_cautious):
+        if not result.failed and not _holds_at_other_sizes(result, reading, shapes, kept, pairs, is_cautious):
             result.failed = reading.passes
             sealed = _loops_to_seal(reading.passes)
             if not sealed and not is_cautious:
@@ -152,13 +153,23 @@ def _rewritten(reading: _Reading, kept: Collection[str], pairs: bool, is_cautiou
 
 
 def _holds_at_other_sizes(
-    result: Rewritten, trace: Trace, shapes: Mapping[str, Shape], kept: Collection[str], pairs: bool, is_cautious: bool
+    result: Rewritten,
+    reading: _Reading,
+    shapes: Mapping[str, Shape],
+    kept: Collection[str],
+    pairs: bool,
+    is_cautious: bool,
 ) -> bool:
-    """A trace follows indices that come from shapes, so a rewrite could be right at the made-up sizes alone."""
-    other = at_other_sizes(trace, shapes)
-    if other is None:
-        return True
-    if other.iterations != trace.iterations and trace.has_threshold:
-        return False  # a loop may do something else once it gets that far
-    again = _rewritten(_Reading(other, kept), kept, pairs, is_cautious)
-    return not again.failed and bool(again.model == result.model)
+    """Return whether other sizes give the same rewrite, although a trace follows indices that come from shapes."""
+    # A step that is lifted where it stands still gets its input from the model's own indexing.
+    is_in_place = not _loops_to_seal(reading.passes) and (
+        is_cautious or all(len(steps.links) == 1 for steps in reading.passes)
+    )
+    try:
+        for other in at_other_sizes(reading.trace, shapes, only_near=is_in_place):
+            again = _rewritten(_Reading(other, kept), kept, pairs, is_cautious)
+            if again.failed or again.model != result.model:
+                return False
+    except UncheckableError:
+        return False
+    return True

@@ -153,8 +153,6 @@ def _loop(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> lis
     going = condition or trace.constant("", scope, True)
     trips = int(limit.array.item()) if limit is not None and limit.is_known else None
     count = len(operator.outputs)
-    if limit is not None and trips is not None:
-        trace.note_thresholds([limit])
     try:
         if loop.is_sealed or (limit is not None and trips is None):
             raise _UnfollowableError

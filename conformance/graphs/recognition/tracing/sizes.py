@@ -23,7 +23,8 @@ def traced(model: onnx.ModelProto, sizes: Sizes, shapes: Mapping[str, Shape], se
     for port in model.graph.input:
         if port.name not in stored:
             shape, dtype = declared(port, sizes)
-            shape = shapes.get(port.name) if shape is None else shape
+            if shape is None and port.name in shapes:
+                shape = tuple(sizes.get(f"{port.name}[{at}]", size) for at, size in enumerate(shapes[port.name]))
             trace.top.inputs.append(trace.source(port.name, trace.top, "port", shape, dtype))
     trace.run(trace.top)
     if trace.unfollowed:
@@ -57,11 +58,3 @@ def best_trace(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> Trace:
         else:
             break
     return best
-
-
-def at_other_sizes(trace: Trace, shapes: Mapping[str, Shape]) -> Trace | None:
-    """What holds at both sizes is taken to hold at all. None if the model has no axis that is really free."""
-    if all(name in trace.sizes for name in free_names(trace.model)):
-        return None
-    other = traced(trace.model, {**trace.sizes, "": _USUAL_SIZE + 1}, shapes, trace.sealed)
-    return other if other.failures <= trace.failures else None

@@ -17,8 +17,6 @@ from conformance.reference.layer import Array
 
 Inputs = Sequence[Value | None]
 Rule = Callable[["Trace", Scope, Operator, Inputs], list[Value]]
-_THRESHOLDING = frozenset({*operators.COMPARISONS, "Min", "Max", "Clip", "Mod"})
-_NO_LIMIT = 2**31 - 1  # what exporters write for one
 _FINGERPRINT = 32  # elements that nearly always tell two weights apart
 _MOST_ELEMENTS = 2**26  # that a move is followed through: their numbers take 512 MB
 # What NumPy raises when the sizes do not suit an operator, or the model is invalid.
@@ -39,7 +37,7 @@ class Trace:
         self.unfollowed: set[Path] = set()  # loops that turned out to need sealing only after some iterations
         self.measured: set[Value] = set()  # sources of tensors whose shapes are taken
         self.iterations = 0  # of all loops together
-        self.has_threshold = False  # whether a size or a count is held against a stored number that is larger
+        self.latest: dict[tuple[Path, int], tuple[Operator, Inputs]] = {}  # each node's last inputs, by its place
         self.scouted: dict[tuple[Path, str], shapes.Declaration] = {}  # in sealed loops, from a first iteration
         self.top = Scope(model.graph)
         self._parsed: dict[Path, list[Operator]] = {}
@@ -57,6 +55,7 @@ class Trace:
                 scope.names[tensor.name] = self._stored(scope, tensor.name, tensor)
         for operator in self._parsed[scope.path]:
             inputs = [self.find(scope, name) if name else None for name in operator.inputs]
+            self.latest[scope.path, operator.position] = operator, inputs
             try:
                 results = self._results(scope, operator, inputs)
             except FAILURES as error:
@@ -137,12 +136,6 @@ class Trace:
             results.append(self.source(name, scope, "other", shape, dtype, operator=operator, parents=parents))
         return results
 
-    def note_thresholds(self, values: Sequence[Value]) -> None:
-        for value in values:
-            is_stored = value.size == 1 and self.elements.source_of(int(value.numbers.flat[0])) in self.stored
-            if is_stored and self.sizes[""] <= (value.scalar or 0) < _NO_LIMIT:
-                self.has_threshold = True
-
     def _stored(self, scope: Scope, name: str, tensor: onnx.TensorProto) -> Value:
         place = (scope.path, name)
         if place not in self._constants:
@@ -179,8 +172,6 @@ class Trace:
             return [self.moved(name, scope, given[:1], lambda arrays: arrays[0], given[1].dtype, operator)]
         if not all(value.is_known for value in given):
             return self._computed(scope, operator, inputs)
-        if kind in _THRESHOLDING:
-            self.note_thresholds(given)
         # Steps that each turn or cut the same weights are to get the same value.
         settings = tuple(value if value is None or value.size > 4 else _spelled(value) for value in inputs)
         attributes = tuple(each.SerializeToString() for each in operator.node.attribute)

@@ -1,8 +1,9 @@
 """A user's weights, from a file or from Python, with their convention and their layers."""
 
+import copy
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,22 +18,26 @@ from conformance.files.toml_files import read_toml
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.parts import Parts, parts_of
 from conformance.frameworks.finding.detection import detected
+from conformance.frameworks.finding.keys import chosen_by
+from conformance.frameworks.finding.reparametrised import Reparametrised, is_unresolved, resolved
 from conformance.frameworks.own import framework_from
 from conformance.frameworks.presets import framework_named, framework_with_layout
 from conformance.frameworks.schema import Framework
 from conformance.frameworks.unpacking import Unpacked, unpack
 from conformance.reference.layer import Array
+from conformance.wording import listed
 
 Convention = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    file: TensorFile
+    file: TensorFile  # with each reparametrised weight in the place of its parts
     framework: Framework
     options: Mapping[str, Any]  # of `unpack`
     notes: tuple[str, ...] = ()
     chain: Links | None = None  # where it is known otherwise than from the file
+    reparametrised: Sequence[Reparametrised] = ()
 
     @cached_property
     def unpacked(self) -> Unpacked:
@@ -65,8 +70,12 @@ def load_weights(
 ) -> Weights:
     """`options` are those of `unpack`, and forget_bias. `flag` is the option by which the user names the convention."""
     framework = None if convention is None else framework_with_layout(convention_named(convention))
-    file = _file(source, raw_dtype)
-    notes = []
+    file, reparametrised = _with_plain_weights(_file(source, raw_dtype), options.get("modules") or ())
+    notes = [
+        f"Computed as in eval mode, from the tensors of {kind}: "
+        f"{listed([weight.key for weight in reparametrised if weight.kind == kind])}."
+        for kind in dict.fromkeys(weight.kind for weight in reparametrised)
+    ]
     if framework is None:
         framework = detected(file.arrays, file.metadata, flag)
         notes.append(f"The weights are read as {framework.title} has them ({flag} {framework.name}).")
@@ -81,7 +90,24 @@ def load_weights(
         framework = with_forget_bias(framework, forget_bias)
     if is_torch_module(source) and _has_only_relu_cells(source):
         options["activations"] = options.get("activations") or ["relu"]
-    return Weights(file, framework, options, tuple(notes))
+    return Weights(file, framework, options, tuple(notes), reparametrised=reparametrised)
+
+
+def _with_plain_weights(file: TensorFile, modules: Sequence[str]) -> tuple[TensorFile, list[Reparametrised]]:
+    """Return the file with its reparametrised weights computed. One that cannot be is refused, if it is asked for."""
+    arrays, reparametrised = resolved(file.arrays)
+    asked = [key for module in modules for key in chosen_by(module, arrays)] if modules else list(arrays)
+    if unknown := [key for key in asked if is_unresolved(key)]:
+        raise InputError(
+            f"{listed(unknown)} is what a parametrisation makes a weight from, and the file does not say how. Call "
+            "torch.nn.utils.parametrize.remove_parametrizations before saving, or leave that layer out with --module"
+        )
+    resolution = dict(file.resolution)
+    for weight in reparametrised:
+        main, *_ = (resolution.pop(key, None) for key in weight.parts)
+        if main is not None:
+            resolution[weight.key] = main
+    return replace(file, arrays=arrays, resolution=resolution), reparametrised
 
 
 def convention_named(convention: Convention) -> Framework:
@@ -128,6 +154,17 @@ def _has_only_relu_cells(module: Any) -> bool:
     return {getattr(each, "nonlinearity", None) for each in cells if not list(each.children())} == {"relu"}
 
 
+def _state_of(module: Any) -> dict[str, Any]:
+    """Return a torch module's state dict. Its parametrisations are at hand, so each is replaced by its result."""
+    state = dict(module.state_dict())
+    for path, inner in module.named_modules(remove_duplicate=False):
+        for name, functions in getattr(inner, "parametrizations", {}).items():
+            owner, folder = f"{path}.".lstrip("."), f"{path}.parametrizations.{name}.".lstrip(".")
+            state = {owner + name if key.startswith(folder) else key: tensor for key, tensor in state.items()}
+            state[owner + name] = copy.deepcopy(functions).eval()()
+    return state
+
+
 def _file(source: Any, raw_dtype: str | None) -> TensorFile:
     if isinstance(source, str | os.PathLike):
         return read_tensors(Path(source), raw_dtype=raw_dtype, allow_nulls=True)
@@ -137,7 +174,7 @@ def _file(source: Any, raw_dtype: str | None) -> TensorFile:
             return replace(read_tensors(Path(folder, "model.keras")), path=Path())
     if _is_keras_model(source):
         return TensorFile(Path(), arrays_from(source.get_weights()), metadata={"convention": "keras"})
-    arrays = arrays_from(source.state_dict() if is_torch_module(source) else source)
+    arrays = arrays_from(_state_of(source) if is_torch_module(source) else source)
     if not arrays:
         raise InputError(f"expected a path, a model or arrays of numbers, found {type(source).__name__}")
     return TensorFile(Path(), arrays)

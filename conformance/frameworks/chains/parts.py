@@ -54,7 +54,7 @@ class Parts:
 
 def parts_of(framework: Framework, arrays: Mapping[str, Array], unpacked: Unpacked) -> Parts:
     rest = {key: arrays[key] for key in unpacked.unused if not is_optimiser_state(key)}
-    states = state_keys(rest, unpacked.layers)
+    states = state_keys(rest, unpacked.layers, [key for piece in unpacked.pieces for key in piece.keys])
     rest = {key: array for key, array in rest.items() if key not in states.values()}
     plain = plain_layers(framework, rest)
     taken = {key for layer in plain for key in layer.keys}

@@ -15,7 +15,7 @@ from conformance.frameworks.schema import Framework
 from conformance.reference.layer import Array, Cell
 from conformance.wording import listed
 
-_STATE_NAMES = ("h0", "c0", "initial", "init_")
+_STATE_NAMES = ("h0", "c0", "init", "hidden0", "cell0", "state0")
 
 
 def find_cells(

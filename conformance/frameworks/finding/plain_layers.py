@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.frameworks.finding.keys import is_optimiser_state, is_positional, natural, parent, slashed
+from conformance.frameworks.finding.keys import is_optimiser_state, is_positional, natural, parent, slashed, words
+from conformance.frameworks.finding.reparametrised import is_unresolved
 from conformance.frameworks.finding.spelling import spelled
 from conformance.frameworks.schema import Framework
 from conformance.reference.layer import Array, Layer
 
 _EMBEDDING = re.compile(r"(?i)emb|wte|lookup|vocab")
-_STATE = re.compile(r"(?i)(?:^|[/_])(?:(?P<short>[hc])_?0|init(?:ial)?_(?P<long>h|c)(?:idden|ell)?(?:_state)?)$")
+_WHICH_STATE = r"(?:h|hidden|c|cell)(?:_state)?|state"
+_STATE = re.compile(rf"(?i)(?:^|[/_])(?:({_WHICH_STATE})_?(?:0|init(?:ial)?)|init(?:ial)?_({_WHICH_STATE}))$")
+_STATE_WORDS = {"h", "c", "hx", "cx", "hidden", "cell", "state", "states", "init", "initial", "start"}
+_PARAMETER_WORDS = {"weight", "bias", "kernel"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +53,11 @@ def plain_layers(framework: Framework, arrays: Mapping[str, Array]) -> list[Plai
         by_parent[parent(key)].append(key)
     found = []
     for path, keys in by_parent.items():
-        if path and (layer := _layer(framework, path, keys, weights)):
+        if path and not any(map(is_unresolved, keys)) and (layer := _layer(framework, path, keys, weights)):
             found.append(layer)
+            continue
+        ends = {slashed(key).rpartition("/")[2] for key in keys}
+        if any(map(is_unresolved, keys)) or (path and "weight" in ends):  # the rest, such as LoRA's, changes the weight
             continue
         by_stem = defaultdict(list)  # flat names, such as fc_w and fc_b
         for key in keys:
@@ -63,14 +70,37 @@ def plain_layers(framework: Framework, arrays: Mapping[str, Array]) -> list[Plai
     return found
 
 
-def state_keys(arrays: Mapping[str, Array], layers: Sequence[Layer]) -> dict[str, str]:
+def state_keys(arrays: Mapping[str, Array], layers: Sequence[Layer], layer_keys: Sequence[str]) -> dict[str, str]:
     """The keys of initial_h and initial_c, for a model that stores them: one vector for each layer and direction."""
     found = defaultdict(list)
     size = sum(layer.directions * layer.hidden_size for layer in layers)
-    for key, array in arrays.items():
-        if array.size == size and (name := _STATE.search(slashed(key))):
-            found[f"initial_{(name['short'] or name['long']).lower()}"].append(key)
+    for key in possible_states(arrays, layers, layer_keys):
+        if arrays[key].size == size and (name := _STATE.search(slashed(key))):
+            found["initial_c" if (name[1] or name[2]).lower().startswith("c") else "initial_h"].append(key)
     return {role: keys[0] for role, keys in found.items() if len(keys) == 1}
+
+
+def possible_states(arrays: Mapping[str, Array], layers: Sequence[Layer], layer_keys: Sequence[str]) -> list[str]:
+    """Return the keys of the arrays whose shapes and names would suit an initial state of these layers.
+
+    One that is named after another module with weights, as dec_h0 may be after decoder, is that module's.
+    """
+    total = sum(layer.directions * layer.hidden_size for layer in layers)
+    sizes = {total, *(count * layer.hidden_size for layer in layers for count in (1, layer.directions))}
+    ours = {word for key in layer_keys for word in words(key)}
+    found = []
+    for key, array in arrays.items():
+        last = set(words(slashed(key).rpartition("/")[2]))
+        is_shaped = array.size in sizes or array.size == 2 * total  # h and c together
+        if is_shaped and not last & _PARAMETER_WORDS and (array.ndim == 3 or last & _STATE_WORDS):
+            found.append(key)
+    others = {word for key, array in arrays.items() if array.ndim == 2 and key not in found for word in words(key)}
+
+    def is_foreign(word: str) -> bool:
+        is_theirs, is_ours = (any(other.startswith(word) for other in side) for side in (others, ours))
+        return word.isalpha() and word not in _STATE_WORDS and is_theirs and not is_ours
+
+    return [key for key in found if not any(map(is_foreign, words(key)))]
 
 
 def _stem(key: str) -> str:

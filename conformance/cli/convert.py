@@ -19,7 +19,14 @@ from conformance.cli.weight_options import weight_options
     "--into",
     type=click.Path(path_type=Path),
     metavar="CHECKPOINT",
-    help="A checkpoint of the target model. OUT is a copy with its recurrent, dense and embedding layers replaced.",
+    help="A checkpoint of the target model. OUT is a copy with the source's weights in it.",
+)
+@click.option(
+    "--pair",
+    "pairs",
+    metavar="SOURCE=TARGET",
+    multiple=True,
+    help="With --into: the layer that one goes into, where the names do not say. Repeat it for each.",
 )
 @weight_options
 def command(weights: Path, out: Path, **options: Any) -> None:

@@ -1,15 +1,17 @@
 """Moving weights from one convention to another, and proving that they still compute the same."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from conformance.diagnosis.arrays.sources import files_read, is_onnx, is_path
-from conformance.diagnosis.weights.as_arrays import as_arrays, as_model, layers_in_model
+from conformance.diagnosis.weights.as_arrays import as_arrays, as_model
 from conformance.diagnosis.weights.as_document import DOCUMENTS, SUFFIXES, as_document
 from conformance.diagnosis.weights.checking import difference
 from conformance.diagnosis.weights.into_checkpoint import into_checkpoint
@@ -21,13 +23,12 @@ from conformance.diagnosis.weights.loading import (
     load_weights,
     with_forget_bias,
 )
-from conformance.diagnosis.weights.moving import Origin, Written
+from conformance.diagnosis.weights.moving import Origin, Written, common_dtype
 from conformance.errors import InputError
-from conformance.files.atomic import refuse_overwriting
-from conformance.files.sources import dtype_named, is_floating
-from conformance.files.tensors import write_tensors
+from conformance.files.atomic import refuse_overwriting, staged
+from conformance.files.tensors import read_tensors, write_tensors
 from conformance.frameworks.chains.chain import in_words, is_bare
-from conformance.frameworks.chains.parts import Parts, recurrent_only
+from conformance.frameworks.chains.parts import Parts
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.packing import form_for, settings
 from conformance.frameworks.presets import framework_with_layout
@@ -66,7 +67,10 @@ class Conversion:
             if layer.settings:
                 lines.append(f"    Make the layer with: {'; '.join(layer.settings)}")
         lines += [f"  {line}" for line in self.carried]
-        lines.append(f"Read back and run on random inputs, it differs from the source by at most {self.error:.1e}.")
+        lines.append(
+            "Read back and run on random inputs, each recurrent layer differs from the source by at most "
+            f"{self.error:.1e}."
+        )
         if self.unused:
             lines.append(f"Not converted: {listed(without_optimiser_state(self.unused), _MOST_LISTED)}")
         return "\n".join([*lines, *self.notes])
@@ -79,6 +83,7 @@ def convert(
     source: Convention | None = None,
     target: Convention | None = None,
     into: FilePath | None = None,
+    pairs: str | Sequence[str] = (),
     forget_bias: float | None = None,
     cell: Cell | None = None,
     hidden_size: int | None = None,
@@ -94,14 +99,16 @@ def convert(
     """Convert a file, a model, a state dict, a list of weights, a Flax tree or a flat buffer, keeping its dtype.
 
     With `into`, a checkpoint of the target model, the result is a copy of that with the weights replaced.
+    `pairs` say which layer goes where, as in "encoder=gru_1", if the names do not.
     Raises NotExpressibleError where the target has no exact equivalent. The options from `cell` on are `unpack`'s.
     """
     written = None if out is None else Path(out)
-    states_file = written and written.with_name(f"{written.stem}.states.npz")
     read = files_read(weights, into, *filter(is_convention_file, (source, target)))
     refuse_overwriting([written], read)
     if target is None and into is None:
         raise InputError("say which convention to write with --to NAME, or give the target's checkpoint with --into")
+    if pairs and into is None:
+        raise InputError("--pair says where layers go in a checkpoint; give that with --into")
     framework = None if target is None else framework_with_layout(convention_named(target))
     if written and is_onnx(written) and (into or not framework or framework.name != "onnx"):
         raise InputError(f"{written} would be an ONNX model; use --to onnx, or a name such as {written.stem}.npz")
@@ -122,18 +129,22 @@ def convert(
     origin, target_bias = _origin(weights, source, raw_dtype, options, forget_bias, framework)
     if target_bias is not None:
         framework = with_forget_bias(framework, target_bias)
-    if origin.states:
-        refuse_overwriting([states_file], read)
+    write: Callable[[Any], Written]  # given the file to write and read back, if there is one
     if home:
-        result = into_checkpoint(origin, home.read_as(framework), written)
+        write = partial(into_checkpoint, origin, home.read_as(framework), [pairs] if isinstance(pairs, str) else pairs)
     elif written and is_onnx(written):
-        result = as_model(origin, framework, written)
+        write = partial(as_model, origin, framework)
     elif written and framework.name in DOCUMENTS and written.suffix.lower() in SUFFIXES:
-        result = as_document(origin, framework, written)
+        write = partial(as_document, origin, framework)
     else:
-        result = as_arrays(origin, framework, written)
-    if origin.states and states_file and not result.has_states:
-        write_tensors(states_file, origin.states)
+        write = partial(as_arrays, origin, framework)
+    if written is None:
+        return _reported(origin, write(None), framework, None, None)
+    states_file = written.with_name(f"{written.stem}.states.npz")
+    with staged(written) as scratch:
+        result = write(scratch)
+        if origin.states and not result.has_states:
+            _write_states(origin, states_file)
     return _reported(origin, result, framework, written, states_file)
 
 
@@ -150,21 +161,47 @@ def _origin(
         modules = options.pop("modules")
         if any(value or value is False for value in options.values()):
             raise InputError("an ONNX model states its own cells, sizes and attributes; only --module applies to it")
-        unpacked, stored = layers_in_model(Path(weights), modules)
-        check_usable({f"weight {at} of the model": array for at, array in enumerate(stored)})
-        parts = recurrent_only(unpacked)
-        return Origin(unpacked, parts, _common_dtype(stored), [link.name for link in parts.recurrent], {}), forget_bias
+        from conformance.diagnosis.weights.from_onnx import origin_in_model
+
+        return origin_in_model(Path(weights), modules), forget_bias
     loaded = load_weights(weights, source, raw_dtype, options, "--from")
     if forget_bias is not None and (loaded.framework.chooses_forget_bias or not target.chooses_forget_bias):
         loaded, forget_bias = loaded.read_as(with_forget_bias(loaded.framework, forget_bias)), None
     arrays, parts = loaded.file.arrays, loaded.parts
-    check_usable({key: arrays[key] for link in parts.recurrent for key in link.keys})
+    used = [*(key for link in parts.recurrent for key in link.keys), *parts.state_keys.values()]
+    check_usable({key: arrays[key] for key in used})
     count = sum(layer.directions for layer in loaded.unpacked.layers)
     states = {role: arrays[key] for role, key in parts.state_keys.items()}
     if len({layer.hidden_size for layer in loaded.unpacked.layers}) == 1:
         states = {role: state.reshape(count, 1, -1) for role, state in states.items()}
-    is_document = "outline" in loaded.file.metadata
-    return Origin(loaded.unpacked, parts, _common_dtype(loaded.stored), list(arrays), states, is_document), forget_bias
+    rest = {key: arrays[key] for key in loaded.unpacked.unused if key not in parts.state_keys.values()}
+    origin = Origin(
+        loaded.unpacked,
+        parts,
+        common_dtype(loaded.stored),
+        list(arrays),
+        states,
+        rest,
+        is_narrowed=bool(options["modules"]),
+        is_document="outline" in loaded.file.metadata,
+        framework=loaded.framework.name,
+    )
+    return origin, forget_bias
+
+
+def _write_states(origin: Origin, path: Path) -> None:
+    """Write the learned states beside the result. The user did not name this file, so it replaces no other."""
+    if not os.path.lexists(path):
+        write_tensors(path, origin.states)
+        return
+    with suppress(InputError):
+        found = read_tensors(path).arrays
+        if found.keys() == origin.states.keys() and all(np.array_equal(found[r], origin.states[r]) for r in found):
+            return
+    raise InputError(
+        f"nothing was written: the source's learned initial state would go into {path}, which exists and holds "
+        "something else; move that file, or choose another name for the result"
+    )
 
 
 def _reported(
@@ -210,6 +247,8 @@ def _of_the_model(origin: Origin) -> list[str]:
     parts: Parts = origin.parts
     if parts.stated is not None and not is_bare(parts.stated):
         notes.append(f"The source's chain: {in_words(parts.stated)}.")
+    if origin.omitted:
+        notes.append(f"The source has more than these layers. Not converted: {listed(origin.omitted)}.")
     if parts.skips:
         notes.append("The source adds its input to its output (skip), so the target has to as well.")
     for stage in origin.unpacked.outline:
@@ -219,10 +258,3 @@ def _of_the_model(origin: Origin) -> list[str]:
                 "them. Masking is not in the weights, so the target has to skip those steps itself."
             )
     return notes
-
-
-def _common_dtype(stored: list[Array]) -> np.dtype[Any]:
-    names = {array.dtype.name for array in stored if array.ndim and is_floating(array.dtype)} or {"float64"}
-    if len(names) > 1:
-        names = {"float64" if "float64" in names else "float32"}
-    return dtype_named(names.pop()) or np.dtype(np.float32)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from conformance.errors import InputError
+from conformance.errors import ConformanceError, InputError
 
 
 @contextmanager
@@ -41,8 +41,9 @@ def staged(path: Path) -> Iterator[Path]:
             scratch = Path(folder, path.name)
             try:
                 yield scratch
-            except InputError as error:
-                raise InputError(str(error).replace(str(scratch), str(path))) from error
+            except ConformanceError as error:
+                error.args = (str(error).replace(str(scratch), str(path)),)
+                raise
             for beside in set(Path(folder).iterdir()) - {scratch}:  # external data, under a name that is new
                 _move(beside, target.with_name(beside.name))
             _move(scratch, target)

@@ -175,3 +175,11 @@ def test_an_amplifier_has_its_gains(tmp_path, skip):
     assert not conformance.diagnose(path, X, played / 10 ** (3 / 20), batch_first=False, seconds=0.2).conforms
     conformance.convert(path, tmp_path / "copy.json", target="rtneural")
     assert json.loads((tmp_path / "copy.json").read_text()) == document
+
+
+def test_a_target_that_states_another_model_is_refused(tmp_path):
+    conformance.convert(nn.ModuleList([nn.GRU(1, 4), nn.Linear(4, 1)]), path := tmp_path / "a.json", target="rtneural")
+    (tmp_path / "b.json").write_text(json.dumps(json.loads(path.read_text()) | {"out_gain": 3}))
+    conformance.convert(path, tmp_path / "same.json", into=path)
+    with pytest.raises(NotExpressibleError, match=r"out_gain \(3 dB\)"):
+        conformance.convert(path, tmp_path / "out.json", into=tmp_path / "b.json")

@@ -11,16 +11,17 @@ from conformance.errors import InputError
 from conformance.frameworks.finding.stacking import feeds
 from conformance.frameworks.packing import Unpacked
 from conformance.graphs.building.build import build
+from conformance.graphs.editing import Additions, opset_of, tidy
 from conformance.graphs.interpreting.evaluator import evaluator
-from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, read_layer, subgraphs
+from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, read_layer, recurrent_nodes, subgraphs
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.structure import labelled
-from conformance.networks.network import Network
-from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer
+from conformance.networks.network import Network, numpy_dtype
+from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.wording import listed
 
 Scope = Mapping[str, onnx.NodeProto | onnx.TensorProto]  # what gives each value
-_REARRANGING = ("Dropout", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_REARRANGING = ("Cast", "Dropout", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpacked, list[Array]]:
@@ -35,21 +36,8 @@ def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
 
 def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpacked, list[Array]]:
     """As `layers_of`, but of nodes alone. Those that were lifted from steps with the same weights count once."""
-    firsts = {id(node): node for node in labelled(model).values()}
-    located = [(node, scope) for node, scope in _recurrent(model.graph, {}) if id(node) in firsts]
-    if not located:
-        raise InputError("the model has no RNN, GRU or LSTM, either as a node or in floating-point operators")
-    names = [node.name for node, _ in located]
-    for module in modules:
-        if not any(module in name for name in names):
-            raise InputError(f"no recurrent node has {module!r} in its name; they are {listed(names, 12)}")
-    if modules:  # a whole name means that node alone, although it may be part of other names
-        located = [
-            (node, scope)
-            for module in modules
-            for node, scope in located
-            if (node.name == module if module in names else module in node.name)
-        ]
+    chosen = chosen_nodes(model, modules)
+    located = list(chosen.values())
     layers: list[Layer] = []
     stored: list[Array] = []
     stacks: list[list[int]] = []
@@ -62,19 +50,38 @@ def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
         layers.append(read_layer(node, [values.get(role) for role in INPUT_NAMES]))
         stored += values.values()
         connected = index > 0 and (
-            len(modules) > 1 or _origin(node.input[0], scope) in located[index - 1][0].output[:1]
+            len(modules) > 1 or rearranged_from(node.input[0], scope) in located[index - 1][0].output[:1]
         )
         if not (connected and feeds(layers[-2], layers[-1])):
             stacks.append([])
         stacks[-1].append(index)
-    names = [node.name or f"{node.op_type}_{index}" for index, (node, _) in enumerate(located)]
+    names = [node.name or name for name, (node, _) in chosen.items()]
     # Integer initializers are shapes and axes, not weights that the user could miss.
     floating = (each for each in model.graph.initializer if "FLOAT" in _type_name(each) or _type_name(each) == "DOUBLE")
     return Unpacked(layers, names, [each.name for each in floating if each.name not in used], False, stacks), stored
 
 
-def model_from(layers: Sequence[Layer], dtype: str) -> onnx.ModelProto:
-    """Takes X as [T, N, I]. Gives the top layer's Y and, where the layers are alike, all their final states."""
+def chosen_nodes(model: onnx.ModelProto, modules: Sequence[str]) -> dict[str, tuple[onnx.NodeProto, Scope]]:
+    """Return by its label each recurrent node that `modules` choose, with what gives the values that it can see."""
+    firsts = labelled(model)
+    labels = {id(node): label for label, node in firsts.items()}
+    located = {labels[id(node)]: (node, scope) for node, scope in _recurrent(model.graph, {}) if id(node) in labels}
+    if not located:
+        raise InputError("the model has no RNN, GRU or LSTM, either as a node or in floating-point operators")
+    chosen: dict[str, tuple[onnx.NodeProto, Scope]] = {}
+    for module in modules:  # a whole name means that node alone, although it may be part of other names
+        names = [module] if module in located else [name for name in located if module in name]
+        if not names:
+            raise InputError(f"no recurrent node has {module!r} in its name; they are {listed(list(located), 12)}")
+        chosen |= {name: located[name] for name in names}
+    return chosen or located
+
+
+def model_from(layers: Sequence[Layer], dtype: str, states: Sequence[Tensors] = ()) -> onnx.ModelProto:
+    """Return a model that takes X as [T, N, I], and gives the top layer's Y and, if the layers are alike, their states.
+
+    `states` has each layer's initial_h and initial_c as [directions, 1, H], where they are not zeros.
+    """
     first, top = layers[0], layers[-1]
     alike = len({(layer.cell, layer.R.shape) for layer in layers}) == 1
     outputs = ("Y", "Y_h", "Y_c")[: (3 if first.cell == "lstm" else 2) if alike else 1]
@@ -83,6 +90,15 @@ def model_from(layers: Sequence[Layer], dtype: str) -> onnx.ModelProto:
     model = build(Network(ordered, example, outputs, dtype, dynamic=True, opset=22 if dtype == "bfloat16" else 14))
     axes = model.graph.output[0].type.tensor_type.shape.dim
     axes[1].dim_value, axes[3].dim_value = top.directions, top.output_size
+    added = Additions(numpy_dtype(dtype), "learned", opset_of(model))
+    for node, initial in zip(recurrent_nodes(model), states, strict=False):
+        for role, state in initial.items():
+            shape = added.concat([added.integers([1]), added.size_of("X", 1), added.integers([1])], 0)
+            position = INPUT_NAMES.index(role)
+            node.input.extend([""] * (position + 1 - len(node.input)))
+            node.input[position] = added.op("Expand", added.constant(state.astype(added.dtype)), shape)
+    added.append_to(model.graph, model.ir_version)
+    tidy(model.graph)
     return model
 
 
@@ -102,8 +118,8 @@ def _recurrent(graph: onnx.GraphProto, outer: Scope) -> Iterator[tuple[onnx.Node
             yield from _recurrent(inner, scope)
 
 
-def _origin(name: str, scope: Scope) -> str:
-    """The value of which this one is only a rearrangement."""
+def rearranged_from(name: str, scope: Scope) -> str:
+    """Return the value of which this one is only a rearrangement."""
     for _ in scope:
         source = scope.get(name)
         if not isinstance(source, onnx.NodeProto) or source.op_type not in _REARRANGING or not source.input:

@@ -8,15 +8,23 @@ from typing import Any
 import numpy as np
 
 from conformance.diagnosis.weights.checking import as_told, computes_alike, require
-from conformance.diagnosis.weights.moving import Origin, Written, plain_links, whole_chain
+from conformance.diagnosis.weights.moving import (
+    Origin,
+    Written,
+    initial_state,
+    learned_states,
+    plain_links,
+    require_whole,
+    whole_chain,
+)
 from conformance.errors import InputError, NotExpressibleError
-from conformance.files.atomic import staged
 from conformance.files.sources import is_floating
 from conformance.files.tensors import read_tensors, write_tensors
+from conformance.frameworks.chains.chain import in_words, is_bare
 from conformance.frameworks.chains.links import Dense, Embedding, Recurrent
 from conformance.frameworks.packing import pack
 from conformance.frameworks.schema import Framework
-from conformance.frameworks.unpacking import Unpacked, unpack
+from conformance.frameworks.unpacking import unpack
 from conformance.reference.layer import Array, Layer
 from conformance.wording import listed
 
@@ -24,13 +32,15 @@ Stacks = Mapping[str, list[Layer]]  # each under the prefix that its keys get
 
 
 def as_arrays(origin: Origin, target: Framework, out: Path | None) -> Written:
-    stacks = _stacks(origin.unpacked, single=target.naming == "flat")
+    stacks = _stacks(origin, single=target.naming == "flat")
     arrays, layers = _packed(origin, stacks, target)
     carried, notes = {}, []
     # Keras passes over the layers of a weights file that a model lacks. Elsewhere a further array would be an error.
     is_keras_file = target.naming == "keras" and out is not None and out.suffix.lower() == ".h5"
     carries = is_keras_file or (origin.is_document and target.naming != "flat")
     chain = whole_chain(origin.parts, origin.keys) if is_keras_file else None
+    if chain and origin.parts.stated is None and (len(stacks) > 1 or not is_bare(chain)):
+        notes.append(f"The source does not state its order of layers. Keras will load them as {in_words(chain)}.")
     if chain and len(stacks) > 1:
         recurrent = [link.layer for link in chain if isinstance(link, Recurrent)]
         arrays = _in_dtype(pack(recurrent, target), origin.dtype)
@@ -47,29 +57,32 @@ def as_arrays(origin: Origin, target: Framework, out: Path | None) -> Written:
     if has_states:
         arrays |= _in_dtype(origin.states, origin.dtype)
     if out is not None:
-        with staged(out) as scratch:
-            _write_and_compare(scratch, arrays)
+        _write_and_compare(out, arrays)
     return Written(arrays, layers, carried, has_states=has_states, notes=notes)
 
 
 def as_model(origin: Origin, target: Framework, out: Path) -> Written:
     from conformance.diagnosis.arrays.model_weights import model_from
+    from conformance.diagnosis.weights.from_onnx import origin_in_model
     from conformance.files.models import write_model
 
-    arrays, layers = _packed(origin, _stacks(origin.unpacked, single=True), target)
-    with staged(out) as scratch:
-        write_model(model_from(layers, origin.dtype.name), scratch)
-        back, _ = layers_in_model(scratch, ())
-        require(len(back.stacks) == 1, "is not one stack")
-        require(computes_alike(layers, back.layers), "does not read back as it was written")
-    return Written(arrays, back.layers)
-
-
-def layers_in_model(path: Path, modules: Any) -> tuple[Unpacked, list[Array]]:
-    from conformance.diagnosis.arrays.model_weights import layers_of
-    from conformance.diagnosis.arrays.sources import load_model
-
-    return layers_of(load_model(path), modules)
+    arrays, layers = _packed(origin, _stacks(origin, single=True), target)
+    require_whole(origin, out)
+    states = [learned_states([link]) for link in origin.parts.recurrent]
+    for layer, initial in zip(layers, states, strict=True):
+        if layer.cell != "lstm":
+            initial.pop("initial_c", None)
+    write_model(model_from(layers, origin.dtype.name, states), out)
+    back = origin_in_model(out, ())
+    require(len(back.unpacked.stacks) == 1, "is not one stack")
+    require(computes_alike(layers, back.unpacked.layers), "does not read back as it was written")
+    for link, initial in zip(back.parts.recurrent, states, strict=True):
+        for role, state in _in_dtype(initial, origin.dtype).items():
+            require(np.array_equal(initial_state(link, role), state.astype(np.float64)), "lacks a learned state")
+    notes = []
+    if origin.rest or (origin.parts.stated and not is_bare(origin.parts.stated)):
+        notes.append(f"{out.name} holds the recurrent layers alone. For a whole model, use its framework's exporter.")
+    return Written(arrays, back.unpacked.layers, has_states=True, notes=notes)
 
 
 def rounded(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -92,14 +105,16 @@ def _packed(origin: Origin, stacks: Stacks, target: Framework) -> tuple[dict[str
     return arrays, _reread(arrays, stacks, target)
 
 
-def _stacks(unpacked: Unpacked, single: bool) -> Stacks:
+def _stacks(origin: Origin, single: bool) -> Stacks:
+    unpacked = origin.unpacked
     if len(unpacked.stacks) == 1:
         return {"": unpacked.layers}
     if single:
+        # An ONNX model has shown that they do not.
+        stacking = "" if origin.framework is None else ", or repeat --module, lowest first, if each feeds the next"
         raise InputError(
             f"the result holds one stack, but there are {len(unpacked.stacks)}, beginning at "
-            f"{listed([unpacked.names[stack[0]] for stack in unpacked.stacks])}; choose one with --module, or repeat "
-            "--module, lowest first, if each feeds the next"
+            f"{listed([unpacked.names[stack[0]] for stack in unpacked.stacks])}; choose one with --module{stacking}"
         )
     stacks: dict[str, list[Layer]] = {}
     for stack in unpacked.stacks:

@@ -7,12 +7,12 @@ import numpy as np
 
 from conformance.diagnosis.weights.checking import EXACT, as_told, computes_alike, require
 from conformance.diagnosis.weights.loading import load_weights
-from conformance.diagnosis.weights.moving import Origin, Written, whole_chain
+from conformance.diagnosis.weights.moving import Origin, Written, require_whole, whole_chain
 from conformance.errors import InputError, NotExpressibleError
-from conformance.files.atomic import staged, write_text
+from conformance.files.atomic import write_text
 from conformance.files.formats import nam, rtneural
 from conformance.frameworks.chains.chain import in_words, is_bare
-from conformance.frameworks.chains.links import Dense, Recurrent, Reduction
+from conformance.frameworks.chains.links import Add, Dense, Keep, Recurrent, Reduction
 from conformance.frameworks.schema import Framework
 from conformance.wording import listed
 
@@ -23,7 +23,7 @@ SUFFIXES = (".json", ".nam")
 def as_document(origin: Origin, target: Framework, out: Path) -> Written:
     parts, notes = origin.parts, []
     chain = whole_chain(parts, origin.keys)
-    if parts.stated is None and parts.others:
+    if parts.stated is None and parts.others and not origin.is_narrowed:
         raise NotExpressibleError(
             f"{out} would hold a whole model, and only dense and recurrent layers are written, not "
             f"{listed(parts.other_layers)}; use --into with a file that has those, or choose layers with --module"
@@ -31,25 +31,26 @@ def as_document(origin: Origin, target: Framework, out: Path) -> Written:
     if chain is None:
         names = listed([link.name for link in parts.recurrent] + [layer.name for layer in parts.plain])
         raise InputError(f"{out} would hold one chain, but the sizes of {names} do not make one; use --into")
+    require_whole(origin, out)
+    if parts.stated is None and parts.skips:
+        chain = (Keep(name="the input"), *chain, Add(name="the input"))
     if parts.stated is None and not is_bare(chain):
         notes.append(
-            f"The source does not state its chain, so it is written by its sizes, with no activation or skip "
-            f"connection: {in_words(chain)}."
+            f"The source does not state its chain, so it is written by its sizes, with no activation: "
+            f"{in_words(chain)}."
         )
     # Both players give an output at every step, and the last of them is that of a model that gives only one.
     chain = tuple(link for link in chain if not (isinstance(link, Reduction) and link.name == "final state"))
     has_states = target.name == "nam"
-    with staged(out) as scratch:
-        write_text(scratch, json.dumps(DOCUMENTS[target.name](chain)) + "\n")
-        back = load_weights(scratch, target.name, None, {})
-        written = [link for link in chain if isinstance(link, Recurrent)]
-        read = {
-            link.name: as_told(each, link.layer, target)
-            for link, each in zip(written, back.unpacked.layers, strict=True)
-        }
-        layers = [read[link.name] for link in parts.recurrent]
-        require(computes_alike(origin.unpacked.layers, layers), "computes something else")
-        dense = [link for link in chain if isinstance(link, Dense)]
-        for link, other in zip(dense, back.parts.plain, strict=True):
-            require(np.allclose(link.matrix, other.matrix, rtol=EXACT), "does not read back as it was written")
+    write_text(out, json.dumps(DOCUMENTS[target.name](chain)) + "\n")
+    back = load_weights(out, target.name, None, {})
+    written = [link for link in chain if isinstance(link, Recurrent)]
+    read = {
+        link.name: as_told(each, link.layer, target) for link, each in zip(written, back.unpacked.layers, strict=True)
+    }
+    layers = [read[link.name] for link in parts.recurrent]
+    require(computes_alike(origin.unpacked.layers, layers), "computes something else")
+    dense = [link for link in chain if isinstance(link, Dense)]
+    for link, other in zip(dense, back.parts.plain, strict=True):
+        require(np.allclose(link.matrix, other.matrix, rtol=EXACT), "does not read back as it was written")
     return Written(back.file.arrays, layers, {str(link): link.keys for link in dense}, [], has_states, notes)

@@ -42,6 +42,11 @@ def check_nesting(depth: int) -> None:
         raise InputError(f"its contents are nested deeper than the limit of {NESTING} levels")
 
 
+def check_dimensions(count: int) -> None:
+    if count > DIMENSIONS:
+        raise InputError(f"an array has {count} dimensions, over the limit of {DIMENSIONS}")
+
+
 def check_printed(count: int) -> None:
     if count > PRINTED_NUMBERS:
         raise InputError(f"it holds more than the limit of {PRINTED_NUMBERS:,} printed numbers; save them as .npz")
@@ -72,8 +77,7 @@ class Budget:
 
     def claim_array(self, shape: Iterable[int], item_size: int) -> int:
         sizes = [int(size) for size in shape]
-        if len(sizes) > DIMENSIONS:
-            raise InputError(f"an array has {len(sizes)} dimensions, over the limit of {DIMENSIONS}")
+        check_dimensions(len(sizes))
         if any(size < 0 for size in sizes):
             raise InputError(f"an array declares the impossible shape {sizes}")
         claimed = math.prod(sizes) * item_size

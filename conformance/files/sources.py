@@ -26,6 +26,7 @@ class Contents:
     resolution: dict[str, Array] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     with_nulls: list[str] = field(default_factory=list)  # arrays in which NaN stands for a null
+    unread: dict[str, str] = field(default_factory=dict)  # what is not among the arrays, and why: "holds text"
 
     @classmethod
     def unnamed(cls, arrays: Sequence[Array]) -> "Contents":
@@ -37,8 +38,12 @@ class Contents:
         return contents
 
     def add(self, name: str, array: Array, resolution: Array | None = None) -> None:
+        """An array of anything but real numbers is noted as unread."""
         if name in self.arrays:
             raise InputError(f"the name {name!r} is used for two arrays")
+        if not is_numeric(array.dtype):
+            self.unread[name] = "holds text" if array.dtype.kind in "SUO" else f"is of type {array.dtype}"
+            return
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
         self.arrays[name] = array
@@ -176,7 +181,7 @@ def with_bfloat16(array: Array) -> Array:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" or dtype.type.__module__ == "ml_dtypes"
+    return dtype.kind in "biuf" or (dtype.type.__module__ == "ml_dtypes" and "complex" not in dtype.name)
 
 
 def is_floating(dtype: np.dtype[Any]) -> bool:

@@ -11,7 +11,7 @@ from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.atomic import replacing
 from conformance.files.formats.registry import format_of, format_to_write, refuse_foreign_folder
-from conformance.files.sources import Arrays, is_numeric, opened, reading
+from conformance.files.sources import Arrays, Contents, is_numeric, opened, reading
 from conformance.files.trees import Leaf, flatten
 from conformance.reference.layer import Array
 
@@ -26,10 +26,13 @@ class TensorFile:
     metadata: dict[str, Any] = field(default_factory=dict)  # keras_config, keras_version, convention, outline
 
 
-def read_tensors(path: Path, *, raw_dtype: str | None = None, allow_nulls: bool = False) -> TensorFile:
+def read_tensors(
+    path: Path, *, raw_dtype: str | None = None, allow_nulls: bool = False, strict: bool = False
+) -> TensorFile:
     """`raw_dtype` is the type of a raw binary file; files of any other format ignore it.
 
     `allow_nulls` is for a caller that uses only some of the arrays, and checks those: a null is then read as NaN.
+    What is no array of real numbers is passed over. With `strict`, as for inputs and outputs, it is refused by name.
     """
     with reading(path):
         if path.is_dir():
@@ -40,11 +43,19 @@ def read_tensors(path: Path, *, raw_dtype: str | None = None, allow_nulls: bool 
         else:
             with opened(path, raw_dtype) as source:
                 contents = format_of(source).module.read(source)
+        if strict:
+            _refuse_unread(contents)
         if not contents.arrays:
             raise InputError("it holds no arrays of numbers")
         if contents.with_nulls and not allow_nulls:
             raise InputError(f"{contents.with_nulls[0] or 'an array'} has null among its numbers")
     return TensorFile(path, contents.arrays, contents.resolution, contents.metadata)
+
+
+def _refuse_unread(contents: Contents) -> None:
+    for name, reason in contents.unread.items():
+        what = f"its entry {name!r}" if name else "its array"
+        raise InputError(f"{what} {reason}, so it cannot be used; save it as an array of real numbers, or leave it out")
 
 
 def write_tensors(path: Path, arrays: Arrays) -> None:
@@ -66,8 +77,11 @@ def write_updated(original: Path, path: Path, arrays: Arrays) -> None:
             chosen.module.update(source, stream, {name: np.asarray(each, order="C") for name, each in arrays.items()})
 
 
-def arrays_from(tree: Any) -> dict[str, Array]:
-    """Named arrays from what a program holds: a state dict, a list of weights, a Flax tree or one array."""
+def arrays_from(tree: Any, *, strict: bool = False) -> dict[str, Array]:
+    """Named arrays from what a program holds: a state dict, a list of weights, a Flax tree or one array.
+
+    What is no array of real numbers is passed over. With `strict`, as for inputs and outputs, it is refused.
+    """
 
     def convert(node: Any) -> Any:
         if isinstance(node, Mapping) or node is None:
@@ -86,7 +100,10 @@ def arrays_from(tree: Any) -> dict[str, Array]:
             raise InputError(f"a list of numbers is not an array: {error}") from error
         return Leaf(array) if is_numeric(array.dtype) else None
 
-    return flatten(tree, convert).arrays
+    contents = flatten(tree, convert)
+    if strict:
+        _refuse_unread(contents)
+    return contents.arrays
 
 
 def _is_nest_of_numbers(node: Any) -> bool:

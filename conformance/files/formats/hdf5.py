@@ -29,6 +29,7 @@ def _read_group(group: Any, path: tuple[str, ...], contents: Contents, budget: l
     # Older Keras files list their layers in the model's order; HDF5 itself sorts by name.
     listed = [name for name in map(_text, group.attrs.get("layer_names", ())) if "/" not in name]
     present = dict.fromkeys(group)
+    _note_attributes(group, path, contents)
     for name in dict.fromkeys([*(name for name in listed if name in present), *present]):
         budget.count_entry()
         key = "/".join((*path, name))
@@ -41,6 +42,17 @@ def _read_group(group: Any, path: tuple[str, ...], contents: Contents, budget: l
             array = _read_dataset(item, key, budget)
             if array is not None:
                 contents.add(key, array)
+            else:
+                contents.unread[key] = "is empty" if item.shape is None else f"is of type {item.dtype}"
+            _note_attributes(item, (*path, name), contents)
+
+
+def _note_attributes(item: Any, path: tuple[str, ...], contents: Contents) -> None:
+    """An attribute with several floats is a saved array. Others describe the file or a dataset."""
+    for name in item.attrs:
+        attribute = item.attrs.get_id(name)
+        if attribute.shape and attribute.dtype.kind in "fc" and np.prod(attribute.shape) > 1:
+            contents.unread["/".join((*path, name))] = "is an attribute, not a dataset"
 
 
 def _read_dataset(dataset: Any, key: str, budget: limits.Budget) -> Array | None:

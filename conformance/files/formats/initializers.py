@@ -1,7 +1,7 @@
 """The initializers of an ONNX model, those of its subgraphs included."""
 
 from conformance.files.models import initializers
-from conformance.files.sources import Contents, Source, is_numeric
+from conformance.files.sources import Contents, Source
 
 
 def read(source: Source) -> Contents:
@@ -9,6 +9,5 @@ def read(source: Source) -> Contents:
     for name, array in initializers(source):
         while name in contents.arrays:  # sibling subgraphs may use the same name
             name += "'"
-        if is_numeric(array.dtype):
-            contents.add(name, array)
+        contents.add(name, array)
     return contents

@@ -4,18 +4,28 @@ import io
 import zipfile
 from typing import IO
 
+from conformance.errors import InputError
 from conformance.files.formats import npy
-from conformance.files.sources import Arrays, Contents, Source, is_numeric, parsed_as
+from conformance.files.formats.registry import NPY_MARK
+from conformance.files.sources import Arrays, Contents, Source, parsed_as
 
 
 def read(source: Source) -> Contents:
     contents = Contents()
     for member in source.archive.infolist():
-        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/"):
-            with parsed_as("an .npz archive"), source.archive.open(member) as stream:
+        name = member.filename.removesuffix(".npy")
+        if member.is_dir() or name.startswith("__MACOSX/") or name.rpartition("/")[2] == ".DS_Store":
+            continue
+        with parsed_as("an .npz archive"), source.archive.open(member) as stream:
+            if name == member.filename and stream.read(len(NPY_MARK)) != NPY_MARK:
+                contents.unread[name] = "is not a NumPy array"
+                continue
+            stream.seek(0)
+            try:
                 array = npy.read_array(stream, member.file_size)
-            if is_numeric(array.dtype):
-                contents.add(member.filename.removesuffix(".npy"), array)
+            except InputError as error:
+                raise InputError(f"its entry {name!r}: {error}") from error
+        contents.add(name, array)
     return contents
 
 

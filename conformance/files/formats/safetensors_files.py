@@ -24,6 +24,8 @@ def read(source: Source) -> Contents:
             if tensor["dtype"] in _TYPES:  # the others are complex, or packed several to a byte
                 dtype = dtype_named(_TYPES[tensor["dtype"]])
                 contents.add(name, np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"]))
+            else:
+                contents.unread[name] = f"is of type {tensor['dtype']}"
     return contents
 
 

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.models import read_tensor_proto
-from conformance.files.sources import Arrays, Contents, Source, is_numeric, opened, reading
+from conformance.files.sources import Arrays, Contents, Source, opened, reading
 from conformance.frameworks.finding.keys import natural
 
 
@@ -19,7 +19,7 @@ def read(source: Source) -> Contents:
 
 def read_folder(folder: Path) -> Contents:
     """input_0.pb, output_0.pb and so on, each keyed by its tensor's name, or else by its file's."""
-    files = sorted(folder.glob("*.pb"), key=lambda file: natural(file.name))
+    files = sorted(folder.glob("*.[pP][bB]"), key=lambda file: natural(file.name))
     if not files:
         raise InputError("it is a folder with no .pb tensors in it; name a file")
     contents = Contents(metadata={"files": {}})
@@ -28,9 +28,10 @@ def read_folder(folder: Path) -> Contents:
         budget.claim(file.stat().st_size)
         with reading(Path(file.name)), opened(file) as source:
             name, array = read_tensor_proto(source)
-        if is_numeric(array.dtype):
-            contents.add(name or file.stem, array)
-            contents.metadata["files"][name or file.stem] = file.name
+        contents.add(name or file.stem, array)
+        contents.metadata["files"][name or file.stem] = file.name
+    for file in sorted(folder.glob("*.np[yz]")):
+        contents.unread[file.name] = "is not a .pb file"
     return contents
 
 

@@ -1,4 +1,4 @@
-"""Text of any kind. JSON, indexed values, a printout and a table are told apart by their contents."""
+"""Text of any kind. JSON, displays, indexed values, a printout and a table are told apart by their contents."""
 
 import json
 import re
@@ -6,8 +6,10 @@ from typing import IO
 
 from conformance.errors import InputError
 from conformance.files import limits
-from conformance.files.formats.printed import documents, surroundings
+from conformance.files.formats.printed import declarations, documents, surroundings
+from conformance.files.formats.printed.displays import read_displays
 from conformance.files.formats.printed.indexed import read_indexed
+from conformance.files.formats.printed.literals import with_plain_fractions, with_plain_literals
 from conformance.files.formats.printed.numerals import plain_numbers
 from conformance.files.formats.printed.printouts import ARRAY_OPENING, read_printout
 from conformance.files.formats.printed.tables import read_table
@@ -16,7 +18,8 @@ from conformance.files.sources import Arrays, Contents, Source
 # What word processors and web pages put in place of plain characters.
 _LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""}
 _LOOKALIKES |= {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\r\n": "\n", "\r": "\n"}
-_LOG_MARKS = re.compile(r"(?m)\x1b\[[0-9;]{0,40}m|^\[(?:INFO|DEBUG|TRACE|LOG)\] ?")  # colours and levels
+# Colours, levels, and the place that Rust's dbg! prints.
+_LOG_MARKS = re.compile(r"(?m)\x1b\[[0-9;]{0,40}m|^\[(?:INFO|DEBUG|TRACE|LOG|[\w./-]{1,200}\.rs[:0-9]{1,20})\] ?")
 _FENCES_AND_COMMENTS = re.compile(r"(?m)^(?:```|//|# ).*")
 _JSON_LINES = (".jsonl", ".ndjson")
 
@@ -59,19 +62,25 @@ def contents_of(text: str, suffix: str) -> Contents:
 
 def _printed(text: str, suffix: str, is_printout: bool = False) -> Contents:
     limits.check_printed(text.count("\n") // 2)  # a cheap bound, before any object is made
+    text = with_plain_fractions(declarations.without_block_comments(text))
+    if displays := read_displays(text):
+        return displays
     text, shapes = surroundings.without_shapes(text)
     return surroundings.shaped(_values(text, suffix, is_printout), shapes)
 
 
 def _values(text: str, suffix: str, is_printout: bool) -> Contents:
-    if indexed := read_indexed(text):
+    code = declarations.without_line_comments(text)
+    if indexed := read_indexed(code):
         return indexed
-    if is_printout or ARRAY_OPENING.search(re.sub(r"(?m)^#.*", "", text)):
-        try:
-            return read_printout(surroundings.without_remarks(text))
-        except InputError:
-            if is_printout or suffix not in (".csv", ".tsv"):  # a table's title may have brackets too
-                raise
+    try:
+        if is_printout or re.search(r"[\[{(]", code):
+            code = declarations.as_assignments(with_plain_literals(code))
+            if is_printout or ARRAY_OPENING.search(code):
+                return read_printout(surroundings.without_remarks(code))
+    except InputError:
+        if is_printout or suffix not in (".csv", ".tsv"):  # a table's title may have brackets too
+            raise
     table = read_table(text)
     contents = Contents()
     contents.add("", table.array, table.resolution)

@@ -13,12 +13,14 @@ from conformance.files import limits
 from conformance.files.formats import nam, rtneural
 from conformance.files.formats.npy import read_array
 from conformance.files.formats.printed.numerals import NUMBER, Numeral, gathered
-from conformance.files.sources import Contents, Source, dtype_named, is_numeric, parsed_as
-from conformance.files.trees import Leaf, Route, flatten, leaves
+from conformance.files.sources import Contents, Source, dtype_named, is_numeric, parsed_as, positions
+from conformance.files.trees import Leaf, Route, Unread, flatten, leaves
 
 _NUMBER = re.compile(NUMBER)
 _DIALECTS = (rtneural, nam)  # documents that state a whole model
 _SPACE = re.compile(r"\s*")
+_COUNTER = re.compile(r"(?i)[tikn]|id|idx|(?:\w*_)?(?:index|(?:time_?)?step|time|frame|row|call|iter|iteration|chunk)")
+_OF_A_RECORD = ("data", "values", "shape", "dims", "dtype", "type", "strides", "parameters")
 _MOST_OUTPUTS = 3  # Y, Y_h and Y_c. More lines of one shape are the steps of a sequence
 
 
@@ -74,16 +76,36 @@ def _joined(lines: list[Any], as_lines: bool) -> Any:
     columns: dict[str, list[Any]] = {}
     for line in lines:
         if isinstance(line.get("name"), str) and {"data", "values"} & line.keys():
-            line = {line["name"]: line if "shape" in line else line.get("data", line.get("values"))}
+            data = line.get("data", line.get("values"))
+            record = {key: line[key] for key in _OF_A_RECORD if key in line and key != "values"} | {"data": data}
+            line = _unique(
+                [(line["name"], record if {"shape", "dims"} & line.keys() else data), *_beside(line).items()]
+            )
         for name, value in line.items():
             columns.setdefault(name, []).append(value)
     joined = {}
     for name, values in columns.items():
         if len(values) == 1:
             joined[name] = values[0]
-        elif not any(values == [str(first + at) for at in range(len(values))] for first in (0, 1)):  # a step counter
+        elif not _is_counter(name, values) and not all(map(_is_word, values)):
             joined[name] = values
     return joined
+
+
+def _is_counter(name: str, values: list[Any]) -> bool:
+    counts = any(values == [str(first + at) for at in range(len(values))] for first in (0, 1))
+    return counts and bool(_COUNTER.fullmatch(name))
+
+
+def _is_word(value: Any) -> bool:
+    return type(value) is str and not _NUMBER.fullmatch(value) and not value.startswith("[")
+
+
+def _beside(record: dict[str, Any]) -> dict[str, Any]:
+    """The lists and objects that a record of one array holds beside that array and its description."""
+    return {
+        name: value for name, value in record.items() if name not in _OF_A_RECORD and isinstance(value, list | dict)
+    }
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -106,8 +128,9 @@ def _convert(node: Any) -> Any:
         sizes = [int(size) for size in shape]
         if not isinstance(leaf, Leaf) or leaf.array.size != np.prod(sizes):
             raise InputError(f"the data of an array do not fill its shape {sizes}")
-        resolution = None if leaf.resolution is None else leaf.resolution.reshape(sizes)
-        return Leaf(leaf.array.reshape(sizes), resolution, leaf.has_nulls)
+        return {"data": leaf.reshaped(sizes)} | others if (others := _beside(node)) else leaf.reshaped(sizes)
+    if len(node) > 1 and list(node) == positions(len(node)) and all(isinstance(n, Numeral) for n in node.values()):
+        return _numbers(list(node.values()))  # JSON.stringify writes a typed array so
     return {name: value for name, value in node.items() if not _is_open_shape(name, value)}
 
 
@@ -121,7 +144,7 @@ def _numbers(items: list[Any], dtype: np.dtype[Any] | None = None) -> Any:
     leaf = gathered(_as_numerals(items, 0, nulls), dtype)
     if isinstance(leaf, Leaf):
         return leaf._replace(has_nulls=bool(nulls))
-    return None if leaf is None else items
+    return leaf if isinstance(leaf, Unread) else items
 
 
 def _as_numerals(items: list[Any], depth: int, nulls: list[None]) -> list[Any]:
@@ -130,6 +153,8 @@ def _as_numerals(items: list[Any], depth: int, nulls: list[None]) -> list[Any]:
     has_nulls = None in items and all(item is None or isinstance(item, Numeral) for item in items)
     if has_nulls:
         nulls.append(None)
+    if items and all(type(item) is bool for item in items):
+        return [Numeral(item) for item in items]
     converted = []
     for item in items:
         if type(item) is list:
@@ -145,7 +170,7 @@ def _as_numerals(items: list[Any], depth: int, nulls: list[None]) -> list[Any]:
 def _from_polygraphy(node: dict[str, Any]) -> Any:
     match node["polygraphy_class"]:
         case "RunResults":
-            runners = {name: results[0] if len(results) == 1 else results for name, results in node["lst"]}
+            runners = _unique([(name, each[0] if len(each) == 1 else each) for name, each in node["lst"]])
             return _convert(next(iter(runners.values()))) if len(runners) == 1 else runners
         case "IterationResult":
             return node["outputs"]
@@ -154,7 +179,7 @@ def _from_polygraphy(node: dict[str, Any]) -> Any:
         case "ndarray":
             data = base64.b64decode(node["array"], validate=True)
             array = read_array(io.BytesIO(data), len(data))
-            return Leaf(array) if is_numeric(array.dtype) else None
+            return Leaf(array) if is_numeric(array.dtype) else Unread(f"is of type {array.dtype}")
         case "Tensor":
             from conformance.files.formats.checkpoints import read
 

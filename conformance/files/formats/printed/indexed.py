@@ -10,7 +10,7 @@ from conformance.files.formats.printed.numerals import NUMBER, leaf_from, refuse
 from conformance.files.formats.printed.surroundings import is_remark
 from conformance.files.sources import Contents
 
-_VALUE = rf"{NUMBER}f?(?![\w.])"
+_VALUE = rf"{NUMBER}f?(?![\w.+^-]|\ ?[*/])"
 _ENTRY = re.compile(
     rf"""(?<![\w.])(?P<name>[^\W\d][\w.]{{0,200}})?\ ?
     (?P<index>(?:[\[(]\ {{0,9}}\d{{1,9}}(?:\ ?,\ {{0,9}}\d{{1,9}}){{0,8}}\ ?[\])]){{1,8}})
@@ -18,6 +18,7 @@ _ENTRY = re.compile(
     re.VERBOSE,
 )
 _COUNTER = r"(?:t|i|step|time|frame|row)[ =]{1,3}"
+_SCALAR = re.compile(rf"([^\W\d]\w{{0,200}}) ?= ?(?=-?\d{{0,40}}\.)({NUMBER})")
 _OTHER_SPELLINGS = {
     r"\[[a-z]{1,9} ?= ?(\d{1,9})\]": r"[\1]",  # y[t=0]
     rf"(?m)^([\w.]{{0,200}}(?:\[\d{{1,9}}\]){{1,8}})[ \t]{{1,40}}(?={_VALUE})": r"\1 = ",  # y[0] 0.5
@@ -44,8 +45,10 @@ def read_indexed(text: str) -> Contents | None:
             limits.check_printed(count)
             entries[entry["name"] or ""].append((tuple(map(int, re.findall(r"\d+", entry["index"]))), numerals))
         rest = _ENTRY.sub("", line).strip(" \t,;|")
+        if (scalar := _SCALAR.fullmatch(rest)) and not re.match(_COUNTER, rest):
+            entries[scalar[1]].append(((), [scalar[2]]))
         is_counter = bool(re.fullmatch(r"\W*\d*\W*", rest))
-        is_broken = bool(re.search(r"\w\[[\d, ]{1,40}\] ?[=:]", rest))
+        is_broken = bool(re.search(r"\w\[[\d, ]{0,40}\] ?[=:]", rest))
         if is_broken or not (is_counter or rest.startswith(("#", "//", "(")) or is_remark(rest)):
             raise InputError(f"line {number}: expected values such as y[0] = 0.5, found {rest[:40]!r}")
     contents = Contents()
@@ -71,7 +74,7 @@ def _arranged(name: str, entries: list[tuple[Index, list[str]]]) -> tuple[list[s
     rounds: dict[Index, list[list[str]]] = defaultdict(list)
     for index, numerals in entries:
         rounds[index].append(numerals)
-    first = min(1, *(min(index) for index in rounds))  # Fortran, Julia and MATLAB count from 1
+    first = min(1, *(min(index, default=1) for index in rounds))  # Fortran, Julia and MATLAB count from 1
     axes = [range(first, max(column) + 1) for column in zip(*rounds, strict=True)]
     expected = prod(map(len, axes))
     if expected > len(rounds):

@@ -17,6 +17,7 @@ _COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|```)")
 _TOTALS = re.compile(r"""(?i)[\s"',;|]*(?:(?:grand )?totals?|sum|mean|average)\b""")
 _NO_VALUE = r"(?i:na|n/a|null|none|-?nan\(\w*\))"
 _DAMAGED_ROW = re.compile(rf"\s*(?:\S{{1,40}}[,;\t|] ?{NUMBER}|{_NO_VALUE})\s*")
+_NAMED_NUMBERS = re.compile(rf"\s*+[\w./]++ ?[=:][\s\[({{]*+{NUMBER}(?:[\s,;]++{NUMBER})++[\s\])}},;]*+")
 _FEWEST_BELOW_A_SHAPE = 4  # with fewer, the first row may be data that count the rest by chance
 _COUNTER_TITLES = ("", "index", "idx", "row", "step", "t", "time", "timestep", "unnamed: 0")
 Row = tuple[int, list[str]]  # a line number and its cells
@@ -31,6 +32,9 @@ def read_table(text: str) -> Leaf:
     header: list[str] = []
     start = 0
     while start < len(rows) and _is_heading(rows[start][1]):
+        title = lines[rows[start][0] - 1].strip()
+        if _NAMED_NUMBERS.fullmatch(title):
+            raise InputError(f"line {rows[start][0]}: {title[:40]!r} is a second array; put each in named brackets")
         header, start = rows[start][1], start + 1
     rows = rows[start:]
     if not rows:

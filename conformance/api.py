@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from conformance.attribution.effort import Effort, Listener, spending
 from conformance.diagnosis.modes import answer
 from conformance.diagnosis.result import DiagnoseResult, accepted_verdicts
+from conformance.errors import InputError
 from conformance.reference.layer import Array, Cell
-from conformance.reports.diagnosis import explain
+from conformance.reports.diagnosis import explain, tolerance_line
 from conformance.reports.runtime_lines import runtime_lines
 from conformance.reports.text import printable
 
@@ -27,6 +28,8 @@ class Result(DiagnoseResult):
 
     def __str__(self) -> str:
         lines = runtime_lines(self.runtimes) if self.runtimes else explain(self.diagnosis, self.compared)
+        if self.accepted_error is not None and self.verdict not in self.accepted:
+            lines.append(tolerance_line(self.diagnosis, self.accepted_error, self.conforms))
         if self.repair:
             lines.append(printable(self.repair))
         return "\n".join(lines)
@@ -60,6 +63,7 @@ def diagnose(
     batch_first: bool | None = None,
     raw_dtype: str | None = None,
     accept: str | Sequence[str] = (),
+    tolerance: float | None = None,
     seconds: float | None = None,
     thorough: bool = False,
     on_difference: Listener | None = None,
@@ -76,12 +80,15 @@ def diagnose(
     `model` may also be weights, a torch module or a Keras model. `convention`, a preset or a TOML file, and the options
     from `cell` on say what weights do not; `save_convention` writes the one that was found.
 
-    The result `conforms` if its verdict is `match`, or with `accept="precision"` that verdict too.
+    The result `conforms` if its verdict is `match`, or with `accept="precision"` that verdict too. With a
+    `tolerance`, it also does if no cause is named and the largest error is within that; the verdict keeps its name.
 
     The search for a cause stops after `seconds`, and `thorough` lets it do more work than usual. `on_difference` is
     called with the first difference that is found, before that search.
     """
     accepted = accepted_verdicts(accept)
+    if tolerance is not None and not 0 <= tolerance < float("inf"):
+        raise InputError(f"--tolerance is the largest error to accept, such as 1e-3; found {tolerance}")
     effort = Effort(seconds, thorough, on_difference)
     if isinstance(modules, str):
         modules = [modules]
@@ -115,7 +122,9 @@ def diagnose(
     )
     with spending(effort):
         result = Result(**vars(answer(model, options, unpacking)))
-    return replace(result, accepted=accepted, diagnosis=result.diagnosis.noting(*effort.notes()))
+    return replace(
+        result, accepted=accepted, accepted_error=tolerance, diagnosis=result.diagnosis.noting(*effort.notes())
+    )
 
 
 def _names(names: str | Sequence[str] | None) -> list[str] | None:
@@ -134,15 +143,12 @@ def assert_conforms(
     """Fail, with the diagnosis as the message, unless the ONNX model computes what the module does in eval mode.
 
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. With no model, one is exported.
-    The model also has to be right at other values of its dynamic sizes, and to run on onnxruntime.
+    The model also has to be right for random inputs and states, at other values of its dynamic sizes, and to run on
+    onnxruntime.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from conformance.diagnosis.substitution import fault_of
 
-    def difference(model: "onnx.ModelProto", inputs: Arrays, outputs: Arrays) -> str | None:
-        result = diagnose(model, inputs, outputs)
-        return None if result.conforms else str(result)
-
-    fault = fault_of(torch_module, example_inputs, onnx_model, difference)
+    fault = fault_of(torch_module, example_inputs, onnx_model, diagnose)
     if fault:
         raise AssertionError(f"the ONNX model does not conform to the torch module\n{fault}")

@@ -1,4 +1,4 @@
-"""From a problem to a verdict, the cheap explanations first: none, one change, arithmetic, and then several changes."""
+"""From a problem to its evidence, the cheap explanations first: none, one change, arithmetic, then several changes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,14 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from conformance.attribution import tuning
-from conformance.attribution.deciding.chaos import set_before_chaos, single_before_chaos
-from conformance.attribution.deciding.naming import matched, named
-from conformance.attribution.deciding.no_fit import no_fit
+from conformance.attribution import doubts, tuning
 from conformance.attribution.effort import current_effort
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.measured import difference
 from conformance.attribution.padding_values import without_unwritten_steps
 from conformance.attribution.problem import Problem
-from conformance.attribution.result import Attribution, causes_of, described, named_as, plain
 from conformance.attribution.rounding.on_device import DeviceTrials
 from conformance.attribution.rounding.under_arithmetic import under_arithmetic
 from conformance.attribution.search.hypotheses import changes_across
@@ -21,9 +19,10 @@ from conformance.attribution.search.screening import screening_for
 from conformance.attribution.search.smallest_fits import Search
 from conformance.attribution.trial import Trial
 from conformance.attribution.tuning import BUDGET
+from conformance.attribution.weighing.chaos import set_before_chaos, single_before_chaos
+from conformance.attribution.weighing.naming import matched, named
+from conformance.attribution.weighing.no_fit import no_fit
 from conformance.causes.layer.sequence import UNWRITTEN
-
-__all__ = ["BUDGET", "Attribution", "attribute", "causes_of", "named_as"]
 
 
 def attribute(
@@ -31,34 +30,26 @@ def attribute(
     budget: float = BUDGET,
     an_edit_fits: Callable[[], bool] = bool,
     devices: DeviceTrials | None = None,
-) -> Attribution:
+) -> Evidence:
     """With a budget of 0, only the likeliest few changes are tried. `an_edit_fits` is asked before any set is."""
     if current_effort().thorough:
         budget *= tuning.THOROUGH
     cleared = without_unwritten_steps(problem)
     is_filled = cleared is not None and cleared[1] is not UNWRITTEN
-    found = _Judge(problem, budget * tuning.FILLED_PADDING_SHARE if is_filled else budget).verdict(
-        an_edit_fits, devices
-    )
-    if found.diagnosis.verdict != "unexplained" or not cleared:
+    found = _Inquiry(problem, budget * tuning.FILLED_PADDING_SHARE if is_filled else budget).run(an_edit_fits, devices)
+    if found.is_reproduced or found.is_excused or not cleared:
         return found
-    rest = _Judge(cleared[0], budget).verdict()
-    if rest.diagnosis.verdict not in ("match", "explained", "ambiguous"):
+
+    rest = _Inquiry(cleared[0], budget).run()
+    if not rest.is_exact and not rest.explanations:
         return found
     unwritten = cleared[1].but(nodes=(problem.calls[0].node,))
-    changes, alternatives = (*rest.changes, unwritten), tuple((*each, unwritten) for each in rest.alternatives)
-    diagnosis = replace(
-        found.diagnosis,
-        verdict="ambiguous" if alternatives else "explained",
-        causes=causes_of(changes),
-        alternatives=tuple(map(causes_of, alternatives)),
-        error_after=rest.diagnosis.error_after if rest.changes else rest.diagnosis.error,
-        notes=rest.diagnosis.notes,
-    )
-    return Attribution(diagnosis, changes, alternatives)
+    explanations = [(*changes, unwritten) for changes in rest.explanations or [()]]
+    found = replace(found, notes=rest.notes, advice=rest.advice)
+    return found.explained_by(explanations, rest.error_after if rest.changes else rest.error)
 
 
-class _Judge:
+class _Inquiry:
     def __init__(self, problem: Problem, budget: float) -> None:
         self.problem, self.budget = problem, budget
         self.declared = Trial(problem)
@@ -70,7 +61,7 @@ class _Judge:
             budget *= tuning.GUIDED_SHARE
         return Search(self.declared, screening, budget)
 
-    def verdict(self, an_edit_fits: Callable[[], bool] = bool, devices: DeviceTrials | None = None) -> Attribution:
+    def run(self, an_edit_fits: Callable[[], bool] = bool, devices: DeviceTrials | None = None) -> Evidence:
         if found := self._without_searching():
             return found
         search = self.search
@@ -79,7 +70,7 @@ class _Judge:
         if found := single_before_chaos(search) or under_arithmetic(search, [0]):
             return found
         if an_edit_fits():
-            return plain(self.declared, "unexplained")
+            return difference(self.declared)
         if found := under_arithmetic(search, [1]):
             return found
         if devices and (found := devices.at_a_glance(search)):
@@ -96,25 +87,22 @@ class _Judge:
             return found
         return no_fit(search)
 
-    def _without_searching(self) -> Attribution | None:
+    def _without_searching(self) -> Evidence | None:
         problem, declared = self.problem, self.declared
         if not problem.values:
-            return plain(declared, "inconclusive", "The outputs hold no values.")
+            return difference(declared).doubting(doubts.NO_VALUES)
         if declared.fits():
-            if problem.noise is None and self._has_too_few_digits():
-                note = "The outputs have too few digits to tell. Print or save more of them."
-                return plain(declared, "inconclusive", note)
             return matched(declared, lambda: self.search)
         if _has_stray_non_finite(problem, declared):
-            return plain(declared, "unexplained", "No convention gives NaN or infinity there.")
+            return difference(declared).noting("No convention gives NaN or infinity there.")
         if not any(tensor.any() for tensor in problem.observed.values()):
             if allowed := self._empty_rows_end_at_zero():
                 return allowed
             if problem.values > 1:
-                return plain(declared, "unexplained", "Every observed value is zero.")
+                return difference(declared).noting("Every observed value is zero.")
         return None
 
-    def _empty_rows_end_at_zero(self) -> Attribution | None:
+    def _empty_rows_end_at_zero(self) -> Evidence | None:
         """If every row is empty, the specification allows outputs that are all zero, however few they are."""
         calls = self.problem.calls
         if not calls or any(call.feed.row_lengths.any() for call in calls):
@@ -123,11 +111,10 @@ class _Judge:
             if change.allowed and change.kind == "padding":
                 trial = Trial(self.problem, [change])
                 if trial.fits():
-                    diagnosis = replace(described(self.declared, "explained", trial), causes=causes_of([change]))
-                    return Attribution(diagnosis, (change,))
+                    return difference(self.declared, trial)
         return None
 
-    def _without_the_probe(self) -> Attribution | None:
+    def _without_the_probe(self) -> Evidence | None:
         """The probe cannot follow a fault that hides states, such as a leak from an earlier call."""
         probed = self.search
         is_probed = self.problem.observed_states is not None and len(probed.stages) > 1
@@ -139,12 +126,6 @@ class _Judge:
         if fits := search.likely_singles() or search.likely_sets() or search.sets():
             return named(search, fits)
         return None
-
-    def _has_too_few_digits(self) -> bool:
-        scales = self.declared.scales
-        return all(
-            np.median(slack) > tuning.TOO_FEW_DIGITS * scales[name] > 0 for name, slack in self.declared.slack.items()
-        )
 
 
 def _has_stray_non_finite(problem: Problem, declared: Trial) -> bool:

@@ -5,34 +5,32 @@ from dataclasses import replace
 
 from conformance.attribution import tuning
 from conformance.attribution.attribute import attribute
-from conformance.attribution.deciding import evidence
 from conformance.attribution.edits import offered_edits
 from conformance.attribution.effort import current_effort
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.problem import Problem
-from conformance.attribution.result import Attribution, named_as
 from conformance.attribution.search.screening import screening_for
 from conformance.attribution.trial import Trial
+from conformance.attribution.weighing import support
 from conformance.causes import Change
 from conformance.errors import ConformanceError
 
 
-def edit_with_settings(declared: Trial, found: Attribution, closest: Trial | None, budget: float) -> Attribution | None:
-    """`found` is the search's verdict, and `closest` the best edit by itself."""
+def edit_with_settings(declared: Trial, found: Evidence, closest: Trial | None, budget: float) -> Evidence | None:
+    """`found` is the search's evidence, and `closest` the best edit by itself."""
     problem, edits = declared.problem, offered_edits(declared.problem, declared)
     for edit in _helping(declared, edits, closest, found.leader):
         further = attribute(problem.edited([edit]), tuning.EDITED_SHARE * budget)
-        if not further.diagnosis.is_named or further.diagnosis.precision:
+        if not further.explanations or further.arithmetic:
             continue
         # Another edit may do as well beside these settings, and each has to be needed.
         without, twins = Trial(problem, further.changes), {}
         for trial in _each_beside(declared, edits, further.changes):
-            is_needed = evidence.surprise_over(trial, without, trial.changes[0].fitted) >= evidence.needed(len(edits))
-            if is_needed and trial.fits():
+            if trial.fits() and support.is_established(trial, without, len(edits)):
                 twins[trial.changes[0].name] = trial.changes[0]
         if twins:
-            sets = [(twin, *each) for each in further.alternatives or [further.changes] for twin in twins.values()]
-            diagnosis = replace(found.diagnosis, notes=further.diagnosis.notes)
-            return named_as(replace(further, diagnosis=diagnosis), sets, further.diagnosis.error_after)
+            sets = [(twin, *each) for each in further.explanations for twin in twins.values()]
+            return replace(found, notes=further.notes, advice=further.advice).explained_by(sets, further.error_after)
     return None
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from conformance.attribution.attribute import Attribution, named_as
-from conformance.attribution.deciding import evidence
 from conformance.attribution.effort import current_effort
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
+from conformance.attribution.weighing import support
 from conformance.causes import Change, Situation, edits_for
 from conformance.causes.change import LIKELIEST
 from conformance.causes.effects import EditOutputs
@@ -70,15 +70,12 @@ class EditTrials:
     def _is_supported(self, trial: Trial) -> bool:
         if trial.changes[0].allowed:  # outputs that an allowed reading gives are right, however few they are
             return True
-        if not self._declared.has_shapes:
-            return self._problem.values > 1
-        rivals, fitted = [self._declared], trial.changes[0].fitted
+        rivals = [self._declared]
         if trial.problem.observed_states is None and self._problem.observed_states is not None:
             rivals.append(Trial(self._problem.unguided))  # or the edit gets the credit for losing the guide
-        least = min(evidence.surprise_over(trial, rival, fitted) for rival in rivals)
-        return least >= evidence.needed(self._choices) and not evidence.fits_by_construction(trial)
+        return all(support.is_established(trial, rival, self._choices) for rival in rivals)
 
-    def weighed_against(self, found: Attribution) -> Attribution:
+    def weighed_against(self, found: Evidence) -> Evidence:
         """The smaller or else the likelier explanation stands. Twins both do, and make the verdict `ambiguous`."""
         by_name: dict[str, Trial] = {}
         for trial in self.fitting:
@@ -87,19 +84,18 @@ class EditTrials:
         if not trials:
             return found
         edits = [trial.changes for trial in trials]
-        settings = list(found.alternatives or [found.changes]) if len(found.changes) == 1 else []
+        settings = list(found.explanations) if len(found.changes) == 1 else []
         twins = [each for each in edits if settings and each[0].mimics == found.changes[0].kind]
         if twins:
-            return _with_advice(named_as(found, [*settings, *twins], found.diagnosis.error_after))
+            return _with_advice(found.explained_by([*settings, *twins], found.error_after))
         if settings and found.changes[0].rarity < edits[0][0].rarity:
             return found
-        bare = Attribution(replace(found.diagnosis, precision=None, notes=()))
-        return _with_advice(named_as(bare, edits, trials[0].error))
+        bare = replace(found, arithmetic=None, doubts=(), notes=(), advice="")
+        return _with_advice(bare.explained_by(edits, trials[0].error))
 
 
-def _with_advice(found: Attribution) -> Attribution:
-    ways = dict.fromkeys(each[0].decided_by for each in found.alternatives if each[0].decided_by)
+def _with_advice(found: Evidence) -> Evidence:
+    ways = dict.fromkeys(changes[0].decided_by for changes in found.explanations if changes[0].decided_by)
     if not ways:
         return found
-    advice = f"To tell the alternatives apart takes {', or '.join(ways)}."
-    return replace(found, diagnosis=found.diagnosis.noting(advice), advice=advice)
+    return replace(found, advice=f"{found.advice} To tell the alternatives apart takes {', or '.join(ways)}.".strip())

@@ -1,23 +1,25 @@
-"""The one path from what was observed to a verdict. It knows no case, golden file or command."""
+"""The one path from what was observed to the evidence on it. It knows no case, golden file or command."""
 
 from dataclasses import replace
 
 from conformance.attribution import tuning
-from conformance.attribution.attribute import BUDGET, Attribution, attribute, named_as
-from conformance.attribution.deciding.range_twins import with_range_twins
+from conformance.attribution.attribute import attribute
 from conformance.attribution.edit_with_settings import edit_with_settings
 from conformance.attribution.edits import EditTrials
 from conformance.attribution.effort import current_effort
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.measured import place_of_error
 from conformance.attribution.problem import Problem
-from conformance.attribution.result import place_of_error
 from conformance.attribution.rounding.on_device import DeviceTrials
 from conformance.attribution.suspects import Confirmation, confirmable, unexplained
 from conformance.attribution.trial import Trial
+from conformance.attribution.tuning import BUDGET
+from conformance.attribution.weighing.range_twins import with_range_twins
 from conformance.causes import Change
 from conformance.causes.change import LIKELIEST
 
 
-def explain(problem: Problem, budget: float = BUDGET) -> Attribution:
+def explain(problem: Problem, budget: float = BUDGET) -> Evidence:
     """Compare, and if that fails, try every registered cause: the edits one by one, and the settings in sets."""
     declared = Trial(problem)
     if not problem.values or declared.fits():
@@ -33,16 +35,16 @@ def explain(problem: Problem, budget: float = BUDGET) -> Attribution:
     if not experience.may_search:
         return attribute(problem, 0.0) if experience.suspects_rounding else unexplained(declared)
     found = _searched(problem, declared, budget)
-    if found.diagnosis.verdict == "unexplained":
+    if not found.is_reproduced and not found.is_excused:
         found = suspects.with_one_more(budget) or found
-    experience.remember(found.alternatives or [found.changes])
+    experience.remember(found.explanations)
     return found
 
 
-def _searched(problem: Problem, declared: Trial, budget: float, is_on_device: bool = False) -> Attribution:
+def _searched(problem: Problem, declared: Trial, budget: float, is_on_device: bool = False) -> Evidence:
     edits, devices = EditTrials(problem, declared), None
 
-    def on_device(edited: Problem) -> Attribution:
+    def on_device(edited: Problem) -> Evidence:
         trial = Trial(edited)
         return attribute(edited, budget) if trial.fits() else _searched(edited, trial, budget, is_on_device=True)
 
@@ -58,23 +60,25 @@ def _searched(problem: Problem, declared: Trial, budget: float, is_on_device: bo
         return bool(edits.fitting)
 
     found = attribute(problem, budget * _search_share(edits), an_edit_fits, devices)
-    if found.is_final:
+    if found.is_understood:
         return found
     if len(found.changes) == 1:
         edits.try_twins_of(found.changes)
-    elif budget and not edits.fitting and found.diagnosis.verdict != "precision":
+    elif budget and not edits.fitting and not found.agrees:
         edits.try_rest()
     found = with_range_twins(problem, edits.weighed_against(found))
-    if found.diagnosis.is_named or found.diagnosis.verdict == "precision":
+    if found.is_reproduced:
         return found
     for edit in edits.combining:
         helps = Trial(problem, [edit]).distance < declared.distance
         further = attribute(problem.edited([edit]), budget if helps else tuning.EDITED_SHARE * budget)
-        if further.diagnosis.is_named:
+        if further.explanations:
             return _together(found, edit, further)
-    if budget and found.diagnosis.verdict == "unexplained" and not current_effort().is_over():
-        return edit_with_settings(declared, found, edits.closest, budget) or found
-    return found
+    if not budget or found.is_excused or current_effort().is_over():
+        return found
+    if together := edit_with_settings(declared, found, edits.closest, budget):
+        return together
+    return found.noting(*devices.leads()) if devices else found
 
 
 def _announce(declared: Trial) -> None:
@@ -94,8 +98,7 @@ def _search_share(edits: EditTrials) -> float:
     return tuning.TWIN_SEARCH_SHARE
 
 
-def _together(plain: Attribution, edit: Change, further: Attribution) -> Attribution:
+def _together(plain: Evidence, edit: Change, further: Evidence) -> Evidence:
     """The error and its place are those of the program as declared."""
-    sets = [(edit, *each) for each in further.alternatives or [further.changes]]
-    diagnosis = replace(plain.diagnosis, precision=further.diagnosis.precision, notes=further.diagnosis.notes)
-    return named_as(replace(further, diagnosis=diagnosis), sets, further.diagnosis.error_after)
+    together = replace(further, place=plain.place, error=plain.error, tolerance=plain.tolerance, profile=plain.profile)
+    return together.explained_by([(edit, *changes) for changes in further.explanations], further.error_after)

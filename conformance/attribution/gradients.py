@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.attribution.describing.locate import first_divergence
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
-from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.verdicts import Divergence
 from conformance.causes.program.gradients import GRADIENT, has_gates
 from conformance.reference.comparison import Expected, compare, wrong_elements
 from conformance.reference.layer import Tensors
@@ -18,7 +19,7 @@ from conformance.wording import plural
 _MOVED_MARGIN = 2  # a gradient that belongs elsewhere has the rounding of the place where it was computed
 
 
-def explain_gradients(program: Program, observed: Tensors, expected: Expected, precision: Precision) -> Diagnosis:
+def explain_gradients(program: Program, observed: Tensors, expected: Expected, precision: Precision) -> Evidence:
     """No setting of the forward pass moves the program's gradients, so none is searched for."""
     gradients = {name: tensor for name, tensor in observed.items() if name.startswith(GRADIENT)}
     comparison = compare(observed, expected)
@@ -26,12 +27,12 @@ def explain_gradients(program: Program, observed: Tensors, expected: Expected, p
     for name in comparison.wrong:
         limits[name] = _MOVED_MARGIN * float(np.max(limits[name]))
     problem = Problem(program, gradients, precision, limits=limits)
-    found = explain(problem, budget=0).diagnosis
-    if not found.is_named:
+    found = explain(problem, budget=0)
+    if not found.explanations:
         wrong = ", ".join(name.removeprefix(GRADIENT) for name in comparison.wrong)
-        found = Diagnosis("unexplained", notes=(f"Wrong gradients: {wrong}.",))
+        found = Evidence(notes=(f"Wrong gradients: {wrong}.",))
     place = _locate(comparison.wrong[0], observed, expected, problem.calls[0].layer.gates)
-    return replace(found, first_divergence=place, error=comparison.error, tolerance=comparison.tolerance)
+    return replace(found, place=place, error=comparison.error, tolerance=comparison.tolerance)
 
 
 def _locate(name: str, observed: Tensors, expected: Expected, gates: str) -> Divergence | None:

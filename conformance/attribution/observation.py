@@ -1,9 +1,10 @@
 """What an implementation did with a model, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.verdicts import Divergence
 from conformance.causes.cause import Cause
 from conformance.reference.layer import Tensors
 
@@ -24,9 +25,9 @@ class Observation:
     breaches: tuple[Breach, ...] = ()  # the outputs may be right all the same
 
 
-def with_breaches(found: Diagnosis | None, seen: Observation) -> Diagnosis:
-    """`found` is None if the numbers are right."""
+def with_breaches(found: Evidence, seen: Observation) -> Evidence:
+    """Return `found` with the faults that were watched during these calls."""
+    if not seen.breaches:
+        return found
     causes = tuple(breach.cause for breach in seen.breaches)
-    if found is None:
-        return Diagnosis("explained", causes, first_divergence=seen.breaches[0].place)
-    return found.beside(causes)
+    return replace(found, seen=(*found.seen, *causes), place=found.place or seen.breaches[0].place)

@@ -11,7 +11,7 @@ from conformance.attribution import tuning
 from conformance.attribution.rounding.noise import Noise
 from conformance.causes.change import Change
 from conformance.causes.effects import Edit, EditCalls, EditOutputs
-from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.reference.arithmetic import EXACT, Arithmetic, Jitter
 from conformance.reference.comparison import Limits
 from conformance.reference.convention import AS_DECLARED, Conventions
 from conformance.reference.forward import run
@@ -61,7 +61,7 @@ class Problem:
         call = edit.edit(self.call) if self.call and isinstance(edit, EditCalls) else None
         perturbed = [edit.applied(each) for each in self.perturbed]
         edited = replace(self, program=edit.applied(self.program), perturbed=perturbed, call=call)
-        vars(edited)["pass_cost"] = self.pass_cost  # counting the calls again would cost a pass
+        vars(edited).update(pass_cost=self.pass_cost, labels=self.labels)  # finding them again would cost a pass
         if isinstance(edit, EditOutputs):
             calls, outputs = self._plain_pass
             vars(edited)["_plain_pass"] = calls, edit.edit(outputs)
@@ -73,7 +73,7 @@ class Problem:
         if self.observed_states is None:
             return self
         problem = replace(self, call=None)
-        vars(problem).update(pass_cost=self.pass_cost, _plain_pass=self._plain_pass)
+        vars(problem).update(pass_cost=self.pass_cost, labels=self.labels, _plain_pass=self._plain_pass)
         return problem
 
     @property
@@ -110,6 +110,17 @@ class Problem:
     @cached_property
     def scales(self) -> dict[str, float]:
         return {name: magnitude(tensor) for name, tensor in self.observed.items()}
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        """The outputs that hold integers, such as class ids, in whatever type. They have to be equal."""
+        outputs = {} if self.call is not None else {name: self._plain_pass[1][name] for name in self.observed}
+        integers = {name for name, tensor in outputs.items() if np.asarray(tensor).dtype.kind in "iub"}
+        whole = [name for name in outputs.keys() - integers if _is_whole(outputs[name])]
+        if whole and self.calls:  # saturated units give whole numbers too, but rounding moves those
+            moved = evaluate(self.program, arithmetic=Jitter(PRECISIONS["float64"].limit(1.0), 0, steady=False))
+            integers |= {name for name in whole if np.array_equal(moved[name], outputs[name])}
+        return frozenset(integers)
 
     @cached_property
     def values(self) -> int:
@@ -165,3 +176,7 @@ class Problem:
             arithmetic=arithmetic,
             guide=states[: call.feed.steps],
         )
+
+
+def _is_whole(tensor: Array) -> bool:
+    return bool(np.any(tensor) and np.isfinite(tensor).all() and np.array_equal(tensor, np.round(tensor)))

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from conformance.attribution.attribute import Attribution, named_as
 from conformance.attribution.edits import offered_edits
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.search.hypotheses import changes_across
@@ -22,9 +22,9 @@ class Calls(NamedTuple):
 Ask = Callable[[], Calls | None]  # the same features with data that show more; None if they show no fault
 
 
-def explain_calls(calls: Calls, budget: float, ask: Ask | None = None) -> Attribution:
+def explain_calls(calls: Calls, budget: float, ask: Ask | None = None) -> Evidence:
     found, held_to = _common_explanation(calls, budget)
-    is_unsure = found.diagnosis.verdict in ("ambiguous", "inconclusive") or _has_only_empty_rows(calls)
+    is_unsure = len(found.explanations) > 1 or found.is_excused or _has_only_empty_rows(calls)
     if not is_unsure or ask is None or (probe := ask()) is None:
         return found
     return _settled(found, _common_explanation(probe, budget)[0], held_to) or found
@@ -38,12 +38,12 @@ def _has_only_empty_rows(calls: Calls) -> bool:
     return any(not call.feed.row_lengths.all() for problem in problems for call in problem.calls)
 
 
-def _common_explanation(calls: Calls, budget: float) -> tuple[Attribution, list[Problem]]:
+def _common_explanation(calls: Calls, budget: float) -> tuple[Evidence, list[Problem]]:
     """With the calls that it has been held to."""
     problems, results = calls.problems, []
     for prefix in calls.failing:
         found = explain(problems[prefix], budget)
-        if not found.diagnosis.is_named:
+        if not found.explanations:
             return _located(found, prefix), list(problems.values())
         others = [problem for other, problem in problems.items() if other != prefix]
         if narrowed := _narrowed(found, others):
@@ -55,8 +55,7 @@ def _common_explanation(calls: Calls, budget: float) -> tuple[Attribution, list[
         return _located(results[0], calls.failing[0]), [problems[prefix] for prefix in calls.failing]
     names = "; ".join(" with ".join(change.name for change in found.changes) for found in results)
     note = f"Each call has an explanation of its own ({names}), but none fits them all."
-    unnamed = replace(results[0].diagnosis, verdict="unexplained", causes=(), alternatives=(), error_after=None)
-    return Attribution(replace(unnamed, notes=(note,))), list(problems.values())
+    return replace(results[0], explanations=(), notes=(note,)), list(problems.values())
 
 
 def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
@@ -73,14 +72,13 @@ def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
     return any(Trial(problem, own).fits() for own in product(*choices))
 
 
-def _narrowed(found: Attribution, others: Sequence[Problem]) -> Attribution | None:
+def _narrowed(found: Evidence, others: Sequence[Problem]) -> Evidence | None:
     """Without the alternatives that other calls rule out."""
-    sets = found.alternatives or [found.changes]
-    fitting = [changes for changes in sets if all(fits_too(changes, other) for other in others)]
-    return named_as(found, fitting, found.diagnosis.error_after) if fitting else None
+    fitting = [changes for changes in found.explanations if all(fits_too(changes, other) for other in others)]
+    return found.explained_by(fitting, found.error_after) if fitting else None
 
 
-def _settled(found: Attribution, of_probe: Attribution, problems: list[Problem]) -> Attribution | None:
+def _settled(found: Evidence, of_probe: Evidence, problems: list[Problem]) -> Evidence | None:
     """What the probe shows, as far as the calls themselves bear it out."""
     if not of_probe.changes or not (narrowed := _narrowed(of_probe, problems)):
         return None
@@ -89,19 +87,17 @@ def _settled(found: Attribution, of_probe: Attribution, problems: list[Problem])
         return all(fits_too(changes, problem) for problem in problems)
 
     # The probe may show faults that these calls cannot. They are not their causes.
-    changes = narrowed.changes
+    changes, is_ambiguous = narrowed.changes, len(narrowed.explanations) > 1
     needed = tuple(each for each in changes if not fits_all([other for other in changes if other is not each]))
-    if not needed or (needed != changes and (narrowed.alternatives or not fits_all(needed))):
+    if not needed or (needed != changes and (is_ambiguous or not fits_all(needed))):
         return None
     note = "The case alone could not decide; the runtime was asked again with a larger probe."
-    noted = Attribution(replace(found.diagnosis, notes=(note,)))
-    error_after = found.diagnosis.error_after or narrowed.diagnosis.error_after
-    return named_as(noted, narrowed.alternatives or [needed], error_after)
+    noted = replace(found, doubts=(), notes=(note,), advice="")
+    explanations = narrowed.explanations if is_ambiguous else [needed]
+    return noted.explained_by(explanations, found.error_after or narrowed.error_after)
 
 
-def _located(found: Attribution, prefix: str) -> Attribution:
-    place = found.diagnosis.first_divergence
-    if place is None:
+def _located(found: Evidence, prefix: str) -> Evidence:
+    if found.place is None:
         return found
-    place = replace(place, output=prefix + place.output)
-    return replace(found, diagnosis=replace(found.diagnosis, first_divergence=place))
+    return replace(found, place=replace(found.place, output=prefix + found.place.output))

@@ -4,15 +4,15 @@ thousands, and any number of them can be confirmed together."""
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
-from conformance.attribution.attribute import Attribution, named_as
-from conformance.attribution.deciding import evidence
 from conformance.attribution.describing.locate import first_divergence
 from conformance.attribution.edits import offered_edits
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.experience import Suspect
 from conformance.attribution.problem import Problem
 from conformance.attribution.search.hypotheses import changes_across
 from conformance.attribution.trial import Trial
-from conformance.attribution.verdicts import Diagnosis
+from conformance.attribution.weighing import support
+from conformance.attribution.weighing.same_function import distinct_functions
 from conformance.causes import Change
 from conformance.causes.change import COMMON
 from conformance.errors import ConformanceError
@@ -21,11 +21,11 @@ _MOST_SETS = 40  # of suspects, tried on one problem; enough for every subset of
 _UNBATCHED = 100.0  # the pass cost that one plain trial has at the least
 
 
-def unexplained(declared: Trial) -> Attribution:
+def unexplained(declared: Trial) -> Evidence:
     problem = declared.problem
     place = first_divergence(problem.observed, declared.outputs, declared.limits(), problem.call)
     tolerance = declared.tolerance_used() if declared.has_shapes else None
-    return Attribution(Diagnosis("unexplained", first_divergence=place, error=declared.error, tolerance=tolerance))
+    return Evidence(place=place, error=declared.error, tolerance=tolerance)
 
 
 class Confirmation:
@@ -46,18 +46,19 @@ class Confirmation:
         by_name = {change.name: change for change in changes}
         return {name: by_name[name] for name in self._suspects if name in by_name}
 
-    def confirmed(self) -> Attribution | None:
+    def confirmed(self) -> Evidence | None:
         """A set of suspects that fits every element, and from which none can be left out."""
         for names in islice(self._sets(), _MOST_SETS):
             if self._fitting(names):
                 needed = self._without_idle(names)
                 trial = self._fitting(needed)
                 assert trial is not None
-                if self._is_supported(trial, len(self._trials)) and not self._has_a_plainer_name(needed):
+                is_supported = support.is_established(trial, self._declared, len(self._trials))
+                if is_supported and not self._has_a_plainer_name(needed):
                     return self._named([trial, *self._twins_of(needed)])
         return None
 
-    def with_one_more(self, budget: float) -> Attribution | None:
+    def with_one_more(self, budget: float) -> Evidence | None:
         """All the suspects and one new change, which a search of a few changes cannot reach."""
         known = [self._offered[name] for name in self._all()]
         if len(known) < 2 or len(self._settings) * max(self._problem.pass_cost, _UNBATCHED) > budget:
@@ -69,13 +70,13 @@ class Confirmation:
             if trial and trial.fits():
                 self._offered[change.name] = change
                 trial = self._fitting(self._without_idle((*_names(known), change.name)))
-                if trial and self._is_supported(trial, len(further)):
+                if trial and support.is_established(trial, self._declared, len(further)):
                     fitting.append(trial)
         if not fitting:
             return None
         fewest = min(len(trial.changes) for trial in fitting)
         smallest = [trial for trial in fitting if len(trial.changes) == fewest]
-        return self._named(evidence.distinct_functions(self._problem, smallest)[0])
+        return self._named(distinct_functions(self._problem, smallest)[0])
 
     def _all(self) -> tuple[str, ...]:
         """Of twins, only the first: together they would make the mistake twice."""
@@ -134,14 +135,9 @@ class Confirmation:
         except (ConformanceError, ValueError):
             return None  # together they give a shape that the program cannot take
 
-    def _is_supported(self, trial: Trial, choices: int) -> bool:
-        if not self._declared.has_shapes:
-            return self._problem.values > 1
-        return evidence.surprise_over(trial, self._declared) >= evidence.needed(choices)
-
-    def _named(self, trials: Sequence[Trial]) -> Attribution:
+    def _named(self, trials: Sequence[Trial]) -> Evidence:
         sets = list({frozenset(_names(trial.changes)): trial.changes for trial in trials}.values())
-        return named_as(unexplained(self._declared), sets, trials[0].error)
+        return unexplained(self._declared).explained_by(sets, trials[0].error)
 
 
 def _names(changes: Sequence[Change]) -> tuple[str, ...]:

@@ -1,20 +1,19 @@
 """Holding one hypothesis against every observed element, with the plain reference. Nothing is named without this."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from conformance.attribution.problem import Problem
 from conformance.attribution.search.hypotheses import conventions_for
 from conformance.causes import Change
-from conformance.reference.comparison import Expected, Limits, compare, errors, largest_error
-from conformance.reference.layer import Array
-from conformance.reference.tolerance import Precision, Tolerances, magnitude
+from conformance.reference.comparison import Expected, Limits, compare, errors
+from conformance.reference.layer import Array, Tensors
+from conformance.reference.tolerance import Precision, Tolerances, digit_effects, magnitude
 
 _HUGE = 1e100  # its square is still finite
 _COSTLY_PASS = 2e5  # a pass cost above which conditioning is measured once, not three times
-_INPUT_DIGIT_MARGIN = 3  # over the largest of three random moves within the inputs' last digit
 _STATE_DIGIT_MARGIN = 2  # the gain comes from noise that averages half its size
 
 
@@ -57,19 +56,18 @@ class Trial:
     @cached_property
     def tolerances(self) -> Tolerances:
         draws = 1 if self.problem.pass_cost > _COSTLY_PASS else 3
-        return Tolerances(self.outputs, lambda jitter: self.problem.evaluate(self.conventions, jitter), draws)
+        return Tolerances(
+            self.outputs, partial(self.problem.evaluate, self.conventions), draws, labels=self.problem.labels
+        )
 
     @cached_property
     def slack(self) -> Limits:
         """What printing can account for: the outputs' own last digit, and the effect of the inputs'."""
         problem = self.problem
-        slack: dict[str, Array | float] = {name: problem.resolution.get(name, 0.0) for name in self.outputs}
         moved = [problem.evaluate(self.conventions, program=program) for program in problem.perturbed]
-        for name, exact in self.outputs.items():
-            effect = max((largest_error(each[name], exact) for each in moved), default=0.0)
-            slack[name] = slack[name] + _INPUT_DIGIT_MARGIN * effect
+        slack = digit_effects(self.outputs, moved, problem.resolution)
         if problem.noise is not None:
-            slack = {name: own + problem.noise.peaks[name] for name, own in slack.items()}
+            slack = {name: own + problem.noise.limits[name] for name, own in slack.items()}
         if problem.observed_states is not None and "Y" in problem.resolution:  # each step starts from a printed state
             relative = float(np.max(problem.resolution["Y"])) / max(self.scales["Y"], 1e-30)
             for name, gains in self.tolerances.gains.items():
@@ -85,7 +83,9 @@ class Trial:
     def fits(self, precision: Precision | None = None) -> bool:
         precision = precision or self.problem.precision
         if precision not in self._fits:
-            self._fits[precision] = self.has_shapes and self._within(self.limits(precision)) and self._is_noise()
+            self._fits[precision] = (
+                self.has_shapes and self._within(self.limits(precision)) and self.is_like_noise(self.errors)
+            )
         return self._fits[precision]
 
     def fits_plainly(self) -> bool:
@@ -107,17 +107,17 @@ class Trial:
 
     def could_be_rounding(self) -> bool:
         """Whether the model is so ill-conditioned that rounding, were it not capped, would cover the error."""
-        if not self.has_shapes or not self._is_noise():
+        if not self.has_shapes or not self.is_like_noise(self.errors):
             return False
         return self._within(self.tolerances.uncapped(self.problem.precision, self.slack))
 
-    def _is_noise(self) -> bool:
+    def is_like_noise(self, errors: Tensors) -> bool:
         """The limits bound single errors. Where they allow for noise, the errors together have to be like it."""
         noise = self.problem.noise
         if noise is None:
             return True
         limits = self.tolerances.least(self.problem.precision, self.slack)
-        return noise.accounts_for(self.errors, {name: limits[name] - noise.peaks[name] for name in self.errors})
+        return noise.accounts_for(errors, {name: np.maximum(limits[name] - noise.limits[name], 0) for name in limits})
 
     def _within(self, limits: Limits) -> bool:
         return compare(self.problem.observed, Expected(self.outputs, limits)).passes

@@ -2,12 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 from math import isfinite
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from conformance.causes.cause import Cause
 from conformance.wording import plural
 
-Verdict = Literal["match", "precision", "explained", "ambiguous", "inconclusive", "unexplained"]
+Verdict = Literal["match", "precision", "inconclusive", "ambiguous", "explained", "unexplained"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # from the best news to the worst
 _MOST_SHOWN = 6
 
 
@@ -60,6 +61,8 @@ class Profile:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Only `decide` makes one, and the reader of stored reports."""
+
     verdict: Verdict
     causes: tuple[Cause, ...] = ()  # for `ambiguous`, the likeliest set
     alternatives: tuple[tuple[Cause, ...], ...] = ()  # for `ambiguous`, every set that fits, the likeliest first
@@ -70,6 +73,8 @@ class Diagnosis:
     precision: str | None = None  # the coarser arithmetic that accounts for the remaining error, if any does
     notes: tuple[str, ...] = ()
     profile: Profile | None = None
+    doubts: tuple[str, ...] = ()  # the name of each reason why these data settle less; the notes have the words
+    turns_on_the_error: bool = False  # only the size of `error` keeps it from passing, so a user's tolerance may
 
     @property
     def is_named(self) -> bool:
@@ -95,6 +100,7 @@ class Diagnosis:
             "tolerance": finite_or_none(self.tolerance),
             "precision": self.precision,
             "notes": list(self.notes),
+            **({"doubts": list(self.doubts)} if self.doubts else {}),
         }
 
 

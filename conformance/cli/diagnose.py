@@ -36,6 +36,12 @@ _FILE = click.Path(path_type=Path)
     multiple=True,
     help="Exit with 0 on this verdict too: a port that is right but for its arithmetic.",
 )
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="ERROR",
+    help="Exit with 0 if no cause is named and no value is off by more: for a port that approximates on purpose.",
+)
 @click.option("--seconds", type=float, metavar="S", help="Stop the search for a cause after so long.  [default: never]")
 @click.option("--thorough", is_flag=True, help="Try ten times as many sets of changes.")
 @weight_options
@@ -54,7 +60,7 @@ def command(model: Path, json_file: Path | None, html: Path | None, junit: Path 
     With no ONNX file:
       conformance diagnose WEIGHTS [--convention NAME] --inputs in.npz --outputs out.npz
 
-    The exit status is 0 for the verdict `match`, and for one given to --accept.
+    The exit status is 0 for the verdict `match`, and for what --accept and --tolerance allow.
     """
     from conformance.api import diagnose
     from conformance.diagnosis.arrays.sources import files_read

@@ -10,22 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.attribution.attribute import BUDGET, Attribution
+from conformance.attribution.decide import decide
 from conformance.attribution.effort import current_effort
-from conformance.attribution.verdicts import Diagnosis
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.tuning import BUDGET
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.locating.judging import (
-    ObservedProgram,
-    accepting_variants,
-    as_stated_first,
-    cases_for,
-    is_settled,
-    judge_best,
-)
+from conformance.diagnosis.locating.judging import ObservedProgram, as_stated_first, cases_for, judge_best
 from conformance.diagnosis.locating.views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.diagnosis.result import DiagnoseResult
+from conformance.diagnosis.weights.assumptions import assumptions_of, unused_keys
 from conformance.diagnosis.weights.candidates import Data, guessed_candidates, in_the_way, stated_candidates
 from conformance.diagnosis.weights.fitting import Fitted, fed, named_inputs
 from conformance.diagnosis.weights.loading import Weights, check_usable
@@ -63,10 +58,10 @@ def diagnose_weights(
         fit, found = job.answer()
     except InputError:
         if other := job.as_other_tensors():
-            return DiagnoseResult(other.diagnosis)
+            return DiagnoseResult(decide(other))
         raise
     found = as_stated_first(found, job.contradicts)
-    result = DiagnoseResult(job.reported(fit, found.diagnosis))
+    result = DiagnoseResult(decide(job.reported(fit, found)))
     if save_convention is None:
         return result
     try:
@@ -80,7 +75,7 @@ def reproducing(weights: Weights, inputs: Given, outputs: Given, batch_first: bo
     """The chain that gives these outputs as it stands, if there is one."""
     job = _Job(weights, inputs, Data(inputs.arrays, outputs, batch_first))
     for fit in guessed_candidates(weights, job.data)[:_PLAIN_TRIES]:
-        if _is_near(fit) and job.judged(fit, 0.0).diagnosis.verdict in ("match", "precision"):
+        if _is_near(fit) and job.judged(fit, 0.0).agrees:
             return fit.links
     return None
 
@@ -91,13 +86,13 @@ class _Job:
     inputs: Given
     data: Data
 
-    def answer(self) -> tuple[Fitted, Attribution]:
+    def answer(self) -> tuple[Fitted, Evidence]:
         stated = self.weights.parts.stated
         if stated is not None:
             return self._first_settled(stated_candidates(self.weights, stated, self.data), _STATED_ROUNDS)
         return self._first_settled(guessed_candidates(self.weights, self.data), _GUESSED_ROUNDS)
 
-    def _first_settled(self, fits: list[Fitted], rounds: Sequence[tuple[int, float]]) -> tuple[Fitted, Attribution]:
+    def _first_settled(self, fits: list[Fitted], rounds: Sequence[tuple[int, float]]) -> tuple[Fitted, Evidence]:
         """The beginning of the data chooses the chain, and all of them give the verdict."""
         if len(fits) > 1:
             for count, share in rounds:
@@ -106,9 +101,9 @@ class _Job:
                         continue
                     with current_effort().quiet():
                         found = self.judged(fit.beginning, share * BUDGET)
-                    diagnosis = found.diagnosis
-                    if diagnosis.verdict == "match" or (share and (is_settled(diagnosis) or diagnosis.precision)):
-                        return fit, found if fit.beginning is fit else self.judged(fit, BUDGET)
+                    if found.is_exact or (share and found.is_reproduced):
+                        is_final = fit.beginning is fit and found.explanations
+                        return fit, found if is_final else self.judged(fit, BUDGET)
         return fits[0], self.judged(fits[0], BUDGET)
 
     def contradicts(self, change: Change) -> bool:
@@ -121,7 +116,7 @@ class _Job:
             return "activations" in self.weights.options
         return any(stated.get((part, name)) for part, name, _ in change.settings)
 
-    def as_other_tensors(self) -> Attribution | None:
+    def as_other_tensors(self) -> Evidence | None:
         """For outputs whose shapes fit no chain: what they hold of the recurrent layers' tensors, if that is all."""
         outputs, stacks = self.data.outputs, self.weights.parts.stacks
         if len(stacks) != 1:
@@ -138,7 +133,7 @@ class _Job:
         named = outputs.renamed({names[0] or "the output": names[0]})
         return as_another_tensor(names[0] or "the output", "that of Y or of a state", named, chain, precision)
 
-    def judged(self, fit: Fitted, budget: float) -> Attribution:
+    def judged(self, fit: Fitted, budget: float) -> Evidence:
         file = self.weights.file
         keys = [key for link in fit.links for key in link.keys] + list(self.weights.parts.state_keys.values())
         stored = Given(file.arrays, file.resolution).renamed({key: key for key in keys})
@@ -146,7 +141,7 @@ class _Job:
         precision = _precision([stored, self.inputs], fit.observed)
         perturbed = self._perturbed(fit, stored, precision)
         case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, budget=budget)
-        return accepting_variants(judge_best(cases_for(case, fit.ways))[1], ["padding"])
+        return judge_best(cases_for(case, fit.ways))[1]
 
     def _perturbed(self, fit: Fitted, stored: Given, precision: Precision) -> list[Chain]:
         """The chain with its printed weights and inputs moved within their last digit."""
@@ -162,70 +157,50 @@ class _Job:
             chains.append(replace(chain, X=chain.X[: len(fit.chain.X)]))
         return chains
 
-    def reported(self, fit: Fitted, diagnosis: Diagnosis) -> Diagnosis:
+    def reported(self, fit: Fitted, found: Evidence) -> Evidence:
+        """Return the evidence with what the chain takes for granted."""
         weights = self.weights
-        obstacles = in_the_way(weights)
-        if obstacles and diagnosis.verdict == "unexplained" and (weights.parts.stated or not is_bare(fit.links)):
+        obstacles = "" if found.is_reproduced or found.is_excused else in_the_way(weights)
+        if obstacles and (weights.parts.stated or not is_bare(fit.links)):
             raise InputError(f"the outputs are not those of {in_words(fit.links)}. {obstacles}")
-        notes = [*weights.unpacked.notes, *self._of_the_chain(fit, diagnosis)]
-        if obstacles and diagnosis.verdict == "unexplained":
+
+        notes = [*weights.unpacked.notes, *self._of_the_chain(fit, found)]
+        if obstacles:
             notes.append(obstacles)
-        skipped = self._skipped(fit)
-        if skipped and diagnosis.verdict in ("match", "precision"):
-            diagnosis = replace(diagnosis, verdict="inconclusive")
-            notes.append(
-                f"These outputs come about only without {listed(skipped)}, which the file has and the sizes allow in "
-                "the chain. If the model uses it, the other side has left it out; if not, remove it from the file."
-            )
         if self.data.batch_first is None:
             order = "batch" if fit.batch_first else "time"
             if fit.batch_first != weights.unpacked.batch_first:
                 notes.append(f"X is read as {order} first, which the other shapes call for.")
-            if any(cause.change.endswith(".batch-is-time") for cause in diagnosis.causes):
+            if any(change.label == "batch-is-time" for changes in found.explanations for change in changes):
                 flag = "--time-first" if fit.batch_first else "--batch-first"
                 notes.append(f"X was read as {order} first. If it is not, pass {flag}.")
-        return diagnosis.noting(*notes)
+        assumptions = assumptions_of(weights, fit.links)
+        if not assumptions and (unused := unused_keys(weights, fit.links)):
+            notes.append(f"Unused weights: {listed(without_optimiser_state(unused))}.")
+        return found.doubting(*assumptions).noting(*notes)
 
-    def _of_the_chain(self, fit: Fitted, diagnosis: Diagnosis) -> list[str]:
+    def _of_the_chain(self, fit: Fitted, found: Evidence) -> list[str]:
         parts, notes = self.weights.parts, []
         if parts.stated is not None and not is_bare(parts.stated):
             whole = "as the model has it" if fit.links == parts.stated else "the part of the model's that the data fit"
             notes.append(f"Chain, {whole}: {in_words(fit.links)}.")
         elif parts.stated is None and (not is_bare(fit.links) or len(parts.stacks) > 1):
             notes.append(f"Chain: {in_words(fit.links)}.")
-            if diagnosis.verdict in ("unexplained", "inconclusive"):
+            if found.is_reproduced:
+                notes.append(
+                    "Weights do not record activations, skip connections or pooling. These were chosen because they "
+                    "fit, so check them against the model: a port that forgot one would fit too."
+                )
+            else:
                 notes.append(
                     "The file does not state its chain, and this is only the likeliest. Give the recurrent layers' own "
                     "input and output (choose them with --module), or diagnose the model's ONNX export."
                 )
-            else:
-                notes.append(
-                    "The file does not state its chain. This one was chosen because it fits, so check it against the "
-                    "model: a port that forgot a link would fit too."
-                )
-        if parts.state_keys:
-            states = [key for role, key in parts.state_keys.items() if role not in self.inputs.arrays]
-            notes += [f"The layers start from the file's {key}." for key in states]
-        used = {key for link in fit.links for key in link.keys} | set(parts.state_keys.values())
-        arrays = self.weights.file.arrays
-        if unused := [key for key in self.weights.unpacked.unused if key not in used and arrays[key].ndim]:
-            notes.append(f"Unused weights: {listed(without_optimiser_state(unused))}.")
-        return notes
+        states = [key for role, key in parts.state_keys.items() if role not in self.inputs.arrays]
+        return notes + [f"The layers start from the file's {key}." for key in states]
 
-    def _skipped(self, fit: Fitted) -> list[str]:
-        """Square dense layers that a guessed chain with a head leaves out, although they could stand inside it."""
-        parts = self.weights.parts
-        if parts.stated is not None or not isinstance(_weighted(fit.links)[-1], Dense):
-            return []
-        used = {link.name for link in fit.links}
-        widths = {
-            link.width if isinstance(link, Recurrent) else link.matrix.shape[1] for link in _weighted(fit.links)[:-1]
-        }
-        square = [layer for layer in parts.plain if len(set(layer.stored.shape)) == 1 and not layer.is_embedding]
-        return [layer.name for layer in square if layer.name not in used and len(layer.stored) in widths]
-
-    def convention(self, fit: Fitted, found: Attribution) -> str:
-        if not is_settled(found.diagnosis) and found.diagnosis.verdict != "precision":
+    def convention(self, fit: Fitted, found: Evidence) -> str:
+        if not found.is_reproduced:
             raise NotExpressibleError("none was found")
         text = convention_file(self.weights, found.changes, fit.batch_first)
         options = {
@@ -237,8 +212,7 @@ class _Job:
         except (InputError, KeyError) as error:
             raise NotExpressibleError(f"the arrays do not fit it: {error}") from error
         refitted = replace(fit, links=links, chain=fed(links, self.inputs.arrays, fit.batch_first))
-        verdict = replace(self, weights=again).judged(refitted, _BRIEF_SHARE * BUDGET).diagnosis.verdict
-        if verdict not in ("match", "precision"):
+        if not replace(self, weights=again).judged(refitted, _BRIEF_SHARE * BUDGET).agrees:
             raise NotExpressibleError("no one convention for all layers and directions gives these outputs")
         return text
 
@@ -252,10 +226,6 @@ def _is_near(fit: Fitted) -> bool:
         if observed.size and min(errors) > _NEAR * (np.ptp(observed) or np.abs(observed).max()):
             return False
     return True
-
-
-def _weighted(links: Links) -> list[Recurrent | Dense | Embedding]:
-    return [link for link in links if isinstance(link, Recurrent | Dense | Embedding)]
 
 
 def _with_weights(links: Links, weights: Weights) -> Links:

@@ -10,14 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from conformance.attribution.attribute import Attribution
-from conformance.diagnosis.arrays.matching import Given, load_given
+from conformance.attribution import doubts
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
+from conformance.diagnosis.arrays.matching import Given, apart, load_given
 from conformance.diagnosis.arrays.sources import files_read, is_onnx, is_path, load_model
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import refuse_overwriting
 from conformance.files.formats.registry import is_weights_file
-from conformance.wording import listed
 
 if TYPE_CHECKING:
     import onnx
@@ -79,26 +80,24 @@ def with_outputs(
     raw_dtype: str | None = None,
 ) -> DiagnoseResult:
     """An ONNX model against the outputs that another implementation gave."""
-    from conformance.diagnosis.arrays.model_inputs import matched_inputs
-    from conformance.diagnosis.locating.judging import noting
+    from conformance.diagnosis.arrays.model_inputs import inputs_and_outputs, matched_inputs
     from conformance.diagnosis.with_outputs import diagnose_outputs, doubting_the_names, matched_outputs
     from conformance.graphs.quantised.model import is_quantised
 
     _expect_onnx_and_inputs(convention, inputs)
     loaded = load_model(model)
-    given = load_given(outputs, "output", raw_dtype)
+    fed, given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
+    fed, given = inputs_and_outputs(loaded, fed, given)
+    fed, unused = matched_inputs(loaded, fed)
+    left_out = [doubts.unused_arrays(unused)] if unused else []
     if is_quantised(loaded):
         from conformance.diagnosis.quantised.mode import with_given_outputs
 
-        if rounded := with_given_outputs(loaded, load_given(inputs, "input", raw_dtype), given):
-            return repaired(rounded, fix, _quantise_again)
-    fed, unused = matched_inputs(loaded, load_given(inputs, "input", raw_dtype))
+        if rounded := with_given_outputs(loaded, fed, given):
+            return repaired(rounded.doubting(*left_out), fix, _quantise_again)
     taken = matched_outputs(loaded, fed, given)
     case, found = diagnose_outputs(loaded, fed, taken)
-    found = doubting_the_names(found, loaded, fed, given, taken)
-    unused = [key for key in unused if key not in given.arrays]
-    if unused:
-        found = noting(found, f"Not used, as the model has no such inputs: {listed(unused)}.")
+    found = doubting_the_names(found, loaded, fed, given, taken).doubting(*left_out)
 
     def repair() -> "tuple[onnx.ModelProto, str]":
         from conformance.diagnosis.verification import repair_for_outputs
@@ -241,7 +240,7 @@ def of_weights(
 ) -> DiagnoseResult:
     """Weights with no ONNX file, against the outputs that some implementation gave."""
     from conformance.diagnosis.bare_weights import diagnose_weights
-    from conformance.diagnosis.weights.fitting import named_inputs
+    from conformance.diagnosis.weights.fitting import is_input_name, named_inputs
     from conformance.diagnosis.weights.loading import is_torch_module, load_weights
 
     if inputs is None or outputs is None:
@@ -249,8 +248,8 @@ def of_weights(
             "these are weights, not an ONNX model, and are diagnosed from --inputs and --outputs; give both"
         )
     loaded = load_weights(weights, convention, raw_dtype, unpacking)
-    fed = load_given(inputs, "input", raw_dtype)
-    given = load_given(outputs, "output", raw_dtype)
+    fed, given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
+    fed, given = apart(fed, given, is_input_name)
     if is_torch_module(weights):
         from conformance.diagnosis.torch_modules import ModuleCall
         from conformance.diagnosis.weights.torch_chain import example_for, with_its_chain
@@ -258,7 +257,13 @@ def of_weights(
         X = named_inputs(fed).arrays["X"]
         known = with_its_chain(loaded, weights, X)
         if known is None:  # it is no chain, and its export says what it is
-            return with_outputs(ModuleCall.of(weights, example_for(weights, X)).exported(), inputs=X, outputs=outputs)
+            if len(fed.arrays) > 1:
+                raise InputError(
+                    "the module is no plain chain of layers, and is called with X alone; export it to ONNX with all "
+                    "its inputs, and diagnose that"
+                )
+            exported = ModuleCall.of(weights, example_for(weights, X)).exported()
+            return with_outputs(exported, inputs=X, outputs=outputs if given.resolution else given.arrays)
         loaded, its_order = known
         batch_first = its_order if batch_first is None else batch_first
     return diagnose_weights(loaded, fed, given, batch_first, save_convention)
@@ -277,16 +282,14 @@ def _expect_onnx(convention: str) -> None:
         )
 
 
-def repaired(
-    found: Attribution, fix: Path | None, repair: "Callable[[], tuple[onnx.ModelProto, str]]"
-) -> DiagnoseResult:
+def repaired(found: Evidence, fix: Path | None, repair: "Callable[[], tuple[onnx.ModelProto, str]]") -> DiagnoseResult:
     """The result, after writing to `fix` the model that `repair` gives, with the words for how it was checked."""
-    diagnosis = found.diagnosis
+    diagnosis = decide(found)
     if fix is None:
         return DiagnoseResult(diagnosis)
-    if diagnosis.verdict in ("match", "precision"):
+    if found.agrees:
         return DiagnoseResult(diagnosis, repair="Nothing was written: there is nothing to repair.")
-    if not diagnosis.is_named:
+    if not found.explanations:
         return DiagnoseResult(diagnosis, repair="Nothing was written: no cause is known.")
     try:
         fixed, checked = repair()

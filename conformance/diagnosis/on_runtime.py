@@ -1,26 +1,27 @@
 """A model on a runtime: each recurrent node on its real activations, and then the whole, against the reference."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from conformance.attribution.attribute import BUDGET, Attribution
-from conformance.attribution.explain import explain
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence, causes_of, combined
+from conformance.attribution.examining import examine
 from conformance.attribution.observation import Observation, with_breaches
 from conformance.attribution.problem import Problem
-from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.tuning import BUDGET
+from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.locating.cut_node import CutNode, cut_out
-from conformance.diagnosis.locating.judging import accepting_variants, combined, noting
-from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.with_outputs import diagnose_outputs, not_analysed, not_reached
 from conformance.errors import InputError, RefusedError
 from conformance.execution.observing import Observe, Refusal
@@ -29,7 +30,6 @@ from conformance.execution.pool import Crash, Pool
 from conformance.execution.script import answers_of, repeated_call
 from conformance.execution.targets import lane_of
 from conformance.files.limits import PROTOBUF_BYTES
-from conformance.files.sources import is_floating
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.comparison import Expected, Malformed, compare
 from conformance.reference.layer import Tensors, time_first
@@ -42,73 +42,118 @@ _WHOLE_BUDGET = BUDGET / 20  # its nodes are right by themselves, so a long sear
 _CALLS = 6  # equal ones in each session: enough to go round a ring of buffers
 _CALLS_IF_LARGE = 2  # enough to show a state that leaks
 _LARGE_BYTES = 4 * 2**20
+_ANSWERED_BY_NODES = ("amplified-rounding", "untested-W", "untested-R")
 _ROOM_FOR_THE_GRAPH = 0.99  # of protobuf's limit
 
 
-def diagnose_on_runtime(
+class RuntimeEvidence(NamedTuple):
+    found: Evidence
+    elsewhere: tuple[str, ...] = ()  # recurrent operations that ran off the provider that was asked for
+
+
+class Calls(NamedTuple):
+    """What a runtime answered to equal calls of one session."""
+
+    seen: Observation
+    answers: list[Tensors]
+
+
+def examine_on_runtime(
     model: onnx.ModelProto, given: Given, target: Target, sizes: Sizes, seed: int
-) -> DiagnoseResult:
-    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > PROTOBUF_BYTES * _ROOM_FOR_THE_GRAPH:
-        raise InputError("a model above 2 GB cannot be handed to a runtime; diagnose it with --outputs")
+) -> RuntimeEvidence:
     known = matched_inputs(model, given, complete=False)[0].arrays
     jury = Jury(target.runtime)
-    calls = _CALLS if model.ByteSize() < _LARGE_BYTES else _CALLS_IF_LARGE
     with Pool(1, TIMEOUT) as pool:
         pool.prepare([lane_of(target, Observe.__module__)])  # it loads while the reference runs
         graph, inputs = accepted_inputs(model, known, sizes, seed, jury)
         reached = [step for step in graph.steps.values() if step.given]
         # A runtime never sees the node that stands for a cell of primitive operators.
         cuts = [cut_out(step, graph) for step in reached if step.label not in graph.lifted.cells]
-        jobs = [
-            Observe(Pipeline(target), {"": each.SerializeToString()}, partial(repeated_call, fed, calls))
-            for each, fed in [(model, inputs), *((cut.model, cut.inputs) for cut in cuts)]
-        ]
-        whole, *alone = (outcome for _, outcome in sorted(pool.run(jobs), key=lambda pair: pair[0]))
-    notes = [*not_analysed(graph), *not_reached(graph)]
-    if made := [f"{name} {list(array.shape)}" for name, array in inputs.items() if name not in known]:
-        notes.insert(0, f"Made up, with seed {seed}: {listed(made)}.")
-    if isinstance(whole, Refusal):
-        raise RefusedError(f"{target.runtime} refuses the model: {whole.message}")
-    if isinstance(whole, Crash):
-        place = Divergence("the model", f"{target.runtime} crashed: {whole.message}")
-        return DiagnoseResult(Diagnosis("unexplained", first_divergence=place).noting(*notes))
+        whole, *alone = called(pool, target, [(model, inputs), *((cut.model, cut.inputs) for cut in cuts)])
 
+    notes = [*made_up_note(inputs, known, seed), *not_analysed(graph), *not_reached(graph)]
+    if not isinstance(whole, Calls):
+        return RuntimeEvidence(failed(whole, target, "the model").noting(*notes))
     parts = []
     for cut, outcome in zip(cuts, alone, strict=True):
-        if isinstance(outcome, Observation):
-            parts.append(
-                _first_wrong(answers_of(outcome.outputs, calls), partial(_of_node, cut, PRECISIONS[graph.precision]))
-            )
+        if isinstance(outcome, Calls):
+            parts.append(over_all_calls(outcome, partial(_of_node, cut, PRECISIONS[graph.precision])))
         else:
             notes.append(f'"{cut.call.node}" does not run by itself, so it is checked only within the model.')
-    if all(part.diagnosis.verdict == "match" for part in parts):
-        overall = _first_wrong(answers_of(whole.outputs, calls), partial(_of_model, graph, inputs, jury))
-        # A chaotic model's final outputs decide nothing, but its nodes were checked step by step.
-        decides = jury.is_hung or overall.diagnosis.verdict not in ("match", "inconclusive")
-        if decides or len(parts) < max(1, len(reached)):
-            parts = [overall]
-    diagnosis = combined(parts).diagnosis
-    if whole.breaches:
-        diagnosis = with_breaches(None if diagnosis.verdict == "match" else diagnosis, whole)
-    diagnosis = diagnosis.noting(*notes, *jury.notes)
-    if not reached and diagnosis.verdict == "match":
-        diagnosis = replace(diagnosis, verdict="inconclusive").noting("The outputs agree with float64 all the same.")
-    return _placed(diagnosis, whole.elsewhere, target, len(cuts), len(reached) - len(cuts))
+    if not any(part.explanations for part in parts):
+        budget = BUDGET if graph.lifted.cells else _WHOLE_BUDGET
+        overall = over_all_calls(
+            whole, partial(of_outputs, graph, inputs, partial(_of_model, graph, inputs, budget, jury))
+        )
+        parts = _with_the_whole(parts, overall, every_node_ran=len(parts) >= max(1, len(reached)))
+    found = combined(parts).noting(*notes, *jury.notes)
+    if not reached and found.agrees:
+        found = found.doubting(doubts.not_checked("The outputs agree with float64 all the same."))
+    cells = len(reached) - len(cuts)
+    ran = counted(len(reached), "recurrent layer" if cells else "recurrent node")
+    how = f", {cells} as primitive operators" if cells else ""
+    return placed(found, whole.seen, target, f"{ran} ran on {provider_of(target)}{how}.")
 
 
-def _first_wrong(answers: list[Tensors], judge: Callable[[Tensors], Attribution]) -> Attribution:
-    """The verdict on the first of the equal calls that went wrong, or else on the first of all."""
-    first, *later = answers
+def called(
+    pool: Pool, target: Target, models: Sequence[tuple[onnx.ModelProto, Tensors]]
+) -> list[Calls | Refusal | Crash]:
+    """Call each model several times with its inputs, in a session of its own. The first is the user's."""
+    model = models[0][0]
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > PROTOBUF_BYTES * _ROOM_FOR_THE_GRAPH:
+        raise InputError("a model above 2 GB cannot be handed to a runtime; diagnose it with --outputs")
+    count = _CALLS if model.ByteSize() < _LARGE_BYTES else _CALLS_IF_LARGE
+    jobs = [
+        Observe(Pipeline(target), {"": each.SerializeToString()}, partial(repeated_call, inputs, count))
+        for each, inputs in models
+    ]
+    outcomes = (outcome for _, outcome in sorted(pool.run(jobs), key=lambda pair: pair[0]))
+    return [
+        Calls(seen, answers_of(seen.outputs, count)) if isinstance(seen, Observation) else seen for seen in outcomes
+    ]
+
+
+def failed(outcome: Refusal | Crash, target: Target, what: str) -> Evidence:
+    """Return the evidence of a crash. A refusal is raised."""
+    if isinstance(outcome, Refusal):
+        raise RefusedError(f"{target.runtime} refuses {what}: {outcome.message}")
+    return Evidence(place=Divergence(what, f"{target.runtime} crashed: {outcome.message}"))
+
+
+def made_up_note(inputs: Tensors, known: Tensors, seed: int) -> list[str]:
+    made = [f"{name} {list(array.shape)}" for name, array in inputs.items() if name not in known]
+    return [f"Made up, with seed {seed}: {listed(made)}."] if made else []
+
+
+def over_all_calls(calls: Calls, judge: Callable[[Tensors], Evidence]) -> Evidence:
+    """Return the evidence on the first call, or on a later one that is worse."""
+    first, *later = calls.answers
     found = judge(first)
-    if found.diagnosis.verdict != "match":
-        return found
     for number, answer in enumerate(later, 2):
-        if _is_identical(answer, first):
+        if found.explanations or _is_identical(answer, first):
             continue
         again = judge(answer)
-        if again.diagnosis.verdict != "match":
-            return noting(again, f"This is call {number} of one session, with equal inputs; the first was right.")
+        if found.agrees and not again.agrees:
+            found = again.noting(f"This is call {number} of one session, with equal inputs; the first was right.")
+        elif not again.explanations:
+            found = combined([found, again])
+        else:  # the first call's difference has no name, so there is no need for more
+            return replace(found, seen=(*found.seen, *causes_of(again.changes)))
     return found
+
+
+def _with_the_whole(nodes: list[Evidence], whole: Evidence, every_node_ran: bool) -> list[Evidence]:
+    """Return the parts that count, of the nodes by themselves and the model as a whole."""
+    if not all(node.agrees for node in nodes):
+        return [*nodes, whole]
+    if not every_node_ran or whole.explanations:
+        return [whole]
+    # What the final outputs amplify, or hide, is no doubt where each node was checked step by step.
+    answered = [doubt for doubt in whole.doubts if doubt.name in _ANSWERED_BY_NODES]
+    remaining = replace(whole, doubts=tuple(doubt for doubt in whole.doubts if doubt not in answered))
+    if any(doubt.excuses for doubt in answered) and not remaining.doubts and whole.error is not None:
+        return nodes
+    return [*nodes, remaining]
 
 
 def _holds_numbers(output: object) -> bool:
@@ -129,51 +174,45 @@ def _malformed(model: onnx.ModelProto, names: Iterable[str], outputs: Tensors) -
     return compare(outputs, Expected(no_values, dict.fromkeys(no_values, 0.0), dtypes)).malformed
 
 
-def _unexplained(place: Divergence) -> Attribution:
-    return Attribution(Diagnosis("unexplained", first_divergence=place))
-
-
-def _of_node(cut: CutNode, precision: Precision, outputs: Tensors) -> Attribution:
+def _of_node(cut: CutNode, precision: Precision, outputs: Tensors) -> Evidence:
     names = [value.name for value in cut.model.graph.output]
     if flaw := _malformed(cut.model, names, outputs):
-        return _unexplained(Divergence(flaw.output, flaw.what, cut.call.node))
+        return Evidence(place=Divergence(flaw.output, flaw.what, cut.call.node))
     outputs = {name: outputs[name] for name in names}
     if cut.layout and all(tensor.ndim > 2 for tensor in outputs.values()):
         outputs = {name: time_first(name, tensor) for name, tensor in outputs.items()}
-    return accepting_variants(explain(Problem.of_call(cut.call, outputs, precision, layout=cut.layout)))
+    return examine(Problem.of_call(cut.call, outputs, precision, layout=cut.layout)).allowing()
 
 
-def _of_model(graph: Interpreter, inputs: Tensors, jury: Jury, outputs: Tensors) -> Attribution:
-    own = {name: each for name, each in evaluate(graph.program(inputs)).items() if _holds_numbers(each)}
-    if flaw := _malformed(graph.model, own, outputs):
-        return _unexplained(Divergence(flaw.output, flaw.what))
-    numbers = {}
-    for name, expected in own.items():
-        seen = np.asarray(outputs[name])
+def of_outputs(graph: Interpreter, inputs: Tensors, judge: Callable[[Given], Evidence], outputs: Tensors) -> Evidence:
+    """Hold a runtime's outputs to the types and shapes of the graph's, and then have their values judged."""
+    expected = {name: tensor for name, tensor in evaluate(graph.program(inputs)).items() if _holds_numbers(tensor)}
+    if not expected:
+        return Evidence().doubting(doubts.cannot_tell("The model has no output of numbers to compare."))
+    if flaw := _malformed(graph.model, expected, outputs):
+        return Evidence(place=Divergence(flaw.output, flaw.what))
+    numbers = {name: np.asarray(outputs[name]) for name in expected}
+    for name, seen in numbers.items():
         # A file may hold an output in another framework's shape, but a runtime may not.
-        if seen.shape != expected.shape:
-            return _unexplained(Divergence(name, f"the shape is {list(seen.shape)}, not {list(expected.shape)}"))
-        if is_floating(seen.dtype):
-            numbers[name] = seen
-    if not numbers:
-        return Attribution(Diagnosis("inconclusive").noting("The model has no floating-point output to compare."))
-    budget = BUDGET if graph.lifted.cells else _WHOLE_BUDGET
-    _, found = diagnose_outputs(graph.lifted.original, Given(inputs, {}), Given(numbers, {}), budget, jury)
-    return accepting_variants(found)
+        if seen.shape != expected[name].shape:
+            shapes = f"the shape is {list(seen.shape)}, not {list(expected[name].shape)}"
+            return Evidence(place=Divergence(name, shapes))
+    return judge(Given(numbers, {}))
 
 
-def _placed(
-    diagnosis: Diagnosis, elsewhere: tuple[str, ...] | None, target: Target, nodes: int, cells: int
-) -> DiagnoseResult:
-    where = f"{target.runtime}'s {target.provider} provider"
-    if elsewhere:
-        note = f"Fallback: it ran as {', '.join(elsewhere)}, so this does not test {where}."
-        if diagnosis.verdict == "match":
-            diagnosis = replace(diagnosis, verdict="inconclusive")
-    elif elsewhere is None:
-        note = f"The runtime cannot show that it computed on {target.provider}; its word is taken."
-    elif cells:
-        note = f"{counted(nodes + cells, 'recurrent layer')} ran on {where}, {cells} as primitive operators."
-    else:
-        note = f"{counted(nodes, 'recurrent node')} ran on {where}."
-    return DiagnoseResult(diagnosis.noting(note), elsewhere=tuple(elsewhere or ()))
+def _of_model(graph: Interpreter, inputs: Tensors, budget: float, jury: Jury, outputs: Given) -> Evidence:
+    return diagnose_outputs(graph.lifted.original, Given(inputs, {}), outputs, budget, jury)[1].allowing()
+
+
+def provider_of(target: Target) -> str:
+    return f"{target.runtime}'s {target.provider} provider"
+
+
+def placed(found: Evidence, seen: Observation, target: Target, *if_there: str) -> RuntimeEvidence:
+    """Return `found` with what was watched during the calls, and with where they were computed."""
+    found = with_breaches(found, seen)
+    if seen.elsewhere:
+        return RuntimeEvidence(found.doubting(doubts.fallback(seen.elsewhere, provider_of(target))), seen.elsewhere)
+    if seen.elsewhere is None:
+        if_there = (f"The runtime cannot show that it computed on {target.provider}; its word is taken.",)
+    return RuntimeEvidence(found.noting(*if_there))

@@ -19,6 +19,7 @@ class DiagnoseResult:
     accepted: tuple[Verdict, ...] = ("match",)  # the verdicts that conform
     runtimes: tuple["RuntimeResult", ...] = ()  # if there are several; the diagnosis is then the worst one's
     compared: Literal["outputs", "weights"] = "outputs"
+    accepted_error: float | None = None  # the user's own tolerance, for a difference that has no named cause
 
     @property
     def verdict(self) -> Verdict:
@@ -30,10 +31,25 @@ class DiagnoseResult:
 
     @property
     def conforms(self) -> bool:
-        return self.verdict in self.accepted
+        tried = [row.result.diagnosis for row in self.runtimes if row.obstacle != "unavailable"]
+        return all(map(self.accepts, tried or [self.diagnosis]))
+
+    def accepts(self, diagnosis: Diagnosis) -> bool:
+        """Return whether the user takes this verdict, or this error, for a pass."""
+        if diagnosis.verdict in self.accepted:
+            return True
+        if self.accepted_error is None or diagnosis.error is None:
+            return False
+        return diagnosis.turns_on_the_error and diagnosis.error <= self.accepted_error
 
     def to_json(self) -> dict[str, Any]:
-        own = {"fixed": self.fixed and str(self.fixed), "repair": self.repair, "elsewhere": list(self.elsewhere)}
+        own: dict[str, Any] = {
+            "fixed": self.fixed and str(self.fixed),
+            "repair": self.repair,
+            "elsewhere": list(self.elsewhere),
+        }
+        if self.accepted_error is not None:
+            own |= {"accepted_error": self.accepted_error, "conforms": self.conforms}
         if self.runtimes:
             return {
                 "schema": 1,

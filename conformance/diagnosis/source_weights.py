@@ -10,16 +10,17 @@ import numpy as np
 import onnx
 
 from conformance.attribution import tuning
-from conformance.attribution.attribute import BUDGET, Attribution
+from conformance.attribution.doubts import cannot_tell
+from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
-from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.tuning import BUDGET
+from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.arrays.kinship import share_numbers
 from conformance.diagnosis.arrays.model_weights import layers_in, layers_of
 from conformance.diagnosis.arrays.pairing import paired
-from conformance.diagnosis.locating.judging import combined, noting
 from conformance.diagnosis.weights.loading import convention_named, load_weights
 from conformance.errors import NotExpressibleError
 from conformance.files.models import read_model
@@ -56,7 +57,7 @@ class SourceWeights:
 
     def compare(
         self, model: onnx.ModelProto, budget: float = BUDGET, dithered: Sequence[onnx.ModelProto] = ()
-    ) -> Attribution:
+    ) -> Evidence:
         """For a quantised model, `dithered` are copies with each weight moved within its rounding."""
         lifted = self._lifted(model)
         doubts = [f"{other} It cannot be compared." for other in lifted.others]
@@ -66,7 +67,7 @@ class SourceWeights:
             if not cell.has_input_weights
         ]
         if doubts and not labelled(lifted.model):
-            return Attribution(Diagnosis("inconclusive", notes=tuple(doubts)))
+            return Evidence().doubting(*map(cannot_tell, doubts))
         own, stored = layers_in(lifted.model)
         types = self._types | {array.dtype.name for array in stored}
         precision = PRECISIONS[next((name for name in ("bfloat16", "float16") if name in types), "float32")]
@@ -79,7 +80,7 @@ class SourceWeights:
             if source is None:
                 sizes = f"{layer.input_size} inputs and {layer.hidden_size} units"
                 what = f"the source has no {layer.cell.upper()} with {sizes}"
-                parts.append(_unexplained(Divergence("W", what, label)))
+                parts.append(Evidence(place=Divergence("W", what, label)))
                 continue
             if source.direction != layer.direction and (doubt := self._doubt_of_direction(source, lifted, label)):
                 source = replace(source, direction=layer.direction)
@@ -93,19 +94,19 @@ class SourceWeights:
             else:
                 parts.append(self._judged(call, source, precision, budget))
         if doubts:  # what the source has besides may well be these
-            parts.append(Attribution(Diagnosis("inconclusive", notes=tuple(doubts))))
+            parts.append(Evidence().doubting(*map(cannot_tell, doubts)))
         elif left_out:
-            parts.append(_unexplained(Divergence("W", f"no node has the source's {listed(left_out)}")))
+            parts.append(Evidence(place=Divergence("W", f"no node has the source's {listed(left_out)}")))
             notes.append("If the model is only a part of the source, choose that part with --module.")
         if self._unpacked.unused:
             unused = listed(without_optimiser_state(self._unpacked.unused))
             notes.append(f"Not compared, as they are not recurrent weights: {unused}.")
-        return noting(combined(parts), *notes)
+        return combined(parts).noting(*notes)
 
-    def repair(self, model: onnx.ModelProto, found: Attribution) -> tuple[onnx.ModelProto, str]:
+    def repair(self, model: onnx.ModelProto, found: Evidence) -> tuple[onnx.ModelProto, str]:
         def check(fixed: onnx.ModelProto, changes: Sequence[Change]) -> str:
-            again = self.compare(fixed, budget=0).diagnosis
-            if again.verdict != "match":
+            again = self.compare(fixed, budget=0)
+            if not again.is_exact:
                 raise NotExpressibleError("the nearest model that ONNX can express still differs from the source")
             return f"Run in float64, its recurrent nodes are within {again.error:.1e} of the source's."
 
@@ -136,7 +137,7 @@ class SourceWeights:
             return "Weights do not say which way they run"
         return "The graph may reverse the sequence itself" if may_reverse_time(lifted.model) else None
 
-    def _judged(self, call: LayerCall, source: Layer, precision: Precision, budget: float) -> Attribution:
+    def _judged(self, call: LayerCall, source: Layer, precision: Precision, budget: float) -> Evidence:
         # Printed weights move each output by about their last digit for every term of its sum.
         blur = np.asarray(4 * self._printed * np.sqrt(source.input_size + source.hidden_size))
         observed = run(source, call.feed)
@@ -144,25 +145,25 @@ class SourceWeights:
         if not share_numbers(call.layer, source, precision.unit, self._printed):
             budget *= tuning.UNRELATED_SHARE
         found = explain(Problem.of_call(call, observed, precision, resolution), budget)
-        found = replace(found, diagnosis=replace(found.diagnosis, notes=(), first_divergence=None))
-        if found.diagnosis.precision:
-            found = noting(found, f"The source differs as by {found.diagnosis.precision}.")
-        if found.diagnosis.is_named:
+        found = replace(found, notes=(), place=None)
+        if found.arithmetic:
+            found = found.noting(f"The source differs as by {found.arithmetic}.")
+        if found.explanations:
             return found
         # A probe can miss one weight of a saturated unit, so the numbers have the last word.
         if place := _first_difference(call, source, 2 * precision.unit, 2 * self._printed):
-            if found.diagnosis.verdict != "precision":
-                return _unexplained(place, found.diagnosis.error)
-            return noting(found, f"The weights differ by rounding: {place}.")
+            if not found.arithmetic:
+                return Evidence(place=place, error=found.error)
+            return found.noting(f"The weights differ by rounding: {place}.")
         return found
 
 
-def _judged_as_rounded(call: LayerCall, source: Layer, dithered: Sequence[Layer], budget: float) -> Attribution:
+def _judged_as_rounded(call: LayerCall, source: Layer, dithered: Sequence[Layer], budget: float) -> Evidence:
     problem = Problem.of_call(call, run(source, call.feed))
     exact, *draws = (run(each, call.feed, guide=problem.observed_states) for each in (call.layer, *dithered))
     noise = Noise([{name: draw[name] - exact[name] for name in exact} for draw in draws])
     found = explain(replace(problem, noise=noise), budget)
-    return replace(found, diagnosis=replace(found.diagnosis, notes=()))
+    return replace(found, notes=())
 
 
 def _matrices(layer: Layer) -> tuple[Array, Array]:
@@ -186,10 +187,6 @@ def _call(label: str, layer: Layer, clip: float | None = None) -> LayerCall:
     if reach := layer.clip or clip:
         X[:, -1] *= 2 * min(reach, 20) / max(float((X[:, -1] @ layer.W[0].T).std()), 1e-3)
     return LayerCall(label, layer, Feed(X, None, h, c if layer.cell == "lstm" else None))
-
-
-def _unexplained(place: Divergence, error: float | None = None) -> Attribution:
-    return Attribution(Diagnosis("unexplained", first_divergence=place, error=error))
 
 
 def _canonical(layer: Layer) -> Tensors:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,19 +12,29 @@ from conformance.diagnosis.arrays.matching import load_given
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
 from conformance.diagnosis.arrays.sources import load_model
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
+from conformance.diagnosis.random_arguments import with_random_values
+from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.torch_modules import ModuleCall
 from conformance.diagnosis.with_outputs import output_shapes
 from conformance.errors import InputError, RefusedError
 from conformance.graphs.nodes import is_recurrent
 from conformance.reference.layer import Array, Tensors
 
-Difference = Callable[[onnx.ModelProto, Tensors, list[Array]], str | None]  # the report, unless they conform
+Diagnose = Callable[[onnx.ModelProto, Tensors, list[Array]], DiagnoseResult]  # as a string, its result is the report
+_SETTLED_BY_OTHER_INPUTS = {"untested-W", "untested-R", "not-finite", "amplified-rounding"}
 _LONGER_BY = 3
 _MOST_DYNAMIC_SIZES = 4
 _WITHOUT_KERNELS = (torch.float64, torch.bfloat16)  # onnxruntime's CPU provider has no recurrent ones
 
 
-def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, difference: Difference) -> str | None:
+class _Outcome(NamedTuple):
+    """What one call showed."""
+
+    fault: str | None = None
+    doubt: str | None = None  # why it showed nothing
+
+
+def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, diagnose: Diagnose) -> str | None:
     """What is wrong, or None."""
     call = ModuleCall.of(module, example)
     if onnx_model is None:
@@ -33,19 +43,28 @@ def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, difference:
     else:
         model = load_model(onnx_model)
         call, positions = _fitted(model, call)
-    if fault := _differs(model, call, positions, difference):
-        return fault
-    for words, resized in _at_other_sizes(model, call, positions):
+    outcome = _compared(model, call, positions, diagnose)
+    if outcome.fault:
+        return outcome.fault
+    doubt, drawn = outcome.doubt, with_random_values(call)
+    others = [("for random inputs and states", drawn)] if drawn else []
+    others += _at_other_sizes(model, drawn if drawn and doubt else call, positions)
+    for words, other in others:
         try:
-            resized.outputs  # noqa: B018
+            other.outputs  # noqa: B018
         except Exception:
             continue  # the module itself takes no such size
         try:
-            fault = _differs(model, resized, positions, difference)
+            outcome = _compared(model, other, positions, diagnose, is_random=other is drawn)
         except InputError as error:
-            fault = str(error)
-        if fault:
-            return f"It is right for the example, but not {words}, a size that it declares as dynamic.\n{fault}"
+            outcome = _Outcome(fault=str(error))
+        if outcome.fault:
+            return f"The example does not show it, but it is wrong {words}.\n{outcome.fault}"
+        if not outcome.doubt:
+            doubt = None
+    if doubt:
+        return f"Neither the example nor random inputs can show whether it is right.\n{doubt}"
+
     if onnx_model is None and any(each.dtype in _WITHOUT_KERNELS for each in module.parameters()):
         return None
     try:
@@ -83,9 +102,20 @@ def _fed(model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int]) ->
     return matched_inputs(model, given)[0].arrays
 
 
-def _differs(model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int], difference: Difference) -> str | None:
+def _compared(
+    model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int], diagnose: Diagnose, is_random: bool = False
+) -> _Outcome:
     fed = _fed(model, call, positions)
-    return _misshapen(model, fed, call.outputs) or difference(model, fed, call.outputs)
+    if fault := _misshapen(model, fed, call.outputs):
+        return _Outcome(fault)
+    result = diagnose(model, fed, call.outputs)
+    # If random inputs and states never meet R, as in one step from zeros, no caller's do.
+    if result.conforms or (
+        is_random and result.verdict == "inconclusive" and result.diagnosis.doubts == ("untested-R",)
+    ):
+        return _Outcome()
+    is_open = result.verdict == "inconclusive" and set(result.diagnosis.doubts) <= _SETTLED_BY_OTHER_INPUTS
+    return _Outcome(doubt=str(result)) if is_open else _Outcome(fault=str(result))
 
 
 def _misshapen(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> str | None:
@@ -122,7 +152,10 @@ def _at_other_sizes(
             for new in (size + _LONGER_BY, size // 2):
                 if new > 1 and size:
                     tensors = [_resized(each, at, axes, size, new) for at, each in enumerate(call.tensors)]
-                    yield f"with {label or 'an axis'} = {new} in place of {size}", call.with_tensors(tensors)
+                    yield (
+                        f"with {label or 'an axis'} = {new} in place of {size}, a size that it declares as dynamic",
+                        call.with_tensors(tensors),
+                    )
 
 
 def _resized(tensor: torch.Tensor, at: int, axes: frozenset[tuple[int, int]], size: int, new: int) -> torch.Tensor:

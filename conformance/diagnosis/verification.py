@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from conformance.attribution.attribute import Attribution
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.search.hypotheses import conventions_for
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import Given
@@ -28,7 +28,7 @@ from conformance.repair.model import repair
 
 
 def repair_for_outputs(
-    model: onnx.ModelProto, inputs: Given, case: ObservedProgram, found: Attribution
+    model: onnx.ModelProto, inputs: Given, case: ObservedProgram, found: Evidence
 ) -> tuple[onnx.ModelProto, str]:
     calls: dict[str, LayerCall] = {}
     likeliest, observed = conventions_for(found.changes), case.observed
@@ -38,10 +38,10 @@ def repair_for_outputs(
         return run(call.layer, call.feed, likeliest.get(call.node, AS_DECLARED))
 
     def check(fixed: onnx.ModelProto, changes: Sequence[Change]) -> str:
-        again = diagnose_outputs(fixed, inputs, observed, budget=0)[1].diagnosis
-        if again.verdict == "match" or (again.verdict == "precision" and found.diagnosis.precision):
+        again = diagnose_outputs(fixed, inputs, observed, budget=0)[1]
+        if again.is_exact or (again.agrees and found.arithmetic):
             checked = f"Run in float64, it is within {again.error:.1e} of the outputs."
-        elif left := _not_reproduced(found, changes):
+        elif left := _not_reproduced(changes):
             raise NotExpressibleError(f"{left} is not something that a changed node can reproduce")
         else:  # where a chaotic model's Y no longer shows directly, only an exact replay can agree
             if not _replays(fixed, inputs.arrays, case, changes):
@@ -66,14 +66,9 @@ def _replays(fixed: onnx.ModelProto, inputs: Tensors, case: ObservedProgram, cha
     return compare(evaluate(repaired), Expected(explained, limits)).passes
 
 
-def _not_reproduced(found: Attribution, changes: Sequence[Change]) -> str | None:
-    """The name of a cause that these changes leave out, since it is no convention."""
-    diagnosis = found.diagnosis
-    causes = (
-        diagnosis.alternatives[found.alternatives.index(tuple(changes))] if found.alternatives else diagnosis.causes
-    )
-    reproduced = {change.name for change in changes if change.settings}
-    return next((cause.change for cause in causes if cause.change not in reproduced), None)
+def _not_reproduced(changes: Sequence[Change]) -> str | None:
+    """Return the name of a change that no node can make, since it is no convention."""
+    return next((change.name for change in changes if not change.settings), None)
 
 
 def _on_onnxruntime(model: onnx.ModelProto, fixed: onnx.ModelProto, inputs: Tensors, observed: Tensors) -> str:

@@ -4,32 +4,27 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
 import onnx
 
-from conformance.attribution.attribute import BUDGET, Attribution
-from conformance.attribution.verdicts import Diagnosis
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence, combined
+from conformance.attribution.tuning import BUDGET
+from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import (
     Given,
     Reading,
     Shape,
-    by_name,
-    by_position,
+    assigned,
     found,
     is_unnamed,
     readings,
 )
 from conformance.diagnosis.evaluation.jury import Jury
-from conformance.diagnosis.locating.judging import (
-    ObservedProgram,
-    accepting_variants,
-    cases_for,
-    combined,
-    judge_best,
-    noting,
-)
+from conformance.diagnosis.locating.judging import ObservedProgram, cases_for, judge_best
 from conformance.diagnosis.locating.views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.errors import ConformanceError, InputError
@@ -49,16 +44,11 @@ _PLUMBING = frozenset(
 
 
 def matched_outputs(model: onnx.ModelProto, inputs: Given, given: Given) -> Given:
-    """Keyed by the graph's names. Values inside the top graph may be named as well as its outputs."""
+    """Return every array under the graph's name for it. Values inside the top graph may be named as well."""
     names = [value.name for value in model.graph.output]
-    inner = {name for node in model.graph.node for name in node.output if name}
-    keys = by_name(given, names)
-    if is_unnamed(given) and len(keys) < len(given.arrays):
-        keys = by_position(given, names, _fits_by_shape(model, inputs))
-    else:
-        keys |= {key: key for key in given.arrays if key in inner}
-    unknown = [key for key in given.arrays if key not in keys.values() and key not in inputs.arrays]
-    if unknown or not keys:
+    inner = [name for node in model.graph.node for name in node.output if name]
+    keys = assigned(given, names, _fits_by_shape(model, inputs), inner)
+    if not keys or len(keys) < len(given.arrays):
         raise InputError(f"expected the outputs {listed(names, 12)}, or some of them; found {found(given)}")
     return given.renamed(keys)
 
@@ -69,49 +59,44 @@ def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:
 
 
 def _fits_by_shape(model: onnx.ModelProto, inputs: Given) -> Callable[[str, Array], bool]:
-    shapes = output_shapes(model, inputs.arrays)
-    return lambda name, array: bool(readings(array.shape, shapes[name]))
+    shapes = cache(lambda: output_shapes(model, inputs.arrays))
+    return lambda name, array: bool(readings(array.shape, shapes()[name]))
 
 
-def doubting_the_names(
-    result: Attribution, model: onnx.ModelProto, inputs: Given, given: Given, taken: Given
-) -> Attribution:
+def doubting_the_names(result: Evidence, model: onnx.ModelProto, inputs: Given, given: Given, taken: Given) -> Evidence:
     """An unnamed array may be another output of the same shape, as c is to h. A fault is then no more than a guess."""
     names = [value.name for value in model.graph.output]
-    if result.diagnosis.verdict == "match" or not is_unnamed(given) or len(taken.arrays) >= len(names):
+    if result.is_exact or not is_unnamed(given) or len(taken.arrays) >= len(names):
         return result
     fits = _fits_by_shape(model, inputs)
     for name, other in product(taken.arrays, names):
         if other not in taken.arrays and fits(other, taken.arrays[name]):
             renamed = taken.renamed({other if each == name else each: each for each in taken.arrays})
-            if diagnose_outputs(model, inputs, renamed, budget=0)[1].diagnosis.verdict == "match":
-                note = (
-                    f"An unnamed array equals the model's {other}. If that is what it holds, the model is right; if "
-                    f"it holds {name}, the two are mixed up. Save it under its name."
-                )
-                return Attribution(Diagnosis("inconclusive", error=result.diagnosis.error, notes=(note,)))
-            result = noting(result, f"An unnamed array is taken as {name}. If it is {other}, save it under that name.")
+            if diagnose_outputs(model, inputs, renamed, budget=0)[1].is_exact:
+                return Evidence(error=result.error).doubting(doubts.unnamed_output(name, other))
+            result = result.noting(f"An unnamed array is taken as {name}. If it is {other}, save it under that name.")
     return result
 
 
 def diagnose_outputs(
     model: onnx.ModelProto, inputs: Given, outputs: Given, budget: float = BUDGET, jury: Jury | None = None
-) -> tuple[ObservedProgram, Attribution]:
+) -> tuple[ObservedProgram, Evidence]:
     """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""
     jury = jury or Jury()
     case, result = _judged(Interpreter(model, list(outputs.arrays), inputs.arrays, panel=jury), inputs, outputs, budget)
-    if budget and result.diagnosis.verdict in ("unexplained", "inconclusive"):
+    if budget and not result.is_reproduced:
         jury.doubt_all()
         graph = Interpreter(model, list(outputs.arrays), inputs.arrays, panel=jury)
         evaluate(graph.program(inputs.arrays))
         if jury.has_overruled:
             case, result = _judged(graph, inputs, outputs, budget)
         elif jury.is_hung:
-            result = Attribution(replace(result.diagnosis, verdict="inconclusive", notes=()))
-    return case, noting(result, *jury.notes)
+            dispute = doubts.cannot_tell("The reference cannot be trusted with one of the model's operators.")
+            result = replace(result, notes=()).doubting(dispute)
+    return case, result.noting(*jury.notes)
 
 
-def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) -> tuple[ObservedProgram, Attribution]:
+def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) -> tuple[ObservedProgram, Evidence]:
     program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
     views = Views.of(program)
     perturbed = [graph.program(moved) for moved in inputs.perturbed(precision.unit)]
@@ -124,9 +109,13 @@ def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) ->
             parts.append(_judged(rest, inputs, outputs.renamed(others), budget)[1])
         return case, combined(parts)
     case, result = judge_best(cases_for(case, choices))
-    # Runtimes do end an empty row with zeros, but under any other allowed reading the numbers would still differ.
-    result = accepting_variants(result, ["padding.empty-rows-zero"])
+    result = result.allowing(is_empty_row_at_zero)
     return case, _placed(result, graph, case)
+
+
+def is_empty_row_at_zero(change: Change) -> bool:
+    """Runtimes do end an empty row with zeros. Under any other allowed reading, two sides would still differ."""
+    return change.name == "padding.empty-rows-zero"
 
 
 def _shapes(
@@ -159,7 +148,7 @@ def _readings(
     return fitting(shapes), shapes
 
 
-def _of_another_shape(case: ObservedProgram, name: str, shape: Shape) -> Attribution:
+def _of_another_shape(case: ObservedProgram, name: str, shape: Shape) -> Evidence:
     if found := as_another_tensor(name, str(list(shape)), case.observed, case.program, case.precision):
         return found
     raise InputError(
@@ -186,21 +175,18 @@ def not_reached(graph: Interpreter) -> list[str]:
     return [f"Not checked, as these inputs and outputs do not use them: {listed(idle)}."] if idle else []
 
 
-def _placed(result: Attribution, graph: Interpreter, case: ObservedProgram) -> Attribution:
+def _placed(result: Evidence, graph: Interpreter, case: ObservedProgram) -> Evidence:
     """Say where else a difference could lie, and what was not looked at."""
-    diagnosis, notes = result.diagnosis, not_analysed(graph)
+    notes, where = not_analysed(graph), result.place
     reached = [step for step in graph.steps.values() if step.given]
-    where = diagnosis.first_divergence
-    if diagnosis.verdict in ("unexplained", "inconclusive") and where is not None:
+    if not result.is_reproduced and where is not None:
         if not reached or (where.node is None and where.output not in graph.downstream):
             if not notes:
                 notes.append(f"The difference arises outside the recurrent nodes: {where.output} depends on none.")
-            diagnosis = Diagnosis(
-                "unexplained", first_divergence=where, error=diagnosis.error, tolerance=diagnosis.tolerance
-            )
-        elif not result.is_outside and not result.is_final:
+            result = replace(result, notes=(), doubts=tuple(each for each in result.doubts if not each.excuses))
+        elif not result.is_outside and not result.is_understood:
             notes += _other_suspects(graph, case, shown=where.node is not None)
-    return noting(replace(result, diagnosis=diagnosis), *notes, *not_reached(graph))
+    return result.noting(*notes, *not_reached(graph))
 
 
 def _other_suspects(graph: Interpreter, case: ObservedProgram, shown: bool) -> list[str]:

@@ -3,10 +3,13 @@
 tolerance = margin x the precision's rounding unit x the computation's gain, and never above the precision's cap.
 The gain is measured: how far an output moves, per unit of noise, when every rounding in the reference is jittered.
 Each element has a gain and a size of its own, so that a loud one cannot excuse an error in a quiet one.
+A constant offset is no part of that size: it buys only the rounding of the sums that it is in. Labels get no tolerance.
+
+Beside these, only two things widen a limit: the last digit of printed numbers, and simulated draws of a known rounding.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +24,10 @@ _NOISE = 2.0**-30  # far above float64's own rounding, and small enough to leave
 _HEADROOM = 4  # one element's gain comes from a few draws, and a whole tensor's from the largest of very many
 _QUIETEST = 1.0  # no element counts as smaller: kernels build tanh and sigmoid with an absolute error
 _ENOUGH_VALUES = 4  # in a row, step or unit, for their mean to say how loud it is
+
+_NO_CAP = 1e100
+_OFFSET_STEPS = 16  # of the float type: a dense layer that starts its sum from the bias rounds there at every term
+_DIGIT_MARGIN = 3  # over the largest of three random moves within a last digit
 
 Compute = Callable[[Arithmetic], Tensors]
 
@@ -39,6 +46,11 @@ class Precision:
     def rounding(self, gain: float) -> float:
         """The tolerance before the cap."""
         return self.margin * self.unit * gain
+
+    def rounding_at(self, offsets: Array | float) -> Array:
+        """The tolerance that these constant offsets buy."""
+        steps = np.ldexp(np.sign(offsets), np.frexp(offsets)[1] - self.bits)
+        return np.asarray(min(_OFFSET_STEPS, self.margin / 2) * steps)
 
     def limit(self, scale: float) -> float:
         return max(self.cap * scale, min(4 * self.unit, 2.0**-22))
@@ -63,21 +75,37 @@ class Tolerances:
     """The limits for one computation's outputs. Gains cost further passes, so they are measured only when needed."""
 
     def __init__(
-        self, exact: Tensors, compute: Compute, draws: int = 3, stored_gains: Mapping[str, float] | None = None
+        self,
+        exact: Tensors,
+        compute: Compute,
+        draws: int = 3,
+        stored_gains: Mapping[str, float] | None = None,
+        labels: Collection[str] = (),
     ) -> None:
-        """No element's gain counts as more than its output's in `stored_gains`."""
-        self._exact, self._compute, self._draws = exact, compute, draws
+        """No element's gain counts as more than its output's in `stored_gains`. `labels` name outputs of integers."""
+        self._exact, self._compute, self._draws, self._labels = exact, compute, draws, labels
         self._has_stored_gains = stored_gains is not None
         self._ceilings = stored_gains or dict.fromkeys(exact, np.inf)
 
     @cached_property
+    def _offsets(self) -> Limits:
+        return {name: _offsets(tensor) for name, tensor in self._exact.items()}
+
+    @cached_property
     def sizes(self) -> Limits:
-        return {name: _local_sizes(_finite_sizes(tensor)) for name, tensor in self._exact.items()}
+        sizes = {}
+        for name, tensor in self._exact.items():
+            own, offsets = _finite_sizes(tensor), self._offsets[name]
+            sizes[name] = _local_sizes(np.maximum(own - offsets, _QUIETEST) if np.any(offsets) else own)
+        return sizes
 
     @cached_property
     def gains(self) -> Limits:
-        measured = _element_gains(self._compute, self._exact, self._draws)
-        return {name: np.maximum(_local_sizes(each), self.sizes[name]) for name, each in measured.items()}
+        gains = {}
+        for name, movement in _movements(self._compute, self._exact, self._draws).items():
+            own = _finite_sizes(self._exact[name]) - self._offsets[name]
+            gains[name] = np.maximum(_local_sizes(np.maximum(movement, own)), self.sizes[name])
+        return gains
 
     def least(self, precision: Precision, slack: Limits | None = None) -> Limits:
         """As if nothing amplified rounding."""
@@ -89,8 +117,13 @@ class Tolerances:
     def measured(self, precision: Precision, slack: Limits | None = None) -> Limits:
         return self._limits(precision, self.gains, slack)
 
-    def uncapped(self, precision: Precision, slack: Limits) -> Limits:
-        return {name: precision.margin * precision.unit * gain + slack[name] for name, gain in self.gains.items()}
+    def uncapped(self, precision: Precision, slack: Limits | None = None) -> Limits:
+        return self._limits(replace(precision, cap=_NO_CAP), self.gains, slack)
+
+    def past_the_cap(self, precision: Precision) -> dict[str, Array]:
+        """Return which elements amplify rounding so much that a right answer may lie outside its tolerance."""
+        capped, uncapped = self.measured(precision), self.uncapped(precision)
+        return {name: np.asarray(uncapped[name] > capped[name]) for name in capped}
 
     def deciding(self, observed: Tensors, precision: Precision, slack: Limits | None = None) -> Limits:
         """The cheapest limits under which `observed` passes or fails as it would under the measured ones."""
@@ -108,19 +141,34 @@ class Tolerances:
         for name, size in self.sizes.items():
             rounding = precision.margin * precision.unit * np.minimum(gains[name], self._ceilings[name])
             limits[name] = np.minimum(rounding, np.maximum(precision.cap * size, precision.limit(0.0)))
+            if np.any(self._offsets[name]):
+                limits[name] = limits[name] + precision.rounding_at(self._offsets[name])
             if slack:
                 limits[name] = limits[name] + slack[name]
-        return limits
+        return limits | dict.fromkeys(self._labels, 0.0)
+
+
+def digit_effects(exact: Tensors, moved: Sequence[Tensors], resolution: Limits) -> dict[str, Array | float]:
+    """Return what printing accounts for in each output.
+
+    That is its own last digit, and the effect of other printed numbers, which gave `moved` when moved within theirs.
+    """
+    return {
+        name: resolution.get(name, 0.0)
+        + _DIGIT_MARGIN * max((largest_error(outputs[name], tensor) for outputs in moved), default=0.0)
+        for name, tensor in exact.items()
+    }
 
 
 def measure_gains(compute: Compute, exact: Tensors, draws: int = 3) -> dict[str, float]:
-    """For each output, its largest element's."""
-    return {name: float(each.max(initial=0.0)) for name, each in _element_gains(compute, exact, draws).items()}
+    """For each output, its largest element's. That is at least the element's own size: it is rounded itself."""
+    movements = _movements(compute, exact, draws)
+    return {name: max(float(movements[name].max(initial=0.0)), magnitude(tensor)) for name, tensor in exact.items()}
 
 
-def _element_gains(compute: Compute, exact: Tensors, draws: int) -> Tensors:
-    """The largest movement per unit of noise. At least the element's own size: it is rounded itself."""
-    gains = {name: _finite_sizes(tensor) for name, tensor in exact.items()}
+def _movements(compute: Compute, exact: Tensors, draws: int) -> Tensors:
+    """Return each element's largest movement per unit of noise."""
+    gains = {name: np.zeros(np.shape(tensor)) for name, tensor in exact.items()}
     for draw in range(draws):
         moved = compute(Jitter(_NOISE, seed=draw, steady=draw % 2 == 0))
         for name, tensor in exact.items():
@@ -130,6 +178,22 @@ def _element_gains(compute: Compute, exact: Tensors, draws: int) -> Tensors:
             else:
                 gains[name] = np.full(tensor.shape, np.inf)
     return gains
+
+
+def _offsets(tensor: Array) -> Array | float:
+    """Return the size of the constant that each element is offset by, if the output is large.
+
+    Any one axis may hold the features, each with a constant of its own. It is the feature's value nearest to zero.
+    """
+    if magnitude(tensor) <= _HEADROOM * _QUIETEST:
+        return 0.0
+    values = np.nan_to_num(np.atleast_1d(np.asarray(tensor, np.float64)), posinf=0, neginf=0)
+    offsets = np.zeros(values.shape)
+    for axis in range(values.ndim):
+        others = tuple(other for other in range(values.ndim) if other != axis)
+        above, below = values.min(axis=others, keepdims=True), -values.max(axis=others, keepdims=True)
+        offsets = np.maximum(offsets, np.maximum(above, below))
+    return np.where(offsets > _HEADROOM * _QUIETEST, offsets, 0.0).reshape(np.shape(tensor))
 
 
 def _local_sizes(sizes: Array) -> Array | float:

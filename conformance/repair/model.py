@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from conformance.attribution.attribute import Attribution
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.search.hypotheses import conventions_for
 from conformance.causes import Change
 from conformance.errors import ConformanceError, NotExpressibleError
@@ -31,19 +31,19 @@ Check = Callable[[onnx.ModelProto, Sequence[Change]], str]
 def repair(
     model: onnx.ModelProto,
     calls: Mapping[str, LayerCall],
-    found: Attribution,
+    found: Evidence,
     check: Check,
     lifted: Lifted | None = None,
 ) -> tuple[onnx.ModelProto, str]:
     """For the likeliest explanation that can be written. Raises NotExpressibleError if none can."""
     reasons = []
-    for number, changes in enumerate(found.alternatives or [found.changes], 1):
+    for number, changes in enumerate(found.explanations, 1):
         try:
             for change in changes:
                 if change.unrepairable:
                     raise NotExpressibleError(f"{change.name} cannot be repaired: {change.unrepairable}")
             fixed = rewritten(model, calls, conventions_for(changes), lifted)
-            which = f" It follows explanation {number}." if found.alternatives else ""
+            which = f" It follows explanation {number}." if len(found.explanations) > 1 else ""
             return fixed, check(fixed, changes) + which
         except ConformanceError as error:
             reasons.append(str(error))

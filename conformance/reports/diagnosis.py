@@ -43,6 +43,18 @@ def explain(diagnosis: Diagnosis, compared: str = "outputs") -> list[str]:
     return [printable(line).replace("\n", "\\n") for line in (*lines, *(f"  {detail}" for detail in details))]
 
 
+def tolerance_line(diagnosis: Diagnosis, accepted_error: float, is_accepted: bool) -> str:
+    """Return what the user's own tolerance makes of a verdict that is not `match`."""
+    option = f"--tolerance {accepted_error:g}"
+    if is_accepted:
+        return f"Accepted: the largest error is within {option}."
+    if diagnosis.is_named:
+        return f"Not accepted: {option} is only for a difference whose cause is unknown."
+    if diagnosis.error is not None and diagnosis.error > accepted_error:
+        return f"Not accepted: the largest error is above {option}."
+    return f"Not accepted: {option} settles how large an error may be, and more than that is in doubt."
+
+
 def searching(place: Divergence) -> str:
     """The line that is printed at once, as the search for a cause may take a while."""
     return printable(f"Looking for the cause of a difference in {place}.").replace("\n", "\\n")

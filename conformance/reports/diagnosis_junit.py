@@ -18,7 +18,7 @@ def render(result: DiagnoseResult, model: str, name: str) -> str:
         report = "\n".join(explain(row.result.diagnosis))
         if row.obstacle == "unavailable":
             SubElement(test, "skipped", message=printable(row.message))
-        elif row.result.verdict in result.accepted:
+        elif result.accepts(row.result.diagnosis):
             SubElement(test, "system-out").text = report
         else:
             SubElement(test, "failure", type=row.status, message=printable(f"{row.status}: {gist(row)}")).text = report

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conformance.attribution.decide import decide
 from conformance.attribution.effort import Effort, current_effort, spending
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.experience import Experience, Suspect
 from conformance.attribution.observation import Observation, with_breaches
 from conformance.attribution.verdicts import Diagnosis
@@ -173,7 +175,8 @@ def _examine(
         if diagnosis is None and not is_audited and (blamed := _blame_exporter(engine, result)):
             return Examined(blamed)
         diagnosis = _held_to_the_graph(diagnosis or engine.diagnose(mismatch), engine, mismatch)
-    diagnosis = with_breaches(diagnosis, seen)
+    watched = with_breaches(Evidence(agrees=True), seen)
+    diagnosis = decide(watched) if diagnosis is None else diagnosis.beside(watched.seen)
     status: Status = "mismatch"
     if diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes):
         status = "fallback" if moved else "variant"

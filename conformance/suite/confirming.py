@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conformance.attribution.deciding import evidence
+from conformance.attribution.decide import decide
 from conformance.attribution.describing.locate import first_divergence
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.experience import Suspect
 from conformance.attribution.search.hypotheses import conventions_for
 from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.weighing import support
 from conformance.causes import Change
 from conformance.causes.registry import Axis, registry
 from conformance.networks.network import Network
@@ -48,10 +50,10 @@ def confirmed(case: CallsCase, mismatch: Mismatch, suspects: Sequence[Suspect]) 
     later = {SAME_INPUTS.get(call, call) for call in map(call_of, observed)} - {FIRST}
     if not _is_supported(mismatch, left) or any(_error_left(case, mismatch, call, changes) is None for call in later):
         return None
-    causes = tuple(cause for change in changes for cause in change.causes())
-    error, tolerance = mismatch.comparison.error, mismatch.comparison.tolerance
-    place = _place(network, mismatch)
-    return Diagnosis("explained", causes, first_divergence=place, error=error, error_after=left, tolerance=tolerance)
+    found = Evidence(
+        place=_place(network, mismatch), error=mismatch.comparison.error, tolerance=mismatch.comparison.tolerance
+    )
+    return decide(found.explained_by([tuple(changes)], left))
 
 
 def _offered(network: Network, suspects: Sequence[Suspect]) -> list[Change]:
@@ -102,7 +104,7 @@ def _is_supported(mismatch: Mismatch, left: float) -> bool:
     values = np.concatenate([np.asarray(tensor, np.float64).ravel() for tensor in seen.values()])
     without = np.concatenate([errors(tensor, mismatch.expected.values[name]).ravel() for name, tensor in seen.items()])
     floor = max(left, mismatch.precision.unit * magnitude(values))
-    return evidence.surprise(without, floor, values) >= evidence.needed(1)
+    return support.surprise(without, floor, values) >= support.needed(1)
 
 
 def _place(network: Network, mismatch: Mismatch) -> Divergence | None:

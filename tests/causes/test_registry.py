@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
-from conformance.attribution.result import Attribution
 from conformance.attribution.search.hypotheses import conventions_for
 from conformance.attribution.trial import Trial
-from conformance.attribution.verdicts import Diagnosis
 from conformance.causes.registry import registry
 from conformance.errors import NotExpressibleError
 from conformance.reference.program import evaluate
@@ -41,7 +41,7 @@ def test_each_edit_is_named_and_its_repair_is_refused_with_the_reason(declare):
     assert changes, "add a specimen that this declaration applies to"
     for problem, change in changes:
         found = explain(planted(problem, change), SEARCH)
-        assert change.name in [each[0].name for each in found.alternatives or [found.changes] if each], change.name
+        assert change.name in [each[0].name for each in found.explanations], change.name
         assert_refused(change)
 
 
@@ -52,11 +52,11 @@ def test_a_fault_that_is_seen_directly_has_no_repair(change):
 
 def test_zeros_without_the_factor_are_not_dropout():
     problem = showing(layers(cell="rnn"), lambda Y: Y * [1, 1, 1, 1, 0])
-    assert explain(problem, SEARCH).diagnosis.verdict == "unexplained"
+    assert decide(explain(problem, SEARCH)).verdict == "unexplained"
 
 
 def assert_refused(change):
     assert change.unrepairable
     with pytest.raises(NotExpressibleError) as refusal:
-        repair(None, {}, Attribution(Diagnosis("explained"), (change,)), None)
+        repair(None, {}, Evidence(explanations=((change,),)), None)
     assert change.unrepairable in str(refusal.value)

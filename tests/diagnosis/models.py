@@ -48,3 +48,22 @@ def with_gates_swapped(tagger):
 
 def changes(result):
     return [cause.change for cause in result.causes]
+
+
+class Regressor(torch.nn.Module):
+    """One recurrent layer and a dense head, whose bias is raised by `offset`. `between` are further layers."""
+
+    WIDTH = 4
+
+    def __init__(self, cell="GRU", hidden=8, offset=0.0, seed=0, outputs=3, **between):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.rnn, self.between = getattr(torch.nn, cell)(self.WIDTH, hidden), torch.nn.ModuleDict(between)
+        self.head = torch.nn.Linear(hidden, outputs)
+        self.head.bias.data += torch.as_tensor(offset)
+
+    def forward(self, x, order=None):
+        y = self.rnn(x)[0]
+        for name in self.between if order is None else order:
+            y = torch.tanh(self.between[name](y)) if name.startswith("fc") else self.between[name](y)
+        return self.head(y)

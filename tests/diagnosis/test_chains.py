@@ -86,7 +86,7 @@ def test_a_chain_is_found_and_a_fault_inside_it_is_named(link):
     sound = conformance.diagnose(weights, x, output(module, x), batch_first=True)
     assert sound.verdict == "match"
     assert link in next(line for line in str(sound).splitlines() if "Chain:" in line)
-    assert "a port that forgot a link would fit too" in str(sound)
+    assert "a port that forgot one would fit too" in str(sound)
     faulty = conformance.diagnose(weights, x, output(swapped(module), x), batch_first=True)
     assert [(cause.kind, cause.node) for cause in faulty.causes] == [("gate-order", "rnn.l0")]
 
@@ -104,7 +104,7 @@ def test_a_module_states_the_chain_that_its_state_dict_does_not():
 def test_a_square_layer_that_is_left_out_is_no_match():
     module = Net(lambda m, x: m.out(m.rnn(x)[0]), rnn=gru(4, 5), hidden=nn.Linear(5, 5), out=nn.Linear(5, 2))
     result = conformance.diagnose(module.state_dict(), X, output(module, X), batch_first=True)
-    assert (result.verdict, "only without hidden" in str(result)) == ("inconclusive", True)
+    assert (result.verdict, "do not use hidden.weight, hidden.bias" in str(result)) == ("inconclusive", True)
 
 
 def test_a_layer_in_the_way_is_named_and_a_module_is_then_exported():

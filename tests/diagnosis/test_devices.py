@@ -1,19 +1,26 @@
 """Rounded weights, quantised activations and fast sigmoid and tanh: alone, under a fault, and as no refuge."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import conformance
+from conformance.attribution.decide import decide
+from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.account import accountant_for
+from conformance.attribution.rounding.close_calls import close_calls
 from conformance.attribution.rounding.floats import _is_beyond_luck, coarser_floats
+from conformance.attribution.rounding.on_device import on_device
 from conformance.attribution.rounding.opening import opening_of
 from conformance.attribution.rounding.residual import Residual
 from conformance.attribution.trial import Trial
 from conformance.frameworks.unpacking import unpack
+from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.curves import Table
 from conformance.reference.layer import Feed
 from conformance.reference.program import LayerCall
 from tests.diagnosis.models import Tagger, changes, export, tokens, with_gates_swapped
@@ -23,7 +30,6 @@ WORDS = {
     "int8 by row, with the biases": "rounded weights and rounded biases",
     "Q7, cut": "toward zero",
     "rational": "a rational function",
-    "polynomial": "a curve fitted",
     "dynamic int8": "quantised inputs",
     "8-bit state": "a quantised hidden state",
     "tables": "a table",
@@ -40,6 +46,15 @@ def test_a_sound_port_differs_by_precision(device):
     result = diagnosed(weights, X, Firmware(**DEVICES[device]).run(weights, X), accept="precision")
     assert (result.verdict, result.conforms) == ("precision", True)
     assert WORDS[device] in result.diagnosis.precision
+
+
+def test_a_tanh_that_is_not_listed_is_only_a_hint_and_a_tolerance_accepts_it():
+    weights, X = drawn("gru", steps=6, rows=8)
+    Y = Firmware(**DEVICES["polynomial"]).run(weights, X)
+    result = diagnosed(weights, X, Y, accept="precision")
+    assert (result.verdict, result.conforms) == ("unexplained", False)
+    assert "a slightly different sigmoid or tanh" in str(result)
+    assert replace(result, accepted_error=0.05).conforms
 
 
 def test_a_fault_is_named_and_the_arithmetic_stands_beside_it():
@@ -82,7 +97,7 @@ def test_a_small_fault_is_not_arithmetic(port):
     assert not trial.fits()
     assert coarser_floats(trial) is None
     accountant = accountant_for(Residual(trial))
-    accounts = accountant.thoroughly(3e5), accountant.nearly(), accountant.leaving_noise(3e5)
+    accounts = accountant.thoroughly(3e5), *accountant.leaving_noise(3e5)
     assert not any(account.is_complete for account in accounts)
 
 
@@ -106,7 +121,7 @@ def test_a_wrong_weight_is_no_fitted_curve_where_errors_have_few_shapes():
     module, port = Filter(), Filter()
     port.rnn.weight_hh_l0.data[17, 2] += 0.02
     tone = 3 * torch.sin(torch.arange(300) / 9.7).reshape(-1, 1, 1)
-    assert conformance.diagnose(export(module, tone), tone, port(tone)).verdict == "unexplained"
+    assert conformance.diagnose(export(module, tone), tone, port(tone), seconds=3).verdict == "unexplained"
 
 
 @pytest.mark.parametrize("swapped", [False, True])
@@ -140,16 +155,23 @@ def with_a_tipping_table(fault=None):
     return LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X)), Y
 
 
-def account_with_noise(call, Y):
-    accountant = accountant_for(Residual(Trial(Problem.of_call(call, {"Y": Y[:, None]}))))
-    assert not accountant.thoroughly(70 * accountant.cheapest_pass).is_complete
-    return accountant.leaving_noise(1)
+def fits_on_the_table(call, Y):
+    """Whether the outputs are within what the right table's close calls give."""
+    table = Table(1 / 256, 8)
+    device, problem = Device(sigmoid=table, tanh=table), Problem.of_call(call, {"Y": Y[:, None]})
+    there = Trial(on_device(problem, device))
+    assert not there.fits()
+    return Trial(replace(there.problem, noise=close_calls(Residual(Trial(problem)), device, there))).fits()
 
 
 def test_a_table_is_recognised_though_its_lookups_tip():
-    account = account_with_noise(*with_a_tipping_table())
-    assert account.is_complete
-    assert str(account.device) == "an approximate sigmoid and an approximate tanh (a table)"
+    call, Y = with_a_tipping_table()
+    assert fits_on_the_table(call, Y)
+    diagnosis = decide(explain(Problem.of_call(call, {"Y": Y[:, None]})))
+    assert (diagnosis.verdict, diagnosis.precision) == (
+        "precision",
+        "an approximate sigmoid and an approximate tanh (a table)",
+    )
 
 
 @pytest.mark.parametrize(
@@ -158,14 +180,14 @@ def test_a_table_is_recognised_though_its_lookups_tip():
     ids=["a leak", "a gain on the recurrent side"],
 )
 def test_a_fault_as_small_as_a_table_s_error_does_not_pass_for_tipping(fault):
-    assert not account_with_noise(*with_a_tipping_table(fault)).is_complete
+    assert not fits_on_the_table(*with_a_tipping_table(fault))
 
 
 @pytest.mark.parametrize(("place", "size"), [(np.s_[40:, :, 3], 0.008), (np.s_[50, 1, 3], 0.05), (np.s_[45:], 0.005)])
 def test_a_late_fault_does_not_pass_for_tipping(place, size):
     call, Y = with_a_tipping_table()
     Y[place] += size
-    assert not account_with_noise(call, Y).is_complete
+    assert not fits_on_the_table(call, Y)
 
 
 def test_the_dense_and_embedding_weights_around_bare_weights_may_be_rounded_too():
@@ -228,5 +250,5 @@ def test_a_device_that_ruins_the_outputs_is_stated_but_not_accepted():
     weights, X = drawn("gru", steps=6, rows=8)
     X[..., 0], weights["weight_ih_l0"][0, 0] = 0, 300  # one idle outlier rounds the other weights to zero
     result = diagnosed(weights, X, Firmware(matrices=int8).run(weights, X), accept="precision")
-    assert (result.verdict, result.conforms) == ("unexplained", False)
+    assert (result.verdict, result.conforms) == ("inconclusive", False)
     assert "It is the effect of rounded weights" in str(result)

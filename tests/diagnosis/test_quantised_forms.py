@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import conformance
+from conformance.attribution.decide import decide
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.quantised.mode import on_runtime
 from conformance.errors import InputError
@@ -146,7 +147,7 @@ def test_a_fused_product_is_rounding_on_onnxruntime():
     model = with_coded_head(axis=1)
     assert conformance.diagnose(model, X, runtime="onnxruntime").verdict == "precision"
     unfused = on_runtime(QuantisedModel(model), Given(X, {}), Target("onnxruntime", optimization="basic"), {}, 0)
-    assert (unfused.verdict, unfused.diagnosis.precision) == ("precision", "8-bit weights")
+    assert (decide(unfused.found).verdict, unfused.found.arithmetic) == ("precision", "8-bit weights")
 
 
 def test_a_fault_is_seen_beside_a_fused_product():

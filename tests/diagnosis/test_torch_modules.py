@@ -59,7 +59,7 @@ class LastStep(Wrapped):
 def test_a_dynamic_length_that_was_baked_in_fails():
     options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "time", 1: "batch"}}}
     conformance.assert_conforms(LastStep(False), X, export(LastStep(False), X, **options))
-    with pytest.raises(AssertionError, match="not with time = 9 in place of 6"):
+    with pytest.raises(AssertionError, match="wrong with time = 9 in place of 6"):
         conformance.assert_conforms(LastStep(True), X, export(LastStep(True), X, **options))
 
 

@@ -1,21 +1,20 @@
-"""Whether a device's arithmetic accounts for an error.
+"""Which device's arithmetic an error points to. Whether the outputs then fit on that device is a `Trial`'s to say.
 
-It has to reproduce the error, not merely be of its size. Only quantised activations and tables cannot be reproduced
-for long, as one value that rounds the other way changes all later ones. Their share of the error may stay as noise, if
-the rest of the device is certain.
+A device has to reproduce the error, not merely be of its size. Only quantised activations and tables cannot be
+reproduced for long, as one value that rounds the other way changes all later ones. They are put forward if the rest of
+the device is certain.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformance.attribution.deciding import evidence
 from conformance.attribution.rounding import candidates
-from conformance.attribution.rounding.curve_fit import fitted_curves
 from conformance.attribution.rounding.opening import Opening
 from conformance.attribution.rounding.residual import Residual, correlation, peak_of, size_of
 from conformance.attribution.rounding.sweep import EXACT_SHARE, Sweep
-from conformance.attribution.rounding.tipping import leaves_only_tipping, tipped_like_the_port
+from conformance.attribution.weighing import support
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.devices.curves import Table
 from conformance.reference.devices.grids import FixedPoint, Scaled
@@ -37,11 +36,10 @@ _COARSE = Device(
     tanh=candidates.COARSEST_CURVE,
 )
 _NOISY = Scaled(7, "affine")  # the coarsest that activations are given
-_NOISE_MARGIN, _PEAK_MARGIN = 2.0, 3.0
+_PEAK_MARGIN = 3.0  # over the noise of printing
 _DECOYS = range(21, 57, 3)  # steps of a grid, in one typical weight
 _CERTAIN = 6  # times the correlation that decoys reach
 _LEAST_COINCIDING = 0.1  # of the elements with the larger errors
-_WORTH_A_FIT = 0.9  # of the error, that a grid may leave for curves to be fitted on top of it
 _FOLLOWS = 0.5  # a correlation with the outputs themselves, which noise does not have
 
 
@@ -51,7 +49,7 @@ class Account:
     left: Array
     is_complete: bool  # if not, the device is the best that was found, and something else is wrong too
     is_exact: bool = False
-    noise: str = ""  # what the part that is not reproduced is like
+    noisy: Device | None = None  # where activations are rounded in some unknown way, a device that is as coarse
 
 
 def accountant_for(residual: Residual, opening: Opening | None = None) -> "Accountant | None":
@@ -74,8 +72,7 @@ class Accountant:
     def __init__(self, residual: Residual, opening: Opening | None, is_widespread: bool) -> None:
         """An error that is not widespread comes from no grid or table, though it may from the tail of a curve."""
         self._is_widespread = is_widespread
-        self.residual, self._opening, self._sweep = residual, opening, Sweep(residual, opening)
-        self._fitted: dict[Device, tuple[Device, Array] | None] = {}
+        self.residual, self.opening, self._sweep = residual, opening, Sweep(residual, opening)
         self._spent, self._is_large = 0.0, size_of(residual.error) > _CAP_OF_THE_UNUSUAL
         self._sweep.through(candidates.QUICK)
 
@@ -107,37 +104,22 @@ class Accountant:
             sweep.through(candidates.GRIDS_AND_FORMULAS)
         return self.so_far()
 
-    def nearly(self) -> Account:
-        """With fitted curves, or else with no curves at all: one from a list that is only near is no evidence."""
+    def leaving_noise(self, budget: float) -> Iterator[Account]:
+        """Yield the devices that are certain, though they reproduce only a part of the error."""
+        sweep, residual = self._sweep, self.residual
         if self._is_large:
-            return replace(self.so_far(), is_complete=False)
-        found = replace(self._sweep.device, sigmoid=None, tanh=None)
-        if found == self._sweep.device and self.so_far().is_complete:
-            return self.so_far()
-        bases = [Device()]
-        if found != Device() and self.residual.share(self._sweep.left) < _WORTH_A_FIT:
-            bases.append(found)
-        for base in bases:
-            if base not in self._fitted:
-                self._fitted[base] = fitted_curves(self.residual, base, self._opening)
-            fitted = self._fitted[base]
-            if fitted is not None and self._reproduces(fitted[1]):
-                return Account(*fitted, is_complete=True)
-        return replace(self.so_far(), is_complete=False)
-
-    def leaving_noise(self, budget: float) -> Account:
-        sweep = self._sweep
-        if not self._is_large and sweep.best_table:
-            device, left = tipped_like_the_port(self.residual, *sweep.best_table)
-            if not self._follows_the_outputs(left) and leaves_only_tipping(self.residual, device, left):
-                return Account(device, left, is_complete=True, noise="lookups that tip to the next entry")
-        if self._is_large or sweep.device == Device() or not self._is_certain(sweep.device, sweep.left):
-            return replace(self.so_far(), is_complete=False)
+            return
+        if sweep.best_table:
+            device, left = sweep.best_table
+            if residual.coinciding(left).sum() > max(_CERTAIN, _LEAST_COINCIDING / 2 * residual.telling.sum()):
+                yield Account(device, left, is_complete=True)
+        if sweep.device == Device() or not self._is_certain(sweep.device, sweep.left):
+            return
         if self.thoroughly(budget).is_exact:
-            return self.so_far()
-        device, left = sweep.device, sweep.left
-        is_noise = self._is_activation_noise(device, left) and self._is_certain(device, left)
-        return Account(device, left, is_noise, noise="activations rounded to 8 bits")
+            yield self.so_far()
+        elif not self._follows_the_outputs(sweep.left) and self._is_certain(sweep.device, sweep.left):
+            noisy = replace(sweep.device, inputs=_NOISY, hidden=None, states=_NOISY)
+            yield Account(sweep.device, sweep.left, is_complete=True, noisy=noisy)
 
     def so_far(self) -> Account:
         device, left = self._sweep.device, self._sweep.left
@@ -152,19 +134,8 @@ class Accountant:
             or peak_of(left) > _MOST_LEFT_AT_ONE_PLACE * peak_of(residual.error) + floor
         ):
             return False
-        surprise = evidence.surprise(np.abs(residual.error), size_of(left), residual.observed)
-        return surprise >= evidence.needed(self._sweep.tried, changes=2)
-
-    def _is_activation_noise(self, device: Device, left: Array) -> bool:
-        residual = self.residual
-        plain = replace(device, inputs=None, hidden=None, states=None)
-        noisy = replace(plain, inputs=_NOISY, states=_NOISY)
-        noise = residual.effect(noisy) - residual.effect(plain)
-        if size_of(left) > _NOISE_MARGIN * size_of(noise) or peak_of(left) > _PEAK_MARGIN * peak_of(noise):
-            return False
-        if peak_of(left) / size_of(left) > _PEAK_MARGIN * peak_of(noise) / size_of(noise):
-            return False
-        return not self._follows_the_outputs(left)
+        surprise = support.surprise(np.abs(residual.error), size_of(left), residual.observed)
+        return surprise >= support.needed(self._sweep.tried, changes=2)
 
     def _follows_the_outputs(self, left: Array) -> bool:
         exact = self.residual.exact

@@ -1,4 +1,4 @@
-"""Rounding that a model is known to have, though not value by value: that of weights and signals in 8 bits."""
+"""Rounding that a model is known to have, though not value by value: that of 8-bit numbers, or of a table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from conformance.reference.layer import Array, Tensors
 
 _PEAK_MARGIN = 2.0  # over the largest value of a few draws
+_OWN_MARGIN = 30.0  # over the largest draw of one element, which can be small by chance
 _SIZE_MARGIN = 1.4  # over their rms, where there are many values
 _SLICE_MARGIN = 2.5  # for one step, row or unit, whose few errors go together
 _SPREADS = 4.0  # of the draws' own rms, which varies much where one weight's error reaches every value alike
@@ -22,6 +23,15 @@ class Noise:
     """Draws of what the rounding does to the outputs. An error has to be like them in size and in spread."""
 
     draws: Sequence[Tensors]
+    is_exhaustive: bool = False  # together they move every element that the rounding can
+
+    @cached_property
+    def limits(self) -> dict[str, Array | float]:
+        """The most that each element may be off by."""
+        if not self.is_exhaustive:
+            return dict(self.peaks)
+        largest = {name: np.max([np.abs(draw[name]) for draw in self.draws], axis=0) for name in self.peaks}
+        return {name: np.minimum(peak, _OWN_MARGIN * largest[name]) for name, peak in self.peaks.items()}
 
     @cached_property
     def peaks(self) -> dict[str, float]:

@@ -1,7 +1,8 @@
-"""Verdicts where nothing fits in exact arithmetic, but something does on a device that rounds or approximates.
+"""The evidence where nothing fits in exact arithmetic, but something does on a device that rounds or approximates.
 
 The device is recognised in what the best explanations so far leave. The problem is then put on that device and
-explained afresh, so that a cause needs the same evidence as ever.
+explained afresh, so that agreement or a cause needs the same evidence as ever. What the device leaves buys no
+tolerance: only simulated draws of its close calls do.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +12,15 @@ from itertools import chain
 
 import numpy as np
 
-from conformance.attribution import tuning
+from conformance.attribution import doubts, tuning
 from conformance.attribution.effort import current_effort
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.measured import difference
 from conformance.attribution.problem import Problem
-from conformance.attribution.result import Attribution, described, named_as, plain
 from conformance.attribution.rounding import candidates
 from conformance.attribution.rounding.account import CAP, Account, Accountant, accountant_for
-from conformance.attribution.rounding.after_the_fault import rounded_after
+from conformance.attribution.rounding.close_calls import close_calls
+from conformance.attribution.rounding.curve_fit import left_by_other_curves
 from conformance.attribution.rounding.joint_choice import best_on_a_usual_device
 from conformance.attribution.rounding.opening import Opening, opening_of
 from conformance.attribution.rounding.residual import Residual, size_of
@@ -34,7 +37,6 @@ _WORTH_A_SWEEP = 0.5  # and one that leaves more than this gets the usual device
 _WORTH_A_SEARCH = 0.7  # of the error, that a device may leave for the single changes to be tried on it
 _SMALL = 0.01  # of the outputs' size: a larger error is more often a single change, so those are tried first
 _QUIET_START = 0.7  # the error of the first steps, over that of all
-_SLACK = 1.25  # times the largest error that the device leaves
 _EARLY_SHARE, _LATE_SHARE = 0.08, 0.1  # of the budget, for the sweeps before and after the search of sets
 _LEAST_PASSES = 70  # for the best start, whatever they cost: enough for the likely devices
 _MOST_PEERS = 8  # single changes that are each held against the usual devices
@@ -46,7 +48,7 @@ class DeviceTrials:
         self,
         declared: Trial,
         budget: float,
-        explain: Callable[[Problem], Attribution],
+        explain: Callable[[Problem], Evidence],
         closest_edit: Callable[[], Trial | None],
     ) -> None:
         """`explain` knows no devices."""
@@ -56,38 +58,55 @@ class DeviceTrials:
             self._budget *= tuning.THOROUGH
         self._accountants: dict[tuple[object, ...], Accountant | None] = {}
         self._favoured: set[Accountant] = set()
-        self._explained: set[Device] = set()
+        self._explained: set[tuple[Device, Device | None]] = set()
         self._searched: set[Device] = set()
 
-    def the_usual_ones(self) -> Attribution | None:
+    def the_usual_ones(self) -> Evidence | None:
         """A few passes, which spare most sound ports any search."""
         if not self._declared.has_shapes or not size_of(Residual(self._declared).error) < _SMALL:
             return None
         accountant = self._accountant(self._declared)
         if accountant and (account := accountant.so_far()).is_exact:
-            return self._verdict(accountant, account)
+            return self._tried(accountant, account)
         return None
 
-    def at_a_glance(self, search: Search) -> Attribution | None:
+    def at_a_glance(self, search: Search) -> Evidence | None:
         """The usual devices, alone and under the best single change."""
         leaders = _leaders(search, with_sets=False)
         for accountant in self._worth_trying([self._declared, *leaders, self._closest_edit()]):
-            if (account := accountant.so_far()).is_exact and (found := self._verdict(accountant, account)):
+            if (account := accountant.so_far()).is_exact and (found := self._tried(accountant, account)):
                 return found
-        return self._past_the_cap() or self._after_the_fault(search, leaders, self._budget * _EARLY_SHARE)
+        return self._past_the_cap()
 
-    def around(self, search: Search, is_last: bool) -> Attribution | None:
+    def around(self, search: Search, is_last: bool) -> Evidence | None:
         """Each way is tried on the fewest changes first, so that no change is named that only imitates the device."""
         starts = self._worth_trying([self._declared, *_leaders(search, with_sets=is_last), self._closest_edit()])
         budget = self._budget * (_LATE_SHARE if is_last else _EARLY_SHARE)
         for accountant, account in self._accounts(starts, budget, is_last):
-            if account.is_complete and (found := self._verdict(accountant, account)):
+            if account.is_complete and (found := self._tried(accountant, account)):
                 return found
             if current_effort().is_over():
                 break
         return None if is_last else self._chosen_together(search, budget) or self._from_the_first_steps(budget)
 
-    def _past_the_cap(self) -> Attribution | None:
+    def leads(self) -> list[str]:
+        """Return a note on the arithmetic that comes nearest, if one removes most of the error."""
+        accountant = self._accountant(self._declared)
+        if accountant is None or current_effort().is_over():
+            return []
+        residual, account = accountant.residual, accountant.so_far()
+        left, what = residual.share(account.left), str(account.device)
+        if left > tuning.LEAD:
+            left = left_by_other_curves(residual, account.device, accountant.opening)
+            what = "a slightly different sigmoid or tanh, fitted to these data"
+        if left > tuning.LEAD:
+            return []
+        return [
+            f"Partial match: {min(1 - left, 0.99):.0%} of the error would go with {what}. A small fault can look like "
+            "that too. If the other side approximates on purpose, --tolerance accepts its error."
+        ]
+
+    def _past_the_cap(self) -> Evidence | None:
         """A usual device that ruins the outputs is not `precision`, but there is nothing further to look for."""
         declared = self._declared
         if not declared.has_shapes or not CAP < (size := size_of(Residual(declared).error)) < np.inf:
@@ -97,27 +116,11 @@ class DeviceTrials:
             if current_effort().is_over() or not shown.share(shown.error - shown.effect(device)) < EXACT_SHARE:
                 continue
             if Trial(on_device(declared.problem, device)).fits():
-                note = (
-                    f"It is the effect of {device}. That moves the outputs by {size:.0%} of their size, and "
-                    f"`precision` ends at {CAP:.0%}: this model needs a finer arithmetic."
-                )
-                return replace(plain(declared, "unexplained", note), is_final=True)
+                doubt = doubts.amplified_arithmetic(str(device), size, CAP)
+                return replace(difference(declared), is_understood=True).doubting(doubt)
         return None
 
-    def _after_the_fault(self, search: Search, leaders: list[Trial], budget: float) -> Attribution | None:
-        if not leaders or current_effort().is_over():
-            return None
-        if not _size(leaders[0]) < _WORTH_A_SWEEP * _size(self._declared):
-            return None
-        peers = [search.space[each][0] for each in search.standings.leaders(1, np.inf)]
-        exact = rounded_after(self._declared.problem, list(dict.fromkeys([*leaders[0].changes, *peers])), budget)
-        if exact is None:
-            return None
-        device, changes = exact
-        sets = [(change,) for change in sorted(changes, key=lambda change: change.rarity)]
-        return self._beside(named_as(plain(self._declared, "unexplained"), sets, None), device)
-
-    def _chosen_together(self, search: Search, budget: float) -> Attribution | None:
+    def _chosen_together(self, search: Search, budget: float) -> Evidence | None:
         problem, peers = self._declared.problem, search.standings.leading_singles(_MOST_PEERS)
         if not peers or current_effort().is_over():
             return None
@@ -127,13 +130,13 @@ class DeviceTrials:
         accountant = self._accountant(Trial(problem, [change])) if change else None
         if accountant is None or not (account := accountant.thoroughly(budget)).is_exact:
             return None
-        return self._verdict(accountant, account)
+        return self._tried(accountant, account)
 
     @cached_property
     def _opening(self) -> Opening | None:
         return opening_of(self._declared)
 
-    def _from_the_first_steps(self, budget: float) -> Attribution | None:
+    def _from_the_first_steps(self, budget: float) -> Evidence | None:
         """A fault that strikes late, such as a lost state, leaves the steps before it to show the device."""
         declared, early = self._declared, self._opening
         if early is None or current_effort().is_over():
@@ -148,7 +151,7 @@ class DeviceTrials:
         if not account.is_exact:
             return None
         found = self._explain(on_device(declared.problem, account.device))
-        return self._beside(found, account.device) if found.diagnosis.is_named else None
+        return self._beside(found, account.device) if found.explanations else None
 
     def _accounts(self, starts: list[Accountant], budget: float, is_last: bool) -> Iterator[tuple[Accountant, Account]]:
         for accountant in starts:
@@ -175,11 +178,12 @@ class DeviceTrials:
                     if (account := further.thoroughly(budget)).is_exact:
                         yield further, account
         for accountant in swept:
-            yield accountant, accountant.nearly()
+            yield accountant, accountant.so_far()
         if is_last or len(swept) == 1:
             # Noise could stand in for a small fault, so here the best explanation comes first.
             for accountant in _clearly_best_first(list(dict.fromkeys(starts + swept))):
-                yield accountant, accountant.leaving_noise(self._budget * _LATE_SHARE)
+                for account in accountant.leaving_noise(self._budget * _LATE_SHARE):
+                    yield accountant, account
 
     def _is_worth_a_sweep(self, accountant: Accountant) -> bool:
         trial, residual = accountant.residual.trial, accountant.residual
@@ -214,36 +218,41 @@ class DeviceTrials:
                 self._accountants[key] = accountant_for(Residual(trial), opening)
         return self._accountants[key]
 
-    def _verdict(self, accountant: Accountant, account: Account) -> Attribution | None:
-        device, trial = account.device, accountant.residual.trial
-        if device in self._explained:
+    def _tried(self, accountant: Accountant, account: Account) -> Evidence | None:
+        """Return the evidence on the account's device, if the outputs are reproduced there."""
+        device, changes = account.device, accountant.residual.trial.changes
+        if (device, account.noisy) in self._explained:
             return None
-        self._explained.add(device)
         problem = on_device(self._declared.problem, device)
-        left = Trial(problem, trial.changes)
-        if not left.fits():
-            problem = _allowing(problem, left)
-        found = self._explain(problem) if trial.changes or account.is_exact else None
-        if found and found.diagnosis.is_named:
-            return self._beside(found, account.device)
-        if trial.changes:
-            return None
-        note = f"It is the effect of {device}: {_how_well(account, accountant.residual)}."
-        return plain(self._declared, "precision", note, precision=str(device))
+        trial = Trial(problem, changes)
+        if not trial.fits():
+            problem = replace(problem, noise=close_calls(accountant.residual, account.noisy or device, trial))
+            if not account.is_exact and not Trial(problem, changes).fits():
+                return None
 
-    def _beside(self, found: Attribution, device: Device) -> Attribution:
+        self._explained.add((device, account.noisy))
+        found = self._explain(problem)
+        if found.explanations:
+            return self._beside(found, device)
+        if not found.agrees or self._accountant(self._declared) is None:  # too far off for any arithmetic to excuse
+            return None
+        how = "the reference gives these outputs"
+        if problem.noise is not None:
+            source = "activations that are rounded to 8 bits" if account.noisy else "values that round the other way"
+            how = f"the reference is off by no more than {source} make it"
+        agreed = replace(difference(self._declared), agrees=True, arithmetic=str(device), doubts=found.doubts)
+        return agreed.noting(f"It is the effect of {device}: computed that way, {how}.")
+
+    def _beside(self, found: Evidence, device: Device) -> Evidence:
         """The error and its place are those of the model as declared."""
         fit = Trial(self._declared.problem, found.changes)
-        sizes = described(self._declared, found.diagnosis.verdict, fit)
-        note = f"The {fit.error:.1e} that remains is the effect of {device}."
-        diagnosis = replace(
-            sizes,
-            causes=found.diagnosis.causes,
-            alternatives=found.diagnosis.alternatives,
-            precision=str(device),
-            notes=(note, *found.diagnosis.notes),
+        return replace(
+            difference(self._declared, fit),
+            explanations=found.explanations,
+            arithmetic=str(device),
+            notes=(f"The {fit.error:.1e} that remains is the effect of {device}.", *found.notes),
+            advice=found.advice,
         )
-        return replace(found, diagnosis=diagnosis)
 
 
 def _leaders(search: Search, with_sets: bool) -> list[Trial]:
@@ -271,15 +280,6 @@ def _clearly_best_first(starts: Sequence[Accountant]) -> list[Accountant]:
     )
 
 
-def _how_well(account: Account, residual: Residual) -> str:
-    if account.is_exact:
-        return "computed that way, the reference gives these outputs"
-    share = residual.share(account.left)
-    if account.noise:
-        return f"that leaves {share:.0%} of the error, with the size and spread of {account.noise}"
-    return f"computed that way, the reference reproduces all but {share:.0%} of the error"
-
-
 def on_device(problem: Problem, device: Device) -> Problem:
     """What the device does to the hidden state is not among what a layer can be handed, and stays as noise."""
     layer_of, feed_of = lru_cache(REMEMBERED_LAYERS)(device.layer), lru_cache(REMEMBERED_LAYERS)(device.feed)
@@ -290,9 +290,3 @@ def on_device(problem: Problem, device: Device) -> Problem:
     if device.other_layers != "exact":
         problem = problem.with_edit(EditProgram(device.program))
     return problem.with_edit(EditCalls(edit))
-
-
-def _allowing(problem: Problem, left: Trial) -> Problem:
-    """What the device leaves counts as the last digit of printed outputs does."""
-    resolution = {name: np.asarray(_SLACK * errors.max(initial=0.0)) for name, errors in left.errors.items()}
-    return replace(problem, resolution=resolution)

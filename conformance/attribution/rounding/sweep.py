@@ -7,7 +7,6 @@ from conformance.attribution.effort import current_effort
 from conformance.attribution.rounding.candidates import Family, Stage
 from conformance.attribution.rounding.opening import Opening
 from conformance.attribution.rounding.residual import Residual, size_of
-from conformance.attribution.rounding.tipping import stepped_tables
 from conformance.reference.devices.arithmetic import Device, WithOtherLayers
 from conformance.reference.devices.curves import Table
 from conformance.reference.devices.grids import FixedPoint, Floating, Scaled
@@ -112,7 +111,7 @@ class Sweep:
         if any(each.inputs is not None and each.inputs_per == "sequence" for each in (device, base)):
             return False  # its scale comes from all steps
         left, before = opening.error - opening.effect(device), size_of(opening.error - opening.effect(base))
-        if stepped_tables(device) and opening.coinciding(left).sum() > _FEW_COINCIDING + _LUCKY * len(left):
+        if _has_stepped_table(device) and opening.coinciding(left).sum() > _FEW_COINCIDING + _LUCKY * len(left):
             return False
         unseen = min(_SHOWS_IN_THE_OPENING * size_of(base_left), _ABOVE_NOISE * opening.noise)
         if before < unseen or len(device.parts) < len(base.parts):
@@ -120,7 +119,7 @@ class Sweep:
         return size_of(left) > min(_GAIN, _gain_needed(base, device)) * before
 
     def _note_table(self, device: Device, left: Array) -> None:
-        if not stepped_tables(device):
+        if not _has_stepped_table(device):
             return
         count = int(self.residual.coinciding(left).sum())
         if count > self._most_coinciding:
@@ -131,6 +130,10 @@ class Sweep:
         if len(device.parts) < len(self.device.parts):
             return left <= size_of(self.left)
         return left < _GAIN * size_of(self.left)
+
+
+def _has_stepped_table(device: Device) -> bool:
+    return any(isinstance(part, Table) and part.lookup != "interpolated" for part in device.parts.values())
 
 
 def _gain_needed(base: Device, device: Device) -> float:

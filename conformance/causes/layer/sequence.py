@@ -122,7 +122,8 @@ def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
     if feed.steps == feed.batch or not (has_state or (feed.row_lengths < feed.steps).any()):
         change = _maker("axes", "Check batch_first, time_major or layout on each side.")
         words = "Batch and time are swapped: the recurrence runs along the batch axis."
-        yield change("batch-is-time", words, 0.9, "call", batch_is_time=True)
+        rarity = 0.9 if feed.batch > 1 else 1.52  # with one row, a state that is never carried says it more plainly
+        yield change("batch-is-time", words, rarity, "call", batch_is_time=True)
     sizes = {"T": feed.steps, "N": feed.batch, "D": layer.directions, "I": layer.input_size, "H": layer.hidden_size}
     for each in _reshapes(layer.directions):
         written, read = ([name for name in order if sizes[name] != 1] for order in each.settings[0][2])

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from conformance.diagnosis.arrays.decimals import last_digit
 from conformance.errors import InputError
 from conformance.files.tensors import TensorFile, arrays_from, read_tensors
+from conformance.reference.comparison import largest_error
 from conformance.reference.layer import Array, Tensors
 from conformance.wording import listed
 
@@ -76,11 +77,42 @@ def load_given(source: Any, role: str, raw_dtype: str | None = None) -> Given:
     return Given(given.arrays, given.resolution | {key: half for key, half in digits.items() if half is not None})
 
 
+def apart(inputs: Given, outputs: Given, is_input: Callable[[str], bool]) -> tuple[Given, Given]:
+    """Return the two without the arrays that belong to the other, where one file was saved with both.
+
+    An array under an input's name counts as that input only if it has its values, and the main input is there too.
+    Otherwise it is some new state, which must not be passed over.
+    """
+
+    def is_in_both(key: str) -> bool:
+        first, second = inputs.arrays.get(key), outputs.arrays.get(key)
+        return first is not None and second is not None and largest_error(first, second.astype(np.float64)) == 0
+
+    if is_unnamed(inputs) or is_unnamed(outputs):
+        return inputs, outputs
+    fed = [key for key in inputs.arrays if is_input(key)]
+    main = max(fed, key=lambda key: len(np.unique(inputs.arrays[key])), default="")
+    repeated = [key for key in fed if is_in_both(key)] if is_in_both(main) else []
+    return (
+        inputs.renamed({key: key for key in inputs.arrays if key in fed or not is_in_both(key)}),
+        outputs.renamed({key: key for key in outputs.arrays if key not in repeated}),
+    )
+
+
 def is_unnamed(given: Given) -> bool:
     return all(map(_UNNAMED.fullmatch, given.arrays))
 
 
-def by_name(given: Given, names: Sequence[str]) -> dict[str, str]:
+def assigned(
+    given: Given, names: Sequence[str], fits: Callable[[str, Array], bool], by_name_only: Collection[str] = ()
+) -> dict[str, str]:
+    """Return the key of the array for each name that has one: by name, or by position if the arrays have no names."""
+    if is_unnamed(given) and not given.arrays.keys() <= set(names):
+        return by_position(given, names, fits)
+    return _by_name(given, [*names, *(name for name in by_name_only if name not in names)])
+
+
+def _by_name(given: Given, names: Sequence[str]) -> dict[str, str]:
     """The key of each name that has one. Case counts only where it has to."""
     keys = {name: name for name in names if name in given.arrays}
     for key in (key for key in given.arrays if key not in keys):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from conformance.diagnosis.arrays.matching import Given, by_name, by_position, found, is_unnamed
+from conformance.diagnosis.arrays.matching import Given, apart, assigned, found
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.sources import is_floating
@@ -59,13 +59,24 @@ def ports_of(model: onnx.ModelProto) -> list[Port]:
     return ports
 
 
+def inputs_and_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) -> tuple[Given, Given]:
+    """Return the user's two sets of arrays, each without what is only a copy of the other."""
+    names = {value.name.lower() for value in model.graph.input}
+    inputs, outputs = apart(inputs, outputs, lambda key: key.lower() in names)
+    results = [value.name for value in model.graph.output]
+    if stray := [key for key in outputs.arrays if key.lower() in names and key not in results]:
+        raise InputError(
+            f"--outputs holds {listed(stray)}, which is the name of an input but not what was fed. If that is the new "
+            f"state, save it under the output's name: the outputs are {listed(results, 12)}"
+        )
+    return inputs, outputs
+
+
 def matched_inputs(model: onnx.ModelProto, given: Given, complete: bool = True) -> tuple[Given, list[str]]:
     """The inputs in the graph's types and shapes, and the keys that are none of them."""
     ports = {port.name: port for port in ports_of(model)}
     required = [name for name, port in ports.items() if not port.optional]
-    keys = by_name(given, list(ports))
-    if is_unnamed(given) and len(keys) < len(given.arrays):
-        keys = by_position(given, required, lambda name, array: ports[name].shape_for(array) is not None)
+    keys = assigned(given, required, lambda name, array: ports[name].shape_for(array) is not None, ports)
     unused = [key for key in given.arrays if key not in keys.values()]
     if (missing := [name for name in required if name not in keys]) and (complete or unused):
         expected = listed([str(ports[name]) for name in required], 12)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from conformance.attribution.describing.locate import first_divergence
-from conformance.attribution.verdicts import Diagnosis
+from conformance.attribution.evidence import Evidence
 from conformance.diagnosis.arrays.matching import Given
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.program import Program, evaluate
@@ -15,15 +15,15 @@ from conformance.reference.tolerance import Precision, Tolerances
 from conformance.wording import listed
 
 
-def with_plain_difference(diagnosis: Diagnosis, program: Program, observed: Given, precision: Precision) -> Diagnosis:
+def with_plain_difference(found: Evidence, program: Program, observed: Given, precision: Precision) -> Evidence:
     computed = evaluate(program)
     own = {name: computed[name] for name in observed.arrays}
     differences = {name: largest_error(seen, own[name]) for name, seen in observed.arrays.items()}
-    diagnosis = replace(diagnosis, error=max(differences.values(), default=0.0))
-    if diagnosis.verdict == "match":
-        if diagnosis.tolerance is None or max(differences.values(), default=0.0) <= diagnosis.tolerance:
-            return diagnosis
-        return diagnosis.noting(
+    found = replace(found, error=max(differences.values(), default=0.0))
+    if found.is_exact:
+        if found.tolerance is None or max(differences.values(), default=0.0) <= found.tolerance:
+            return found
+        return found.noting(
             "The tolerance is for one step from the observed state, and each step is within it; over many steps the "
             "differences add up."
         )
@@ -31,12 +31,12 @@ def with_plain_difference(diagnosis: Diagnosis, program: Program, observed: Give
     limits = Tolerances(own, partial(evaluate, program, None)).least(precision, slack)
     wrong = compare(observed.arrays, Expected(own, limits)).wrong
     right = [name for name in own if name not in wrong]
-    place = diagnosis.first_divergence
+    place = found.place
     if wrong and place is not None and place.node is None and place.output in right:
-        diagnosis = replace(diagnosis, first_divergence=first_divergence(observed.arrays, own, limits))
+        found = replace(found, place=first_divergence(observed.arrays, own, limits))
     if len(own) < 2 or not wrong:
-        return diagnosis
+        return found
     note = f"Wrong: {listed([f'{name} by up to {differences[name]:.1e}' for name in wrong])}."
     if right:
         note += f" Right: {listed(right)}."
-    return diagnosis.noting(note)
+    return found.noting(note)

@@ -5,17 +5,16 @@ from itertools import permutations
 
 import numpy as np
 
-from conformance.attribution.result import Attribution, named_as
-from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.verdicts import Divergence
 from conformance.causes.other_tensor import OTHER_TENSOR
 from conformance.diagnosis.arrays.matching import Given
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Program, drive
-from conformance.reference.tolerance import Precision, magnitude
+from conformance.reference.tolerance import Precision, Tolerances
 
-_GAIN = 4  # that rounding is allowed, as it is not measured for each candidate
 _LEAST_DISTINCT = 3  # fewer values could agree by luck
 _MOST_AXES = 5
 
@@ -24,20 +23,19 @@ Candidate = tuple[str, Array]  # in words, and its values
 
 def as_another_tensor(
     name: str, wanted: str, observed: Given, program: Program, precision: Precision
-) -> Attribution | None:
+) -> Evidence | None:
     """`wanted` says what shape the output `name` should have had."""
     seen = np.asarray(observed.arrays[name], np.float64)
     if len(np.unique(seen)) < _LEAST_DISTINCT:
         return None
-    slack = float(np.max(observed.resolution.get(name, 0.0)))
-    limit = precision.tolerance(_GAIN * magnitude(seen), magnitude(seen)) + slack
+    slack = {name: observed.resolution.get(name, 0.0)}
+    limits = Tolerances({name: seen}, lambda _: {name: seen}).least(precision, slack)
     for node, (words, values) in _candidates(program, seen.size):
         for order, arranged in _arrangements(values, seen.shape):
-            if compare({name: seen}, Expected({name: arranged}, {name: limit})).passes:
+            if compare({name: seen}, Expected({name: arranged}, limits)).passes:
                 change = OTHER_TENSOR.but(summary=f"{name} holds {words}{order}.", nodes=(node,) if node else ())
                 place = Divergence(name, f"the shape is {list(seen.shape)}, not {wanted}")
-                found = Attribution(Diagnosis("explained", first_divergence=place))
-                return named_as(found, [(change,)], largest_error(seen, arranged))
+                return Evidence(place=place).explained_by([(change,)], largest_error(seen, arranged))
     return None
 
 

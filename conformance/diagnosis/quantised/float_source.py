@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from conformance.attribution.attribute import Attribution
-from conformance.attribution.verdicts import Diagnosis
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence, causes_of
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.locating.judging import noting
+from conformance.diagnosis.on_runtime import made_up_note
 from conformance.diagnosis.quantised.judging import with_faults
-from conformance.diagnosis.quantised.mode import against_outputs, calibrated_inputs, made_up_note
+from conformance.diagnosis.quantised.mode import against_outputs, calibrated_inputs
 from conformance.diagnosis.quantised.rounding import dithered, words_for
 from conformance.diagnosis.quantised.signals import SignalLoss, signal_losses
 from conformance.diagnosis.quantised.weights import WeightLoss, weight_loss
@@ -40,7 +40,7 @@ def against_float(
     given: Given,
     sizes: Sizes,
     seed: int,
-) -> Attribution:
+) -> Evidence:
     """`read` gives the source's recurrent layers. `whole` is the source as a model, if it is one."""
     if whole is not None and is_quantised(whole):
         whole = QuantisedModel(whole).meant
@@ -53,7 +53,7 @@ def against_float(
             raise
     if source and whole is None and has_float_layers(original):
         exact = source.compare(original, budget=0)
-        if exact.diagnosis.verdict == "match":
+        if exact.is_exact:
             return exact
     tensors = [*(source.tensors if source else ()), *(_constants(whole.graph) if whole else ())]
     losses = {weight.name: weight_loss(weight, tensors) for weight in model.weights}
@@ -66,46 +66,44 @@ def against_float(
     # The rest is judged with these tensors mended, so that a second fault shows too.
     mended = model.mended({name: each.source for name, each in losses.items() if each and each.fault})
     found = _of_layers(mended, source)
-    if whole is not None and (found is None or found.diagnosis.verdict == "precision"):
+    if whole is not None and (found is None or found.agrees):
         found = _of_whole(mended, whole, inputs, found)
         notes += made_up_note(inputs, known, seed)
         if not known and _rests_on_the_inputs(found, signals):
             doubt = "On inputs that are made up, a sound model may saturate too. Give real ones with --inputs."
-            found = Attribution(Diagnosis("inconclusive", notes=(*(c.summary for c in found.diagnosis.causes), doubt)))
-    elif found is not None and found.diagnosis.verdict == "precision":
+            summaries = [cause.summary for cause in causes_of(found.changes)]
+            found = Evidence().doubting(doubts.cannot_tell(" ".join([*summaries, doubt])))
+    elif found is not None and found.agrees:
         faults += [each.fault for each in signals if each.fault and (known or _is_sure(each))][:1]
     if found is None:
         raise InputError("no recurrent layer was found to compare with those weights")
-    if faults and (found.diagnosis.verdict == "precision" or found.diagnosis.is_named):
-        found = with_faults(replace(found, diagnosis=replace(found.diagnosis, error=None)), faults)
+    if faults and found.is_reproduced:
+        found = with_faults(replace(found, error=None), faults)
         notes.insert(0, "That is the error with its values rounded afresh.")
     else:
-        notes += [fault.summary for fault in faults]
+        found = replace(found, seen=(*found.seen, *causes_of(faults)))
     strangers = [f'"{weight.label}"' for weight in model.weights if losses[weight.name] is None]
-    if strangers and whole is not None and not found.diagnosis.is_named:
+    if strangers and whole is not None and not found.explanations:
         notes.append(f"No tensor of the source rounds to {listed(strangers)}.")
-    return noting(found, *notes)
+    return found.noting(*notes)
 
 
-def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Attribution | None:
+def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Evidence | None:
     if source is None:
         return None
     try:
         found = source.compare(model.meant, dithered=[model.form("meant", values) for values in dithered(model)])
     except InputError:  # it has no layer that can be read; the whole may still be compared
         return None
-    diagnosis, words = found.diagnosis, words_for(model)
-    if diagnosis.verdict == "match":
-        note = "The recurrent layers differ from the source's by the rounding of their weights alone."
-        diagnosis = replace(diagnosis, verdict="precision", precision=words).noting(note)
-    elif diagnosis.is_named:
-        diagnosis = replace(diagnosis, precision=words).noting("What remains is the rounding of the weights.")
-    return replace(found, diagnosis=diagnosis)
+    if not found.is_reproduced:
+        return found
+    found = replace(found, arithmetic=words_for(model))
+    if found.agrees:
+        return found.noting("The recurrent layers differ from the source's by the rounding of their weights alone.")
+    return found.noting("What remains is the rounding of the weights.")
 
 
-def _of_whole(
-    model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, layers: Attribution | None
-) -> Attribution:
+def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, layers: Evidence | None) -> Evidence:
     outputs = {}
     with suppress(InputError):
         graph, _ = accepted_inputs(whole, matched_inputs(whole, Given(inputs, {}))[0].arrays, {}, 0)
@@ -119,14 +117,14 @@ def _of_whole(
         return against_outputs(model, Given(inputs, {}), Given(outputs, {}))
     if layers is None:
         raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs")
-    return noting(layers, "The two models have other inputs or outputs, so only their recurrent layers are compared.")
+    return layers.noting("The two models have other inputs or outputs, so only their recurrent layers are compared.")
 
 
 def _is_sure(loss: SignalLoss) -> bool:
     return loss.signal.read_as is not None or loss.clipped > _SURELY_CLIPPED
 
 
-def _rests_on_the_inputs(found: Attribution, signals: Sequence[SignalLoss]) -> bool:
+def _rests_on_the_inputs(found: Evidence, signals: Sequence[SignalLoss]) -> bool:
     return any(loss.fault in found.changes and not _is_sure(loss) for loss in signals)
 
 

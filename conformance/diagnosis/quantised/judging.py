@@ -1,16 +1,15 @@
-"""The verdict on a quantised model: `precision` if the error is what its rounding gives, or else the cause."""
+"""The evidence on a quantised model: whether the error is what its rounding gives, or else the cause."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from conformance.attribution.attribute import Attribution, named_as
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise, rms
-from conformance.attribution.verdicts import Diagnosis
 from conformance.causes import Change
-from conformance.diagnosis.locating.judging import noting
 from conformance.diagnosis.quantised.rounding import Rounding
 from conformance.diagnosis.quantised.signals import signal_losses
 from conformance.graphs.quantised.model import QuantisedModel
@@ -25,59 +24,60 @@ _OVERFLOW = (
 _DROWNED = 0.3  # of the outputs' spread: under more noise, a swapped gate would not show
 
 
-def judged(
-    rounding: Rounding, problem: Problem, inputs: Tensors, explain: Callable[[Noise], Attribution]
-) -> Attribution:
-    """`problem` holds the model as it is meant. `explain` gives its verdict, allowing for this noise."""
+def judged(rounding: Rounding, problem: Problem, inputs: Tensors, explain: Callable[[Noise], Evidence]) -> Evidence:
+    """`problem` holds the model as it is meant. `explain` gives the evidence on it, allowing for this noise."""
     noise, observed = rounding.noise, problem.observed
+    scores = {name: seen for name, seen in observed.items() if name not in problem.labels}
     if not rounding.is_damaged:
-        return as_rounding(explain(noise), noise, rounding.meant, observed, str(rounding))
+        return as_rounding(explain(noise), noise, rounding.meant, scores, str(rounding))
     faults = [loss.fault for loss in signal_losses(rounding.model, inputs) if loss.fault]
     damage = faults[0].summary if faults else "Some of its computed tensors saturate or are misread."
     written = {name: rounding.meant[name] + shift for name, shift in rounding.shift_as_written.items()}
     off = {name: errors(seen, written[name]) for name, seen in observed.items() if seen.shape == written[name].shape}
     error = max((float(each.max(initial=0.0)) for each in off.values()), default=np.inf)
-    if len(off) == len(observed) and noise.accounts_for(off, dict.fromkeys(off, 0.0)):
-        found = as_rounding(Attribution(Diagnosis("match", error=error)), noise, written, observed, str(rounding))
-        return noting(found, f"The outputs are the model's own, but it loses far more than rounding here. {damage}")
-    found = as_rounding(explain(noise), noise, rounding.meant, observed, str(rounding))
-    found = replace(found, diagnosis=replace(found.diagnosis, error=error))
-    if found.diagnosis.verdict == "precision" or found.diagnosis.is_named:
-        if faults:
-            return with_faults(found, faults[:1])
-        return Attribution(Diagnosis("unexplained", error=error, notes=(damage, *found.diagnosis.notes)))
-    return noting(found, damage)
+    allowed = dict.fromkeys(off, 0.0)
+    if (
+        len(off) == len(observed)
+        and noise.accounts_for(off, dict(allowed))
+        and not any(off[name].any() for name in problem.labels)
+    ):
+        found = as_rounding(Evidence(agrees=True, error=error), noise, written, scores, str(rounding))
+        return found.noting(f"The outputs are the model's own, but it loses far more than rounding here. {damage}")
+    found = replace(as_rounding(explain(noise), noise, rounding.meant, scores, str(rounding)), error=error)
+    if not found.is_reproduced:
+        return found.noting(damage)
+    if faults:
+        return with_faults(found, faults[:1])
+    return Evidence(error=error, notes=(damage, *found.notes))
 
 
-def noting_overflow(found: Attribution, model: QuantisedModel) -> Attribution:
+def noting_overflow(found: Evidence, model: QuantisedModel) -> Evidence:
     """For outputs that an integer kernel may have computed."""
-    if found.diagnosis.verdict != "unexplained" or not any(weight.may_overflow for weight in model.weights):
+    if found.is_reproduced or not any(weight.may_overflow for weight in model.weights):
         return found
-    return noting(found, _OVERFLOW)
+    return found.noting(_OVERFLOW)
 
 
-def with_faults(found: Attribution, faults: Sequence[Change]) -> Attribution:
+def with_faults(found: Evidence, faults: Sequence[Change]) -> Evidence:
     """`found` holds once these tensors are mended."""
-    sets = [(*faults, *each) for each in found.alternatives or [found.changes]]
-    return named_as(found, sets, found.diagnosis.error_after)
+    return found.explained_by([(*faults, *changes) for changes in found.explanations or [()]], found.error_after)
 
 
-def as_rounding(found: Attribution, noise: Noise, expected: Tensors, observed: Tensors, words: str) -> Attribution:
-    """Nothing that was allowed this noise is a `match`."""
-    diagnosis = found.diagnosis
-    size = rms(each for draw in noise.draws for each in draw.values())
+def as_rounding(found: Evidence, noise: Noise, expected: Tensors, observed: Tensors, words: str) -> Evidence:
+    """Return `found` with the arithmetic that it was allowed, so that it cannot be a `match`."""
+    if not observed:  # labels alone, which get no allowance
+        return replace(found, arithmetic=words)
+    size = rms(draw[name] for draw in noise.draws for name in observed)
     note = f"Rounding to {words} should give an error of about {size:.1e} (rms)"
-    if diagnosis.verdict in ("match", "precision"):
-        actual = rms(errors(seen, expected[name]) for name, seen in observed.items())
-        diagnosis = replace(diagnosis, verdict="precision", precision=words).noting(f"{note}; it is {actual:.1e}.")
-        if all(_is_drowned(noise, name, observed) for name in observed):
-            drowned = "That is so much of the outputs that a fault could hide in it. Use inputs that move them more."
-            diagnosis = replace(diagnosis, verdict="inconclusive", precision=None).noting(drowned)
-    elif diagnosis.is_named:
-        diagnosis = replace(diagnosis, precision=words).noting(f"{note}, and accounts for what remains.")
-    else:
-        diagnosis = diagnosis.noting(f"{note}, which does not account for this.")
-    return replace(found, diagnosis=diagnosis)
+    if not found.is_reproduced:
+        return found.noting(f"{note}, which does not account for this.")
+    found = replace(found, arithmetic=words)
+    if found.explanations:
+        return found.noting(f"{note}, and accounts for what remains.")
+    if all(_is_drowned(noise, name, observed) for name in observed):
+        found = found.doubting(doubts.DROWNED)
+    actual = rms(errors(seen, expected[name]) for name, seen in observed.items())
+    return found.noting(f"{note}; it is {actual:.1e}.")
 
 
 def _is_drowned(noise: Noise, name: str, observed: Tensors) -> bool:

@@ -7,25 +7,30 @@ from functools import partial
 import numpy as np
 import onnx
 
-from conformance.attribution.attribute import BUDGET, Attribution
-from conformance.attribution.explain import explain
-from conformance.attribution.observation import with_breaches
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.examining import examine
 from conformance.attribution.problem import Problem
-from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given, readings
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
+from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.jury import Jury
-from conformance.diagnosis.locating.judging import noting
+from conformance.diagnosis.on_runtime import (
+    Calls,
+    RuntimeEvidence,
+    called,
+    failed,
+    made_up_note,
+    of_outputs,
+    over_all_calls,
+    placed,
+)
 from conformance.diagnosis.quantised.judging import judged, noting_overflow
 from conformance.diagnosis.quantised.rounding import Rounding
-from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.with_outputs import diagnose_outputs, matched_outputs
-from conformance.errors import InputError, RefusedError
-from conformance.execution.observing import Observe, Refusal
-from conformance.execution.pipeline import Pipeline
-from conformance.execution.pool import Crash, Pool
-from conformance.execution.script import single_call
+from conformance.errors import InputError
+from conformance.execution.pool import Pool
 from conformance.files.sources import is_floating
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers
@@ -34,24 +39,20 @@ from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import PRECISIONS
 from conformance.runtimes.base import Target
 from conformance.runtimes.ort_precision import fuses_quantised_products
-from conformance.wording import listed
-
-_TIMEOUT = 600.0
 
 
-def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) -> Attribution | None:
+def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) -> Evidence | None:
     """None if its recurrent nodes are ONNX's own and the outputs fit it as it is written, with no allowance."""
     quantised = QuantisedModel(model)
-    fed = matched_inputs(model, inputs)[0]
-    taken = matched_outputs(quantised.meant, fed, outputs)
+    taken = matched_outputs(quantised.meant, inputs, outputs)
     if has_float_layers(model):
-        exact = diagnose_outputs(model, fed, taken, budget=0)[1].diagnosis
-        if exact.verdict == "match" or exact.is_named:
+        exact = diagnose_outputs(model, inputs, taken, budget=0)[1]
+        if exact.is_exact or exact.explanations:
             return None
-    return noting_overflow(against_outputs(quantised, fed, taken), quantised)
+    return noting_overflow(against_outputs(quantised, inputs, taken), quantised)
 
 
-def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_test: str | None = None) -> Attribution:
+def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_test: str | None = None) -> Evidence:
     """Both are keyed by the graph's names. The outputs may be the float model's, or this one's from any runtime."""
 
     def prepare(form: onnx.ModelProto) -> Callable[[Tensors], Program]:
@@ -61,23 +62,23 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
     graph = Interpreter(model.meant, list(outputs.arrays), inputs.arrays, panel=Jury(under_test))
     program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
     meant = {name: np.asarray(each, np.float64) for name, each in evaluate(program).items()}
-    observed, notes = _arranged(outputs, meant)
+    observed, notes, guesses = _arranged(outputs, meant)
     perturbed = [graph.program(moved) for moved in inputs.perturbed(precision.unit)]
     problem = Problem(program, observed.arrays, precision, observed.resolution, perturbed, None, graph.overhead)
     found = judged(
         Rounding(model, prepare, meant, same_weights=under_test is not None),
         problem,
         inputs.arrays,
-        lambda noise: explain(replace(problem, noise=noise), BUDGET),
+        lambda noise: examine(replace(problem, noise=noise)),
     )
     if not problem.calls:
         notes.append("No recurrent layer was found in it, so no fault in one can be named.")
-    return noting(found, *notes)
+    return (found.doubting(*guesses) if found.agrees else found).noting(*notes)
 
 
-def _arranged(outputs: Given, meant: Tensors) -> tuple[Given, list[str]]:
-    """Where an array can be read in several ways, the nearest counts."""
-    ways, notes = {}, []
+def _arranged(outputs: Given, meant: Tensors) -> tuple[Given, list[str], list[doubts.Assumption]]:
+    """Where an array can be read in several ways, the nearest counts. Any but the first is a guess."""
+    ways, notes, guesses = {}, [], []
     for name, array in outputs.arrays.items():
         choices = readings(array.shape, meant[name].shape)
         if not choices:
@@ -89,7 +90,9 @@ def _arranged(outputs: Given, meant: Tensors) -> tuple[Given, list[str]]:
         ways[name] = best.arrange
         if best.words:
             notes.append(f"{name} is read as {best.words}.")
-    return outputs.arranged(ways), notes
+        if best is not choices[0]:
+            guesses.append(doubts.axis_order(name, best.words))
+    return outputs.arranged(ways), notes, guesses
 
 
 def calibrated_inputs(model: QuantisedModel, known: Tensors, sizes: Sizes, seed: int, reach: float = 1.0) -> Tensors:
@@ -101,42 +104,17 @@ def calibrated_inputs(model: QuantisedModel, known: Tensors, sizes: Sizes, seed:
     return inputs
 
 
-def made_up_note(inputs: Tensors, known: Tensors, seed: int) -> list[str]:
-    made = [f"{name} {list(array.shape)}" for name, array in inputs.items() if name not in known]
-    return [f"Made up, with seed {seed}: {listed(made)}."] if made else []
-
-
-def on_runtime(model: QuantisedModel, given: Given, target: Target, sizes: Sizes, seed: int) -> DiagnoseResult:
+def on_runtime(model: QuantisedModel, given: Given, target: Target, sizes: Sizes, seed: int) -> RuntimeEvidence:
     if not fuses_quantised_products(target):
         model = model.unfused()
     known = matched_inputs(model.original, given, complete=False)[0].arrays
     inputs = calibrated_inputs(model, known, sizes, seed)
-    job = Observe(Pipeline(target), {"": model.original.SerializeToString()}, partial(single_call, inputs))
-    with Pool(1, _TIMEOUT) as pool:
-        ((_, seen),) = pool.run([job])
-    if isinstance(seen, Refusal):
-        raise RefusedError(f"{target.runtime} refuses the model: {seen.message}")
-    if isinstance(seen, Crash):
-        return _unexplained(Divergence("the model", f"{target.runtime} crashed: {seen.message}"))
-    expected = evaluate(accepted_inputs(model.meant, inputs, {}, seed)[0].program(inputs))
-    numbers = {
-        name: each for name, each in expected.items() if isinstance(each, np.ndarray) and is_floating(each.dtype)
-    }
-    for name, own in numbers.items():
-        if name not in seen.outputs or np.shape(seen.outputs[name]) != own.shape:
-            return _unexplained(Divergence(name, f"it is missing, or its shape is not {list(own.shape)}"))
-    if not numbers:
-        return DiagnoseResult(Diagnosis("inconclusive").noting("The model has no floating-point output to compare."))
-    outputs = Given({name: seen.outputs[name] for name in numbers}, {})
-    diagnosis = noting_overflow(against_outputs(model, Given(inputs, {}), outputs, target.runtime), model).diagnosis
-    diagnosis = with_breaches(diagnosis, seen).noting(*made_up_note(inputs, known, seed))
-    if seen.elsewhere:
-        if diagnosis.verdict == "precision":
-            diagnosis = replace(diagnosis, verdict="inconclusive")
-        where = f"{target.runtime}'s {target.provider} provider"
-        diagnosis = diagnosis.noting(f"Fallback: it ran as {', '.join(seen.elsewhere)}, so this does not test {where}.")
-    return DiagnoseResult(diagnosis, elsewhere=seen.elsewhere or ())
+    with Pool(1, TIMEOUT) as pool:
+        (calls,) = called(pool, target, [(model.original, inputs)])
+    if not isinstance(calls, Calls):
+        return RuntimeEvidence(failed(calls, target, "the model"))
 
-
-def _unexplained(place: Divergence) -> DiagnoseResult:
-    return DiagnoseResult(Diagnosis("unexplained", first_divergence=place))
+    graph = accepted_inputs(model.meant, inputs, {}, seed)[0]
+    judge = partial(against_outputs, model, Given(inputs, {}), under_test=target.runtime)
+    found = noting_overflow(over_all_calls(calls, partial(of_outputs, graph, inputs, judge)), model)
+    return placed(found.noting(*made_up_note(inputs, known, seed)), calls.seen, target)

@@ -13,7 +13,7 @@ from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.probes import Probe, probes_of
-from conformance.diagnosis.on_runtime import diagnose_on_runtime
+from conformance.diagnosis.on_runtime import examine_on_runtime
 from conformance.errors import NotExpressibleError
 from conformance.execution.observing import Observe
 from conformance.execution.pipeline import Pipeline
@@ -163,5 +163,5 @@ class _Trials:
     def _layers_are_right(self, model: onnx.ModelProto) -> bool:
         """A head can hide a layer's fault from these few probes, so each layer is judged by itself too."""
         given = Given(self._probes[0].inputs, {})
-        verdicts = (diagnose_on_runtime(model, given, target, {}, 0).verdict for target in self._targets)
-        return all(verdict in ("match", "inconclusive") for verdict in verdicts)
+        results = (examine_on_runtime(model, given, target, {}, 0).found for target in self._targets)
+        return all(not found.seen and (found.is_exact or found.is_excused) for found in results)

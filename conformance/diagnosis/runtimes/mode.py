@@ -6,12 +6,13 @@ from pathlib import Path
 
 import onnx
 
+from conformance.attribution.decide import decide
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes
-from conformance.diagnosis.on_runtime import diagnose_on_runtime
+from conformance.diagnosis.on_runtime import RuntimeEvidence, examine_on_runtime
 from conformance.diagnosis.quantised import mode as quantised
 from conformance.diagnosis.result import DiagnoseResult
-from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, refused, survey
+from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, not_run, survey
 from conformance.errors import NotExpressibleError, RefusedError
 from conformance.files.models import write_model
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
@@ -20,12 +21,12 @@ from conformance.runtimes.base import Target
 Workaround = Callable[[Sequence[Target]], tuple[onnx.ModelProto, str]]
 
 
-def on_target(model: onnx.ModelProto, given: Given, sizes: Sizes, seed: int, target: Target) -> DiagnoseResult:
+def on_target(model: onnx.ModelProto, given: Given, sizes: Sizes, seed: int, target: Target) -> RuntimeEvidence:
     if not is_quantised(model):
-        return diagnose_on_runtime(model, given, target, sizes, seed)
+        return examine_on_runtime(model, given, target, sizes, seed)
     if has_float_layers(model):
-        result = diagnose_on_runtime(model, given, target, sizes, seed)
-        if result.verdict == "match" or result.diagnosis.is_named:
+        result = examine_on_runtime(model, given, target, sizes, seed)
+        if result.found.is_exact or result.found.explanations:
             return result
     return quantised.on_runtime(QuantisedModel(model), given, target, sizes, seed)
 
@@ -33,10 +34,14 @@ def on_target(model: onnx.ModelProto, given: Given, sizes: Sizes, seed: int, tar
 def on_targets(
     runtimes: Sequence[str],
     providers: Sequence[str],
-    diagnose: Callable[[Target], DiagnoseResult],
+    examine: Callable[[Target], RuntimeEvidence],
     fix: Path | None = None,
     workaround: Workaround | None = None,
 ) -> DiagnoseResult:
+    def diagnose(target: Target) -> DiagnoseResult:
+        found, elsewhere = examine(target)
+        return DiagnoseResult(decide(found), elsewhere=elsewhere)
+
     targets = chosen_targets(runtimes, providers)
     if len(targets) > 1 or ALL in runtimes:
         result = survey(targets, diagnose, required=[*runtimes, *(name.lower() for name in providers)])
@@ -47,7 +52,7 @@ def on_targets(
         except RefusedError as refusal:
             if fix is None:
                 raise
-            result = refused(refusal)
+            result = not_run(refusal)
     if fix is None or workaround is None:
         return result
     if result.verdict in ("match", "precision"):

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from importlib.metadata import entry_points
 
-from conformance.attribution.verdicts import Diagnosis, Verdict
+from conformance.attribution import doubts
+from conformance.attribution.decide import decide, worst_of
+from conformance.attribution.evidence import Evidence
 from conformance.diagnosis.result import DiagnoseResult, RuntimeResult
 from conformance.errors import InputError, RefusedError, UnavailableError
 from conformance.execution.targets import has_provider, targets_for
@@ -12,7 +14,6 @@ from conformance.runtimes.gpu import missing_gpu
 from conformance.runtimes.registry import ADAPTERS, ENTRY_POINT_GROUP, adapter_of
 
 ALL = "all"
-_WORST_FIRST: tuple[Verdict, ...] = ("unexplained", "explained", "ambiguous", "inconclusive", "precision", "match")
 
 
 def chosen_targets(runtimes: Sequence[str], providers: Sequence[str]) -> list[Target]:
@@ -40,20 +41,21 @@ def survey(
         try:
             rows.append(RuntimeResult(target.runtime, target.provider, diagnose(target)))
         except RefusedError as refusal:
-            rows.append(RuntimeResult(target.runtime, target.provider, refused(refusal), "refused", str(refusal)))
+            rows.append(RuntimeResult(target.runtime, target.provider, not_run(refusal), "refused", str(refusal)))
         except UnavailableError as error:
             if target.runtime in required:
                 raise
-            absent = DiagnoseResult(Diagnosis("inconclusive", notes=(str(error),)))
+            absent = not_run(error)
             rows.append(RuntimeResult(target.runtime, target.provider, absent, "unavailable", str(error)))
     tried = [row.result for row in rows if row.obstacle != "unavailable"]
     served = {row.provider for row in rows if row.obstacle != "unavailable"}
     for row in rows:
         if not served or (row.provider in required and row.provider not in served):
             raise UnavailableError(row.message)
-    worst = min(tried, key=lambda result: _WORST_FIRST.index(result.verdict))
+    verdict = worst_of(result.verdict for result in tried)
+    worst = next(result for result in tried if result.verdict == verdict)
     return DiagnoseResult(worst.diagnosis, elsewhere=worst.elsewhere, runtimes=tuple(rows))
 
 
-def refused(refusal: RefusedError) -> DiagnoseResult:
-    return DiagnoseResult(Diagnosis("inconclusive", notes=(str(refusal),)))
+def not_run(reason: RefusedError | UnavailableError) -> DiagnoseResult:
+    return DiagnoseResult(decide(Evidence().doubting(doubts.cannot_tell(str(reason)))))

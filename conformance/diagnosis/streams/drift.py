@@ -6,15 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from conformance.attribution.observation import with_breaches
-from conformance.attribution.verdicts import Diagnosis, Divergence
+from conformance.attribution.evidence import Evidence
 from conformance.causes.program.wrapper import errors_by_call
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.result import DiagnoseResult
+from conformance.diagnosis.evaluation.isolated import TIMEOUT
+from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, placed, provider_of
 from conformance.diagnosis.runtimes.mode import on_target
 from conformance.diagnosis.streams.judging import LoggedStream, judge
 from conformance.diagnosis.streams.logs import Log
-from conformance.errors import RefusedError
 from conformance.execution.observing import Observe, Refusal
 from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Crash, Pool
@@ -25,39 +24,33 @@ from conformance.reference.stream import Shown
 from conformance.runtimes.base import Target
 from conformance.wording import counted
 
-_TIMEOUT = 600.0
 
-
-def drift(log: Log, calls: int, target: Target) -> DiagnoseResult:
+def drift(log: Log, calls: int, target: Target) -> RuntimeEvidence:
     """One call comes first: it shows each layer by itself, and so names a fault in one at far less cost."""
     single = on_target(log.deployed, Given(log.example, {}), {}, 0, target)
-    if single.verdict not in ("match", "precision", "inconclusive"):
-        return replace(single, diagnosis=single.diagnosis.noting("It is wrong in a single call, so no stream was run."))
+    if single.found.seen or not (single.found.agrees or single.found.is_excused):
+        return single._replace(found=single.found.noting("It is wrong in a single call, so no stream was run."))
+
     shapes = log.output_shapes()
     logged = LoggedStream.of(log, Given({}, {}), {name: Shown(name) for name in shapes}, calls)
     stream = logged.stream
     first = {name: state.astype(log.example[name].dtype) for name, state in stream.first.items()}
     script = partial(_fed_back, stream.calls, first, stream.sources, shapes)
-    with Pool(1, _TIMEOUT) as pool:
+    with Pool(1, TIMEOUT) as pool:
         ((_, seen),) = pool.run([Observe(Pipeline(target), {"": log.deployed.SerializeToString()}, script)])
-    if isinstance(seen, Refusal):
-        raise RefusedError(f"{target.runtime} refuses the stream: {seen.message}")
-    if isinstance(seen, Crash) or seen.faults:
-        place = (
-            Divergence("the stream", f"{target.runtime} crashed: {seen.message}")
-            if isinstance(seen, Crash)
-            else seen.faults[0]
-        )
-        return DiagnoseResult(Diagnosis("unexplained", first_divergence=place).noting(*log.notes()))
-    diagnosis = judge(replace(logged, observed=Given(seen.outputs, {}))).diagnosis
-    if diagnosis.verdict == "match":
-        diagnosis = replace(diagnosis, verdict=single.verdict, precision=single.diagnosis.precision)
+    if isinstance(seen, Refusal | Crash):
+        return RuntimeEvidence(failed(seen, target, "the stream").noting(*log.notes()))
+    if seen.faults:
+        return RuntimeEvidence(Evidence(place=seen.faults[0]).noting(*log.notes()))
+
+    found = judge(replace(logged, observed=Given(seen.outputs, {})))
+    if found.is_exact:
+        found = replace(found, arithmetic=single.found.arithmetic)
+    if not logged.graph.nodes:
+        found = found.doubting(*single.found.doubts).noting(*single.found.notes)
     growth = _growth(errors_by_call(stream, evaluate(stream), seen.outputs))
-    where = f"Drift over {counted(calls, 'call')} on {target.runtime}'s {target.provider} provider"
-    diagnosis = with_breaches(diagnosis, seen).noting(f"{where}: {growth}.", *log.notes())
-    if single.verdict == "inconclusive" or seen.elsewhere is None:
-        diagnosis = diagnosis.noting(*single.diagnosis.notes)
-    return replace(single, diagnosis=diagnosis)
+    note = f"Drift over {counted(calls, 'call')} on {provider_of(target)}: {growth}."
+    return placed(found.noting(note, *log.notes()), seen, target)
 
 
 def _fed_back(

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from conformance.attribution.attribute import BUDGET, Attribution, named_as
-from conformance.attribution.explain import explain
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.examining import examine
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.trial import Trial
+from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.locating.judging import noting
 from conformance.diagnosis.quantised.judging import judged, noting_overflow
 from conformance.diagnosis.quantised.rounding import Rounding
 from conformance.diagnosis.streams.logs import Log
@@ -23,7 +24,6 @@ from conformance.reference.layer import Tensors
 from conformance.reference.program import Program
 from conformance.reference.stream import Shown, Stream, largest_by_call
 from conformance.reference.tolerance import PRECISIONS
-from conformance.wording import counted
 
 _FEWEST_VALUES = 16  # in the calls that are searched, to rule out luck
 _FEWEST_CALLS = 8  # after the first wrong one
@@ -58,7 +58,7 @@ class LoggedStream:
         return Problem(streams[0], arrays, precision, resolution, streams[1:], None, self.graph.overhead, noise=noise)
 
 
-def judge(logged: LoggedStream, budget: float = BUDGET) -> Attribution:
+def judge(logged: LoggedStream, budget: float = BUDGET) -> Evidence:
     log, stream = logged.log, logged.stream
     if log.quantised is None:
         return _judge(logged, budget)
@@ -75,12 +75,12 @@ def judge(logged: LoggedStream, budget: float = BUDGET) -> Attribution:
     return noting_overflow(found, log.quantised)
 
 
-def _judge(logged: LoggedStream, budget: float) -> Attribution:
+def _judge(logged: LoggedStream, budget: float) -> Evidence:
     problem, stream = logged.problem(), logged.stream
     declared = Trial(problem)
     wrong = None if declared.fits() else _first_wrong(stream, declared)
     if wrong is None:
-        return noting(explain(problem, _EFFORT * budget), *_blind_spots(stream))
+        return _with_blind_spots(examine(problem, _EFFORT * budget), stream)
     call, last, place = wrong
     values = sum(problem.observed[name][0].size for name in stream.per_call)
     length = 2 * call + max(_FEWEST_CALLS, -(-_FEWEST_VALUES // values))  # a second reset falls within it
@@ -88,12 +88,11 @@ def _judge(logged: LoggedStream, budget: float) -> Attribution:
         length = max(length, 2 * last)  # an error that dies out says much about its cause
     found = None
     if length < len(stream.calls):
-        found = _confirmed(explain(logged.problem(length), _EFFORT * budget), problem)
-    found = found or explain(problem, _EFFORT * budget)
-    found = replace(found, diagnosis=replace(found.diagnosis, first_divergence=place, error=declared.error))
-    if found.diagnosis.verdict == "unexplained" and call == 0 and not stream.shows_states:
-        return noting(
-            found,
+        found = _confirmed(examine(logged.problem(length), _EFFORT * budget), problem)
+    found = found or examine(problem, _EFFORT * budget)
+    found = replace(found, place=place, error=declared.error)
+    if not found.is_reproduced and call == 0 and not stream.shows_states:
+        return found.noting(
             "It is wrong from the first call. A state left over from an unknown earlier stream would do that, and "
             "cannot be told from these outputs: log the states too.",
         )
@@ -116,20 +115,22 @@ def _first_wrong(stream: Stream, declared: Trial) -> tuple[int, int, Divergence]
     return call, int(calls[-1]), Divergence(name, pattern, index=(call, *np.argwhere(wrong[name][call])[0].tolist()))
 
 
-def _confirmed(found: Attribution, whole: Problem) -> Attribution | None:
+def _confirmed(found: Evidence, whole: Problem) -> Evidence | None:
     """What the first calls showed, as far as it holds for all of them. None if the whole has to be searched."""
-    if found.diagnosis.verdict == "unexplained":
+    if not found.is_reproduced and not found.doubts:
         return found
-    if not found.diagnosis.is_named or found.diagnosis.precision:
+    if not found.explanations or found.arithmetic:
         return None
-    trials = [Trial(whole, changes) for changes in found.alternatives or [found.changes]]
+    trials = [Trial(whole, changes) for changes in found.explanations]
     fitting = [trial for trial in trials if trial.fits()]
     if not fitting:
         return None
-    return named_as(found, [trial.changes for trial in fitting], fitting[0].error)
+    return found.explained_by([trial.changes for trial in fitting], fitting[0].error)
 
 
-def _blind_spots(stream: Stream) -> list[str]:
-    if len(stream.calls) > 2:
-        return []
-    return [f"With {counted(len(stream.calls), 'call')}, most faults in handing the state on cannot show."]
+def _with_blind_spots(found: Evidence, stream: Stream) -> Evidence:
+    if len(stream.calls) == 1:
+        return found.doubting(doubts.ONE_CALL)
+    if len(stream.calls) == 2:
+        return found.noting("With 2 calls, most faults in handing the state on cannot show.")
+    return found

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given, by_name, by_position, found, is_unnamed, readings
+from conformance.diagnosis.arrays.matching import Given, assigned, found, readings
 from conformance.diagnosis.arrays.model_inputs import Port, Sizes, made_up_inputs, matched_inputs, ports_of
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.streams.pairing import Pairing, paired
@@ -120,10 +120,8 @@ class Log:
 
 def _by_port(model: onnx.ModelProto, given: Given) -> tuple[Given, frozenset[str], tuple[str, ...]]:
     ports = {port.name: port for port in ports_of(model)}
-    keys = by_name(given, list(ports))
-    if is_unnamed(given) and len(keys) < len(given.arrays):
-        required = [name for name, port in ports.items() if not port.optional]
-        keys = by_position(given, required, lambda name, array: _has_calls(ports[name], array))
+    required = [name for name, port in ports.items() if not port.optional]
+    keys = assigned(given, required, lambda name, array: _has_calls(ports[name], array), ports)
     if given.arrays and not keys:
         raise InputError(f"expected the inputs {listed(list(map(str, ports.values())), 12)}; found {found(given)}")
     named = given.renamed(keys)
@@ -167,10 +165,8 @@ def _is_fixed(size: int | str) -> bool:
 def observed_in(log: Log, given: Given) -> tuple[Given, dict[str, Shown], int]:
     """The logged outputs in the model's shapes, what each of them shows, and the number of calls."""
     shapes = log.output_shapes()
-    keys = by_name(given, list(shapes))
-    if is_unnamed(given) and len(keys) < len(given.arrays):
-        keys = by_position(given, list(shapes), lambda name, array: bool(readings(array.shape[1:], shapes[name])))
-    if not keys or any(key not in keys.values() and key not in log.given.arrays for key in given.arrays):
+    keys = assigned(given, list(shapes), lambda name, array: bool(readings(array.shape[1:], shapes[name])))
+    if not keys or len(keys) < len(given.arrays):
         raise InputError(f"expected the outputs {listed(list(shapes), 12)}, or some of them; found {found(given)}")
     named = given.renamed(keys)
     calls = log.calls or next((len(a) for name, a in named.arrays.items() if a.size > np.prod(shapes[name])), None)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import onnx
 
-from conformance.attribution.attribute import Attribution
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.arrays.model_inputs import Sizes
-from conformance.diagnosis.locating.judging import noting
+from conformance.diagnosis.arrays.model_inputs import Sizes, inputs_and_outputs
+from conformance.diagnosis.on_runtime import RuntimeEvidence
 from conformance.diagnosis.quantised.judging import QUANTISE_AGAIN
-from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.streams.drift import drift
 from conformance.diagnosis.streams.judging import LoggedStream, judge
 from conformance.diagnosis.streams.logs import MOST_CALLS, Log, observed_in
@@ -50,36 +50,35 @@ def split_calls(sizes: Sizes) -> tuple[int | None, Sizes]:
 
 def of_log(
     model: onnx.ModelProto, inputs: Given, outputs: Given, carry: Mapping[str, str]
-) -> tuple[LoggedStream, Attribution]:
+) -> tuple[LoggedStream, Evidence]:
+    inputs, outputs = inputs_and_outputs(model, inputs, outputs)
     log = Log.read(model, inputs, carry, {}, 0)
     if log.missing:
         raise InputError(
             f"the inputs lack {listed(log.missing)}. {log.pairing} If there is another state, use --carry OUT=IN"
         )
     logged = LoggedStream.of(log, *observed_in(log, outputs))
-    notes = log.notes()
-    if unused := [key for key in log.unused if key not in outputs.arrays]:
-        notes.append(f"Not used, as the model has no such inputs: {listed(unused)}.")
-    return logged, noting(judge(logged), *notes)
+    found = judge(logged).noting(*log.notes())
+    return logged, found.doubting(doubts.unused_arrays(log.unused)) if log.unused else found
 
 
 def of_whole(
     model: onnx.ModelProto, whole: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int
-) -> tuple[LoggedStream, Attribution]:
+) -> tuple[LoggedStream, Evidence]:
     calls, sizes = split_calls(sizes)
     logged, note = against_whole(model, whole, inputs, carry, sizes, calls, seed)
-    return logged, noting(judge(logged), note, *logged.log.notes())
+    return logged, judge(logged).noting(note, *logged.log.notes())
 
 
 def on_runtime(
     model: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int, target: Target
-) -> DiagnoseResult:
+) -> RuntimeEvidence:
     calls, sizes = split_calls(sizes)
     log = Log.read(model, inputs, carry, sizes, seed, target.runtime)
     calls = log.calls or calls or _DRIFT_CALLS
     result = drift(log.filled(calls, seed), calls, target)
     if made := [f"{name} {list(log.example[name].shape)}" for name in log.missing]:
-        return replace(result, diagnosis=result.diagnosis.noting(f"Made up, with seed {seed}: {listed(made)}."))
+        return result._replace(found=result.found.noting(f"Made up, with seed {seed}: {listed(made)}."))
     return result
 
 
@@ -89,7 +88,7 @@ def one_call(
     return Given(Log.read(model, inputs, carried(carry), split_calls(sizes)[1], seed).example, {})
 
 
-def repair_for_stream(logged: LoggedStream, found: Attribution) -> tuple[onnx.ModelProto, str]:
+def repair_for_stream(logged: LoggedStream, found: Evidence) -> tuple[onnx.ModelProto, str]:
     if logged.log.quantised:
         raise NotExpressibleError(QUANTISE_AGAIN)
     calls = len(logged.stream.calls)

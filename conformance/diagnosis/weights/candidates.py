@@ -66,11 +66,18 @@ def guessed_candidates(weights: Weights, data: Data) -> list[Fitted]:
     if not fits:
         longest = max(orders, key=len)
         raise refusal(weights, data.fitting([longest], usual)[1] or refusals)
+    # The other order of batch and time is for shapes that rule the usual one out, not for outputs that suit it better.
+    in_usual_order = {_layers_of(fit) for fit in fits if fit.batch_first == usual}
+    fits = [fit for fit in fits if fit.batch_first == usual or _layers_of(fit) not in in_usual_order]
     bare = [fit for fit in fits if is_bare(fit.links)]
     others = [
         fit for fit in fits if not is_bare(fit.links) and ("Y" in fit.ways or isinstance(fit.links[-1], Recurrent))
     ]
     return bare + _nearest_first(others[:_MOST_ORDERS], data, weights.parts.skips)
+
+
+def _layers_of(fit: Fitted) -> frozenset[str]:
+    return frozenset(link.name for link in fit.links if link.keys)
 
 
 def refusal(weights: Weights, errors: list[InputError]) -> InputError:

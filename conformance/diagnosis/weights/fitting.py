@@ -72,8 +72,12 @@ class Fitted:
         )
 
 
+def is_input_name(key: str) -> bool:
+    return _plain(key) in " ".join(_INPUTS.values()).split()
+
+
 def named_inputs(inputs: Given) -> Given:
-    named = _named(inputs, _INPUTS, "inputs", others=_OUTPUTS)
+    named = _named(inputs, _INPUTS, "inputs")
     if "X" not in named.arrays:
         raise InputError(f"the inputs lack X; found {found(inputs)}")
     return named
@@ -97,7 +101,7 @@ def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | No
         if len(given.arrays) < len(outputs.arrays):
             raise InputError(f"expected at most the outputs {listed(list(shapes))}; found {found(outputs)}")
     else:
-        given = _named(outputs, _OUTPUTS, "outputs", others=_INPUTS)
+        given = _named(outputs, _OUTPUTS, "outputs")
         if list(given.arrays) == ["Y"] and not fits("Y", given.arrays["Y"]) and fits("Y_h", given.arrays["Y"]):
             given = given.renamed({"Y_h": "Y"})  # Keras's output without return_sequences
     for name, array in given.arrays.items():
@@ -177,8 +181,8 @@ def _wanted(name: str, shapes: Mapping[str, Shape], links: Links) -> str:
     return f"with shape {list(shapes[name])}, or as torch or Keras has it"
 
 
-def _named(given: Given, spellings: Mapping[str, str], what: str, others: Mapping[str, str]) -> Given:
-    """One file may hold both the inputs and the outputs."""
+def _named(given: Given, spellings: Mapping[str, str], what: str) -> Given:
+    """Return every array under the chain's name for it."""
     if is_unnamed(given):
         lengths = [key for key, array in list(given.arrays.items())[1:] if array.dtype.kind in "iu"]
         rest = [key for key in given.arrays if key not in lengths]
@@ -187,13 +191,17 @@ def _named(given: Given, spellings: Mapping[str, str], what: str, others: Mappin
         keys = dict(zip(spellings, rest, strict=False)) | dict(zip(["sequence_lens"], lengths, strict=False))
         return given.renamed(keys)
     keys = {}
-    plain = {key: re.sub(r"[\W_]", "", key).lower() for key in given.arrays}
+    plain = {key: _plain(key) for key in given.arrays}
     for name, words in spellings.items():
         if own := [key for word in words.split() for key in plain if plain[key] == word]:
             keys[name] = own[0]
-    unknown = [key for key in plain if key not in keys.values() and plain[key] not in " ".join(others.values()).split()]
+    unknown = [key for key in plain if key not in keys.values()]
     if len(given.arrays) == 1 and unknown:
         return given.renamed({next(iter(spellings)): unknown[0]})
     if unknown or not keys:
         raise InputError(f"expected the {what} {listed(list(spellings))}, or some of them; found {found(given)}")
     return given.renamed(keys)
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\W_]", "", key).lower()

@@ -60,13 +60,14 @@ class Scaled:
     bits: int = 8
     scaling: Scaling = "symmetric"
     direction: Direction = "nearest"
+    nudge: float = 0.0  # the relative error of dividing by the scale, which tips close calls
 
     def __call__(self, values: Array, axes: Axes = None) -> Array:
         if not values.size:
             return values
         half = 2 ** (self.bits - 1)
         low, high = values.min(axis=axes, keepdims=True), values.max(axis=axes, keepdims=True)
-        to_integer = _TO_INTEGER[self.direction]
+        to_integer, values = _TO_INTEGER[self.direction], values * (1 + self.nudge)
         if self.scaling == "min-max":
             step = _nonzero((high - low) / (2 * half - 1))
             return np.asarray(low + step * to_integer((values - low) / step))

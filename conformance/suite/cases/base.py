@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError, RefusedError
@@ -72,9 +74,12 @@ class Mismatch:
         observed = {name: self.observed[name] for name in names or self.wrong}
         return first_divergence(observed, self.expected.values, self.expected.limits)
 
+    def evidence(self) -> Evidence:
+        """Return what the comparison alone shows."""
+        return Evidence(place=self.locate(), error=self.comparison.error, tolerance=self.comparison.tolerance)
+
     def unexplained(self) -> Diagnosis:
-        error, tolerance = self.comparison.error, self.comparison.tolerance
-        return Diagnosis("unexplained", first_divergence=self.locate(), error=error, tolerance=tolerance)
+        return decide(self.evidence())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from conformance.attribution.decide import decide
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
 from conformance.execution.bench import Bench
@@ -118,9 +119,9 @@ class GradientCase(RecurrentCase):
             problem = problem_of(
                 self.network(golden.given), self.read_feed(golden.given), unprefixed("", observed), mismatch.precision
             )
-            found = explain(problem, BUDGET).diagnosis
+            found = decide(explain(problem, BUDGET))
             return found.noting("The forward pass is already wrong, so the gradients were not examined.")
-        return explain_gradients(self.backward_program(golden), observed, mismatch.expected, mismatch.precision)
+        return decide(explain_gradients(self.backward_program(golden), observed, mismatch.expected, mismatch.precision))
 
     def backward_program(self, golden: Golden) -> Program:
         """Its calls only tell of the layers: the gradients are autograd's."""

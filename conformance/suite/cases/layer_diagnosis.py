@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from conformance.attribution.decide import decide
 from conformance.attribution.effort import current_effort
 from conformance.attribution.problem import Problem
 from conformance.attribution.several_calls import Calls, explain_calls
@@ -56,7 +57,7 @@ def diagnose_calls(case: CallsLayers, mismatch: Mismatch) -> Diagnosis:
         return _calls(probe, asked)
 
     budget = BUDGET * current_effort().experience.search_share
-    return explain_calls(_calls(case, mismatch), budget, ask).diagnosis
+    return decide(explain_calls(_calls(case, mismatch), budget, ask))
 
 
 def _calls(case: CallsLayers, mismatch: Mismatch) -> Calls:

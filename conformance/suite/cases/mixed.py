@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
 from conformance.execution.bench import Bench
@@ -143,4 +145,4 @@ class MixedCase(Case):
 
         golden, observed, comparison = mismatch.golden, mismatch.observed, mismatch.comparison
         place = departure(observed, golden.expected, {TRAJECTORY: golden.tolerance(TRAJECTORY, mismatch.precision)})
-        return Diagnosis("unexplained", first_divergence=place, error=comparison.error, tolerance=comparison.tolerance)
+        return decide(Evidence(place=place, error=comparison.error, tolerance=comparison.tolerance))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from conformance.attribution.decide import decide
 from conformance.attribution.verdicts import Diagnosis
 from conformance.execution.bench import Bench
 from conformance.execution.script import ModelCall, Script
@@ -112,7 +113,7 @@ class MultiCallCase(RecurrentCase, ABC):
         from conformance.suite.cases.layer_diagnosis import BUDGET
 
         problem = Problem(lambda: self.program(mismatch.golden.given), mismatch.observed, mismatch.precision)
-        found = explain(problem, _BUDGET_SHARE * BUDGET).diagnosis
+        found = decide(explain(problem, _BUDGET_SHARE * BUDGET))
         wrong = mismatch.wrong
         place = mismatch.locate(wrong[:1])
         if place and place.index and wrong[0].rpartition("/")[2] in ("Y", "states"):

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis
 from conformance.errors import InputError
 from conformance.execution.bench import Bench
@@ -168,7 +170,7 @@ class TrainingCase(RecurrentCase):
         if mismatch.export:
             trained = self._trained(golden)
             problem = Problem(lambda: self._program(golden.given, trained), observed, mismatch.precision)
-            return explain(problem, BUDGET / 4).diagnosis
+            return decide(explain(problem, BUDGET / 4))
         series = {
             name: golden.tolerance(name, mismatch.precision) for name in mismatch.wrong if name in ("loss", "norms")
         }
@@ -179,5 +181,5 @@ class TrainingCase(RecurrentCase):
                 output=f"the norm of {list(unprefixed(f'update {self.updates}/', observed))[place.index[1]]}",
                 index=(),
             )
-        found = Diagnosis("unexplained", first_divergence=place, error=comparison.error, tolerance=comparison.tolerance)
+        found = decide(Evidence(place=place, error=comparison.error, tolerance=comparison.tolerance))
         return found.noting("Steps count training updates from 0.") if place else found

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
 from conformance.execution.bench import Bench
@@ -159,7 +161,7 @@ class ModelCase(Case):
             largest_error(observed[first], golden.expected[first]),
             golden.tolerance(first, mismatch.precision),
         )
-        plain = Diagnosis("unexplained", first_divergence=place, error=error, tolerance=tolerance)
+        plain = decide(Evidence(place=place, error=error, tolerance=tolerance))
         if first == OUTPUT:
             return plain.noting("Every layer is right when it is an output, so suspect an optimisation across layers.")
         if first.startswith(STATISTICS):
@@ -182,4 +184,4 @@ class ModelCase(Case):
         if y.shape == (*x.shape[:2], layer.directions * layer.output_size):
             y = y.reshape(*x.shape[:2], layer.directions, -1).transpose(1, 2, 0, 3)
         call = LayerCall(cell, layer, Feed(x.swapaxes(0, 1)))
-        return explain(Problem.of_call(call, {"Y": y}, mismatch.precision), BUDGET).diagnosis
+        return decide(explain(Problem.of_call(call, {"Y": y}, mismatch.precision), BUDGET))

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis, finite_or_none
 from conformance.causes.change import Change
 from conformance.exporters.registry import title_of
@@ -82,5 +84,4 @@ def gist(message: str | None) -> str:
 
 
 def export_fault(change: Change, export: str | None) -> Diagnosis:
-    (cause,) = change.causes()
-    return Diagnosis("explained", (replace(cause, summary=f"{title_of(export)} {cause.summary}"),))
+    return decide(Evidence(explanations=((change.but(summary=f"{title_of(export)} {change.summary}"),),)))

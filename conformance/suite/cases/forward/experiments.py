@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.attribution.decide import decide
+from conformance.attribution.evidence import causes_of
 from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes import Change, earlier_calls, non_finite
-from conformance.causes.cause import Cause
 from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
 from conformance.reference.comparison import Expected, compare, wrong_elements
 from conformance.reference.layer import Array, Tensors, time_first
@@ -51,15 +52,11 @@ def diagnose_session(case: CallsCase, mismatch: Mismatch) -> Diagnosis:
         return _named(mismatch, [fault, *seen]).noting(*notes)
     if not rest.wrong:
         return _named(mismatch, seen).noting(*notes)
-    return diagnose_calls(case, rest).beside(_causes(seen)).noting(*notes)
-
-
-def _causes(changes: list[Change]) -> tuple[Cause, ...]:
-    return tuple(cause for change in changes for cause in change.causes())
+    return diagnose_calls(case, rest).beside(causes_of(seen)).noting(*notes)
 
 
 def _named(mismatch: Mismatch, changes: list[Change]) -> Diagnosis:
-    return replace(mismatch.unexplained(), verdict="explained", causes=_causes(changes))
+    return decide(mismatch.evidence().explained_by([tuple(changes)], None))
 
 
 def _differs(mismatch: Mismatch, call: str, answer: Tensors) -> bool:

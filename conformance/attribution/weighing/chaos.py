@@ -6,19 +6,20 @@ from itertools import combinations
 import numpy as np
 
 from conformance.attribution import tuning
-from conformance.attribution.deciding import evidence
-from conformance.attribution.result import Attribution, named_as, plain
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.measured import difference
 from conformance.attribution.search.hypotheses import Hypothesis, as_hypothesis
 from conformance.attribution.search.smallest_fits import Search
 from conformance.attribution.trial import Trial
+from conformance.attribution.weighing.same_function import distinct_functions
 
 
-def single_before_chaos(search: Search) -> Attribution | None:
+def single_before_chaos(search: Search) -> Evidence | None:
     """For when no single change fits, though one is exact in many places."""
     return _named(search, _most_often_exact(search, 1))
 
 
-def set_before_chaos(search: Search) -> Attribution | None:
+def set_before_chaos(search: Search) -> Evidence | None:
     """The same for the sets so far. A window may lie beyond the chaos, so a pair that is far ahead is tried too."""
     candidates = [each for each in search.standings.near_misses() if len(each) > 1][: tuning.FITS_CHECKED]
     scores = search.stages[0].scores
@@ -37,7 +38,7 @@ def _most_often_exact(search: Search, size: int) -> list[Hypothesis]:
     return [as_hypothesis(row) for row in own.rows[np.argsort(own.typical)[: tuning.FITS_CHECKED]]]
 
 
-def _named(search: Search, candidates: list[Hypothesis]) -> Attribution | None:
+def _named(search: Search, candidates: list[Hypothesis]) -> Evidence | None:
     problem, declared = search.problem, search.declared
     if problem.observed_states is not None or problem.noise is not None or not declared.has_shapes:
         return None
@@ -47,13 +48,13 @@ def _named(search: Search, candidates: list[Hypothesis]) -> Attribution | None:
     trials = [search.trial(each) for each in holding if len(each) == min(map(len, holding))]
     if not trials:
         return None
-    trials, _ = evidence.distinct_functions(problem, trials)
+    trials, _ = distinct_functions(problem, trials)
     note = (
         f"Read that way the model is chaotic. {len(_mended(trials[0], declared))} of {problem.values} values are "
         "reproduced within rounding; the rest amplify it too much to check, and could hide a further fault."
     )
-    found = named_as(plain(declared, "unexplained", note), [trial.changes for trial in trials], None)
-    return replace(found, diagnosis=replace(found.diagnosis, profile=None))
+    found = replace(difference(declared), profile=None).noting(note)
+    return found.explained_by([trial.changes for trial in trials], None)
 
 
 def _holds_until_chaos(search: Search, hypothesis: Hypothesis) -> bool:

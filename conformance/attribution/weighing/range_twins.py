@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from conformance.attribution.evidence import Evidence
 from conformance.attribution.problem import Problem
-from conformance.attribution.result import Attribution, named_as
 from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.causes.program.hard_tanh import IDENTITY, with_hard_tanh
@@ -11,20 +11,19 @@ from conformance.causes.program.hard_tanh import IDENTITY, with_hard_tanh
 _AS_GOOD = 2  # times the error that the named cause leaves
 
 
-def with_range_twins(problem: Problem, found: Attribution) -> Attribution:
+def with_range_twins(problem: Problem, found: Evidence) -> Evidence:
     twin = tuple(map(_clamped, found.changes))
     if twin == found.changes:
         return found
     trial = Trial(problem, twin)
-    if not trial.fits() and trial.error > _AS_GOOD * (found.diagnosis.error_after or 0.0):
+    if not trial.fits() and trial.error > _AS_GOOD * (found.error_after or 0.0):
         return found
-    sets = list(found.alternatives or [found.changes])
+    sets = list(found.explanations)
     if not any([change.name for change in each] == [change.name for change in twin] for each in sets):
         sets.insert(1, twin)
     deciding = next(change.decided_by for change in twin if change not in found.changes)
     advice = f"To tell the identity from a hard tanh takes {deciding}."
-    both = named_as(found, sets, found.diagnosis.error_after)
-    return replace(both, diagnosis=both.diagnosis.noting(advice), advice=both.advice or advice)
+    return replace(found, advice=f"{found.advice} {advice}".strip()).explained_by(sets, found.error_after)
 
 
 def _clamped(change: Change) -> Change:

@@ -1,79 +1,18 @@
-"""Whether a fit could be luck, and whether two fits can be told apart."""
+"""Whether two fits are one function, and what data would tell them apart."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import log
 
 import numpy as np
 
 from conformance.attribution import tuning
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
-from conformance.reference.arithmetic import Jitter
 from conformance.reference.convention import AS_DECLARED
 from conformance.reference.forward import run
 from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
 from conformance.reference.tolerance import largest_error, magnitude
-
-
-def surprise(without: Array, remaining: Array | float, observed: Array, fitted: bool = False) -> float:
-    """-log of the chance that an unrelated change takes the errors `without` it down to `remaining`.
-
-    Repeated values, such as Y_h beside Y, count once. A fitted constant can match one value by construction.
-    """
-    with np.errstate(all="ignore"):
-        ratios = np.minimum(without / remaining, tuning.MOST_GAIN).ravel()
-    moved = np.flatnonzero(ratios > tuning.MENDED)
-    moved = moved[:: max(1, len(moved) // tuning.MOST_EVIDENCE_VALUES)]
-    _, distinct = np.unique(np.stack([observed.ravel()[moved], without.ravel()[moved]]), axis=1, return_index=True)
-    gains = np.sort(np.log(ratios[moved[distinct]]))
-    if len(gains) < (tuning.LEAST_VALUES_FITTED if fitted else tuning.LEAST_VALUES):
-        return 0.0
-    return float((gains[:-1] if fitted else gains).sum())
-
-
-def surprise_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
-    """How much better `trial` fits than `rival` does."""
-    if not rival.has_shapes:
-        return float("inf")
-    problem, floors = trial.problem, []
-    if problem.noise is not None:
-        return problem.noise.surprise(rival.errors, trial.errors)
-    for name, error in trial.errors.items():
-        floor = np.maximum(
-            max(float(error.max(initial=0.0)), problem.precision.unit * trial.scales[name]), trial.slack[name]
-        )
-        floors.append(np.broadcast_to(floor, error.shape))
-    # Outputs are joined, so that a value that two of them share counts once.
-    without, remaining, observed = (
-        np.concatenate([tensor.ravel() for tensor in tensors])
-        for tensors in (rival.errors.values(), floors, problem.observed.values())
-    )
-    return surprise(without, remaining, observed, fitted)
-
-
-class _RelativeJitter(Jitter):
-    """Leaves a unit at zero that a Relu has switched off."""
-
-    activation = Jitter.operand
-
-
-def fits_by_construction(trial: Trial) -> bool:
-    """Whether the outputs can move in no more directions than it has fitted constants, as behind a single live unit."""
-    constants, problem = sum(change.fitted for change in trial.changes), trial.problem
-    if not constants or problem.pass_cost > tuning.DETAIL_LIMIT:
-        return False
-    moves = []
-    for seed in range(constants + 2):
-        moved = problem.evaluate(trial.conventions, _RelativeJitter(tuning.DIRECTIONS_NUDGE, seed, steady=False))
-        moves.append(np.concatenate([(moved[name] - own).ravel() for name, own in trial.outputs.items()]))
-    sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
-    return bool(0 < np.sum(sizes > tuning.LEAST_DIRECTION * sizes[0]) <= constants)
-
-
-def needed(choices: int, changes: int = 1) -> float:
-    return changes * log(max(choices, 2)) + log(tuning.ODDS)
 
 
 def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | None:

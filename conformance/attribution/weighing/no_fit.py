@@ -1,36 +1,34 @@
-"""The verdict when nothing fits, with what the search has learned all the same."""
+"""The evidence when nothing fits: what the search has learned all the same."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from conformance.attribution import tuning
-from conformance.attribution.deciding import evidence
+from conformance.attribution import doubts, tuning
 from conformance.attribution.describing.anatomy import anatomy
-from conformance.attribution.result import Attribution, plain
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.measured import difference
 from conformance.attribution.search.hypotheses import MOST_FAULTS, Hypothesis
 from conformance.attribution.search.smallest_fits import Search
 from conformance.attribution.trial import Trial
+from conformance.attribution.weighing import support
 from conformance.causes import Change
 from conformance.wording import listed
 
-_SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be checked on its own."
 
-
-def no_fit(search: Search) -> Attribution:
+def no_fit(search: Search) -> Evidence:
     problem, declared = search.problem, search.declared
     if declared.could_be_rounding():
-        chaos = "This model amplifies rounding so much that a right answer could differ by as much."
-        advice = _SAVE_MORE if problem.observed_states is None else "Use a finer precision."
-        return plain(declared, "inconclusive", chaos, advice)
+        return difference(declared).doubting(doubts.amplified_rounding(problem.observed_states is not None))
     if problem.values < tuning.LEAST_VALUES:
-        return plain(declared, "inconclusive", "One value is too few to name a cause.", _SAVE_MORE)
+        return difference(declared).doubting(doubts.ONE_VALUE)
+
     notes = [*anatomy(declared), _what_was_tried(search)]
-    if lead := _lead(search):
+    if not problem.labels and (lead := _lead(search)):  # the size of an error in a label means nothing
         notes.append(_as_lead(search.trial(lead), declared))
     if problem.observed_states is None:
-        notes.append(_SAVE_MORE)
-    return replace(plain(declared, "unexplained", *notes), leader=_helpful_leader(search))
+        notes.append(doubts.SAVE_MORE)
+    return replace(difference(declared).noting(*notes), leader=_helpful_leader(search))
 
 
 def _what_was_tried(search: Search) -> str:
@@ -68,7 +66,7 @@ def _removes_most(search: Search, hypothesis: Hypothesis, without: Hypothesis) -
     if not total_error(trial) < tuning.LEAD * total_error(rival):
         return False
     return search.problem.values >= tuning.MANY_VALUES or (
-        evidence.surprise_over(trial, rival) >= evidence.needed(search.space.size)
+        support.surprise_over(trial, rival) >= support.needed(search.space.size)
     )
 
 

@@ -1,1 +1,0 @@
-"""From what fits, or does not, to a verdict."""

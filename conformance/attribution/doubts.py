@@ -1,0 +1,170 @@
+"""Every reason why outputs that agree are no pass, or outputs that differ are no fault. Each says what settles it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from conformance.wording import listed
+
+SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be checked on its own."
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Any doubt withholds `match` and `precision`."""
+
+    name: str  # stable, for programs
+    words: str
+    excuses: bool = False  # a difference may be no fault either, so it is not `unexplained`
+    is_of_size: bool = False  # it is only about how large an error may be, which `--tolerance` settles
+
+
+@dataclass(frozen=True)
+class Assumption(Doubt):
+    """A guess that the outputs chose, and that could be the very fault."""
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return listed([f'"{name}"' for name in names])
+
+
+# ---- Guesses
+
+
+def unused_weights(keys: Sequence[str], how_to_narrow: str) -> Assumption:
+    return Assumption(
+        "unused-weights",
+        f"These outputs do not use {listed(keys)}. If the model has them, the other side has left them out. To check "
+        f"only a part of the model, {how_to_narrow}.",
+    )
+
+
+def unused_links(links: Sequence[str], how_to_narrow: str) -> Assumption:
+    return Assumption(
+        "unused-layers",
+        f"These outputs come about only without {listed(links)}, which the model has. Either the other side has left "
+        f"that out, or you saved the recurrent layers' own output. In that case, {how_to_narrow}.",
+    )
+
+
+def layer_order(first: str, second: str) -> Assumption:
+    return Assumption(
+        "layer-order",
+        f"These outputs come about only if {first} runs before {second}, and the file has them the other way round. "
+        "The other side may have exchanged them. To settle it, diagnose the model's ONNX export.",
+    )
+
+
+def axis_order(name: str, reading: str) -> Assumption:
+    return Assumption(
+        "axis-order",
+        f"{name} fits only if it is read as {reading}. Two of its axes are equally long, so it may as well be that the "
+        "other side has exchanged them. Use a batch size that differs from the numbers of steps and directions.",
+    )
+
+
+def unused_arrays(keys: Sequence[str]) -> Assumption:
+    return Assumption(
+        "unused-arrays",
+        f"--inputs also holds {listed(keys)}, which the model does not take and which is not among --outputs. If the "
+        "other side used it, the two sides were asked different things; if not, leave it out of the file.",
+    )
+
+
+def unnamed_output(taken_as: str, equals: str) -> Assumption:
+    return Assumption(
+        "unnamed-output",
+        f"An unnamed array equals the model's {equals}. If that is what it holds, the model is right; if it holds "
+        f"{taken_as}, the two are mixed up. Save it under its name.",
+        excuses=True,
+    )
+
+
+PRINTED_INPUTS = Assumption(
+    "printed-inputs",
+    "The outputs fit only if the other side had more digits of the inputs or weights than the files show, and a small "
+    "fault would fit in the same way. Save them in full, or give the other side these very numbers. --tolerance "
+    "accepts the difference.",
+    is_of_size=True,
+)
+
+# ---- Data that could not have failed
+
+NO_VALUES = Doubt("no-values", "The outputs hold no values.", excuses=True)
+NOT_FINITE = Doubt(
+    "not-finite", "Every output is NaN or infinite, as any other model's might be. Use inputs that give finite outputs."
+)
+TOO_FEW_DIGITS = Doubt("few-digits", "The outputs have too few digits to tell. Print or save more of them.")
+ONE_CALL = Doubt("one-call", "One call cannot show whether the state is handed on. Log several.")
+DROWNED = Doubt(
+    "drowned", "Rounding is so much of the outputs that a fault could hide in it. Use inputs that move them more."
+)
+
+
+def same_with_other_weights(tensor: str, nodes: Sequence[str]) -> Doubt:
+    change, advice = {
+        "W": ("another W", "Use inputs that are not zero, and not so large that they saturate the gates"),
+        "R": ("R set to zero", "Save the outputs of several steps, or start from a state that is not zero"),
+    }[tensor]
+    return Doubt(
+        f"untested-{tensor}",
+        f"These data could not show a fault: with {change} in {_quoted(nodes)}, the outputs would be the same. "
+        f"{advice}. The layer's own Y shows most.",
+    )
+
+
+# ---- Differences that may be no fault
+
+ONE_VALUE = Doubt("few-values", f"One value is too few to name a cause. {SAVE_MORE}", excuses=True, is_of_size=True)
+CLOSE_LABELS = Doubt(
+    "close-labels",
+    "Some integers differ, but no more than rounding can tip. Save the scores that they are chosen from.",
+    excuses=True,
+    is_of_size=True,
+)
+
+
+def too_few_values(fitting: str) -> Doubt:
+    return Doubt(
+        "few-values",
+        f"There are too few values, or too few digits, to rule out luck. These would fit: {fitting}. Save all of Y at "
+        "full precision, for several steps and rows.",
+        excuses=True,
+        is_of_size=True,
+    )
+
+
+def amplified_rounding(is_step_by_step: bool) -> Doubt:
+    advice = "Use fewer steps, or a finer precision." if is_step_by_step else SAVE_MORE
+    return Doubt(
+        "amplified-rounding",
+        f"This model amplifies rounding so much that a right answer cannot be told from a wrong one. {advice}",
+        excuses=True,
+        is_of_size=True,
+    )
+
+
+def amplified_arithmetic(arithmetic: str, share: float, cap: float) -> Doubt:
+    return Doubt(
+        "amplified-rounding",
+        f"It is the effect of {arithmetic}, which this model amplifies to {share:.0%} of the outputs' size. "
+        f"`precision` ends at {cap:.0%}: the model needs a finer arithmetic.",
+        excuses=True,
+        is_of_size=True,
+    )
+
+
+# ---- Checks that were not made
+
+
+def not_checked(words: str) -> Doubt:
+    """Return the doubt for a part of the question that was left out."""
+    return Doubt("not-checked", words)
+
+
+def cannot_tell(words: str) -> Doubt:
+    """Return the doubt for a comparison that could not be made, or that has no trustworthy reference."""
+    return Doubt("not-compared", words, excuses=True)
+
+
+def fallback(elsewhere: Sequence[str], provider: str) -> Doubt:
+    return Doubt("fallback", f"Fallback: it ran as {', '.join(elsewhere)}, so this does not test {provider}.")

@@ -1,0 +1,129 @@
+"""Whether a set of changes that fits may be named: the one bar for every search and every confirmation."""
+
+from math import log
+
+import numpy as np
+
+from conformance.attribution import tuning
+from conformance.attribution.trial import Trial
+from conformance.reference.arithmetic import Jitter
+from conformance.reference.layer import Array, Tensors
+from conformance.reference.tolerance import PRECISIONS
+
+_TINY = 1e-100  # stands in for a tolerance of zero
+
+
+def is_established(trial: Trial, without: Trial, choices: int, is_coarse: bool = False) -> bool:
+    """Return whether the changes that `trial` has and `without` lacks may be named. The trial is known to fit.
+
+    Each change was one of so many `choices`. With `is_coarse`, the trial fits only in a narrower float.
+    """
+    if not without.has_shapes:
+        return trial.problem.values > 1
+    added = [change for change in trial.changes if change not in without.changes]
+    is_fitted = any(change.fitted for change in added)
+    if surprise_over(trial, without, is_fitted) < needed(choices, len(added)):
+        return False
+    if all(change.allowed for change in added):  # outputs that an allowed reading gives are right
+        return True
+    factor = decisive_factor(trial, is_coarse)
+    shares, shares_without = (_as_shares(each.errors, trial) for each in (trial, without))
+    if not shares_without.max() >= factor * shares.max():
+        return False
+    return not is_fitted or (_holds_elsewhere(trial, without, factor) and not _fits_by_construction(trial))
+
+
+def decisive_factor(trial: Trial, is_coarse: bool = False) -> float:
+    """Return how many times smaller the largest error has to become.
+
+    A wrong change can absorb most of an unknown fault, and bring a small one under the tolerance. The true one leaves
+    only rounding, which in a fine precision is far below the tolerance.
+    """
+    problem = trial.problem
+    is_printed = any(
+        np.max(slack) > problem.precision.rounding(trial.scales[name]) for name, slack in trial.slack.items()
+    )
+    if is_coarse or is_printed or problem.noise is not None or problem.precision.bits <= PRECISIONS["float16"].bits:
+        return tuning.DECISIVE_IF_COARSE
+    return tuning.DECISIVE
+
+
+def _as_shares(tensors: Tensors, trial: Trial) -> Array:
+    """Return all values in one vector, each as a share of the trial's plainest tolerance there."""
+    limits = trial.tolerances.least(trial.problem.precision, trial.slack)
+    return np.concatenate([np.ravel(tensor / np.maximum(limits[name], _TINY)) for name, tensor in tensors.items()])
+
+
+def _holds_elsewhere(trial: Trial, without: Trial, factor: float) -> bool:
+    """Return whether the size of a fitted effect, taken from half of the values that it moves, suits the other half."""
+    effect, wanted = (
+        _as_shares({name: tensor - without.outputs[name] for name, tensor in tensors.items()}, trial)
+        for tensors in (trial.outputs, trial.problem.observed)
+    )
+    if not np.isfinite(without.error):  # no constant was fitted to NaN or infinity
+        return True
+    effect, wanted = np.nan_to_num(effect), np.nan_to_num(wanted)
+    moved = np.flatnonzero(np.abs(effect) > factor * np.abs(wanted - effect).max() / tuning.MENDED)
+    if len(moved) < tuning.LEAST_VALUES:
+        return False
+    held_out, chosen = sorted(np.array_split(moved, 2), key=lambda half: float(np.abs(effect[half]).max()))
+    size = effect[chosen] @ wanted[chosen] / (effect[chosen] @ effect[chosen])
+    left = wanted[held_out] - size * effect[held_out]
+    return bool(np.linalg.norm(wanted[held_out]) >= factor * np.linalg.norm(left))
+
+
+def surprise(without: Array, remaining: Array | float, observed: Array, fitted: bool = False) -> float:
+    """-log of the chance that an unrelated change takes the errors `without` it down to `remaining`.
+
+    Repeated values, such as Y_h beside Y, count once. A fitted constant can match one value by construction.
+    """
+    with np.errstate(all="ignore"):
+        ratios = np.minimum(without / remaining, tuning.MOST_GAIN).ravel()
+    moved = np.flatnonzero(ratios > tuning.MENDED)
+    moved = moved[:: max(1, len(moved) // tuning.MOST_EVIDENCE_VALUES)]
+    _, distinct = np.unique(np.stack([observed.ravel()[moved], without.ravel()[moved]]), axis=1, return_index=True)
+    gains = np.sort(np.log(ratios[moved[distinct]]))
+    if len(gains) < (tuning.LEAST_VALUES_FITTED if fitted else tuning.LEAST_VALUES):
+        return 0.0
+    return float((gains[:-1] if fitted else gains).sum())
+
+
+def surprise_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
+    """How much better `trial` fits than `rival` does."""
+    if not rival.has_shapes:
+        return float("inf")
+    problem, floors = trial.problem, []
+    if problem.noise is not None:
+        return problem.noise.surprise(rival.errors, trial.errors)
+    for name, error in trial.errors.items():
+        floor = np.maximum(
+            max(float(error.max(initial=0.0)), problem.precision.unit * trial.scales[name]), trial.slack[name]
+        )
+        floors.append(np.broadcast_to(floor, error.shape))
+    # Outputs are joined, so that a value that two of them share counts once.
+    without, remaining, observed = (
+        np.concatenate([tensor.ravel() for tensor in tensors])
+        for tensors in (rival.errors.values(), floors, problem.observed.values())
+    )
+    return surprise(without, remaining, observed, fitted)
+
+
+class _RelativeJitter(Jitter):
+    """Leaves a unit at zero that a Relu has switched off."""
+
+    activation = Jitter.operand
+
+
+def _fits_by_construction(trial: Trial) -> bool:
+    """Whether the outputs can move in no more directions than it has fitted constants, as behind a single live unit."""
+    constants, problem = sum(change.fitted for change in trial.changes), trial.problem
+    moves = []
+    for seed in range(constants + 2):
+        moved = problem.evaluate(trial.conventions, _RelativeJitter(tuning.DIRECTIONS_NUDGE, seed, steady=False))
+        moves.append(np.concatenate([(moved[name] - own).ravel() for name, own in trial.outputs.items()]))
+    sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
+    return bool(0 < np.sum(sizes > tuning.LEAST_DIRECTION * sizes[0]) <= constants)
+
+
+def needed(choices: int, changes: int = 1) -> float:
+    return changes * log(max(choices, 2)) + log(tuning.ODDS)

@@ -1,0 +1,44 @@
+"""Random values for a module's arguments, since an example of zeros or ones hides most faults."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from conformance.diagnosis.torch_modules import ModuleCall
+
+Draw = Callable[[tuple[int, ...]], np.ndarray]
+
+
+def with_random_values(call: ModuleCall) -> ModuleCall | None:
+    """Return the call with other values, of the first kind for which the module gives numbers, if there is one."""
+    for tensors in _candidates(call):
+        other = call.with_tensors(tensors)
+        with suppress(Exception):  # the module raises whatever it does for values that it cannot take
+            if not any(np.isnan(output.astype(np.float64)).any() for output in other.outputs):
+                return other
+    return None
+
+
+def _candidates(call: ModuleCall) -> Iterator[list[torch.Tensor]]:
+    """Yield values of both signs, and then positive ones for a logarithm or a root. Ones alone may be a mask."""
+    random = np.random.default_rng(0)
+    draws: list[Draw] = [lambda shape: random.normal(size=shape), lambda shape: random.uniform(0.1, 1, shape)]
+    tables = [layer.num_embeddings for layer in call.module.modules() if isinstance(layer, torch.nn.Embedding)]
+    for keeps_ones in (False, True):
+        for draw in draws:
+            tensors = list(call.tensors)
+            for at, tensor in enumerate(tensors):
+                if _is_mask(tensor, or_ones=keeps_ones and at > 0):
+                    continue
+                if tensor.is_floating_point():
+                    tensors[at] = torch.as_tensor(draw(tuple(tensor.shape))).to(tensor)
+                elif min(tables, default=0) > 1 and (at == 0 or tensor.ndim > 1):  # ids, not lengths; 0 often pads
+                    tensors[at] = torch.as_tensor(random.integers(1, min(tables), tuple(tensor.shape))).to(tensor)
+            yield tensors
+
+
+def _is_mask(tensor: torch.Tensor, or_ones: bool) -> bool:
+    values = set(tensor.unique()[:3].tolist())
+    return tensor.dtype == torch.bool or values == {0, 1} or (or_ones and values == {1})

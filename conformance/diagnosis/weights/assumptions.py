@@ -1,0 +1,89 @@
+"""What a chain takes for granted about its file, where that could be the very fault."""
+
+import re
+from itertools import combinations
+
+from conformance.attribution import doubts
+from conformance.attribution.doubts import Assumption
+from conformance.diagnosis.weights.loading import Weights
+from conformance.frameworks.chains import guessing
+from conformance.frameworks.chains.chain import Links
+from conformance.frameworks.chains.links import Keep, Link, Recurrent, Reduction
+from conformance.frameworks.finding.keys import is_positional, is_sorted, natural
+from conformance.frameworks.finding.trained import trained_keys
+
+
+def assumptions_of(weights: Weights, links: Links) -> list[Assumption]:
+    """Return each way in which this chain is less, or other, than the model in the file."""
+    modules, stated = weights.options.get("modules", ()), weights.parts.stated
+    if weights.options.get("keys"):  # the user has picked the arrays
+        return []
+    if stated is not None and not modules and (left_out := _left_out(stated, links)):
+        return [doubts.unused_links(left_out, _how_to_narrow(weights))]
+
+    assumptions = []
+    if weights.chain is None and (unused := _unused_trained_keys(weights, links)):
+        assumptions.append(doubts.unused_weights(unused, _how_to_narrow(weights)))
+    if stated is None and (exchanged := _exchanged(weights, links)):
+        assumptions.append(doubts.layer_order(*exchanged))
+    return assumptions
+
+
+def unused_keys(weights: Weights, links: Links) -> list[str]:
+    """Return the keys of the file's tensors, trained or not, that the chain does not use."""
+    used = {key for link in links for key in link.keys} | set(weights.parts.state_keys.values())
+    return [key for key in weights.unpacked.unused if key not in used and weights.file.arrays[key].ndim]
+
+
+def _unused_trained_keys(weights: Weights, links: Links) -> list[str]:
+    arrays = weights.file.arrays
+    used = {key for link in links for key in link.keys} | set(weights.parts.state_keys.values())
+    recurrent = [key for link in weights.parts.recurrent for key in link.keys]
+    trained = trained_keys(arrays, recurrent, weights.options.get("modules", ()))
+    return [key for key in trained if key in weights.unpacked.unused and key not in used]
+
+
+def _left_out(stated: Links, links: Links) -> list[str]:
+    """A final state is an output of the recurrent layer itself, so the link that picks it is not missed."""
+    return [
+        str(link)
+        for link in stated
+        if link not in links
+        and not isinstance(link, Keep)
+        and not (isinstance(link, Reduction) and link.name == "final state")
+    ]
+
+
+def _how_to_narrow(weights: Weights) -> str:
+    if is_positional(weights.file.arrays):
+        return "give only that part's weights"
+    names = dict.fromkeys(re.sub(r"\.l\d+$", "", link.name) for link in weights.parts.recurrent)
+    return "name it: " + " ".join(f"--module {name}" for name in names)
+
+
+def _exchanged(weights: Weights, links: Links) -> tuple[str, str] | None:
+    """Return two layers of one kind that the chain has against the file's order, though their sizes allow that."""
+    keys = list(weights.file.arrays)
+    layers = [link for link in links if link.keys]
+    rivals = [order for order in guessing.orders(weights.parts, keys) if _names(order) == _names(layers)]
+    for first, second in combinations(layers, 2):
+        if type(first) is not type(second) or not _comes_before(second, first, keys):
+            continue
+        if isinstance(first, Recurrent) and weights.options.get("modules"):  # the user has given their order
+            continue
+        for order in rivals:
+            names = [link.name for link in order]
+            if names.index(second.name) < names.index(first.name):
+                return first.name, second.name
+    return None
+
+
+def _names(links: Links | list[Link]) -> set[str]:
+    return {link.name for link in links}
+
+
+def _comes_before(first: Link, second: Link, keys: list[str]) -> bool:
+    """By their numbers where the names differ in nothing else, and else by the file's order, unless it is sorted."""
+    if re.sub(r"_?\d+", "", first.name) == re.sub(r"_?\d+", "", second.name):
+        return natural(first.name) < natural(second.name)
+    return not is_sorted(keys) and keys.index(first.keys[0]) < keys.index(second.keys[0])

@@ -36,7 +36,7 @@ def _arithmetic(seed):
     return ARITHMETICS[(seed + seed // len(MODELS)) % len(ARITHMETICS)]
 
 
-def _on_device(port, arithmetic):
+def on_device(port, arithmetic):
     port = planted(port, [])
     for node in port.nodes:
         arithmetic(node)
@@ -61,7 +61,7 @@ def faulty_device_case(folder, seed):
         model = _drawn(folder, seed, random)
         plantings = draw_plantings(model, random, 1, GENERATORS)
         port = planted(model, plantings)
-        exact, observed = port.outputs(), _on_device(port, arithmetic).outputs()
+        exact, observed = port.outputs(), on_device(port, arithmetic).outputs()
         least = max(VISIBLE["float32"], ABOVE_ARITHMETIC * distance(observed, exact))
         if _is_finite(observed) and distance(model.outputs(), exact) > least:
             return Case(model, port, observed, names_of(model, plantings), arithmetic.__name__, tuple(plantings))
@@ -79,7 +79,7 @@ def sound_case(folder, seed):
 
 def sound_device_case(folder, seed):
     model, arithmetic = _drawn(folder, seed, np.random.default_rng([7, seed])), _arithmetic(seed)
-    return Case(model, model, _on_device(model, arithmetic).outputs(), label=arithmetic.__name__)
+    return Case(model, model, on_device(model, arithmetic).outputs(), label=arithmetic.__name__)
 
 
 def strange_cases(folder, seed):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from conformance.wording import listed
 
+UNTESTED = ("untested-W", "untested-R")  # the names of `same_with_other_weights`
+AMPLIFIED = "amplified-rounding"
 SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be checked on its own."
 
 
@@ -136,7 +138,7 @@ def too_few_values(fitting: str) -> Doubt:
 def amplified_rounding(is_step_by_step: bool) -> Doubt:
     advice = "Use fewer steps, or a finer precision." if is_step_by_step else SAVE_MORE
     return Doubt(
-        "amplified-rounding",
+        AMPLIFIED,
         f"This model amplifies rounding so much that a right answer cannot be told from a wrong one. {advice}",
         excuses=True,
         is_of_size=True,
@@ -145,7 +147,7 @@ def amplified_rounding(is_step_by_step: bool) -> Doubt:
 
 def amplified_arithmetic(arithmetic: str, share: float, cap: float) -> Doubt:
     return Doubt(
-        "amplified-rounding",
+        AMPLIFIED,
         f"It is the effect of {arithmetic}, which this model amplifies to {share:.0%} of the outputs' size. "
         f"`precision` ends at {cap:.0%}: the model needs a finer arithmetic.",
         excuses=True,

@@ -1,6 +1,6 @@
 """What a comparison and a search have established. It holds no verdict: `decide` makes that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
@@ -61,6 +61,10 @@ class Evidence:
 
     def doubting(self, *doubts: Doubt) -> "Evidence":
         return replace(self, doubts=tuple(dict.fromkeys((*self.doubts, *doubts))))
+
+    def without_doubts(self, names: Collection[str]) -> "Evidence":
+        """Return this without the doubts that another check has settled."""
+        return replace(self, doubts=tuple(doubt for doubt in self.doubts if doubt.name not in names))
 
     def allowing(self, is_allowed: Callable[[Change], bool] = lambda change: change.allowed) -> "Evidence":
         """Return this as agreement, if its explanation holds only readings that the specification allows."""

@@ -42,7 +42,6 @@ _WHOLE_BUDGET = BUDGET / 20  # its nodes are right by themselves, so a long sear
 _CALLS = 6  # equal ones in each session: enough to go round a ring of buffers
 _CALLS_IF_LARGE = 2  # enough to show a state that leaks
 _LARGE_BYTES = 4 * 2**20
-_ANSWERED_BY_NODES = ("amplified-rounding", "untested-W", "untested-R")
 _ROOM_FOR_THE_GRAPH = 0.99  # of protobuf's limit
 
 
@@ -149,9 +148,8 @@ def _with_the_whole(nodes: list[Evidence], whole: Evidence, every_node_ran: bool
     if not every_node_ran or whole.explanations:
         return [whole]
     # What the final outputs amplify, or hide, is no doubt where each node was checked step by step.
-    answered = [doubt for doubt in whole.doubts if doubt.name in _ANSWERED_BY_NODES]
-    remaining = replace(whole, doubts=tuple(doubt for doubt in whole.doubts if doubt not in answered))
-    if any(doubt.excuses for doubt in answered) and not remaining.doubts and whole.error is not None:
+    remaining = whole.without_doubts([doubts.AMPLIFIED, *doubts.UNTESTED])
+    if whole.is_excused and not remaining.doubts:
         return nodes
     return [*nodes, remaining]
 

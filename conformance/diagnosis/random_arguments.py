@@ -40,5 +40,5 @@ def _candidates(call: ModuleCall) -> Iterator[list[torch.Tensor]]:
 
 
 def _is_mask(tensor: torch.Tensor, or_ones: bool) -> bool:
-    values = set(tensor.unique()[:3].tolist())
+    values = set(torch.unique(tensor)[:3].tolist())
     return tensor.dtype == torch.bool or values == {0, 1} or (or_ones and values == {1})

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import torch
 
+from conformance.attribution import doubts
 from conformance.diagnosis.arrays.matching import load_given
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
 from conformance.diagnosis.arrays.sources import load_model
@@ -21,7 +22,7 @@ from conformance.graphs.nodes import is_recurrent
 from conformance.reference.layer import Array, Tensors
 
 Diagnose = Callable[[onnx.ModelProto, Tensors, list[Array]], DiagnoseResult]  # as a string, its result is the report
-_SETTLED_BY_OTHER_INPUTS = {"untested-W", "untested-R", "not-finite", "amplified-rounding"}
+_SETTLED_BY_OTHER_INPUTS = {*doubts.UNTESTED, doubts.NOT_FINITE.name, doubts.AMPLIFIED}
 _LONGER_BY = 3
 _MOST_DYNAMIC_SIZES = 4
 _WITHOUT_KERNELS = (torch.float64, torch.bfloat16)  # onnxruntime's CPU provider has no recurrent ones

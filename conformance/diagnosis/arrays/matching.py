@@ -56,8 +56,8 @@ class Given:
 def load(source: Any, raw_dtype: str | None = None) -> TensorFile:
     """From a path, or from arrays that a program holds."""
     if isinstance(source, str | os.PathLike):
-        return read_tensors(Path(source), raw_dtype=raw_dtype)
-    if not (arrays := arrays_from(source)):
+        return read_tensors(Path(source), raw_dtype=raw_dtype, strict=True)
+    if not (arrays := arrays_from(source, strict=True)):
         raise InputError(f"expected a path or arrays of numbers, found {type(source).__name__}")
     return TensorFile(Path(), arrays)
 

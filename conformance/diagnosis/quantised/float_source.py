@@ -114,7 +114,8 @@ def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, la
             if name in names and isinstance(each, np.ndarray) and is_floating(each.dtype)
         }
     if outputs:
-        return against_outputs(model, Given(inputs, {}), Given(outputs, {}))
+        found = against_outputs(model, Given(inputs, {}), Given(outputs, {}))
+        return found.without_doubts(doubts.UNTESTED) if layers else found  # W and R were compared themselves
     if layers is None:
         raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs")
     return layers.noting("The two models have other inputs or outputs, so only their recurrent layers are compared.")

@@ -19,6 +19,8 @@ from conformance.graphs.quantised.model import QuantisedModel, is_quantised
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import evaluate
 from conformance.reference.stream import Shown, Stream
+from conformance.runtimes.base import Target
+from conformance.runtimes.ort_precision import fuses_quantised_products
 from conformance.wording import listed
 
 MOST_CALLS = 100_000
@@ -46,9 +48,13 @@ class Log:
         carry: Mapping[str, str],
         sizes: Sizes,
         seed: int,
-        under_test: str | None = None,
+        target: Target | None = None,
     ) -> "Log":
+        """`target` is the runtime under test, if there is one."""
+        under_test = target.runtime if target else None
         quantised = QuantisedModel(model) if is_quantised(model) else None
+        if quantised and target and not fuses_quantised_products(target):
+            quantised = quantised.unfused()
         if quantised:
             model = quantised.meant
         named, logged, unused = _by_port(model, given)

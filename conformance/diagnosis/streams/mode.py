@@ -74,7 +74,7 @@ def on_runtime(
     model: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int, target: Target
 ) -> RuntimeEvidence:
     calls, sizes = split_calls(sizes)
-    log = Log.read(model, inputs, carry, sizes, seed, target.runtime)
+    log = Log.read(model, inputs, carry, sizes, seed, target)
     calls = log.calls or calls or _DRIFT_CALLS
     result = drift(log.filled(calls, seed), calls, target)
     if made := [f"{name} {list(log.example[name].shape)}" for name in log.missing]:

@@ -20,6 +20,7 @@ from conformance.attribution.observation import Observation
 from conformance.suite.boundaries.inquiry import MAGNITUDES, SIZES
 from conformance.suite.boundaries.probing import USUAL, Probe, check_with, keys_of
 from conformance.suite.cases.layer import LayerCase
+from conformance.suite.cases.recurrent import LENGTHS
 from conformance.suite.check import Check, Examine, Examined
 from conformance.suite.results.check_result import CheckResult
 
@@ -119,6 +120,8 @@ def _simpler_than(check: Check, before: int) -> _Simpler:
     if backward:  # with defaults in the forward direction, a list that is shared looks like one that is ignored
         swapped = {"direction": "bidirectional", "activations": f"{backward} / {forward}"}
         found.append((_TELLING, check_with(check, plain | swapped)))
+    if keys["lengths"] not in LENGTHS:  # a length for each row fits only the case's own sizes
+        keys["lengths"] = "empty" if "0" in keys["lengths"].split(",") else "unsorted"
     for key in unusual:
         # Some keys need a second one, as padding of NaN needs lengths.
         tries = (check_with(check, plain | {key: keys[key], second: keys[second]}) for second in (key, *unusual))

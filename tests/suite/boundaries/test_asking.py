@@ -155,7 +155,9 @@ def test_sizes_that_have_to_coincide_are_said_to():
 def test_causes_from_simple_cases_are_confirmed_together_past_the_limit_of_four():
     together = {"lengths": "unsorted", "clip": 0.8, "peepholes": True}
     pool = NoPool()
-    report = report_on(f"{HERE}:Five", together, together | {"layout": 1}, pool=pool, asks=False)
+    report = report_on(
+        f"{HERE}:Five", together, together | {"lengths": "9,2", "steps": 9, "batch": 2}, pool=pool, asks=False
+    )
     five = {"bias.dropped", "state.initial-ignored.c", "padding.lengths-ignored", "clip.ignored", "peephole.ignored"}
     assert [set(result.subjects) for result in report.results] == [five, five]
     assert not pool.searches

@@ -24,6 +24,7 @@ class ExporterRow(Plugin):
     seconds: float = 0.05  # roughly, for each later one
     shares_process_with: str | None = None  # a runtime that imports the same library
     remembers_sizes: bool = False  # a static export freezes the sizes of later dynamic ones in its process
+    model_errors: tuple[str, ...] = ()  # the classes of error that only a model can cause, so that they may be cached
 
 
 _TORCH_PACKAGES = ("torch", "onnx", "onnxscript", "onnx-ir")
@@ -38,6 +39,7 @@ EXPORTERS = Registry(
             maker="torch",
             packages=_TORCH_PACKAGES,
             shares_process_with="torch",
+            model_errors=("SymbolicValueError", "UnsupportedOperatorError"),
         ),
         "dynamo": ExporterRow(
             "conformance.exporters.torch_export:DynamoExporter",
@@ -47,6 +49,7 @@ EXPORTERS = Registry(
             startup=12.0,
             seconds=2.0,
             remembers_sizes=True,
+            model_errors=("GuardOnDataDependentSymNode",),
         ),
         "keras": ExporterRow(
             "conformance.exporters.keras_export:KerasExporter",

@@ -79,27 +79,33 @@ def _entry(export: Export) -> Path:
     return cache_folder() / f"{key.hexdigest()[:32]}.zip"
 
 
+def _is_lasting(export: Export, exported: Exported) -> bool:
+    """Whether another try would give the same. A refusal may be the machine's doing, unless its class says not."""
+    if exported.refusal is None:
+        return bool(exported.models)
+    return exported.refusal.partition(":")[0] in EXPORTERS[export.exporter].model_errors
+
+
 def cached(export: Export) -> Exported | None:
-    """Return the stored models. A damaged entry counts as none, as does a refusal that an old release stored."""
+    """Return the stored export. A damaged entry counts as none, as does a doubtful refusal from an old release."""
     with suppress(OSError):
         entry = _entry(export)
         stored = entry.read_bytes()
         if stored[:32] == hashlib.sha256(entry.name.encode() + stored[32:]).digest():
             with zipfile.ZipFile(io.BytesIO(stored[32:])) as archive:
                 models = {name.removesuffix(".onnx"): archive.read(name) for name in archive.namelist()}
-                return Exported(models) if models else None
+                exported = Exported(models, archive.comment.decode() or None)
+            return exported if _is_lasting(export, exported) else None
     return None
 
 
 def store(export: Export, exported: Exported) -> None:
-    """Keep the models. A refusal is not kept: no message proves that the model, and not the machine, caused it.
-
-    Writes are atomic, so runs can share a cache. One that cannot be written only costs time.
-    """
-    if not exported.models:
+    """Writes are atomic, so runs can share a cache. One that cannot be written only costs time."""
+    if not _is_lasting(export, exported):
         return
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
+        archive.comment = (exported.refusal or "").encode(errors="replace")
         for part, model in exported.models.items():
             archive.writestr(f"{part}.onnx", model)
     with suppress(OSError, InputError):

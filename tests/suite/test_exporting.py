@@ -87,3 +87,11 @@ def test_a_refusal_that_an_old_release_cached_is_not_believed(tmp_path, monkeypa
         archive.comment = b"OSError: No space left on device"
     entry.write_bytes(hashlib.sha256(entry.name.encode() + packed.getvalue()).digest() + packed.getvalue())
     assert report_on("onnxruntime", {}, export="torchscript").results[0].status == "pass"
+
+
+def test_a_refusal_that_only_the_model_can_cause_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path))
+    (first,) = report_on("onnxruntime", {"projection": 2}, export="torchscript").results
+    assert (first.status, first.message.partition(":")[0]) == ("unsupported", "SymbolicValueError")
+    monkeypatch.delattr("torch.onnx.export")
+    assert report_on("onnxruntime", {"projection": 2}, export="torchscript").results == (first,)

@@ -89,6 +89,48 @@ PRINTED_INPUTS = Assumption(
     is_of_size=True,
 )
 
+_RUN_BOTH = "compare what the two sides compute, with --inputs and --outputs"
+
+
+def not_in_the_model(names: Sequence[str]) -> Assumption:
+    return Assumption(
+        "not-in-the-model",
+        f"Not found in the model: the source's {listed(names)}. The export may have lost that, folded it into other "
+        f"constants, or have no use for it. Name the parts that were exported with --module, or {_RUN_BOTH}.",
+    )
+
+
+def not_in_the_source(names: Sequence[str]) -> Assumption:
+    return Assumption(
+        "not-in-the-source",
+        f"Not found in the source: the model's {listed(names)}. That may be weights from elsewhere, or a table that "
+        f"is no parameter. Name the parts to compare with --module, or {_RUN_BOTH}.",
+    )
+
+
+def computed_constant(constant: str, tensor: str) -> Assumption:
+    return Assumption(
+        "computed-constant",
+        f"The model's {constant} is not the source's {tensor}, but may be computed from it. To tell, {_RUN_BOTH}.",
+    )
+
+
+def square_matrix(tensor: str, node: str) -> Assumption:
+    return Assumption(
+        "square-matrix",
+        f'Node "{node}" computes x @ {tensor}, where a Linear layer would use its transpose. The matrix is square, so '
+        f"its shape does not say which is meant. To tell, {_RUN_BOTH}.",
+    )
+
+
+def order_of_weights(first: str, second: str) -> Assumption:
+    return Assumption(
+        "order-of-weights",
+        f"The model uses {first} before {second}, and the source lists them the other way round. No name says which "
+        f"node is which, so they may have been exchanged. To tell, {_RUN_BOTH}.",
+    )
+
+
 # ---- Data that could not have failed
 
 NO_VALUES = Doubt("no-values", "The outputs hold no values.", excuses=True)

@@ -1,7 +1,8 @@
 """A model's weights against the ones that it was made from. Both are run on a probe, so no outputs are needed."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 
 from conformance.attribution import tuning
-from conformance.attribution.doubts import cannot_tell
+from conformance.attribution.doubts import cannot_tell, order_of_weights
 from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
@@ -18,47 +19,80 @@ from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
+from conformance.diagnosis.against.accounting import account_for
+from conformance.diagnosis.against.forms import coarsest, rounding_of
+from conformance.diagnosis.against.graph import places_of, tensors_in_graph
+from conformance.diagnosis.against.tensors import names_of, tensors_in_file
 from conformance.diagnosis.arrays.kinship import share_numbers
-from conformance.diagnosis.arrays.model_weights import layers_in, layers_of
-from conformance.diagnosis.arrays.pairing import paired
-from conformance.diagnosis.weights.loading import convention_named, load_weights
-from conformance.errors import NotExpressibleError
+from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
+from conformance.diagnosis.arrays.pairing import Pairing, module_of, paired
+from conformance.diagnosis.weights.loading import Weights, convention_named, load_weights
+from conformance.errors import InputError, NotExpressibleError
 from conformance.files.models import read_model
-from conformance.frameworks.finding.keys import without_optimiser_state
+from conformance.frameworks.finding.keys import chosen_by, is_sorted
 from conformance.graphs.inlining import with_recurrence_inlined
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.structure import labelled, may_reverse_time
 from conformance.reference.activations import TANH
 from conformance.reference.forward import run
-from conformance.reference.layer import ONNX_GATES, Array, Feed, Layer, Tensors
+from conformance.reference.layer import ONNX_GATES, WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
-from conformance.reference.tolerance import PRECISIONS, Precision, errors, magnitude
+from conformance.reference.tolerance import Precision, digit_effects, errors, magnitude
 from conformance.repair.model import repair
 from conformance.wording import listed
+
+_DRAWS = 3  # as many as `digit_effects` has its margin for
 
 
 class SourceWeights:
     def __init__(
         self, weights: Any, convention: str | None, raw_dtype: str | None, unpacking: Mapping[str, Any]
     ) -> None:
+        self.modules: Sequence[str] = unpacking.get("modules") or ()
+        self.is_narrowed = bool(self.modules or unpacking.get("keys"))
         if (model := _as_model(weights)) is not None:
             self._framework = convention_named(convention or "onnx")
-            self._unpacked, stored = layers_of(model, unpacking.get("modules", ()))
-            self._printed, self._is_configured = 0.0, True
+            lifted = lift(model).model
+            self.others = tensors_in_graph(lifted, self.modules)
+            recurrent = _recurrent_among(self.modules, lambda module: chosen_nodes(lifted, [module]))
+            self._unpacked, self._stored = layers_of(model, recurrent)
+            self._printed, self._is_configured, self._is_ordered = 0.0, True, True
+            places = dict(zip(labelled(lifted), places_of(lifted), strict=True))
+            self._layer_modules = [places[label].module for label in chosen_nodes(lifted, recurrent)]
         else:
             loaded = load_weights(weights, convention, raw_dtype, unpacking)
-            self._framework, self._unpacked, stored = loaded.framework, loaded.unpacked, loaded.stored
+            recurrent = _recurrent_among(self.modules, lambda module: _only(loaded, [module]).unpacked)
+            loaded = _only(loaded, recurrent)
+            self._framework, self._unpacked, self._stored = loaded.framework, loaded.unpacked, loaded.stored
             used = [key for key in loaded.file.resolution if key not in self._unpacked.unused]
             self._printed = max((float(loaded.file.resolution[key].max(initial=0)) for key in used), default=0.0)
             self._is_configured = bool(self._unpacked.outline)
-        self.tensors = [*stored, *(each for own in self._unpacked.layers for each in _matrices(own))]
-        self._types = {array.dtype.name for array in stored}
+            self._is_ordered = self._is_configured or not is_sorted(loaded.file.arrays)
+            self._layer_modules = [module_of(name) for name in self._unpacked.names]
+            self.others = tensors_in_file(loaded, self.modules)
+        for module in self.modules:
+            if module not in recurrent and not chosen_by(module, names_of(self.others)):
+                raise InputError(f"--module {module} names no part of the source that has weights")
+        self.tensors = [*self._stored, *(matrix for layer in self._unpacked.layers for matrix in _matrices(layer))]
         self._states_activations = "activations" in unpacking or self._is_configured
 
-    def compare(
+    def compare(self, model: onnx.ModelProto, budget: float = BUDGET) -> Evidence:
+        """Return the evidence on all of the model's weights."""
+        found, lifted = self.compare_layers(model, budget), self._lifted(model)
+        if lifted.others:  # their weights cannot be told from the other constants, and they are in doubt already
+            return found
+        constants = tensors_in_graph(lifted.model, self.modules)
+        if self.is_narrowed and not self.modules:
+            constants = [replace(constant, is_asked=False) for constant in constants]
+        return account_for(constants, self.others).added_to(found)
+
+    def compare_layers(
         self, model: onnx.ModelProto, budget: float = BUDGET, dithered: Sequence[onnx.ModelProto] = ()
     ) -> Evidence:
-        """For a quantised model, `dithered` are copies with each weight moved within its rounding."""
+        """Return the evidence on the recurrent layers alone.
+
+        For a quantised model, `dithered` are copies with each weight moved within its rounding.
+        """
         lifted = self._lifted(model)
         doubts = [f"{other} It cannot be compared." for other in lifted.others]
         doubts += [
@@ -69,19 +103,24 @@ class SourceWeights:
         if doubts and not labelled(lifted.model):
             return Evidence().doubting(*map(cannot_tell, doubts))
         own, stored = layers_in(lifted.model)
-        types = self._types | {array.dtype.name for array in stored}
-        precision = PRECISIONS[next((name for name in ("bfloat16", "float16") if name in types), "float32")]
-        pairs, left_out = paired(own, self._unpacked)
+        precision, places = coarsest(*self._stored, *stored), places_of(lifted.model)
+        pairing = paired(own.layers, places, self._unpacked, self._layer_modules, self.is_narrowed)
         moved = [layers_in(self._lifted(each).model)[0].layers for each in dithered]
         notes, parts = list(self._unpacked.notes), []
-        for at, (label, layer, source) in enumerate(zip(labelled(lifted.model), own.layers, pairs, strict=True)):
-            if source is None and label in lifted.cells and not lifted.cells[label].has_input_weights:
+        for at, (label, layer) in enumerate(zip(labelled(lifted.model), own.layers, strict=True)):
+            if at not in pairing.chosen:
+                if self.is_narrowed and not pairing.left_out:
+                    notes.append(f'"{label}" is outside the part that you named, and is not compared.')
+                elif label not in lifted.cells or lifted.cells[label].has_input_weights:
+                    sizes = f"{layer.input_size} inputs and {layer.hidden_size} units"
+                    what = f"the source has no {layer.cell.upper()} with {sizes}"
+                    parts.append(Evidence(place=Divergence("W", what, label)))
                 continue
-            if source is None:
-                sizes = f"{layer.input_size} inputs and {layer.hidden_size} units"
-                what = f"the source has no {layer.cell.upper()} with {sizes}"
+            if owner := self._real_owner(layer, pairing, at, precision.unit):
+                what = f"it holds the weights of the source's {owner}, and not those of {pairing.chosen[at].name}"
                 parts.append(Evidence(place=Divergence("W", what, label)))
                 continue
+            source = pairing.chosen[at].layer
             if source.direction != layer.direction and (doubt := self._doubt_of_direction(source, lifted, label)):
                 source = replace(source, direction=layer.direction)
                 notes.append(f'{doubt}, so the direction of "{label}" is not checked.')
@@ -95,19 +134,28 @@ class SourceWeights:
                 parts.append(self._judged(call, source, precision, budget))
         if doubts:  # what the source has besides may well be these
             parts.append(Evidence().doubting(*map(cannot_tell, doubts)))
-        elif left_out:
-            parts.append(Evidence(place=Divergence("W", f"no node has the source's {listed(left_out)}")))
+        elif pairing.left_out:
+            parts.append(Evidence(place=Divergence("W", f"no node has the source's {listed(pairing.left_out)}")))
             notes.append("If the model is only a part of the source, choose that part with --module.")
-        if self._unpacked.unused:
-            unused = listed(without_optimiser_state(self._unpacked.unused))
-            notes.append(f"Not compared, as they are not recurrent weights: {unused}.")
-        return combined(parts).noting(*notes)
+        found = combined(parts).noting(*notes)
+        exchanged = pairing.exchanged(places, self._is_ordered)
+        return found.doubting(order_of_weights(*exchanged)) if exchanged else found
+
+    def _real_owner(self, layer: Layer, pairing: Pairing, node: int, unit: float) -> str | None:
+        """Return the name of the source layer whose weights a node holds in place of its own."""
+        chosen = pairing.chosen[node]
+        if share_numbers(layer, chosen.layer, unit, self._printed):
+            return None
+        rivals = [rival for rival in pairing.rivals(node) if rival.index != chosen.index and rival.layer.W.any()]
+        return next((rival.name for rival in rivals if share_numbers(layer, rival.layer, unit, self._printed)), None)
 
     def repair(self, model: onnx.ModelProto, found: Evidence) -> tuple[onnx.ModelProto, str]:
         def check(fixed: onnx.ModelProto, changes: Sequence[Change]) -> str:
             again = self.compare(fixed, budget=0)
             if not again.is_exact:
                 raise NotExpressibleError("the nearest model that ONNX can express still differs from the source")
+            if again.doubts:
+                raise NotExpressibleError("other weights are not accounted for, so a repair could not be checked")
             return f"Run in float64, its recurrent nodes are within {again.error:.1e} of the source's."
 
         lifted = self._lifted(model)
@@ -138,10 +186,11 @@ class SourceWeights:
         return "The graph may reverse the sequence itself" if may_reverse_time(lifted.model) else None
 
     def _judged(self, call: LayerCall, source: Layer, precision: Precision, budget: float) -> Evidence:
-        # Printed weights move each output by about their last digit for every term of its sum.
-        blur = np.asarray(4 * self._printed * np.sqrt(source.input_size + source.hidden_size))
         observed = run(source, call.feed)
-        resolution = dict.fromkeys(observed, blur) if self._printed else {}
+        resolution = {}
+        if self._printed:
+            moved = [run(_moved(source, self._printed, seed), call.feed) for seed in range(_DRAWS)]
+            resolution = {name: np.asarray(effect) for name, effect in digit_effects(observed, moved, {}).items()}
         if not share_numbers(call.layer, source, precision.unit, self._printed):
             budget *= tuning.UNRELATED_SHARE
         found = explain(Problem.of_call(call, observed, precision, resolution), budget)
@@ -151,7 +200,7 @@ class SourceWeights:
         if found.explanations:
             return found
         # A probe can miss one weight of a saturated unit, so the numbers have the last word.
-        if place := _first_difference(call, source, 2 * precision.unit, 2 * self._printed):
+        if place := _first_difference(call, source, precision, 2 * self._printed):
             if not found.arithmetic:
                 return Evidence(place=place, error=found.error)
             return found.noting(f"The weights differ by rounding: {place}.")
@@ -164,6 +213,27 @@ def _judged_as_rounded(call: LayerCall, source: Layer, dithered: Sequence[Layer]
     noise = Noise([{name: draw[name] - exact[name] for name in exact} for draw in draws])
     found = explain(replace(problem, noise=noise), budget)
     return replace(found, notes=())
+
+
+def _recurrent_among(modules: Sequence[str], read_layers: Callable[[str], object]) -> Sequence[str]:
+    """Return the modules that have recurrent layers. If none has, return all, so that reading them says why."""
+    recurrent = []
+    for module in modules:
+        with suppress(InputError):
+            read_layers(module)
+            recurrent.append(module)
+    return recurrent or modules
+
+
+def _only(weights: Weights, modules: Sequence[str]) -> Weights:
+    return replace(weights, options={**weights.options, "modules": modules})
+
+
+def _moved(layer: Layer, printed: float, seed: int) -> Layer:
+    """Return the layer with each weight moved within its last printed digit."""
+    random = np.random.default_rng(seed)
+    weights = {name: tensor for name in WEIGHT_NAMES if (tensor := getattr(layer, name)) is not None}
+    return replace(layer, **{name: w + random.uniform(-printed, printed, w.shape) for name, w in weights.items()})
 
 
 def _matrices(layer: Layer) -> tuple[Array, Array]:
@@ -200,12 +270,13 @@ def _canonical(layer: Layer) -> Tensors:
     return {"W": layer.W, "R": layer.R, "B": np.hstack([outer, inner])}
 
 
-def _first_difference(call: LayerCall, source: Layer, unit: float, printed: float) -> Divergence | None:
+def _first_difference(call: LayerCall, source: Layer, precision: Precision, printed: float) -> Divergence | None:
     own, wanted = _canonical(call.layer), _canonical(source)
     gates, H = ONNX_GATES[call.layer.cell], call.layer.hidden_size
     for name, tensor in wanted.items():
-        scale = np.abs(tensor) if name != "B" else 2 * magnitude(tensor if source.B is None else source.B)
-        wrong = np.argwhere(errors(own[name], tensor) > unit * (scale + 2.0**-14) + printed)
+        # A bias may be the sum of two.
+        size = tensor if name != "B" else np.asarray(2 * magnitude(tensor if source.B is None else source.B))
+        wrong = np.argwhere(errors(own[name], tensor) > rounding_of(size, precision) + printed)
         if len(wrong):
             blocks = dict.fromkeys(gates[row // H % len(gates)] for row in wrong[:, 1])
             what = f"{len(wrong)} of {tensor.size} values differ from the source's, in block {', '.join(blocks)}"

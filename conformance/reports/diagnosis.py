@@ -15,9 +15,9 @@ _HEADINGS = {
         "unexplained": "no known convention gives these outputs",
     },
     "weights": {
-        "match": "the recurrent weights are the source's, within rounding",
-        "precision": "the recurrent weights differ from the source's by rounding alone",
-        "inconclusive": "these weights cannot all be compared",
+        "match": "the weights are the source's, within rounding",
+        "precision": "the weights differ from the source's by rounding alone",
+        "inconclusive": "not every weight can be accounted for",
         "unexplained": "no known convention turns the source's weights into the model's",
     },
 }

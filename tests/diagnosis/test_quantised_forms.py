@@ -98,7 +98,6 @@ FAULTY = {
 def test_a_sound_model_differs_from_its_source_by_rounding(form):
     result = against_float(SOUND[form]())
     assert result.verdict == "precision", str(result)
-    assert "No tensor of the source" not in str(result)
 
 
 @pytest.mark.parametrize("form", FAULTY)

@@ -91,7 +91,7 @@ def test_against_says_that_it_compared_weights():
     module = torch.nn.GRU(3, 5)
     model = export(module, torch.zeros(2, 1, 3))
     report = str(conformance.diagnose(model, against=module.state_dict(), convention="pytorch"))
-    assert report.startswith("match   the recurrent weights are the source's")
+    assert report.startswith("match   the weights are the source's")
     assert "outputs" not in report
 
 

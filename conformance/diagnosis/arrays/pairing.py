@@ -1,43 +1,100 @@
 """Which layer of a source each node of a model was made from."""
 
-from dataclasses import replace
-from typing import NamedTuple
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 
+from conformance.diagnosis.against.graph import Place
+from conformance.diagnosis.against.tensors import is_numbered_before
+from conformance.frameworks.finding.same_module import same_modules
 from conformance.frameworks.unpacking import Unpacked
 from conformance.reference.layer import TENSOR_NAMES, Layer
 
 
-class _Candidate(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class SourceLayer:
     name: str
+    module: str
     layer: Layer
+    index: int  # in the source
     stack: int
-    depth: int
 
 
-def paired(model: Unpacked, source: Unpacked) -> tuple[list[Layer | None], list[str]]:
-    """For each node its source layer, if it has one, and the names of the source layers that no node has."""
-    split = all(layer.directions == 1 for layer in model.layers)
-    candidates = [
-        _Candidate(source.names[index] + side, layer, number, depth)
+@dataclass(frozen=True)
+class Pairing:
+    layers: list[SourceLayer]  # all of the source's
+    chosen: dict[int, SourceLayer]  # by the number of the node
+    named: set[int]  # the nodes whose module is settled by its name
+
+    @property
+    def left_out(self) -> list[str]:
+        return [layer.name or "layer" for layer in self.layers if layer not in self.chosen.values()]
+
+    def rivals(self, node: int) -> list[SourceLayer]:
+        """Return the other layers that would fit this node."""
+        chosen = self.chosen[node]
+        return [other for other in self.layers if other is not chosen and _shape(other.layer) == _shape(chosen.layer)]
+
+    def exchanged(self, places: Sequence[Place], is_ordered: bool) -> tuple[str, str] | None:
+        """Return two layers that their values alone have paired, and that run against the source's order."""
+        firsts = {layer: node for node, layer in sorted(self.chosen.items(), reverse=True) if node not in self.named}
+        for (early, node), (late, later_node) in permutations(firsts.items(), 2):
+            is_upstream = places[later_node].upstream >> places[node].position & 1
+            is_listed_later = (is_ordered and late.index < early.index) or is_numbered_before(late.name, early.name)
+            if is_upstream and is_listed_later and late in self.rivals(node):
+                return early.name, late.name
+        return None
+
+
+def paired(
+    nodes: Sequence[Layer], places: Sequence[Place], source: Unpacked, modules: Sequence[str], is_narrowed: bool
+) -> Pairing:
+    """Pair by the names of modules first, and then by values and order.
+
+    `modules` has the module of each source layer. If the source `is_narrowed` to a part, nodes may be left over.
+    """
+    split = all(layer.directions == 1 for layer in nodes)
+    layers = [
+        SourceLayer(source.names[index] + side, modules[index], layer, index, number)
         for number, stack in enumerate(source.stacks)
-        for depth, index in enumerate(stack)
+        for index in stack
         for side, layer in _sides(source.layers[index], split).items()
     ]
-    chosen: dict[int, int] = {}
-    for shape in dict.fromkeys(map(_shape, model.layers)):
-        nodes = [at for at, layer in enumerate(model.layers) if _shape(layer) == shape]
-        if not (alike := [at for at, each in enumerate(candidates) if _shape(each.layer) == shape]):
-            continue
-        nearest = [min(alike, key=lambda at: _distance(model.layers[node], candidates[at].layer)) for node in nodes]
-        # Going by the values alone would hide a layer that was loaded twice, or in the wrong place.
-        places = [(candidates[at].stack, candidates[at].depth) for at in nearest]
-        in_order = all(a[0] != b[0] or a[1] <= b[1] for at, a in enumerate(places) for b in places[at:])
-        by_position = len(nodes) == len(alike) and not (len(set(nearest)) == len(nodes) and in_order)
-        chosen |= zip(nodes, alike if by_position else nearest, strict=True)
-    pairs = [candidates[chosen[at]].layer if at in chosen else None for at in range(len(model.layers))]
-    return pairs, [each.name or "layer" for at, each in enumerate(candidates) if at not in chosen.values()]
+    chosen: dict[int, SourceLayer] = {}
+    named: set[int] = set()
+    for shape in dict.fromkeys(map(_shape, nodes)):
+        ours = {at: layer for at, layer in enumerate(nodes) if _shape(layer) == shape}
+        alike = [other for other in layers if _shape(other.layer) == shape]
+        our_modules = dict.fromkeys(places[at].module for at in ours if places[at].module)
+        their_modules = dict.fromkeys(other.module for other in alike)
+        for module, namesake in same_modules(our_modules, their_modules).items():
+            inside = {at: layer for at, layer in ours.items() if places[at].module == module}
+            chosen |= _by_values(inside, [other for other in alike if other.module == namesake], False)
+            named.update(inside)
+        rest = {at: layer for at, layer in ours.items() if at not in chosen}
+        free = [other for other in alike if other not in chosen.values()]
+        chosen |= _by_values(rest, free if len(free) >= len(rest) or is_narrowed else alike, is_narrowed)
+    return Pairing(layers, chosen, named)
+
+
+def module_of(layer_name: str) -> str:
+    """Return a layer's name without its number in a stack."""
+    return re.sub(r"(?:^|\.)l\d+$", "", layer_name)
+
+
+def _by_values(nodes: dict[int, Layer], layers: Sequence[SourceLayer], may_leave: bool) -> dict[int, SourceLayer]:
+    if not layers:
+        return {}
+    distances = {at: [_distance(node, other.layer) for other in layers] for at, node in nodes.items()}
+    kept = sorted(sorted(nodes, key=lambda at: min(distances[at]))[: len(layers)]) if may_leave else list(nodes)
+    nearest = [layers[int(np.argmin(distances[at]))] for at in kept]
+    # Going by the values alone would hide a layer that was loaded twice, or in the wrong place.
+    in_order = all(a.stack != b.stack or a.index <= b.index for at, a in enumerate(nearest) for b in nearest[at:])
+    by_position = len(kept) == len(layers) and not (len(set(nearest)) == len(kept) and in_order)
+    return dict(zip(kept, layers if by_position else nearest, strict=True))
 
 
 def _sides(layer: Layer, split: bool) -> dict[str, Layer]:

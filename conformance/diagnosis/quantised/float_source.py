@@ -1,6 +1,6 @@
 """A quantised model against its floating-point source: tensor by tensor, layer by layer, and as a whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,9 @@ from onnx import numpy_helper
 
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence, causes_of
+from conformance.diagnosis.against.accounting import Account, account_for
+from conformance.diagnosis.against.graph import Stored, tensors_in_graph
+from conformance.diagnosis.against.tensors import Tensor
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
@@ -25,10 +28,13 @@ from conformance.errors import InputError
 from conformance.files.sources import is_floating
 from conformance.graphs.nodes import all_nodes, subgraphs
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
+from conformance.graphs.recognition.lifting import lift
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import evaluate
 from conformance.wording import listed
 
+_STEPS_OFF = 1.01  # half a step, or a whole one where a tool rounds down
+_RUN_IT = "Give both models the same inputs and outputs, or compare weights alone by naming the parts with --module."
 _QUIET = 0.4  # of the calibrated range, which real data reach only at their peaks
 _SURELY_CLIPPED = 0.25  # of a tensor's values, on quiet made-up inputs: calibration data cannot have been that unlike
 
@@ -53,9 +59,11 @@ def against_float(
             raise
     if source and whole is None and has_float_layers(original):
         exact = source.compare(original, budget=0)
-        if exact.is_exact:
+        if exact.is_exact and not exact.doubts:
             return exact
+    others = source.others if source else tensors_in_graph(lift(whole).model) if whole else []
     tensors = [*(source.tensors if source else ()), *(_constants(whole.graph) if whole else ())]
+    tensors += [] if whole else [tensor.values for tensor in others]
     losses = {weight.name: weight_loss(weight, tensors) for weight in model.weights}
     known = matched_inputs(model.original, given, complete=False)[0].arrays
     inputs = calibrated_inputs(model, known, sizes, seed, _QUIET)
@@ -66,8 +74,12 @@ def against_float(
     # The rest is judged with these tensors mended, so that a second fault shows too.
     mended = model.mended({name: each.source for name, each in losses.items() if each and each.fault})
     found = _of_layers(mended, source)
-    if whole is not None and (found is None or found.agrees):
+    account = _of_other_tensors(mended, losses, others, source.modules if source else ())
+    is_narrowed = source is not None and source.is_narrowed
+    if whole is not None and not is_narrowed and (found is None or found.agrees):
         found = _of_whole(mended, whole, inputs, found)
+        if not found.doubts:  # the outputs have settled what the tensors left open
+            account = replace(account, doubts=())
         notes += made_up_note(inputs, known, seed)
         if not known and _rests_on_the_inputs(found, signals):
             doubt = "On inputs that are made up, a sound model may saturate too. Give real ones with --inputs."
@@ -77,22 +89,38 @@ def against_float(
         faults += [each.fault for each in signals if each.fault and (known or _is_sure(each))][:1]
     if found is None:
         raise InputError("no recurrent layer was found to compare with those weights")
+    found = account.added_to(found)
     if faults and found.is_reproduced:
         found = with_faults(replace(found, error=None), faults)
         notes.insert(0, "That is the error with its values rounded afresh.")
     else:
         found = replace(found, seen=(*found.seen, *causes_of(faults)))
-    strangers = [f'"{weight.label}"' for weight in model.weights if losses[weight.name] is None]
-    if strangers and whole is not None and not found.explanations:
-        notes.append(f"No tensor of the source rounds to {listed(strangers)}.")
     return found.noting(*notes)
+
+
+def _of_other_tensors(
+    model: QuantisedModel, losses: Mapping[str, WeightLoss | None], source: Sequence[Tensor], modules: Sequence[str]
+) -> Account:
+    """Account for the tensors that are not recurrent weights. Each may be off by a step of its codes."""
+    stored = {}
+    for weight in model.weights:
+        loss = losses[weight.name]
+        cut = np.abs(weight.values - loss.source) if loss else 0.0  # outliers that a tool has cut on purpose
+        slack = np.broadcast_to(np.maximum(_STEPS_OFF * weight.steps, cut), weight.codes.shape)
+        stored[weight.name] = Stored(weight.label, slack.swapaxes(-1, -2) if weight.transposed else slack)
+    lifted = lift(model.meant)
+    if lifted.others:
+        return Account(
+            doubts=[doubts.not_checked(f"{other} Its weights cannot be compared.") for other in lifted.others]
+        )
+    return account_for(tensors_in_graph(lifted.model, modules, stored), source)
 
 
 def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Evidence | None:
     if source is None:
         return None
     try:
-        found = source.compare(model.meant, dithered=[model.form("meant", values) for values in dithered(model)])
+        found = source.compare_layers(model.meant, dithered=[model.form("meant", values) for values in dithered(model)])
     except InputError:  # it has no layer that can be read; the whole may still be compared
         return None
     if not found.is_reproduced:
@@ -104,21 +132,24 @@ def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Evidence 
 
 
 def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, layers: Evidence | None) -> Evidence:
-    outputs = {}
+    outputs, names = {}, {value.name for value in model.original.graph.output}
     with suppress(InputError):
         graph, _ = accepted_inputs(whole, matched_inputs(whole, Given(inputs, {}))[0].arrays, {}, 0)
-        names = {value.name for value in model.original.graph.output}
         outputs = {
             name: each
             for name, each in evaluate(graph.program(inputs)).items()
-            if name in names and isinstance(each, np.ndarray) and is_floating(each.dtype)
+            if name in names and isinstance(each, np.ndarray) and (is_floating(each.dtype) or each.dtype.kind in "iub")
         }
     if outputs:
         found = against_outputs(model, Given(inputs, {}), Given(outputs, {}))
+        if left_out := sorted((names | {value.name for value in whole.graph.output}) - set(outputs)):
+            found = found.doubting(doubts.not_checked(f"Not compared: the outputs {listed(left_out)}. {_RUN_IT}"))
         return found.without_doubts(doubts.UNTESTED) if layers else found  # W and R were compared themselves
     if layers is None:
         raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs")
-    return layers.noting("The two models have other inputs or outputs, so only their recurrent layers are compared.")
+    return layers.doubting(
+        doubts.not_checked(f"The two models have other inputs or outputs, so neither was run. {_RUN_IT}")
+    )
 
 
 def _is_sure(loss: SignalLoss) -> bool:

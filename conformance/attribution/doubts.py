@@ -123,6 +123,14 @@ def square_matrix(tensor: str, node: str) -> Assumption:
     )
 
 
+def crossed_folds(layer: str, variance: str, later_layer: str, earlier_variance: str) -> Assumption:
+    return Assumption(
+        "crossed-folds",
+        f"The model has {layer} folded with {variance}, and {later_layer} with {earlier_variance}. By the source's "
+        f"order, the two BatchNorms belong the other way round. To tell, {_RUN_BOTH}.",
+    )
+
+
 def order_of_weights(first: str, second: str) -> Assumption:
     return Assumption(
         "order-of-weights",

@@ -85,11 +85,15 @@ def exchange(first, second):
 
 
 def nameless(model):
-    names = {tensor.name: f"val_{number}" for number, tensor in enumerate(model.graph.initializer)}
-    for tensor in model.graph.initializer:
-        tensor.name = names[tensor.name]
-    for node in model.graph.node:
-        node.name, node.input[:] = "", [names.get(name, name) for name in node.input]
+    graph = model.graph
+    values = [tensor.name for tensor in graph.initializer] + [name for node in graph.node for name in node.output]
+    names = {name: f"val_{number}" for number, name in enumerate(values) if name}
+    for value in (*graph.initializer, *graph.output):
+        value.name = names[value.name]
+    for node in graph.node:
+        node.name = ""
+        for ports in (node.input, node.output):
+            ports[:] = [names.get(name, name) for name in ports]
     return model
 
 
@@ -179,6 +183,22 @@ def test_without_names_layers_have_to_run_in_the_order_of_the_file():
     assert against(exchanged, module).verdict == "inconclusive"
 
 
+def test_batch_norms_that_are_folded_into_each_others_layers_do_not_pass():
+    class Blocks(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv1, self.bn1 = nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2)
+            self.conv2, self.bn2, self.rnn = nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), nn.GRU(6, 3)
+
+        def forward(self, x):
+            return self.rnn(self.bn2(self.conv2(self.bn1(self.conv1(x)))))[0]
+
+    module = Blocks()
+    module(torch.randn(7, 2, 6))  # moves the running statistics
+    assert against(export(module, X), module).verdict == "match"
+    assert against(export(changed(module, exchange("bn1", "bn2")), X), module).verdict == "inconclusive"
+
+
 def test_nothing_is_repaired_while_another_tensor_differs(tmp_path):
     module = Pair()
     model = export(changed(module, lambda other: other.head.bias.normal_()), X)
@@ -242,6 +262,23 @@ def test_a_quantised_head_is_compared_with_float_weights(tmp_path):
     result = against(quantised(export(other, X), tmp_path), module)
     assert result.verdict == "unexplained"
     assert "head.weight" in str(result)
+
+
+@pytest.mark.parametrize("prepare", [lambda model, folder: model, quantised], ids=["float", "quantised"])
+def test_heads_without_biases_that_are_exchanged(prepare, tmp_path):
+    class Attending(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn, self.key, self.value = nn.LSTM(6, 8), nn.Linear(8, 4, bias=False), nn.Linear(8, 4, bias=False)
+
+        def forward(self, x):
+            y = self.rnn(x)[0]
+            return self.key(y).exp(), self.value(y).exp()
+
+    module = Attending()
+    assert against(prepare(export(module, X), tmp_path), module).verdict in ("match", "precision")
+    result = against(prepare(export(changed(module, exchange("key", "value")), X), tmp_path), module)
+    assert "the source's key.weight in its place" in str(result)
 
 
 def test_a_quantised_model_with_other_outputs_than_its_source_does_not_pass(tmp_path):

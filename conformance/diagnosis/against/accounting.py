@@ -122,7 +122,7 @@ class _Ledger:
     def account(self) -> Account:
         missing = [tensor for tensor in self.source if tensor.is_trained and tensor not in self.found]
         strangers = [constant for constant in self.constants if not self.held[constant]]
-        faults, doubted = [], self._doubts_of_order()
+        faults, doubted = [], self._doubts_of_order() + self._doubts_of_folds()
         pairs = self._counterparts(strangers, missing)
         for constant, tensor in pairs.items():
             if not tensor.is_asked:
@@ -208,6 +208,19 @@ class _Ledger:
             is_upstream = user.position is not None and later_user.upstream >> user.position & 1
             if is_upstream and early.values.shape == late.values.shape and _is_listed_before(late, early):
                 return [doubts.order_of_weights(early.name, late.name)]
+        return []
+
+    def _doubts_of_folds(self) -> list[Doubt]:
+        """Layers and the BatchNorms that are folded into them have to be in the same order in the source."""
+        folds = []
+        for held in self.held.values():
+            pairs = {form.parts[:2] for form in held}
+            if len(pairs) == 1 and held[0].epsilon is not None and held[0].values.ndim > 1:
+                folds += [(layer, variance) for layer, variance in pairs if layer.is_asked]
+        for (layer, variance), (later_layer, other) in permutations(folds, 2):
+            is_crossed = _is_listed_before(layer, later_layer) and _is_listed_before(other, variance)
+            if is_crossed and variance.values.size == other.values.size:
+                return [doubts.crossed_folds(layer.name, variance.name, later_layer.name, other.name)]
         return []
 
     def _folding(self) -> list[str]:

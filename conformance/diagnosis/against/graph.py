@@ -9,7 +9,7 @@ import onnx
 
 from conformance.diagnosis.against.tensors import Layout, NamePath, Tensor, names_of, path_of
 from conformance.files.sources import is_floating
-from conformance.frameworks.finding.keys import chosen_by, parent, slashed
+from conformance.frameworks.finding.keys import chosen_by, parent
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.interpreting.constants import constants_of
 from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, node_attributes, subgraphs
@@ -72,14 +72,16 @@ def _module_of(node: onnx.NodeProto) -> str:
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":  # the model, each module within the last, and the operator
             scopes = re.findall(r"'([^']*)'", entry.value)
-            return slashed(scopes[-2]) if len(scopes) > 1 else ""
-    if "/" not in node.name:
-        is_made_up = _MADE_UP.fullmatch(node.name) or re.fullmatch(rf"(?i){node.op_type}[_\d]*", node.name)
-        return "" if is_made_up else slashed(node.name)
-    scopes = node.name.split("/")[:-1]
+            return scopes[-2].replace(".", "/") if len(scopes) > 1 else ""
+    # A node that stands for a quantised one has no name, but its output is named after the original.
+    name = node.name or next((output for output in node.output if "/" in output), "")
+    if "/" not in name:
+        is_made_up = _MADE_UP.fullmatch(name) or re.fullmatch(rf"(?i){node.op_type}[_\d]*", name)
+        return "" if is_made_up else name.replace(".", "/")
+    scopes = name.split("/")[:-1]
     # torch repeats a container's name in its items: /actor/actor.0/Gemm
     kept = [scope for scope, inner in zip(scopes, [*scopes[1:], ""], strict=True) if not inner.startswith(f"{scope}.")]
-    return slashed("/".join(kept))
+    return "/".join(filter(None, kept)).replace(".", "/")
 
 
 class _Walk:

@@ -44,6 +44,7 @@ class Layer:
     gates: str = ""  # the order of the blocks of W, R and B; empty for ONNX's
     update_keeps: bool = True  # a GRU's z weights the old state, as in ONNX, and not the candidate
     approximated: Callable[[Activation], Callable[[Array], Array]] | None = None  # what a device has for each function
+    rounded: Callable[[Array], Array] | None = None  # what a device makes of a [G, H, n] matrix, once that is read
 
     def __post_init__(self) -> None:
         for name in TENSOR_NAMES:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice, product
 
-from conformance.reference.devices.arithmetic import Device, Sharing
+from conformance.reference.devices.arithmetic import Device, Order, Sharing
 from conformance.reference.devices.curves import Curve, FromExponential, Lookup, Piecewise, Rational, Table
 from conformance.reference.devices.grids import FixedPoint, Floating, Grid, Scaled, Scaling
 
@@ -40,6 +40,7 @@ _FORMULAS: tuple[Curve, ...] = (
     FromExponential(1024),
 )
 _USUAL_GRID_FAMILIES = 3  # with which `usual` begins
+_ORDERS: tuple[Order, ...] = ("stored", "read")
 _COMMON_FORMULAS = 3
 _FORMULA_REACHES = (3, 3.5, 4, 4.5, 5, 20)
 _TABLE_REACHES = (4, 8, 5, 6, 3, 2, 2.5, 10)
@@ -48,11 +49,17 @@ _USUAL_OCTAVES: dict[Lookup, range] = {"interpolated": range(1, 6), "nearest": r
 _ROUND_STEPS = (1, 0.5, 0.25, 0.2, 0.1, 0.05, 0.04, 0.02, 0.01, 0.005)  # of a table whose length is no power of two
 
 
+def _with_weights(found: Device, grid: Grid, sharing: Sharing, order: Order = "stored") -> Device:
+    return replace(found, weights=grid, weights_per=sharing, weights_as=order)
+
+
 def usual(found: Device) -> Iterator[Family]:
     """What most ports have, so that they need no long sweep."""
-    yield [replace(found, weights=EIGHT_BITS, weights_per=sharing) for sharing in ("direction", "tensor")]
-    yield [replace(found, weights=EIGHT_BITS, weights_per="row")]
-    yield [replace(found, weights=FixedPoint(per_unit)) for per_unit in (256, 128)]
+    yield [_with_weights(found, EIGHT_BITS, sharing) for sharing in ("direction", "tensor")]
+    yield [_with_weights(found, EIGHT_BITS, "row", order) for order in _ORDERS]
+    yield [
+        _with_weights(found, FixedPoint(per_unit), "direction", order) for order in _ORDERS for per_unit in (256, 128)
+    ]
     for curve in _FORMULAS[:_COMMON_FORMULAS]:
         yield [replace(found, sigmoid=curve, tanh=curve), replace(found, tanh=curve)]
 

@@ -125,7 +125,17 @@ class ConstantFitter:
             has_hope = (left < tuning.FITTING_HOPE * before) | (np.abs(move) > tuning.FITTING_UNDER_WAY)
             has_hope |= np.abs(here).max(axis=1) < self._near
             going = going[has_hope & (np.abs(move) > tuning.FITTING_DONE)]
+        if any(call.layer.rounded for call in self._calls.values()):
+            return self._at_plain_values(starts, values)
         return self._rows(starts, values)
+
+    def _at_plain_values(self, starts: list[Start], values: Array) -> Array:
+        """Return rows with round numbers too: weights that are rounded afterwards leave a fit no slope."""
+        choices = [
+            [value, *_constant(change).plain_values(value)] for (_, change), value in zip(starts, values, strict=True)
+        ]
+        repeated = [start for start, near in zip(starts, choices, strict=True) for _ in near]
+        return self._rows(repeated, np.concatenate(choices))
 
     def _may_go_on(self) -> bool:
         return not self._stage.is_spent and not current_effort().is_over()

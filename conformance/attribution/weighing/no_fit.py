@@ -78,10 +78,10 @@ def total_error(trial: Trial) -> float:
 def _as_lead(trial: Trial, declared: Trial) -> str:
     def placed(change: Change) -> str:
         nodes = listed([f'"{node}"' for node in change.nodes])
-        return f"Supposed at {nodes} ({change.name}): {change.causes()[0].summary}"
+        return f"At {nodes} ({change.name}): {change.causes()[0].summary}"
 
     removed = min(1 - total_error(trial) / total_error(declared), 0.99)
     return (
-        f"A lead, not the cause: what follows removes {removed:.0%} of the error, but leaves up to {trial.error:.1e}. "
+        f"Partial match, not the cause: {removed:.0%} of the error, all but {trial.error:.1e}, would go with this. "
         + " ".join(map(placed, trial.changes))
     )

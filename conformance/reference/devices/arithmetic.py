@@ -16,6 +16,8 @@ from conformance.reference.program import Program
 # What shares a scale. `direction` is one tensor of torch or Keras, and `tensor` one of ONNX. The `joint` ones take W
 # and R side by side. For a bias, `direction` takes its two halves apart, and `joint` adds them first.
 Sharing = Literal["tensor", "direction", "gate", "row", "column", "joint", "joint row"]
+# When the weights are rounded. A converter that misreads or scales them first gives the grid other rows and sizes.
+Order = Literal["stored", "read"]
 Span = Literal["sequence", "step", "row"]
 
 _WEIGHT_AXES: dict[Sharing, Axes] = {  # of [direction, gate, unit, input]
@@ -37,6 +39,7 @@ class Device(Arithmetic):
 
     weights: Grid | None = None
     weights_per: Sharing = "direction"
+    weights_as: Order = "stored"
     biases: Grid | None = None
     biases_per: Sharing = "direction"
     inputs: Grid | None = None  # X, before it meets W
@@ -49,7 +52,9 @@ class Device(Arithmetic):
     other_layers: Literal["exact", "later", "all"] = "exact"  # whose weights and biases are rounded in the same way
 
     def layer(self, layer: Layer) -> Layer:
-        if self.weights is not None:
+        if self.weights is not None and self.weights_as == "read":
+            layer = replace(layer, rounded=self._rounded_matrix)
+        elif self.weights is not None:
             W, R = _rounded_weights(layer, self.weights, self.weights_per)
             layer = replace(layer, W=W, R=R)
         if self.biases is not None and layer.B is not None:
@@ -87,6 +92,10 @@ class Device(Arithmetic):
         if self.states is None:
             return value
         return self.states(value, _VECTOR_AXES["step"])
+
+    def _rounded_matrix(self, blocks: Array) -> Array:
+        assert self.weights is not None
+        return self.weights(blocks[None], _WEIGHT_AXES[self.weights_per])[0]
 
     def _function(self, activation: Activation) -> Callable[[Array], Array]:
         sigmoid = self.sigmoid

@@ -74,7 +74,7 @@ def read_weights(
     wanted = _Wanted(None if units is None else tuple(units.tolist()), dtype)
     storages, storage = members.distinct(Storage)
     found = [
-        memo.get((layer, direction, each, wanted), partial(_blocks, layer, direction, each, wanted, memo))
+        memo.get((layer, direction, each, wanted), partial(_rounded_blocks, layer, direction, each, wanted, memo))
         for each in storages
     ]
     (order,) = members.table(GateOrder, lambda gates: memo.get((layer, gates), lambda: (_block_order(layer, gates),)))
@@ -94,6 +94,18 @@ def read_weights(
 def _block_order(layer: Layer, gates: GateOrder) -> Array:
     orders = (gates.W, gates.R, gates.Wb, gates.Rb)
     return np.array([[(order or layer.gates).index(gate) for gate in ONNX_GATES[layer.cell]] for order in orders])
+
+
+def _rounded_blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wanted, memo: Memo) -> list[Array]:
+    """Return `_blocks`, with W and R rounded if the layer says so. A grid's scale depends on all units."""
+    blocks = _blocks(layer, direction, storage, wanted, memo)
+    if layer.rounded is None:
+        return blocks
+    whole = _blocks(layer, direction, storage, _Wanted(None, "float64"), memo)
+    units = slice(None) if wanted.units is None else list(wanted.units)
+    for position, factor in enumerate((storage.w_scale or 1.0, storage.r_scale or 1.0)):
+        blocks[position] = (layer.rounded(factor * whole[position]) / factor)[:, units].astype(wanted.dtype)
+    return blocks
 
 
 def _blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wanted, memo: Memo) -> list[Array]:

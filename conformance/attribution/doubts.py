@@ -131,6 +131,14 @@ def crossed_folds(layer: str, variance: str, later_layer: str, earlier_variance:
     )
 
 
+def parallel_branches(first: str, second: str) -> Assumption:
+    return Assumption(
+        "parallel-branches",
+        f"The model uses {first} and {second} in parallel branches. They have one shape, and no name says which node "
+        f"is which, so they may have been exchanged. To tell, {_RUN_BOTH}.",
+    )
+
+
 def order_of_weights(first: str, second: str) -> Assumption:
     return Assumption(
         "order-of-weights",
@@ -167,6 +175,12 @@ def same_with_other_weights(tensor: str, nodes: Sequence[str]) -> Doubt:
 # ---- Differences that may be no fault
 
 ONE_VALUE = Doubt("few-values", f"One value is too few to name a cause. {SAVE_MORE}", excuses=True, is_of_size=True)
+ABOVE_THE_DRAWS = Doubt(
+    "above-the-draws",
+    "The error is somewhat larger than in any simulation of this rounding. That may be chance, or a small fault. "
+    "Save more outputs, or check the float model's port first.",
+    is_of_size=True,
+)
 CLOSE_LABELS = Doubt(
     "close-labels",
     "Some integers differ, but no more than rounding can tip. Save the scores that they are chosen from.",

@@ -51,6 +51,8 @@ def _with_doubts(problem: Problem, budget: float) -> Evidence:
         found = found.doubting(doubts.amplified_rounding(problem.observed_states is not None))
     if not found.agrees and _only_close_labels_differ(declared):
         found = found.doubting(doubts.CLOSE_LABELS)
+    if found.agrees and not declared.lies_among_the_draws():
+        found = found.doubting(doubts.ABOVE_THE_DRAWS)
     return found.doubting(*_could_not_fail(declared, found))
 
 

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from conformance.attribution.problem import Problem
+from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.search.hypotheses import conventions_for
 from conformance.causes import Change
 from conformance.reference.comparison import Expected, Limits, compare, errors
@@ -114,10 +115,15 @@ class Trial:
     def is_like_noise(self, errors: Tensors) -> bool:
         """The limits bound single errors. Where they allow for noise, the errors together have to be like it."""
         noise = self.problem.noise
-        if noise is None:
-            return True
+        return noise is None or noise.accounts_for(errors, self._allowed_beside(noise))
+
+    def lies_among_the_draws(self) -> bool:
+        noise = self.problem.noise
+        return noise is None or noise.lies_among_the_draws(self.errors, self._allowed_beside(noise))
+
+    def _allowed_beside(self, noise: Noise) -> dict[str, Array | float]:
         limits = self.tolerances.least(self.problem.precision, self.slack)
-        return noise.accounts_for(errors, {name: np.maximum(limits[name] - noise.limits[name], 0) for name in limits})
+        return {name: np.maximum(limit - noise.limits[name], 0) for name, limit in limits.items()}
 
     def _within(self, limits: Limits) -> bool:
         return compare(self.problem.observed, Expected(self.outputs, limits)).passes

@@ -94,6 +94,8 @@ class _Job:
 
     def _first_settled(self, fits: list[Fitted], rounds: Sequence[tuple[int, float]]) -> tuple[Fitted, Evidence]:
         """The beginning of the data chooses the chain, and all of them give the verdict."""
+        # Where some chains come near as they stand, a fault is not looked for in those that do not.
+        fits = [fit for fit in fits[:_PLAIN_TRIES] if _is_near(fit.beginning)] or fits
         if len(fits) > 1:
             for count, share in rounds:
                 for fit in fits[:count]:

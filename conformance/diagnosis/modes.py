@@ -218,7 +218,8 @@ def against_source(
         read = partial(SourceWeights, against, convention, raw_dtype, unpacking)
         whole = load_model(against) if is_onnx(against) else None
         found = against_float(loaded, read, whole, _optional(inputs, raw_dtype), sizes or {}, seed)
-        return repaired(found, fix, _quantise_again)
+        result = repaired(found, fix, _quantise_again)
+        return result if whole else replace(result, compared="weights")
     if inputs is not None or sizes:
         flag = "--size" if inputs is None else "--inputs"
         raise InputError(f"{flag} does not go with --against, which compares weights alone")

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from conformance.attribution import tuning
-from conformance.attribution.doubts import cannot_tell, order_of_weights
+from conformance.attribution.doubts import cannot_tell
 from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
@@ -23,9 +23,11 @@ from conformance.diagnosis.against.accounting import account_for
 from conformance.diagnosis.against.forms import coarsest, rounding_of
 from conformance.diagnosis.against.graph import places_of, tensors_in_graph
 from conformance.diagnosis.against.tensors import names_of, tensors_in_file
+from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.kinship import share_numbers
 from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
 from conformance.diagnosis.arrays.pairing import Pairing, module_of, paired
+from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.weights.loading import Weights, convention_named, load_weights
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.models import read_model
@@ -137,9 +139,7 @@ class SourceWeights:
         elif pairing.left_out:
             parts.append(Evidence(place=Divergence("W", f"no node has the source's {listed(pairing.left_out)}")))
             notes.append("If the model is only a part of the source, choose that part with --module.")
-        found = combined(parts).noting(*notes)
-        exchanged = pairing.exchanged(places, self._is_ordered)
-        return found.doubting(order_of_weights(*exchanged)) if exchanged else found
+        return combined(parts).noting(*notes).doubting(*pairing.doubts(places, self._is_ordered))
 
     def _real_owner(self, layer: Layer, pairing: Pairing, node: int, unit: float) -> str | None:
         """Return the name of the source layer whose weights a node holds in place of its own."""
@@ -156,6 +156,9 @@ class SourceWeights:
                 raise NotExpressibleError("the nearest model that ONNX can express still differs from the source")
             if again.doubts:
                 raise NotExpressibleError("other weights are not accounted for, so a repair could not be checked")
+            if lifted.cells:
+                for written in (model, fixed):
+                    require_read_rightly(written, accepted_inputs(model, {}, {}, seed=0)[1])
             return f"Run in float64, its recurrent nodes are within {again.error:.1e} of the source's."
 
         lifted = self._lifted(model)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from conformance.attribution import tuning
 from conformance.attribution.decide import decide
 from conformance.attribution.describing.locate import first_divergence
 from conformance.attribution.evidence import Evidence
@@ -21,7 +22,7 @@ from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.comparison import Expected, compare, errors
 from conformance.reference.layer import Tensors
 from conformance.reference.program import LayerCall, evaluate
-from conformance.reference.tolerance import Tolerances, magnitude
+from conformance.reference.tolerance import PRECISIONS, Tolerances, magnitude
 from conformance.suite.cases.base import Mismatch
 from conformance.suite.cases.forward.calls import FIRST, SAME_INPUTS, CallsCase, call_of
 from conformance.suite.cases.prefixes import unprefixed
@@ -104,6 +105,9 @@ def _is_supported(mismatch: Mismatch, left: float) -> bool:
     values = np.concatenate([np.asarray(tensor, np.float64).ravel() for tensor in seen.values()])
     without = np.concatenate([errors(tensor, mismatch.expected.values[name]).ravel() for name, tensor in seen.items()])
     floor = max(left, mismatch.precision.unit * magnitude(values))
+    is_coarse = mismatch.precision.bits <= PRECISIONS["float16"].bits
+    if not without.max(initial=0.0) >= (tuning.DECISIVE_IF_COARSE if is_coarse else tuning.DECISIVE) * left:
+        return False
     return support.surprise(without, floor, values) >= support.needed(1)
 
 

@@ -183,6 +183,24 @@ def test_without_names_layers_have_to_run_in_the_order_of_the_file():
     assert against(exchanged, module).verdict == "inconclusive"
 
 
+class Branches(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.rnn, self.left, self.right = nn.GRU(6, 5), kind(5, 4), kind(5, 4)
+
+    def forward(self, x):
+        y = self.rnn(x)[0]
+        return self.left(y)[0], self.right(y)[0]
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.Linear])
+def test_without_names_parallel_branches_of_one_shape_may_be_exchanged(kind):
+    module = Branches(kind)
+    assert against(export(module, X), module).verdict == "match"
+    result = against(nameless(export(changed(module, exchange("left", "right")), X)), module)
+    assert (result.verdict, result.diagnosis.doubts) == ("inconclusive", ("parallel-branches",))
+
+
 def test_batch_norms_that_are_folded_into_each_others_layers_do_not_pass():
     class Blocks(nn.Module):
         def __init__(self):

@@ -38,6 +38,18 @@ def test_it_is_rounding_when_sound_and_a_swapped_gate_is_named(cell, how, tmp_pa
     assert (result.verdict, [cause.kind for cause in result.causes]) == ("explained", ["gate-order"]), str(result)
 
 
+def test_an_error_a_little_above_every_draw_is_no_pass(lstm):
+    net, model = lstm
+    inputs = net.inputs()
+    exact = outputs_of(net.exported(), inputs)["y"]
+    noise = np.random.default_rng(0).choice([-1, 1], exact.shape).astype(np.float32)
+    for size in 1e-3 * 1.1 ** np.arange(30):
+        result = conformance.diagnose(model, inputs, {"y": exact + float(size) * noise}, seconds=0.1)
+        if result.verdict != "precision":
+            break
+    assert (result.verdict, result.diagnosis.doubts) == ("inconclusive", ("above-the-draws",))
+
+
 def test_it_is_rounding_on_a_runtime(tmp_path):
     assert conformance.diagnose(quantised(Net("LSTM", 8, 16), "reduced", tmp_path), accept="precision").conforms
 

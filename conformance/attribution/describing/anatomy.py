@@ -135,6 +135,8 @@ def _wrong_gate(call: LayerCall, Y: Array, wrong: Array) -> str | None:
         return run(changed, feed, guide=Y)["Y"].transpose(1, 3, 0, 2).reshape(*chosen.shape, -1)
 
     seen, own = Y.transpose(1, 3, 0, 2).reshape(*chosen.shape, -1), outputs(layer)
+    if not np.isfinite(own).all():
+        return None
     left = {}
     for at, gate in enumerate(layer.gates):
         moves = _moves(layer, at, is_determined)

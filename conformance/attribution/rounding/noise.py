@@ -13,6 +13,7 @@ _OWN_MARGIN = 30.0  # over the largest draw of one element, which can be small b
 _SIZE_MARGIN = 1.4  # over their rms, where there are many values
 _SLICE_MARGIN = 2.5  # for one step, row or unit, whose few errors go together
 _SPREADS = 4.0  # of the draws' own rms, which varies much where one weight's error reaches every value alike
+_AMONG_IN_SIZE, _AMONG_AT_THE_PEAK = 1.2, 1.5  # over the largest draw: about 1 in 50 sound errors is past these
 _FEW_VALUES = 3.0  # widens a margin by this over the root of the number of values
 _LEAST_SHARE = 0.4  # of the draws' rms: the other side may have only the weights' part, or only the signals'
 _VALUES_ALIKE = 8  # outputs share their weights, so about this many errors count as one
@@ -55,6 +56,16 @@ class Noise:
                 slices = np.moveaxis(draws, axis + 1, 1).reshape(len(draws), length, -1)
                 if _stands_out(np.moveaxis(left, axis, 0).reshape(length, -1), slices, _SLICE_MARGIN):
                     return False
+        return True
+
+    def lies_among_the_draws(self, errors: Tensors, allowed: dict[str, Array | float]) -> bool:
+        """Return whether the errors are hardly larger than the largest draw, which takes more than being like one."""
+        for name, error in errors.items():
+            left, draws = np.maximum(error - allowed[name], 0.0), [draw[name] for draw in self.draws]
+            if rms([left]) > _AMONG_IN_SIZE * max(rms([draw]) for draw in draws):
+                return False
+            if left.max(initial=0.0) > _AMONG_AT_THE_PEAK * np.abs(draws).max(initial=0.0):
+                return False
         return True
 
     def surprise(self, without: Tensors, remaining: Tensors) -> float:

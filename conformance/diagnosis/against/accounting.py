@@ -205,9 +205,13 @@ class _Ledger:
         ]
         firsts = {tensor: constant for constant, tensor in reversed(chosen) if tensor.is_asked}
         for (early, user), (late, later_user) in permutations(firsts.items(), 2):
-            is_upstream = user.position is not None and later_user.upstream >> user.position & 1
-            if is_upstream and early.values.shape == late.values.shape and _is_listed_before(late, early):
-                return [doubts.order_of_weights(early.name, late.name)]
+            if early.values.shape != late.values.shape:
+                continue
+            if later_user.comes_after(user):
+                if _is_listed_before(late, early):
+                    return [doubts.order_of_weights(early.name, late.name)]
+            elif not user.comes_after(later_user):
+                return [doubts.parallel_branches(early.name, late.name)]
         return []
 
     def _doubts_of_folds(self) -> list[Doubt]:

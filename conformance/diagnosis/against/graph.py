@@ -39,6 +39,9 @@ class Place:
     position: int
     upstream: int  # a bit for the position of each node that it depends on
 
+    def comes_after(self, other: "Place") -> bool:
+        return bool(self.upstream >> other.position & 1)
+
 
 @dataclass(frozen=True)
 class Stored:

@@ -42,6 +42,10 @@ class Tensor:
     position: int | None = None  # among the nodes, or in a file that keeps the model's order
     upstream: int = 0  # a bit for the position of each node that its node depends on
 
+    def comes_after(self, other: "Tensor") -> bool:
+        """Return whether its node depends on the other's."""
+        return other.position is not None and bool(self.upstream >> other.position & 1)
+
     def __str__(self) -> str:
         return f'"{self.name}" in node "{self.node}"' if self.node else self.name
 

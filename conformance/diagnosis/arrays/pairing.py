@@ -7,6 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
+from conformance.attribution.doubts import Doubt, order_of_weights, parallel_branches
 from conformance.diagnosis.against.graph import Place
 from conformance.diagnosis.against.tensors import is_numbered_before
 from conformance.frameworks.finding.same_module import same_modules
@@ -38,15 +39,19 @@ class Pairing:
         chosen = self.chosen[node]
         return [other for other in self.layers if other is not chosen and _shape(other.layer) == _shape(chosen.layer)]
 
-    def exchanged(self, places: Sequence[Place], is_ordered: bool) -> tuple[str, str] | None:
-        """Return two layers that their values alone have paired, and that run against the source's order."""
+    def doubts(self, places: Sequence[Place], is_ordered: bool) -> list[Doubt]:
+        """Return the doubt about two layers that their values alone have paired, unless their order bears that out."""
         firsts = {layer: node for node, layer in sorted(self.chosen.items(), reverse=True) if node not in self.named}
         for (early, node), (late, later_node) in permutations(firsts.items(), 2):
-            is_upstream = places[later_node].upstream >> places[node].position & 1
+            if late not in self.rivals(node) or late.index == early.index:
+                continue
             is_listed_later = (is_ordered and late.index < early.index) or is_numbered_before(late.name, early.name)
-            if is_upstream and is_listed_later and late in self.rivals(node):
-                return early.name, late.name
-        return None
+            if places[later_node].comes_after(places[node]):
+                if is_listed_later:
+                    return [order_of_weights(early.name, late.name)]
+            elif not places[node].comes_after(places[later_node]):
+                return [parallel_branches(early.name, late.name)]
+        return []
 
 
 def paired(

@@ -157,6 +157,9 @@ def _is_sure(loss: SignalLoss) -> bool:
 
 
 def _rests_on_the_inputs(found: Evidence, signals: Sequence[SignalLoss]) -> bool:
+    """Return whether the difference may come from inputs that lie outside the model's calibration."""
+    if not found.is_reproduced:
+        return any(loss.clipped for loss in signals)
     return any(loss.fault in found.changes and not _is_sure(loss) for loss in signals)
 
 

@@ -11,6 +11,7 @@ from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, inputs_and_outputs
+from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.on_runtime import RuntimeEvidence
 from conformance.diagnosis.quantised.judging import QUANTISE_AGAIN
 from conformance.diagnosis.streams.drift import drift
@@ -98,6 +99,8 @@ def repair_for_stream(logged: LoggedStream, found: Evidence) -> tuple[onnx.Model
         trial = Trial(again.problem())
         if not trial.fits():
             raise NotExpressibleError(f"the nearest model that can be written is still off by {trial.error:.1e}")
+        for written in (logged.log.model, fixed):
+            require_read_rightly(written, logged.log.example)
         return f"Run in float64 for {calls} calls, it is within {trial.error:.1e} of the outputs."
 
     first = {call.node: call for call in reversed(logged.problem().calls)}

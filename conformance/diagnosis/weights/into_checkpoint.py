@@ -11,7 +11,7 @@ from conformance.diagnosis.weights.as_arrays import rounded
 from conformance.diagnosis.weights.checking import as_told, computes_alike, require
 from conformance.diagnosis.weights.loading import Weights
 from conformance.diagnosis.weights.moving import Origin, Written, initial_state, plain_links
-from conformance.diagnosis.weights.places import namesake_tensors, of_the_model, paired_layers, pairing_advice
+from conformance.diagnosis.weights.places import namesake_tensors, paired_layers, pairing_advice
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.sources import is_floating
 from conformance.files.tensors import read_tensors, write_updated
@@ -21,6 +21,7 @@ from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.finding.plain_layers import PlainLayer, possible_states
 from conformance.frameworks.finding.reparametrised import resolved
 from conformance.frameworks.finding.stacking import Piece
+from conformance.frameworks.finding.trained import trained_keys
 from conformance.frameworks.packing import form_for, same_functions
 from conformance.frameworks.schema import Framework
 from conformance.frameworks.slots import write_slots
@@ -114,7 +115,7 @@ def _carry_the_rest(
     Raises NotExpressibleError if one has no place in a target that is more than recurrent layers.
     """
     moved = {key for keys in carried.values() for key in keys}
-    left = of_the_model({key: array for key, array in origin.rest.items() if key not in moved}, example[0])
+    left = {key: origin.rest[key] for key in trained_keys(origin.rest, ()) if key not in moved}
     free = {key: array for key, array in target.file.arrays.items() if key not in arrays}
     places = namesake_tensors(left, free, example) if origin.framework == target.framework.name else {}
     for key, place in places.items():
@@ -123,11 +124,7 @@ def _carry_the_rest(
     lost = [key for key, array in left.items() if array.ndim and is_floating(array.dtype)] or origin.omitted
     parts, problem = target.parts, ""
     layer_keys = [key for link in parts.recurrent for key in link.keys]
-    if lost and (
-        parts.plain
-        or parts.state_keys
-        or of_the_model({key: target.file.arrays[key] for key in parts.others}, example[1])
-    ):
+    if lost and (parts.plain or parts.state_keys or parts.others):
         problem = f"no place in {target.file.path} is known for {listed(lost)}"
     elif not free.keys() & layer_keys and (states := possible_states(free, target.unpacked.layers, layer_keys)):
         problem = f"the target's {listed(states)} may be a learned initial state, for which the source has no value"

@@ -1,18 +1,16 @@
 """Which layer or tensor of a target's checkpoint each one of the source goes into."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 from conformance.errors import InputError
 from conformance.frameworks.chains.links import Dense, Embedding, Recurrent
-from conformance.frameworks.finding.keys import chosen_by, is_optimiser_state, slashed
+from conformance.frameworks.finding.keys import chosen_by, slashed
 from conformance.frameworks.finding.same_module import same_modules
 from conformance.reference.layer import Array
 from conformance.wording import listed
 
 Weighted: TypeAlias = Recurrent | Dense | Embedding
-_WRAPPER = re.compile(r"(?i)\w*(?:model|state_dict|net|network|module|params|weights)/")
 
 
 def paired_layers(sources: Sequence[Weighted], homes: Sequence[Weighted], told: Sequence[str]) -> dict[str, str]:
@@ -51,17 +49,6 @@ def pairing_advice(link: Weighted, homes: Sequence[Weighted], pairs: Mapping[str
         f"The names do not say whether {link.name} goes into {' or '.join(free)}; say it with --pair "
         f"{link.name}=NAME, once for each such layer. "
     )
-
-
-def of_the_model(arrays: Mapping[str, Array], recurrent_key: str) -> dict[str, Array]:
-    """Return the arrays without those that a checkpoint keeps beside its model, such as a history of losses."""
-    wrapper = _WRAPPER.match(slashed(recurrent_key))
-    if wrapper and not re.search(r"/.*/|state_dict", slashed(recurrent_key)):  # the layer's own name, as in net.bias_l0
-        wrapper = None
-    prefix = wrapper[0] if wrapper else ""
-    return {
-        key: array for key, array in arrays.items() if slashed(key).startswith(prefix) and not is_optimiser_state(key)
-    }
 
 
 def namesake_tensors(

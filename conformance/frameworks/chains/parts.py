@@ -25,6 +25,7 @@ from conformance.frameworks.chains.links import (
 from conformance.frameworks.chains.outline import Stage, activation_named
 from conformance.frameworks.finding.keys import is_optimiser_state, parent, slashed
 from conformance.frameworks.finding.plain_layers import PlainLayer, plain_layers, state_keys
+from conformance.frameworks.finding.trained import trained_keys
 from conformance.frameworks.schema import Framework
 from conformance.frameworks.unpacking import Unpacked
 from conformance.reference.activations import Activation
@@ -58,7 +59,7 @@ def parts_of(framework: Framework, arrays: Mapping[str, Array], unpacked: Unpack
     rest = {key: array for key, array in rest.items() if key not in states.values()}
     plain = plain_layers(framework, rest)
     taken = {key for layer in plain for key in layer.keys}
-    others = [key for key, array in rest.items() if key not in taken and array.size > 1]
+    others = [key for key in trained_keys(rest, ()) if key not in taken and rest[key].size > 1]
     recurrent = with_states(tuple(_recurrent(unpacked)), {role: arrays[key] for role, key in states.items()}, batch=1)
     links = [link for link in recurrent if isinstance(link, Recurrent)]
     stacks = [tuple(links[at] for at in stack) for stack in unpacked.stacks]

@@ -95,7 +95,7 @@ class Device(Arithmetic):
 
     def _rounded_matrix(self, blocks: Array) -> Array:
         assert self.weights is not None
-        return self.weights(blocks[None], _WEIGHT_AXES[self.weights_per])[0]
+        return np.asarray(self.weights(blocks[None], _WEIGHT_AXES[self.weights_per])[0])
 
     def _function(self, activation: Activation) -> Callable[[Array], Array]:
         sigmoid = self.sigmoid

@@ -18,7 +18,7 @@ _OPTIONS = (
         "modules",
         metavar="NAME",
         multiple=True,
-        help="Take only the keys or ONNX nodes with this in their name. Repeat it to stack several, lowest first.",
+        help="Take only the keys or ONNX nodes with this in their name. Repeat it for several, lowest first.",
     ),
     click.option(
         "--keys",

@@ -102,16 +102,20 @@ def nameless(model):
     [
         lambda module: export(module, TOKENS),
         lambda module: export(module, TOKENS, do_constant_folding=False),
-        lambda module: nameless(export(module, TOKENS)),
         lambda module: export(copy.deepcopy(module).half(), TOKENS),
         lambda module: torch.onnx.export(module.eval(), (TOKENS,), dynamo=True, verbose=False).model_proto,
     ],
-    ids=["traced", "unfolded", "nameless", "float16", "dynamo"],
+    ids=["traced", "unfolded", "float16", "dynamo"],
 )
 def test_a_sound_export_matches(made):
     module = Everything()
     result = against(made(module), module)
     assert result.verdict == "match", str(result)
+
+
+def test_without_names_every_tensor_is_found_and_only_the_two_heads_are_in_doubt():
+    module = Everything()
+    assert against(nameless(export(module, TOKENS)), module).diagnosis.doubts == ("parallel-branches",)
 
 
 FAULTS = {

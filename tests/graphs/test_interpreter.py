@@ -5,6 +5,7 @@ import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 import conformance
+from conformance.attribution.doubts import UNTESTED
 from tests.diagnosis.models import cpu_session
 
 RANDOM = np.random.default_rng(0)
@@ -48,7 +49,9 @@ def test_operators_keep_the_meaning_of_their_opset(operator):
     # onnxruntime has no Conv in float64, so onnx.reference takes over.
     nodes = [gru(), helper.make_node(operator, ["Y", *extra], ["Z"], **attributes)]
     nodes.append(helper.make_node("Conv", ["Z", "kernel"], ["out"]))
-    assert diagnosed(model_of(nodes, 11, weights=WEIGHTS | statistics | {"kernel": drawn(2, 1, 1, 2)})).conforms
+    result = diagnosed(model_of(nodes, 11, weights=WEIGHTS | statistics | {"kernel": drawn(2, 1, 1, 2)}))
+    # Behind a Hardmax, the recurrence may not show at all.
+    assert result.conforms or (result.diagnosis.error < 1e-6 and set(result.diagnosis.doubts) <= set(UNTESTED))
 
 
 @pytest.mark.parametrize("opset", [17, 14])

@@ -82,7 +82,7 @@ def node_model(operator, gates, units, inputs, **attributes):
     ("runtime", "operator", "gates", "units", "inputs", "attributes"),
     [
         ("onnx-reference", "LSTM", 4, 1, {"X": [[[1, 2]]], "c": [[[-INF]]]}, {}),
-        ("onnxruntime", "RNN", 1, 4, {"X": [[[1, 2]], [[NAN, 1]], [[2, -1]]]}, {"activation_alpha": [0.1]}),
+        ("onnxruntime", "RNN", 1, 4, {"X": [[[NAN, 1]], [[1, 2]], [[2, -1]]]}, {"activation_alpha": [0.1]}),
         ("tests.kernel:Literal", "RNN", 1, 4, {"X": [[[1, 2]], [[2, -1]]]}, {"activation_alpha": [1.0], "clip": 1.0}),
     ],
 )

@@ -132,7 +132,7 @@ def test_a_fault_of_values_is_not_put_down_to_the_call_that_shows_it():
 
 
 def test_plain_cases_that_reach_a_magnitude_by_chance_join_its_finding():
-    plain = [{"cell": "rnn", "hidden_size": size, "batch": 64, "scale": 1.5} for size in (9, 12)]
+    plain = [{"cell": "rnn", "hidden_size": 9, "batch": batch, "scale": 1.5} for batch in (60, 62)]
     (finding,) = findings(report_on("tests.kernel:TanhTable", *plain, {"cell": "rnn", "preactivation": 30.0}))
     assert (len(finding.results), list(conditions_of(finding.boundaries[0]))) == (3, ["preactivation"])
 

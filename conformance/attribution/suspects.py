@@ -42,7 +42,8 @@ class Confirmation:
         if any(suspect.is_edit for suspect in self._suspects.values()):
             changes += reversed(offered_edits(self._problem, self._declared))
         nodes = tuple(dict.fromkeys(call.node for call in self._problem.calls))
-        changes += [suspect.fitted.but(nodes=nodes) for suspect in self._suspects.values() if suspect.fitted]
+        # A constant from other data is frozen, so these data check it as they would any listed value.
+        changes += [each.fitted.but(nodes=nodes, fitted=False) for each in self._suspects.values() if each.fitted]
         by_name = {change.name: change for change in changes}
         return {name: by_name[name] for name in self._suspects if name in by_name}
 

@@ -43,7 +43,12 @@ class FiveFaults(Kernel):
         return 0
 
 
-Exhausted, Square, Five = map(Backend, (ExhaustedByRows, SquareInputs, FiveFaults))
+class SaggingTanh(Kernel):
+    def tanh(self, x):
+        return np.tanh(x) * np.where(np.abs(x) > 4, np.float32(0.9), np.float32(1))
+
+
+Exhausted, Square, Five, Sagging = map(Backend, (ExhaustedByRows, SquareInputs, FiveFaults, SaggingTanh))
 HERE = "tests.suite.boundaries.test_asking"
 
 
@@ -132,9 +137,14 @@ def test_a_fault_of_values_is_not_put_down_to_the_call_that_shows_it():
 
 
 def test_plain_cases_that_reach_a_magnitude_by_chance_join_its_finding():
-    plain = [{"cell": "rnn", "hidden_size": 9, "batch": batch, "scale": 1.5} for batch in (60, 62)]
-    (finding,) = findings(report_on("tests.kernel:TanhTable", *plain, {"cell": "rnn", "preactivation": 30.0}))
+    plain = [{"cell": "rnn", "hidden_size": size, "batch": 64, "scale": 1.5} for size in (9, 12)]
+    (finding,) = findings(report_on(f"{HERE}:Sagging", *plain, {"cell": "rnn", "preactivation": 30.0}))
     assert (len(finding.results), list(conditions_of(finding.boundaries[0]))) == (3, ["preactivation"])
+
+
+def test_a_constant_from_a_simpler_case_needs_fewer_values_than_a_fitted_one():
+    (result,) = report_on("tests.kernel:TanhTable", {"cell": "rnn", "preactivation": 30.0}, asks=False).results
+    assert list(result.subjects) == ["activation.tanh-clamped"]
 
 
 def test_a_magnitude_is_bisected():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -138,17 +139,21 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def assert_conforms(
-    torch_module: "torch.nn.Module", example_inputs: Any, onnx_model: "FilePath | onnx.ModelProto | None" = None
+    torch_module: "torch.nn.Module",
+    example_inputs: Any,
+    onnx_model: "FilePath | onnx.ModelProto | None" = None,
+    *,
+    seconds: float | None = None,
 ) -> None:
     """Fail, with the diagnosis as the message, unless the ONNX model computes what the module does in eval mode.
 
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. With no model, one is exported.
-    The model also has to be right for random inputs and states, at other values of its dynamic sizes, and to run on
-    onnxruntime.
+    The model also has to be right for random, small and padded inputs, at other values of its dynamic sizes, and to run
+    on onnxruntime. `seconds` bounds the search for the cause of a failure.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from conformance.diagnosis.substitution import fault_of
 
-    fault = fault_of(torch_module, example_inputs, onnx_model, diagnose)
+    fault = fault_of(torch_module, example_inputs, onnx_model, partial(diagnose, seconds=seconds))
     if fault:
         raise AssertionError(f"the ONNX model does not conform to the torch module\n{fault}")

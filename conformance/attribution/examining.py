@@ -11,16 +11,23 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
+from conformance.attribution.weighing.support import switches_the_layers_off
 from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls
 from conformance.errors import ConformanceError, InputError
 from conformance.reference.arithmetic import Jitter
 from conformance.reference.comparison import Expected, Limits, compare, errors
 from conformance.reference.layer import WEIGHT_NAMES, Layer
 from conformance.reference.program import LayerCall
+from conformance.reference.tolerance import magnitude
 
 _FIRST_STEPS = 3  # of a lone layer: nearly always enough to show that W and R matter
 _TIPPED_MARGIN = 2  # times as many labels as simulated rounding tips
 _TIPPING_DRAWS = 3
+_STRAYING = 16  # times the uncapped tolerance: a few draws can fall so far short of a sensitive model's gain
+_SWITCHED_OFF = (
+    "The outputs are constants, as if the recurrent layers gave nothing. Check that the other side loads its weights "
+    "and writes its outputs."
+)
 
 
 def examine(problem: Problem, budget: float = tuning.BUDGET) -> Evidence:
@@ -42,6 +49,8 @@ def examine(problem: Problem, budget: float = tuning.BUDGET) -> Evidence:
 
 def _with_doubts(problem: Problem, budget: float) -> Evidence:
     found = explain(problem, budget)
+    if found.explanations and switches_the_layers_off(Trial(problem, found.changes)):
+        return Evidence(place=found.place, error=found.error, tolerance=found.tolerance, notes=(_SWITCHED_OFF,))
     if found.explanations or not problem.values:
         return found
     declared = Trial(problem)
@@ -79,10 +88,22 @@ def _amplifies_rounding(declared: Trial, found: Evidence) -> bool:
     if declared.fits_plainly() or (found.agrees and not declared.fits()):
         return False
     past_the_cap = declared.tolerances.past_the_cap(problem.precision)
-    if not found.agrees:  # once some values have strayed, the gains of the others no longer hold
-        return any(elements.any() for elements in past_the_cap.values())
+    if not found.agrees:
+        return any(elements.any() for elements in past_the_cap.values()) and _could_have_strayed(declared)
     least = declared.tolerances.least(problem.precision, declared.slack)
     return any((past_the_cap[name] & (error > least[name])).any() for name, error in declared.errors.items())
+
+
+def _could_have_strayed(declared: Trial) -> bool:
+    """Return whether amplified rounding can reach as far as the errors.
+
+    Once it reaches the size of one output, the state has left its course, and no other output's gain holds either.
+    """
+    uncapped = declared.tolerances.uncapped(declared.problem.precision, declared.slack)
+    reach = {name: _STRAYING * float(np.max(limit)) for name, limit in uncapped.items()}
+    if any(reach[name] > magnitude(tensor) > 0 for name, tensor in declared.outputs.items()):
+        return True
+    return all(magnitude(error) <= reach[name] for name, error in declared.errors.items())
 
 
 def _only_close_labels_differ(declared: Trial) -> bool:

@@ -62,7 +62,7 @@ def _chosen(model: Any, options: Mapping[str, Any]) -> tuple[Mode, str]:
     if "stream" in options and "outputs" in options:
         return of_stream_log, "--stream --outputs, which compares a log of calls with the ONNX model"
     if "against" in options:
-        return against_source, "--against, which compares weights alone"
+        return against_source, "--against, which compares the model with its source"
     if not is_onnx(model) and ("convention" in options or not is_path(model) or is_weights_file(Path(model))):
         return of_weights, "weights; `conformance convert --to onnx` makes a model of them"
     if "outputs" in options:
@@ -207,23 +207,25 @@ def against_source(
     sizes: Sizes | None = None,
     seed: int = 0,
 ) -> DiagnoseResult:
-    """An ONNX model's weights against the ones that it was made from. A quantised model is run as well."""
+    """An ONNX model's weights against the ones that it was made from. If the source is a model too, both are run."""
+    from conformance.diagnosis.against.whole import WholeSource
     from conformance.diagnosis.source_weights import SourceWeights
     from conformance.graphs.quantised.model import is_quantised
 
-    loaded = load_model(model)
+    loaded, given = load_model(model), _optional(inputs, raw_dtype)
+    read = partial(SourceWeights, against, convention, raw_dtype, unpacking)
+    whole = load_model(against) if is_onnx(against) else None
     if is_quantised(loaded):
         from conformance.diagnosis.quantised.float_source import against_float
 
-        read = partial(SourceWeights, against, convention, raw_dtype, unpacking)
-        whole = load_model(against) if is_onnx(against) else None
-        found = against_float(loaded, read, whole, _optional(inputs, raw_dtype), sizes or {}, seed)
-        result = repaired(found, fix, _quantise_again)
+        result = repaired(against_float(loaded, read, whole, given, sizes or {}, seed), fix, _quantise_again)
         return result if whole else replace(result, compared="weights")
-    if inputs is not None or sizes:
+    source = read(WholeSource(whole, given, sizes or {}, seed) if whole else None)
+    if source.whole is None and (inputs is not None or sizes):
         flag = "--size" if inputs is None else "--inputs"
-        raise InputError(f"{flag} does not go with --against, which compares weights alone")
-    source = SourceWeights(against, convention, raw_dtype, unpacking)
+        raise InputError(
+            f"{flag} does not go with --against, which compares weights alone unless it has two whole models"
+        )
     found = source.compare(loaded)
     return replace(repaired(found, fix, lambda: source.repair(loaded, found)), compared="weights")
 

@@ -23,6 +23,7 @@ from conformance.diagnosis.against.accounting import account_for
 from conformance.diagnosis.against.forms import coarsest, rounding_of
 from conformance.diagnosis.against.graph import places_of, tensors_in_graph
 from conformance.diagnosis.against.tensors import names_of, tensors_in_file
+from conformance.diagnosis.against.whole import NOT_RUN, WholeSource
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.kinship import share_numbers
 from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
@@ -48,10 +49,17 @@ _DRAWS = 3  # as many as `digit_effects` has its margin for
 
 class SourceWeights:
     def __init__(
-        self, weights: Any, convention: str | None, raw_dtype: str | None, unpacking: Mapping[str, Any]
+        self,
+        weights: Any,
+        convention: str | None,
+        raw_dtype: str | None,
+        unpacking: Mapping[str, Any],
+        whole: WholeSource | None = None,
     ) -> None:
+        """`whole` is the source as a model that can be run, if it is one."""
         self.modules: Sequence[str] = unpacking.get("modules") or ()
         self.is_narrowed = bool(self.modules or unpacking.get("keys"))
+        self.whole = None if self.is_narrowed else whole
         if (model := _as_model(weights)) is not None:
             self._framework = convention_named(convention or "onnx")
             lifted = lift(model).model
@@ -86,7 +94,10 @@ class SourceWeights:
         constants = tensors_in_graph(lifted.model, self.modules)
         if self.is_narrowed and not self.modules:
             constants = [replace(constant, is_asked=False) for constant in constants]
-        return account_for(constants, self.others).added_to(found)
+        found = account_for(constants, self.others).added_to(found)
+        if not found.agrees:
+            return found
+        return self.whole.added_to(found, model, budget) if self.whole else found.noting(NOT_RUN)
 
     def compare_layers(
         self, model: onnx.ModelProto, budget: float = BUDGET, dithered: Sequence[onnx.ModelProto] = ()

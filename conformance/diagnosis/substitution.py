@@ -13,7 +13,7 @@ from conformance.diagnosis.arrays.matching import load_given
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
 from conformance.diagnosis.arrays.sources import load_model
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
-from conformance.diagnosis.random_arguments import with_random_values
+from conformance.diagnosis.random_arguments import variations, with_random_values
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.torch_modules import ModuleCall
 from conformance.diagnosis.with_outputs import output_shapes
@@ -22,8 +22,9 @@ from conformance.graphs.nodes import is_recurrent
 from conformance.reference.layer import Array, Tensors
 
 Diagnose = Callable[[onnx.ModelProto, Tensors, list[Array]], DiagnoseResult]  # as a string, its result is the report
-_SETTLED_BY_OTHER_INPUTS = {*doubts.UNTESTED, doubts.NOT_FINITE.name, doubts.AMPLIFIED}
+_SETTLED_BY_OTHER_INPUTS = {*doubts.UNTESTED, doubts.NOT_FINITE.name}
 _LONGER_BY = 3
+_MUCH_LONGER_BY = 64  # past the usual windows and chunks, which tracing freezes
 _MOST_DYNAMIC_SIZES = 4
 _WITHOUT_KERNELS = (torch.float64, torch.bfloat16)  # onnxruntime's CPU provider has no recurrent ones
 
@@ -48,7 +49,7 @@ def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, diagnose: D
     if outcome.fault:
         return outcome.fault
     doubt, drawn = outcome.doubt, with_random_values(call)
-    others = [("for random inputs and states", drawn)] if drawn else []
+    others = [("for random inputs and states", drawn), *variations(drawn)] if drawn else []
     others += _at_other_sizes(model, drawn if drawn and doubt else call, positions)
     for words, other in others:
         try:
@@ -110,6 +111,9 @@ def _compared(
     if fault := _misshapen(model, fed, call.outputs):
         return _Outcome(fault)
     result = diagnose(model, fed, call.outputs)
+    if doubts.AMPLIFIED in result.diagnosis.doubts:
+        with suppress(RuntimeError, ValueError):  # the module may make float32 tensors of its own
+            result = diagnose(model, fed, call.outputs_in_float64())
     # If random inputs and states never meet R, as in one step from zeros, no caller's do.
     if result.conforms or (
         is_random and result.verdict == "inconclusive" and result.diagnosis.doubts == ("untested-R",)
@@ -150,7 +154,7 @@ def _at_other_sizes(
     for (label, size), own in list(axes_by_size.items())[:_MOST_DYNAMIC_SIZES]:
         equal = {each for (_, other), axes in axes_by_size.items() if other == size for each in axes}
         for axes in dict.fromkeys([frozenset(own), frozenset(equal)]):
-            for new in (size + _LONGER_BY, size // 2):
+            for new in (size + _LONGER_BY, size // 2, size + _MUCH_LONGER_BY):
                 if new > 1 and size:
                     tensors = [_resized(each, at, axes, size, new) for at, each in enumerate(call.tensors)]
                     yield (

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,12 @@ class ModuleCall:
 
     def with_tensors(self, tensors: Sequence[torch.Tensor]) -> "ModuleCall":
         return replace(self, tensors=tuple(tensors))
+
+    def outputs_in_float64(self) -> list[Array]:
+        """Return the outputs without the module's own rounding, in their usual types."""
+        tensors = [tensor.double() if tensor.is_floating_point() else tensor for tensor in self.tensors]
+        exact = replace(self, module=deepcopy(self.module).double(), tensors=tuple(tensors)).outputs
+        return [array.astype(usual.dtype) for array, usual in zip(exact, self.outputs, strict=True)]
 
     @property
     def input_names(self) -> list[str]:

@@ -18,7 +18,7 @@ _HEADINGS = {
         "match": "the weights are the source's, within rounding",
         "precision": "the weights differ from the source's by rounding alone",
         "inconclusive": "not every weight can be accounted for",
-        "unexplained": "no known convention turns the source's weights into the model's",
+        "unexplained": "the model differs from its source, and no known convention explains it",
     },
 }
 

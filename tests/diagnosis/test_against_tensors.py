@@ -148,6 +148,32 @@ def test_the_source_may_be_a_model():
     assert against(export(changed(module, FAULTS["policy.weight"]), TOKENS), source).verdict == "unexplained"
 
 
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.head, self.squash = nn.GRU(6, 5), nn.Linear(5, 3), nn.Softmax(-1)
+
+    def forward(self, x):
+        return self.squash(self.head(self.rnn(x)[0]))
+
+
+@pytest.mark.parametrize("names", [{}, {"input_names": ["frames"], "output_names": ["scores"]}])
+def test_two_models_with_equal_weights_are_run_as_well(names):
+    module = Classifier()
+    source = export(module, X)
+    assert against(export(module, X, **names), source).verdict == "match"
+    module.squash = nn.Identity()
+    assert against(export(module, X, **names), source).verdict == "unexplained"
+    assert against(export(module, X, **names), source, modules=["rnn", "head"]).verdict == "match"
+
+
+def test_a_model_and_its_half_precision_copy_agree_either_way():
+    module = Classifier()
+    full, half = export(module, X), export(copy.deepcopy(module).half(), X.half())
+    assert against(half, full).verdict == "match"
+    assert against(full, half).verdict == "match"
+
+
 def test_a_tensor_on_one_side_only_is_a_doubt_that_module_settles():
     module = Pair()
     model, state = export(module, X), module.state_dict()
@@ -306,7 +332,10 @@ def test_heads_without_biases_that_are_exchanged(prepare, tmp_path):
 def test_a_quantised_model_with_other_outputs_than_its_source_does_not_pass(tmp_path):
     module = Head()
     model = quantised(export(module, X, output_names=["scores"]), tmp_path)
-    assert against(model, export(module, X, output_names=["logits"])).verdict == "inconclusive"
+    source = export(module, X, output_names=["logits"])
+    assert against(model, source).verdict == "precision"
+    source.graph.output.append(source.graph.input[0])
+    assert against(model, source).verdict == "inconclusive"
 
 
 def test_a_quantised_models_integer_outputs_are_compared(tmp_path):

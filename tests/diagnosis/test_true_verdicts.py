@@ -92,7 +92,7 @@ def test_against_says_that_it_compared_weights():
     model = export(module, torch.zeros(2, 1, 3))
     report = str(conformance.diagnose(model, against=module.state_dict(), convention="pytorch"))
     assert report.startswith("match   the weights are the source's")
-    assert "outputs" not in report
+    assert "Only weights are compared" in report
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -7,9 +7,11 @@ import numpy as np
 from conformance.attribution import tuning
 from conformance.attribution.trial import Trial
 from conformance.reference.arithmetic import Jitter
+from conformance.reference.comparison import Expected, compare
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.tolerance import PRECISIONS
 
+_HARD_SHAKE = 0.1  # of every value inside the recurrent layers
 _TINY = 1e-100  # stands in for a tolerance of zero
 
 
@@ -123,6 +125,16 @@ def _fits_by_construction(trial: Trial) -> bool:
         moves.append(np.concatenate([(moved[name] - own).ravel() for name, own in trial.outputs.items()]))
     sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
     return bool(0 < np.sum(sizes > tuning.LEAST_DIRECTION * sizes[0]) <= constants)
+
+
+def switches_the_layers_off(trial: Trial) -> bool:
+    """Return whether its outputs repeat a few constants, whatever the recurrent layers compute. Many faults do that."""
+    problem = trial.problem
+    values = np.concatenate([tensor.ravel() for tensor in problem.observed.values()])
+    if not np.isfinite(values).all() or 2 * len(np.unique(values)) > len(values):
+        return False
+    shaken = problem.evaluate(trial.conventions, _RelativeJitter(_HARD_SHAKE, seed=0, steady=False))
+    return compare(shaken, Expected(trial.outputs, trial.tolerances.least(problem.precision))).passes
 
 
 def needed(choices: int, changes: int = 1) -> float:

@@ -43,7 +43,7 @@ def probes_of(graph: Interpreter, inputs: Tensors, seed: int) -> list[Probe]:
     Where cells were recognised in primitive operators, the original file runs on each probe too, long ones included.
     NotExpressibleError says that it computes something else.
     """
-    probes = [_probe(graph, inputs), *_other_probes(graph, inputs, seed)]
+    probes = [probe_of(graph, inputs), *_other_probes(graph, inputs, seed)]
     if graph.lifted.cells:
         probes += _long_probes(graph.lifted.original, inputs, seed)
         for probe in probes:
@@ -58,7 +58,8 @@ def require_read_rightly(model: onnx.ModelProto, inputs: Tensors) -> None:
         probes_of(graph, inputs, seed=0)
 
 
-def _probe(graph: Interpreter, inputs: Tensors) -> Probe:
+def probe_of(graph: Interpreter, inputs: Tensors) -> Probe:
+    """Return the inputs with the graph's outputs in float64, and their tolerances."""
     program = graph.program(inputs)
     outputs = {name: each for name, each in evaluate(program).items() if not isinstance(each, list)}
     exact = {name: np.asarray(each, np.float64) for name, each in outputs.items()}
@@ -82,7 +83,7 @@ def _other_probes(graph: Interpreter, inputs: Tensors, seed: int) -> list[Probe]
                 sizes[axis] = size + 1
     for chosen in (sizes, {}):
         with suppress(ConformanceError):
-            return [_probe(*accepted_inputs(graph.lifted.original, {}, chosen, seed + 1))]
+            return [probe_of(*accepted_inputs(graph.lifted.original, {}, chosen, seed + 1))]
     return []
 
 
@@ -108,7 +109,7 @@ def _long_probes(model: onnx.ModelProto, inputs: Tensors, seed: int) -> Iterator
         with suppress(ConformanceError):
             graph, made_up = accepted_inputs(model, {}, longer, seed + 2)
             run_on_onnxruntime(model, made_up)
-            probe = _probe(graph, made_up)
+            probe = probe_of(graph, made_up)
             if not _is_chaotic(graph, probe):
                 yield probe
 

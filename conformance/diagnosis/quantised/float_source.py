@@ -1,7 +1,6 @@
 """A quantised model against its floating-point source: tensor by tensor, layer by layer, and as a whole."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +13,7 @@ from conformance.attribution.evidence import Evidence, causes_of
 from conformance.diagnosis.against.accounting import Account, account_for
 from conformance.diagnosis.against.graph import Stored, tensors_in_graph
 from conformance.diagnosis.against.tensors import Tensor
-from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
+from conformance.diagnosis.against.whole import not_run, outputs_of_source
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.on_runtime import made_up_note
@@ -30,11 +29,8 @@ from conformance.graphs.nodes import all_nodes, subgraphs
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
 from conformance.graphs.recognition.lifting import lift
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.program import evaluate
-from conformance.wording import listed
 
 _STEPS_OFF = 1.01  # half a step, or a whole one where a tool rounds down
-_RUN_IT = "Give both models the same inputs and outputs, or compare weights alone by naming the parts with --module."
 _QUIET = 0.4  # of the calibrated range, which real data reach only at their peaks
 _SURELY_CLIPPED = 0.25  # of a tensor's values, on quiet made-up inputs: calibration data cannot have been that unlike
 
@@ -132,24 +128,14 @@ def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Evidence 
 
 
 def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, layers: Evidence | None) -> Evidence:
-    outputs, names = {}, {value.name for value in model.original.graph.output}
-    with suppress(InputError):
-        graph, _ = accepted_inputs(whole, matched_inputs(whole, Given(inputs, {}))[0].arrays, {}, 0)
-        outputs = {
-            name: each
-            for name, each in evaluate(graph.program(inputs)).items()
-            if name in names and isinstance(each, np.ndarray) and (is_floating(each.dtype) or each.dtype.kind in "iub")
-        }
-    if outputs:
-        found = against_outputs(model, Given(inputs, {}), Given(outputs, {}))
-        if left_out := sorted((names | {value.name for value in whole.graph.output}) - set(outputs)):
-            found = found.doubting(doubts.not_checked(f"Not compared: the outputs {listed(left_out)}. {_RUN_IT}"))
-        return found.without_doubts(doubts.UNTESTED) if layers else found  # W and R were compared themselves
-    if layers is None:
-        raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs")
-    return layers.doubting(
-        doubts.not_checked(f"The two models have other inputs or outputs, so neither was run. {_RUN_IT}")
-    )
+    try:
+        outputs = outputs_of_source(whole, model.original, inputs)
+    except InputError as error:
+        if layers is None:
+            raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs") from error
+        return layers.doubting(not_run(error))
+    found = against_outputs(model, Given(inputs, {}), outputs)
+    return found.without_doubts(doubts.UNTESTED) if layers else found  # W and R were compared themselves
 
 
 def _is_sure(loss: SignalLoss) -> bool:

@@ -1,0 +1,80 @@
+"""A model against a source that can be run too, since equal weights can still be connected in other ways."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from conformance.attribution import doubts
+from conformance.attribution.evidence import Evidence
+from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
+from conformance.diagnosis.arrays.matching import Given, load_given
+from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
+from conformance.diagnosis.evaluation.probes import probe_of
+from conformance.diagnosis.on_runtime import made_up_note
+from conformance.diagnosis.with_outputs import diagnose_outputs
+from conformance.errors import InputError
+from conformance.reference.layer import Tensors
+from conformance.reference.tolerance import PRECISIONS
+from conformance.wording import listed
+
+NOT_RUN = "Only weights are compared. To check how the layers are connected too, give --inputs and --outputs instead."
+
+
+@dataclass(frozen=True)
+class WholeSource:
+    model: onnx.ModelProto
+    given: Given  # the user's inputs; the rest are made up
+    sizes: Sizes
+    seed: int
+
+    def added_to(self, of_weights: Evidence, model: onnx.ModelProto, budget: float) -> Evidence:
+        """Return the evidence on a model whose weights agree with the source's, once both have been run."""
+        known = matched_inputs(model, self.given, complete=False)[0].arrays
+        try:
+            graph, inputs = accepted_inputs(model, known, self.sizes, self.seed)
+            outputs = outputs_of_source(self.model, model, inputs, graph.precision)
+            found = diagnose_outputs(model, Given(inputs, {}), outputs, budget)[1]
+        except InputError as error:
+            return of_weights.doubting(not_run(error))
+        found = found.without_doubts(doubts.UNTESTED)  # W and R were compared themselves
+        notes = made_up_note(inputs, known, self.seed)
+        if not found.agrees:
+            return found.noting("The weights agree, but the two models give different outputs.", *notes)
+        if found.doubts:
+            return found.doubting(*of_weights.doubts).noting(*notes)
+        # The outputs have settled what the tensors left open.
+        arithmetic = of_weights.arithmetic or found.arithmetic
+        return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting("Both models were run.", *notes)
+
+
+def not_run(error: InputError) -> doubts.Doubt:
+    return doubts.not_checked(
+        f"The two models' outputs were not compared: {error}. To compare weights alone, name the parts with --module."
+    )
+
+
+def outputs_of_source(
+    source: onnx.ModelProto, model: onnx.ModelProto, inputs: Tensors, precision: str = "float32"
+) -> Given:
+    """Return the source's outputs for the model's inputs, under the model's names.
+
+    Inputs and outputs are paired by name, or else by their order. The outputs of a source that is coarser than the
+    model's `precision` are known to its own tolerance only.
+    """
+    ours, theirs = ([value.name for value in each.graph.output] for each in (model, source))
+    if len(ours) != len(theirs):
+        raise InputError(f"the model has the outputs {listed(ours)}, and its source {listed(theirs)}")
+    try:
+        fed = matched_inputs(source, Given(inputs, {}))[0].arrays
+    except InputError:
+        fed = matched_inputs(source, load_given(list(inputs.values()), "input"))[0].arrays
+    graph = accepted_inputs(source, fed, {}, 0)[0]
+    expected = probe_of(graph, fed).expected
+    if len(expected.values) < len(theirs):
+        raise InputError("the source has an output that is a sequence")
+    resolution = {}
+    if PRECISIONS[graph.precision].bits < PRECISIONS[precision].bits:
+        resolution = {name: np.broadcast_to(expected.limits[name], y.shape) for name, y in expected.values.items()}
+    names = zip(ours, ours if set(ours) == set(theirs) else theirs, strict=True)
+    return Given(dict(expected.values), resolution).renamed(dict(names))

@@ -22,7 +22,7 @@ from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.locating.cut_node import CutNode, cut_out
-from conformance.diagnosis.with_outputs import diagnose_outputs, not_analysed, not_reached
+from conformance.diagnosis.with_outputs import diagnose_outputs, not_analysed, not_reached, without_idle_R
 from conformance.errors import InputError, RefusedError
 from conformance.execution.observing import Observe, Refusal
 from conformance.execution.pipeline import Pipeline
@@ -85,7 +85,7 @@ def examine_on_runtime(
             whole, partial(of_outputs, graph, inputs, partial(_of_model, graph, inputs, budget, jury))
         )
         parts = _with_the_whole(parts, overall, every_node_ran=len(parts) >= max(1, len(reached)))
-    found = combined(parts).noting(*notes, *jury.notes)
+    found = without_idle_R(combined(parts), graph).noting(*notes, *jury.notes)
     if not reached and found.agrees:
         found = found.doubting(doubts.not_checked("The outputs agree with float64 all the same."))
     cells = len(reached) - len(cuts)

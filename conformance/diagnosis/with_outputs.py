@@ -23,6 +23,7 @@ from conformance.diagnosis.arrays.matching import (
     is_unnamed,
     readings,
 )
+from conformance.diagnosis.arrays.model_inputs import ports_of
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.locating.judging import ObservedProgram, cases_for, judge_best
 from conformance.diagnosis.locating.views import Views
@@ -110,7 +111,19 @@ def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) ->
         return case, combined(parts)
     case, result = judge_best(cases_for(case, choices))
     result = result.allowing(is_empty_row_at_zero)
-    return case, _placed(result, graph, case)
+    return case, _placed(without_idle_R(result, graph), graph, case)
+
+
+def without_idle_R(found: Evidence, graph: Interpreter) -> Evidence:
+    """Drop the doubt that R is untested if no input could test it: the model takes one step, from a constant state."""
+    is_fixed = all(
+        port.axes is not None and all(isinstance(size, int) for size in port.axes) for port in ports_of(graph.model)
+    )
+    is_one_step = all(
+        step.given and step.given[0].shape[step.layout] == 1 and graph.varying.isdisjoint(step.node.input[5:])
+        for step in graph.steps.values()
+    )
+    return found.without_doubts(["untested-R"]) if is_fixed and is_one_step else found
 
 
 def is_empty_row_at_zero(change: Change) -> bool:

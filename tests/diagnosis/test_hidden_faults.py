@@ -93,3 +93,14 @@ def test_assert_conforms_tries_what_the_example_lacks(kind, example, words):
     module.is_sound = True
     with pytest.raises(AssertionError, match=words):
         conformance.assert_conforms(module, example, faulty, seconds=0.2)
+
+
+def test_a_model_of_one_fixed_step_is_not_asked_for_more():
+    module, x = nn.GRU(3, 4), torch.randn(1, 2, 3)
+    fixed = export(module, x)
+    del next(node for node in fixed.graph.node if node.op_type == "GRU").input[4:]
+    outputs = [tensor.detach() for tensor in module(x)]
+    assert conformance.diagnose(fixed, x, outputs).verdict == "match"
+    assert conformance.diagnose(fixed).verdict == "match"
+    fixed.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "steps"
+    assert conformance.diagnose(fixed, x, outputs).diagnosis.doubts == ("untested-R",)

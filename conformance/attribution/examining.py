@@ -49,9 +49,9 @@ def examine(problem: Problem, budget: float = tuning.BUDGET) -> Evidence:
 
 def _with_doubts(problem: Problem, budget: float) -> Evidence:
     found = explain(problem, budget)
-    if found.explanations and switches_the_layers_off(Trial(problem, found.changes)):
-        return Evidence(place=found.place, error=found.error, tolerance=found.tolerance, notes=(_SWITCHED_OFF,))
-    if found.explanations or not problem.values:
+    if found.explanations:
+        return _unless_many_causes_fit(problem, found)
+    if not problem.values:
         return found
     declared = Trial(problem)
     if not declared.has_shapes:
@@ -63,6 +63,19 @@ def _with_doubts(problem: Problem, budget: float) -> Evidence:
     if found.agrees and not declared.lies_among_the_draws():
         found = found.doubting(doubts.ABOVE_THE_DRAWS)
     return found.doubting(*_could_not_fail(declared, found))
+
+
+def _unless_many_causes_fit(problem: Problem, found: Evidence) -> Evidence:
+    """Return the evidence without its explanations, if the outputs are such as other faults or none would give too."""
+    unnamed = Evidence(place=found.place, error=found.error, tolerance=found.tolerance)
+    if switches_the_layers_off(Trial(problem, found.changes)):
+        return unnamed.noting(_SWITCHED_OFF)
+    if problem.observed_states is None and problem.noise is None:
+        # Rounding may have sent a sound model to another resting state, where some fault would take it too.
+        declared = Trial(problem)
+        if np.isfinite(declared.error) and not declared.fits() and declared.could_be_rounding():
+            return unnamed.doubting(doubts.amplified_rounding(is_step_by_step=False))
+    return found
 
 
 def _refuse_non_finite_weights(problem: Problem) -> None:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import conformance
+from benchmarks.verdicts.scoring import score
 
 H, STEPS = 48, 200
 
@@ -28,3 +29,8 @@ def test_the_faults_are_named_from_the_steps_before_the_chaos(also):
     result = conformance.diagnose(weights, x, y, convention="pytorch")
     assert (result.verdict, [cause.change for cause in result.causes]) == ("explained", ["gate-order.zrn", *also])
     assert "chaotic" in str(result)
+
+
+def test_a_sound_model_that_rounding_sends_elsewhere_is_not_blamed_for_what_leads_there_too():
+    """In float16, this one's backward state ends where a restart every 60 steps would leave it."""
+    assert score("sound", folder=None, seed=70455).word == "inconclusive"

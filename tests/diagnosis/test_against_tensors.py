@@ -167,6 +167,16 @@ def test_two_models_with_equal_weights_are_run_as_well(names):
     assert against(export(module, X, **names), source, modules=["rnn", "head"]).verdict == "match"
 
 
+def test_inputs_that_show_nothing_settle_no_doubt():
+    module = Branches(nn.GRU)
+    for name, parameter in module.named_parameters():
+        if "bias" in name:
+            parameter.data.zero_()
+    source = nameless(export(module, X))
+    exchanged = nameless(export(changed(module, exchange("left", "right")), X))
+    assert against(exchanged, source, inputs=X).verdict == "inconclusive"
+
+
 def test_a_model_and_its_half_precision_copy_agree_either_way():
     module = Classifier()
     full, half = export(module, X), export(copy.deepcopy(module).half(), X.half())

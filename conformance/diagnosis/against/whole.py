@@ -37,13 +37,13 @@ class WholeSource:
             found = diagnose_outputs(model, Given(inputs, {}), outputs, budget)[1]
         except InputError as error:
             return of_weights.doubting(not_run(error))
+        # Only outputs that could have shown a fault settle what the tensors left open.
+        left_open = of_weights.doubts if found.doubts else ()
         found = found.without_doubts(doubts.UNTESTED)  # W and R were compared themselves
         notes = made_up_note(inputs, known, self.seed)
         if not found.agrees:
             return found.noting("The weights agree, but the two models give different outputs.", *notes)
-        if found.doubts:
-            return found.doubting(*of_weights.doubts).noting(*notes)
-        # The outputs have settled what the tensors left open.
+        found = found.doubting(*left_open)
         arithmetic = of_weights.arithmetic or found.arithmetic
         return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting("Both models were run.", *notes)
 

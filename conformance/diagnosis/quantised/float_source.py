@@ -73,9 +73,11 @@ def against_float(
     account = _of_other_tensors(mended, losses, others, source.modules if source else ())
     is_narrowed = source is not None and source.is_narrowed
     if whole is not None and not is_narrowed and (found is None or found.agrees):
-        found = _of_whole(mended, whole, inputs, found)
+        layers, found = found, _of_whole(mended, whole, inputs, found)
         if not found.doubts:  # the outputs have settled what the tensors left open
             account = replace(account, doubts=())
+        elif layers:  # W and R were compared themselves
+            found = found.without_doubts(doubts.UNTESTED).doubting(*layers.doubts)
         notes += made_up_note(inputs, known, seed)
         if not known and _rests_on_the_inputs(found, signals):
             doubt = "On inputs that are made up, a sound model may saturate too. Give real ones with --inputs."
@@ -134,8 +136,7 @@ def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, la
         if layers is None:
             raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs") from error
         return layers.doubting(not_run(error))
-    found = against_outputs(model, Given(inputs, {}), outputs)
-    return found.without_doubts(doubts.UNTESTED) if layers else found  # W and R were compared themselves
+    return against_outputs(model, Given(inputs, {}), outputs)
 
 
 def _is_sure(loss: SignalLoss) -> bool:

@@ -167,14 +167,39 @@ def test_two_models_with_equal_weights_are_run_as_well(names):
     assert against(export(module, X, **names), source, modules=["rnn", "head"]).verdict == "match"
 
 
-def test_inputs_that_show_nothing_settle_no_doubt():
+def quantised(model, folder):
+    onnx.save(model, folder / "float.onnx")
+    quantize_dynamic(folder / "float.onnx", folder / "int8.onnx")
+    return folder / "int8.onnx"
+
+
+FLOAT_AND_QUANTISED = pytest.mark.parametrize(
+    "prepare", [lambda model, folder: model, quantised], ids=["float", "quantised"]
+)
+
+
+@FLOAT_AND_QUANTISED
+def test_an_array_that_only_the_source_takes_is_not_passed_over(prepare, tmp_path):
+    model = export(Classifier(), X, input_names=["x"])
+    source = copy.deepcopy(model)
+    bias = next(tensor for tensor in source.graph.initializer if tensor.name == "head.bias")
+    source.graph.input.append(helper.make_tensor_value_info(bias.name, bias.data_type, bias.dims))
+    inputs = {"x": torch.randn_like(X)}
+    assert against(prepare(model, tmp_path), source, inputs=inputs).verdict in ("match", "precision")
+    result = against(prepare(model, tmp_path), source, inputs=inputs | {"head.bias": torch.ones(3)})
+    assert result.verdict == "inconclusive"
+    assert "The source takes head.bias" in str(result)
+
+
+@FLOAT_AND_QUANTISED
+def test_inputs_that_show_nothing_settle_no_doubt(prepare, tmp_path):
     module = Branches(nn.GRU)
     for name, parameter in module.named_parameters():
         if "bias" in name:
             parameter.data.zero_()
     source = nameless(export(module, X))
     exchanged = nameless(export(changed(module, exchange("left", "right")), X))
-    assert against(exchanged, source, inputs=X).verdict == "inconclusive"
+    assert against(prepare(exchanged, tmp_path), source, inputs=X).verdict == "inconclusive"
 
 
 def test_a_model_and_its_half_precision_copy_agree_either_way():
@@ -307,12 +332,6 @@ class Head(nn.Module):
         return self.head(self.rnn(x)[0])
 
 
-def quantised(model, folder):
-    onnx.save(model, folder / "float.onnx")
-    quantize_dynamic(folder / "float.onnx", folder / "int8.onnx")
-    return folder / "int8.onnx"
-
-
 def test_a_quantised_head_is_compared_with_float_weights(tmp_path):
     module = Head()
     assert against(quantised(export(module, X), tmp_path), module).verdict == "precision"
@@ -322,7 +341,7 @@ def test_a_quantised_head_is_compared_with_float_weights(tmp_path):
     assert "head.weight" in str(result)
 
 
-@pytest.mark.parametrize("prepare", [lambda model, folder: model, quantised], ids=["float", "quantised"])
+@FLOAT_AND_QUANTISED
 def test_heads_without_biases_that_are_exchanged(prepare, tmp_path):
     class Attending(nn.Module):
         def __init__(self):

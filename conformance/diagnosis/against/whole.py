@@ -1,5 +1,6 @@
 """A model against a source that can be run too, since equal weights can still be connected in other ways."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +31,8 @@ class WholeSource:
 
     def added_to(self, of_weights: Evidence, model: onnx.ModelProto, budget: float) -> Evidence:
         """Return the evidence on a model whose weights agree with the source's, once both have been run."""
-        known = matched_inputs(model, self.given, complete=False)[0].arrays
+        matched, unused = matched_inputs(model, self.given, complete=False)
+        known = matched.arrays
         try:
             graph, inputs = accepted_inputs(model, known, self.sizes, self.seed)
             outputs = outputs_of_source(self.model, model, inputs, graph.precision)
@@ -43,9 +45,17 @@ class WholeSource:
         notes = made_up_note(inputs, known, self.seed)
         if not found.agrees:
             return found.noting("The weights agree, but the two models give different outputs.", *notes)
-        found = found.doubting(*left_open)
+        found = found.doubting(*left_open, *only_for_the_source(unused, self.model))
         arithmetic = of_weights.arithmetic or found.arithmetic
         return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting("Both models were run.", *notes)
+
+
+def only_for_the_source(unused: Sequence[str], source: onnx.ModelProto) -> list[doubts.Doubt]:
+    """Return the doubt about given arrays that the source would take, but the model does not."""
+    taken = {value.name for value in source.graph.input}
+    if lost := [key for key in unused if key in taken]:
+        return [doubts.not_checked(f"The source takes {listed(lost)}, but the model has no such input.")]
+    return []
 
 
 def not_run(error: InputError) -> doubts.Doubt:

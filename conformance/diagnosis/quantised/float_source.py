@@ -13,7 +13,7 @@ from conformance.attribution.evidence import Evidence, causes_of
 from conformance.diagnosis.against.accounting import Account, account_for
 from conformance.diagnosis.against.graph import Stored, tensors_in_graph
 from conformance.diagnosis.against.tensors import Tensor
-from conformance.diagnosis.against.whole import not_run, outputs_of_source
+from conformance.diagnosis.against.whole import not_run, only_for_the_source, outputs_of_source
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.on_runtime import made_up_note
@@ -61,7 +61,8 @@ def against_float(
     tensors = [*(source.tensors if source else ()), *(_constants(whole.graph) if whole else ())]
     tensors += [] if whole else [tensor.values for tensor in others]
     losses = {weight.name: weight_loss(weight, tensors) for weight in model.weights}
-    known = matched_inputs(model.original, given, complete=False)[0].arrays
+    matched, unused = matched_inputs(model.original, given, complete=False)
+    known = matched.arrays
     inputs = calibrated_inputs(model, known, sizes, seed, _QUIET)
     signals = signal_losses(model, inputs)
     notes = _losing_most([each for each in losses.values() if each], signals)
@@ -78,6 +79,7 @@ def against_float(
             account = replace(account, doubts=())
         elif layers:  # W and R were compared themselves
             found = found.without_doubts(doubts.UNTESTED).doubting(*layers.doubts)
+        found = found.doubting(*only_for_the_source(unused, whole))
         notes += made_up_note(inputs, known, seed)
         if not known and _rests_on_the_inputs(found, signals):
             doubt = "On inputs that are made up, a sound model may saturate too. Give real ones with --inputs."

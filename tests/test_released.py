@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
+import conformance
+from conformance.reports.stored.reading import read_report
 from conformance.suite.saved_outputs import judge_outputs
 
+RELEASED = Path(__file__).with_name("released")
 
-@pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
+
+@pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
 def test_catalogue_goldens_deviations_and_report_open_unchanged(folder, command, tmp_path):
     stored = ["--known", "known.toml", "--baseline", "report.json", "--json", tmp_path / "now.json"]
     done = command("run", "--runtime", "tests.faulty_backends:SwappedGates", "--export", "node", *stored, cwd=folder)
@@ -23,7 +27,8 @@ def test_catalogue_goldens_deviations_and_report_open_unchanged(folder, command,
         ]
 
 
-EXPORTED = Path(__file__).with_name("released") / "e66395f"
+EXPORTED = RELEASED / "e66395f"
+LATEST = RELEASED / "176d423"
 
 
 def test_an_exported_folder_with_results_is_judged(tmp_path):
@@ -33,3 +38,35 @@ def test_an_exported_folder_with_results_is_judged(tmp_path):
     second_call.unlink()
     statuses = {result.case[:4]: result.status for result in judge_outputs(folder, **stored).results}
     assert statuses == {"lstm": "pass", "gru-": "mismatch"}
+
+
+def test_cases_exported_with_a_convention_are_judged():
+    report = judge_outputs(LATEST / "exported", models=LATEST / "models", golden=LATEST / "golden", jobs=1)
+    assert [result.status for result in report.results] == ["pass", "pass"]
+
+
+def test_goldens_are_what_this_release_would_write(command):
+    done = command("regenerate-golden", "--check", "-j", 1, cwd=LATEST)
+    assert (done.returncode, "8 unchanged" in done.stdout) == (0, True), done.text
+
+
+@pytest.mark.parametrize("name", ["report.json", "failing.json"])
+def test_a_report_is_written_again_with_nothing_lost(name):
+    stored = json.loads((LATEST / name).read_text())
+    assert json.loads(json.dumps(read_report(LATEST / name).to_json())) == stored
+
+
+def test_a_report_still_tells_its_causes_boundaries_and_changes(command):
+    done = command("report", LATEST / "failing.json")
+    said = " ".join(done.stdout.split())
+    assert done.returncode == 1
+    assert "call.cached-state" in said
+    assert "Wrong from hidden_size 17 when it is not a multiple of 8" in said
+    assert "Since the baseline, 2 results changed" in said
+    assert "No longer occurs: the known deviation crash" in said
+
+
+def test_a_saved_convention_still_describes_its_port():
+    files = [LATEST / "port" / name for name in ("weights.npz", "in.npz", "out.npz")]
+    assert conformance.diagnose(*files).verdict == "explained"
+    assert conformance.diagnose(*files, convention=str(LATEST / "port" / "port.toml")).verdict == "match"

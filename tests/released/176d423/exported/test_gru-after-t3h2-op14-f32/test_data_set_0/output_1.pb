@@ -1,0 +1,1 @@
+BY_hJ >r¸¾CN?ÙÙš½º~>Z~¾XÈ?—j\¾îž>bexpected by conformance

@@ -1,0 +1,1 @@
+BY_hJuÏ§>í|¾£,l?ã±I¾bexpected by conformance

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol, Self, TypeVar, cast
 
-from conformance.runtimes.base import NEW_JOB
+from conformance.execution.worker import NEW_JOB
 
 Outcome = TypeVar("Outcome", covariant=True)
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

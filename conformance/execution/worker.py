@@ -21,8 +21,9 @@ from typing import Any, BinaryIO
 
 from conformance.errors import ConformanceError
 from conformance.execution.quiet import hiding_warnings
-from conformance.runtimes.base import NEW_JOB, DeviceFaultError
+from conformance.runtimes.base import DeviceFaultError
 
+NEW_JOB = b"\0new job\0"  # marks a worker's output, so that a crash is not told with earlier warnings
 _replies: BinaryIO | None = None
 
 

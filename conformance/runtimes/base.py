@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
     from conformance.reference.layer import Tensors
 
-NEW_JOB = b"\0new job\0"  # marks a worker's output, so that a crash is not told with earlier warnings
-
 
 @dataclass(frozen=True)
 class Target:

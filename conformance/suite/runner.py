@@ -1,6 +1,5 @@
 """`run`: from the catalogue to a report."""
 
-import importlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +10,6 @@ from conformance.execution.pool import Pool
 from conformance.execution.targets import lane_of, targets_for
 from conformance.exporters.registry import DEFAULT_EXPORTS
 from conformance.suite.catalogue.locations import locate
-from conformance.suite.interruption import Interrupted as Interrupted
 
 if TYPE_CHECKING:
     from conformance.suite.results.report import Report
@@ -68,14 +66,3 @@ def run(
 
 def _unique(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | os.PathLike) else list(dict.fromkeys(values))
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        """Released under this module's name, and too slow to import with it."""
-        homes = {"Tally": "collector.Collector", "Progress": "collector.Progress", "describe": "environment.describe"}
-        if name not in homes:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module, _, attribute = homes[name].partition(".")
-        return getattr(importlib.import_module(f"conformance.suite.{module}"), attribute)

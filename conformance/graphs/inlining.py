@@ -3,7 +3,8 @@
 import onnx
 
 from conformance.errors import InputError
-from conformance.graphs.nodes import holds_recurrence, subgraphs
+from conformance.graphs.nodes import holds_recurrence
+from conformance.graphs.walking import all_nodes
 
 
 def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -12,7 +13,7 @@ def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         return model
     inlined = with_functions_inlined(model)
     if _holds_recurrence(inlined):
-        called = {(node.domain, node.op_type) for node in _nodes(inlined.graph)}
+        called = {(node.domain, node.op_type) for node in all_nodes(inlined.graph)}
         for function in inlined.functions:
             if (function.domain, function.name) in called:
                 raise InputError(
@@ -42,14 +43,10 @@ def _holds_recurrence(model: onnx.ModelProto) -> bool:
     return any(holds_recurrence(node) for function in model.functions for node in function.node)
 
 
-def _nodes(body: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.NodeProto]:
-    return [*body.node, *(each for node in body.node for inner in subgraphs(node) for each in _nodes(inner))]
-
-
 def _spell_out_defaults(model: onnx.ModelProto) -> None:
     """The inliner drops an attribute that a call leaves to the function's default."""
     defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
-    for node in (node for body in (model.graph, *model.functions) for node in _nodes(body)):
+    for node in (node for body in (model.graph, *model.functions) for node in all_nodes(body)):
         given = {each.name for each in node.attribute}
         own = defaults.get((node.domain, node.op_type, node.overload), ())
         node.attribute.extend(each for each in own if each.name not in given)
@@ -61,7 +58,7 @@ def _align_opsets(model: onnx.ModelProto) -> None:
     if not version:
         return
     for function in model.functions:
-        operators = {node.op_type for node in _nodes(function) if not node.domain}
+        operators = {node.op_type for node in all_nodes(function) if not node.domain}
         for own in function.opset_import:
             if not own.domain and all(_since(name, own.version) == _since(name, version) for name in operators):
                 own.version = version

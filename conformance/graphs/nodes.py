@@ -1,12 +1,15 @@
 """ONNX's recurrent nodes, to and from the reference's `Layer`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import onnx
 
 from conformance.errors import InputError
+from conformance.graphs.walking import ONNX_DOMAINS
+from conformance.graphs.walking import all_nodes as all_nodes
+from conformance.graphs.walking import subgraphs as subgraphs
 from conformance.reference.activations import from_attributes, to_attributes
 from conformance.reference.layer import Array, Cell, Feed, Layer, time_first
 
@@ -41,21 +44,7 @@ def set_origin(node: onnx.NodeProto, origin: Origin) -> None:
 
 
 def is_recurrent(node: onnx.NodeProto) -> bool:
-    return node.op_type in RECURRENT_OPERATORS and node.domain in ("", "ai.onnx")
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for inner in subgraphs(node):
-            yield from all_nodes(inner)
+    return node.op_type in RECURRENT_OPERATORS and node.domain in ONNX_DOMAINS
 
 
 def holds_recurrence(node: onnx.NodeProto) -> bool:

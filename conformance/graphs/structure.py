@@ -1,16 +1,15 @@
-"""What can be told of a model without running it: its recurrent nodes' names, and what depends on what."""
+"""What can be told of a model without running it: its recurrent nodes' names, and its values' types."""
 
 from collections import Counter
-from collections.abc import Iterable
 from itertools import count
 
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from conformance.errors import InputError
-from conformance.graphs.inlining import with_recurrence_inlined as with_recurrence_inlined
-from conformance.graphs.nodes import all_nodes, is_recurrent, origin_of, recurrent_nodes, subgraphs
-from conformance.graphs.nodes import holds_recurrence as holds_recurrence
+from conformance.graphs.nodes import is_recurrent, origin_of, recurrent_nodes
+from conformance.graphs.walking import all_nodes, subgraphs
+from conformance.graphs.walking import needed_nodes as needed_nodes
+from conformance.graphs.walking import operands as operands
 
 FLOAT_TYPES = {  # coarsest first
     TensorProto.BFLOAT16: "bfloat16",
@@ -58,45 +57,6 @@ def may_reverse_time(model: onnx.ModelProto) -> bool:
     if any(name not in constants or (numpy_helper.to_array(constants[name]) < 0).any() for name in steps):
         return True
     return any(node.op_type in ("ReverseSequence", "Scan", "Loop") for node in nodes)
-
-
-def operands(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and the outer values that its subgraphs use."""
-    names = [name for name in node.input if name]
-    for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own |= {name for inner in graph.node for name in inner.output}
-        used = (*(name for inner in graph.node for name in operands(inner)), *(value.name for value in graph.output))
-        names += [name for name in used if name not in own]
-    return list(dict.fromkeys(names))
-
-
-def needed_nodes(graph: onnx.GraphProto, wanted: Iterable[str]) -> list[onnx.NodeProto]:
-    """Those that the wanted values depend on, each after the ones that it needs."""
-    nodes = list(graph.node)
-    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-    needs: dict[int, list[int]] = {}
-    waiting = [producers[name] for name in wanted if name in producers]
-    while waiting:
-        number = waiting.pop()
-        if number not in needs:
-            needs[number] = [producers[name] for name in operands(nodes[number]) if name in producers]
-            waiting += needs[number]
-    # As near to the graph's own order as can be: each node comes up in its turn, and first brings what it lacks.
-    placed: dict[int, None] = {}
-    entered: set[int] = set()
-    waiting = sorted(needs, reverse=True)
-    while waiting:
-        number = waiting[-1]
-        lacking = [each for each in needs[number] if each not in placed]
-        if not lacking:
-            placed[waiting.pop()] = None
-        elif number in entered:
-            raise InputError("the model is invalid: its graph has a cycle")
-        else:
-            entered.add(number)
-            waiting += lacking[::-1]
-    return [nodes[number] for number in placed]
 
 
 def float_types(graph: onnx.GraphProto, types: dict[str, int] | None = None) -> dict[str, int]:

@@ -7,13 +7,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from conformance.graphs.editing import all_graphs
 from conformance.graphs.inlining import with_functions_inlined
-from conformance.graphs.nodes import all_nodes, origin_of
+from conformance.graphs.nodes import origin_of
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.recognition.reading.weights import effective_bias
 from conformance.graphs.recognition.rewriting.layers import graph_at
 from conformance.graphs.recognition.rewriting.storage import NotStoredError, Place
+from conformance.graphs.walking import all_graphs, all_nodes
 from conformance.reference.convention import ONNX, Convention, Conventions
 from conformance.reference.layer import Array, Layer
 from conformance.reference.program import LayerCall

@@ -4,15 +4,16 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from conformance.graphs.building.builder import END, GraphBuilder
 from conformance.graphs.building.scan import add_step
-from conformance.graphs.editing import END, Additions, all_graphs, opset_of, tidy, unused_prefix
+from conformance.graphs.editing import tidy, unused_prefix
 from conformance.graphs.nodes import INPUT_NAMES, Origin, origin_of, read_layer
-from conformance.graphs.structure import needed_nodes
+from conformance.graphs.walking import all_graphs, needed_nodes, opset_of
 from conformance.reference.layer import WEIGHT_NAMES, Array, Layer
 
 
 def lower(model: onnx.ModelProto) -> None:
-    added = Additions(np.dtype(np.float32), unused_prefix(model.graph, "cell"), opset_of(model))
+    added = GraphBuilder(np.dtype(np.float32), unused_prefix(model.graph, "cell"), opset_of(model))
     for graph in reversed(list(all_graphs(model.graph))):
         lifted = [(node, origin) for node in graph.node if (origin := origin_of(node))]
         own, constants = added.nested(), _Constants(graph)
@@ -52,7 +53,7 @@ class _Constants:
         return np.asarray(whole[index])
 
 
-def _by_gate(graph: Additions, layer: Layer, side: int) -> dict[str, list[str]]:
+def _by_gate(graph: GraphBuilder, layer: Layer, side: int) -> dict[str, list[str]]:
     count = len(layer.gates)
     blocks = {name: np.split(getattr(layer, name)[side].T, count, axis=1) for name in "WR"}
     if layer.B is not None:
@@ -66,7 +67,7 @@ class _Pass:
     """One direction. X is [T, N, I], and the results are Y [T, N, H] and then each state [N, H]."""
 
     def __init__(
-        self, graph: Additions, layer: Layer, side: int, names: dict[str, str], weights: dict[str, list[str]]
+        self, graph: GraphBuilder, layer: Layer, side: int, names: dict[str, str], weights: dict[str, list[str]]
     ) -> None:
         self._graph, self._layer, self._side, self._weights = graph, layer, side, weights
         self._is_backward = layer.runs_backward(side)
@@ -93,7 +94,7 @@ class _Pass:
             shown[time], *states = self._step(graph, states, *(graph.picked(each, time) for each in self._sequences))
         return [graph.concat([graph.unsqueezed(shown[time], 0) for time in sorted(shown)], 0), *states]
 
-    def _step(self, graph: Additions, states: list[str], x: str, live: str = "") -> list[str]:
+    def _step(self, graph: GraphBuilder, states: list[str], x: str, live: str = "") -> list[str]:
         products = [graph.op("MatMul", x, block) for block in self._weights["W"]]
         if "Wb" in self._weights:
             products = [graph.op("Add", *pair) for pair in zip(products, self._weights["Wb"], strict=True)]

@@ -13,10 +13,10 @@ from benchmarks.cells.scoring import DIRECTIONS, agrees, run
 from benchmarks.cells.spellings import by_onnxruntime
 from benchmarks.cells.writing import Graph
 from conformance.graphs.building.build import build
-from conformance.graphs.nodes import all_nodes
 from conformance.graphs.recognition import lifting
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.recognition.reading import weights
+from conformance.graphs.walking import all_nodes
 from conformance.suite.cases.layer import LayerCase
 
 NETWORKS = st.builds(

@@ -22,7 +22,7 @@ from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.nodes import origin_of, recurrent_nodes
 from conformance.graphs.quantised.model import is_quantised
 from conformance.graphs.recognition.lifting import Lifted, lift
-from conformance.graphs.structure import operands
+from conformance.graphs.walking import operands
 from conformance.reference.comparison import compare
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Target

@@ -15,10 +15,9 @@ from conformance.diagnosis.arrays.model_inputs import ports_of
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.errors import ConformanceError, NotExpressibleError, RefusedError
-from conformance.graphs.editing import all_graphs
 from conformance.graphs.interpreting.interpreter import Interpreter
-from conformance.graphs.nodes import all_nodes
 from conformance.graphs.recognition.lifting import Lifted
+from conformance.graphs.walking import all_graphs, all_nodes
 from conformance.reference.arithmetic import Arithmetic, Jitter
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.layer import Tensors

@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from conformance.errors import InputError
-from conformance.graphs.structure import operands
+from conformance.graphs.walking import operands
 
 _MOST_SPARSE_VALUES = 2**28
 

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import onnx
 
-from conformance.graphs.nodes import all_nodes, node_attributes, recurrent_nodes
-from conformance.graphs.structure import FLOAT_TYPES, operands
+from conformance.graphs.nodes import node_attributes, recurrent_nodes
+from conformance.graphs.structure import FLOAT_TYPES
+from conformance.graphs.walking import all_nodes, operands
 
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMax", "ArgMin", "TopK", "Unique"}
 _STEPS = {"Ceil", "Floor", "Mod", "Round", "Sign", "NonZero", "IsInf", "IsNaN", "QuantizeLinear"}

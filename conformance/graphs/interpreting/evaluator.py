@@ -9,10 +9,10 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import op_resize
 
-from conformance.graphs.editing import opset_of
 from conformance.graphs.interpreting.operators.normalising import normalising_operators
 from conformance.graphs.interpreting.operators.windows import WINDOWED
 from conformance.graphs.nodes import OUTPUT_NAMES, RECURRENT_OPERATORS, node_attributes, read_call, recurrent_nodes
+from conformance.graphs.walking import opset_of
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, batch_first

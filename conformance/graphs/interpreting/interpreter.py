@@ -17,17 +17,18 @@ from conformance.graphs.interpreting.decisions import Decisions, is_data
 from conformance.graphs.interpreting.other_weights import rounded_weights
 from conformance.graphs.interpreting.panel import Panel, Values
 from conformance.graphs.interpreting.segments import Segment, Setting
-from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, is_recurrent, node_attributes, read_feed, read_layer
-from conformance.graphs.recognition.lifting import Lifted, lift
-from conformance.graphs.structure import (
-    FLOAT_TYPES,
-    float_types,
+from conformance.graphs.nodes import (
+    INPUT_NAMES,
+    OUTPUT_NAMES,
     holds_recurrence,
-    labelled,
-    labels_of,
-    needed_nodes,
-    operands,
+    is_recurrent,
+    node_attributes,
+    read_feed,
+    read_layer,
 )
+from conformance.graphs.recognition.lifting import Lifted, lift
+from conformance.graphs.structure import FLOAT_TYPES, float_types, labelled, labels_of
+from conformance.graphs.walking import needed_nodes, operands
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import WEIGHT_NAMES, Array, Tensors, batch_first
 from conformance.reference.program import LayerCall, Program, Run

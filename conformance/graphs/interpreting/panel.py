@@ -12,16 +12,15 @@ import onnx
 from onnx import TensorProto, helper
 
 from conformance.graphs.coding import dequantize_linear, quantize_linear
-from conformance.graphs.editing import opset_of
 from conformance.graphs.interpreting.operators.normalising import normalising_operators
 from conformance.graphs.interpreting.operators.plain import PLAIN
 from conformance.graphs.interpreting.operators.windows import WINDOWED
 from conformance.graphs.nodes import node_attributes
-from conformance.graphs.structure import FLOAT_TYPES, operands
+from conformance.graphs.structure import FLOAT_TYPES
+from conformance.graphs.walking import ONNX_DOMAINS, operands, opset_of
 
 Values = dict[str, Any]  # arrays, and lists of them for ONNX's sequences
 Compute = Callable[[Values], Sequence[Any]]  # from the values so far, a node's named outputs
-ONNX_DOMAINS = ("", "ai.onnx")
 _FLOATS = {helper.tensor_dtype_to_np_dtype(kind) for kind in FLOAT_TYPES}
 _QUANTISING: dict[str, Callable[..., Any]] = {"QuantizeLinear": quantize_linear, "DequantizeLinear": dequantize_linear}
 _NEWEST_IR = 10  # onnxruntime refuses a version that is newer than itself

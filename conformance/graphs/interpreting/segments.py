@@ -13,8 +13,8 @@ from conformance.errors import InputError
 from conformance.graphs.interpreting.constants import constants_of
 from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.interpreting.decisions import READS_NO_VALUES
-from conformance.graphs.interpreting.panel import ONNX_DOMAINS, Compute, Panel, Site, Values, with_floats_as
-from conformance.graphs.structure import needed_nodes, operands
+from conformance.graphs.interpreting.panel import Compute, Panel, Site, Values, with_floats_as
+from conformance.graphs.walking import ONNX_DOMAINS, needed_nodes, operands
 
 _MICROSECONDS_PER_ELEMENT = 2e-3
 _LONGEST_MESSAGE = 500

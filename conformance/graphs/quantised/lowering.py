@@ -9,10 +9,9 @@ import onnx
 from onnx import helper
 
 from conformance.errors import InputError
-from conformance.graphs.nodes import subgraphs
 from conformance.graphs.quantised import dynamic_scales, fixed_scales, fused_products
 from conformance.graphs.quantised.scope import Findings, Scope, described
-from conformance.graphs.structure import needed_nodes
+from conformance.graphs.walking import needed_nodes, subgraphs
 
 _REWRITES = fixed_scales.REWRITES | dynamic_scales.REWRITES | fused_products.REWRITES
 

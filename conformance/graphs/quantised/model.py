@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from conformance.graphs.editing import opset_of
-from conformance.graphs.nodes import all_nodes, recurrent_nodes
+from conformance.graphs.nodes import recurrent_nodes
 from conformance.graphs.quantised.lowering import lower
 from conformance.graphs.quantised.rounded_signals import Form, RoundingWriter
 from conformance.graphs.quantised.scope import MOVING
 from conformance.graphs.quantised.tensors import Signal, Weight
 from conformance.graphs.structure import float_types
+from conformance.graphs.walking import all_nodes, opset_of
 from conformance.reference.layer import Array, Tensors
 
 _SIGNS = ("DequantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "QGemm")

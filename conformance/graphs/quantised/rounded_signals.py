@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 
 from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.coding import FLOAT32, Coding, DType, float_limits
-from conformance.graphs.nodes import subgraphs
 from conformance.graphs.quantised.tensors import Signal
+from conformance.graphs.walking import subgraphs
 from conformance.reference.layer import Array
 
 # `meant` rounds no signal; `rounded` does, but lets none saturate or be misread; `written` is the model itself.
@@ -24,11 +24,8 @@ class RoundingWriter(GraphBuilder):
     """Writes what happens to each signal, in front of the Identity that marks it."""
 
     def __init__(self, prefix: str, opset: int, types: Mapping[str, int]) -> None:
-        super().__init__(FLOAT32)
-        self._prefix, self._opset, self._types = prefix, opset, types
-
-    def fresh(self, stem: str) -> str:
-        return f"{self._prefix}/{super().fresh(stem)}"
+        super().__init__(FLOAT32, prefix, opset)
+        self._types = types
 
     def rewrite(self, graph: onnx.GraphProto, signals: Mapping[str, Signal], form: Form) -> None:
         nodes = []
@@ -71,7 +68,7 @@ class RoundingWriter(GraphBuilder):
         """Symmetric int8, with a scale for each block along the last axis."""
         members = np.minimum(np.arange(0, length, block_size)[:, None] + np.arange(block_size), length - 1)
         blocks = self.op("Gather", self.op("Abs", x), self.constant(members), axis=-1)
-        if self._opset >= _AXES_AS_INPUT:
+        if self.opset >= _AXES_AS_INPUT:
             largest = self.op("ReduceMax", blocks, self.constant(np.array([-1])), keepdims=0)
         else:
             largest = self.op("ReduceMax", blocks, axes=[-1], keepdims=0)

@@ -10,9 +10,10 @@ from onnx import helper, numpy_helper
 
 from conformance.graphs.coding import Coding, DType
 from conformance.graphs.interpreting.operators.plain import PLAIN
-from conformance.graphs.nodes import all_nodes, node_attributes
+from conformance.graphs.nodes import node_attributes
 from conformance.graphs.quantised.tensors import Signal, Weight
-from conformance.graphs.structure import float_types, operands
+from conformance.graphs.structure import float_types
+from conformance.graphs.walking import all_nodes, operands
 from conformance.reference.layer import Array
 
 Node = onnx.NodeProto

@@ -2,7 +2,8 @@
 
 import onnx
 
-from conformance.graphs.nodes import RECURRENT_OPERATORS, node_attributes, recurrent_nodes, subgraphs
+from conformance.graphs.nodes import RECURRENT_OPERATORS, node_attributes, recurrent_nodes
+from conformance.graphs.walking import subgraphs
 from conformance.reference.activations import FORMULAS
 
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", "Conv", "FusedMatMul", "FusedGemm", "FusedConv"})

@@ -95,7 +95,7 @@ class _Scan:
 
     def write_loop(self, steps: int | None) -> None:
         graph, body = self._graph, self._graph.nested()
-        trips = graph.size(self._scanned[0], 0, steps)
+        trips = graph.length_of(self._scanned[0], 0, steps)
         last = graph.op("Sub", trips, graph.integers(1))
         trip, going, states = body.fresh("trip"), body.fresh("going"), [body.fresh("state") for _ in self._starts]
         time = body.op("Sub", last, trip) if self._backward else trip

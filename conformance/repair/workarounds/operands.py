@@ -35,7 +35,7 @@ def zeros_given(graph: Writer, operation: Operation, write: Write) -> None:
         if role == "B":
             zeros[role] = graph.constant(np.zeros((layer.directions, 2 * layer.W.shape[1]), graph.dtype))
         else:
-            batch = graph.size(operation.inputs["X"], 1, operation.batch)
+            batch = graph.length_of(operation.inputs["X"], 1, operation.batch)
             zeros[role] = graph.op("Expand", graph.number(0), graph.shape(layer.directions, batch, layer.hidden_size))
     write(graph, operation.taking(**zeros))
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from conformance.graphs.editing import Additions
+from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.nodes import RECURRENT_OPERATORS
 from conformance.reference.layer import Array, Layer
 
@@ -35,15 +35,12 @@ class Operation:
         return replace(self, inputs={name: value for name, value in self.inputs.items() if name != role})
 
 
-class Writer(Additions):
+class Writer(GraphBuilder):
     """Computes at once whatever depends on constants alone: many runtimes take no other weights."""
 
     def __init__(self, dtype: np.dtype[Any], prefix: str, opset: int, numbers: Iterator[int] | None = None) -> None:
         super().__init__(dtype, prefix, opset, numbers)
         self.known: dict[str, Array] = {}
-
-    def nested(self) -> "Writer":
-        return Writer(self.dtype, self.prefix, self.opset, self._numbers)
 
     def constant(self, value: Array, name: str = "") -> str:
         name = super().constant(value, name)
@@ -64,12 +61,6 @@ class Writer(Additions):
                 return
         super().add(operator, inputs, outputs, name, **attributes)
 
-    def size(self, tensor: str, axis: int, static: int | None) -> str:
-        """As an int64 scalar."""
-        if static is not None:
-            return self.integers(static)
-        return self.op("Gather", self.op("Shape", tensor), self.integers(axis))
-
     def shape(self, *sizes: int | str) -> str:
         """From numbers and int64 scalars."""
         parts = []
@@ -79,9 +70,6 @@ class Writer(Additions):
             else:
                 parts.append(self.unsqueezed(size, 0))
         return self.concat(parts, axis=0)
-
-    def count_to(self, size: str) -> str:
-        return self.op("Range", self.integers(0), size, self.integers(1))
 
 
 Write = Callable[[Writer, Operation], None]

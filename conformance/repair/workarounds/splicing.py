@@ -7,10 +7,11 @@ import onnx
 from onnx import helper, shape_inference, version_converter
 
 from conformance.errors import NotExpressibleError
-from conformance.graphs.editing import all_graphs, opset_of, tidy, unused_prefix
+from conformance.graphs.editing import tidy, unused_prefix
 from conformance.graphs.interpreting.interpreter import Interpreter
-from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, all_nodes, read_call
+from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, read_call
 from conformance.graphs.structure import float_types, labelled
+from conformance.graphs.walking import all_graphs, all_nodes, opset_of
 from conformance.reference.layer import WEIGHT_NAMES
 from conformance.repair.workarounds.operation import Operation, Writer
 from conformance.repair.workarounds.plans import Plan

@@ -114,8 +114,8 @@ class _Axes:
 
     def __init__(self, graph: Writer, operation: Operation) -> None:
         self._graph, self._inputs = graph, operation.inputs
-        self.steps = graph.size(operation.inputs["X"], 0, operation.steps)
-        self._batch = graph.size(operation.inputs["X"], 1, operation.batch)
+        self.steps = graph.length_of(operation.inputs["X"], 0, operation.steps)
+        self._batch = graph.length_of(operation.inputs["X"], 1, operation.batch)
 
     def times(self) -> str:
         """[T, 1]"""

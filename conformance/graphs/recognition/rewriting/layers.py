@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx
 
-from conformance.graphs.editing import Additions, opset_of, tidy, unused_prefix
-from conformance.graphs.nodes import Form, Origin, all_nodes
+from conformance.graphs.building.builder import GraphBuilder
+from conformance.graphs.editing import tidy, unused_prefix
+from conformance.graphs.nodes import Form, Origin
 from conformance.graphs.recognition.reading.passes import Pass
 from conformance.graphs.recognition.reading.ports import depends_on
 from conformance.graphs.recognition.reading.vectors import Vector
@@ -18,7 +19,7 @@ from conformance.graphs.recognition.rewriting.site import NotWholeError, Site, n
 from conformance.graphs.recognition.tracing.sizes import free_names
 from conformance.graphs.recognition.tracing.trace import Trace
 from conformance.graphs.recognition.tracing.values import Path, Scope, Value
-from conformance.graphs.structure import needed_nodes
+from conformance.graphs.walking import all_nodes, needed_nodes, opset_of
 
 _JOINING = ("Loop", "Scan", "Concat", "ConcatFromSequence", "ScatterND", "SequenceAt")
 
@@ -143,7 +144,9 @@ class Rewriter:
 
     def _site(self, scope: Scope) -> Site:
         if scope.path not in self._sites:
-            graph = Additions(np.dtype(np.float32), f"{self._prefix}/{len(self._sites)}", opset_of(self._trace.model))
+            graph = GraphBuilder(
+                np.dtype(np.float32), f"{self._prefix}/{len(self._sites)}", opset_of(self._trace.model)
+            )
             self._sites[scope.path] = Site(scope, self._trace.elements, graph, self._has_free_axes)
         return self._sites[scope.path]
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from conformance.graphs.editing import Additions
+from conformance.graphs.building.builder import GraphBuilder
 
 OLDEST_OPSET = 11  # for Range, CumSum and the operators on elements
 
@@ -12,7 +12,7 @@ OLDEST_OPSET = 11  # for Range, CumSum and the operators on elements
 class Masking:
     """Masks that are known to be `time < lengths`."""
 
-    def __init__(self, graph: Additions, X: str, lengths: str) -> None:
+    def __init__(self, graph: GraphBuilder, X: str, lengths: str) -> None:
         self._graph, self._op, self._given, self._lengths = graph, graph.op, X, lengths
         self._zero = graph.integers(0)
 
@@ -70,7 +70,7 @@ class Masking:
 class AnyMasking(Masking):
     """Masks that may have gaps. Each row's live steps are moved to its front, and its outputs back again."""
 
-    def __init__(self, graph: Additions, X: str, live: str) -> None:
+    def __init__(self, graph: GraphBuilder, X: str, live: str) -> None:
         super().__init__(graph, X, "")
         self.live = live
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.graphs.editing import Additions
+from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.recognition.reading.vectors import Vector
 from conformance.graphs.recognition.rewriting.views import Holder, View, trail
 from conformance.graphs.recognition.tracing.values import Elements, Scope, Value
@@ -17,7 +17,7 @@ class NotWholeError(Exception):
 
 
 class Site:
-    def __init__(self, scope: Scope, elements: Elements, graph: Additions, has_free_axes: bool) -> None:
+    def __init__(self, scope: Scope, elements: Elements, graph: GraphBuilder, has_free_axes: bool) -> None:
         self.scope, self.graph, self._elements, self._has_free_axes = scope, graph, elements, has_free_axes
         self.redefined: set[str] = set()
         self._lifted: dict[Value, list[Holder]] = {}  # the outputs of layers lifted here, by the sources they stand for

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.graphs.editing import END, Additions
+from conformance.graphs.building.builder import END, GraphBuilder
 from conformance.graphs.recognition.tracing.values import Scope, Shape, Value
 from conformance.reference.layer import Array
 
@@ -36,7 +36,7 @@ class View:
     def is_reversed(self) -> bool:
         return any(run.step < 0 for run in self.runs.values())
 
-    def add_to(self, graph: Additions, tensor: str, pinned: int | None = None) -> str:
+    def add_to(self, graph: GraphBuilder, tensor: str, pinned: int | None = None) -> str:
         """The `pinned` axis of the result has its present length even if the tensor's may be longer."""
         for own, (axis, start, step, length) in self.runs.items():
             stop = start + step * length

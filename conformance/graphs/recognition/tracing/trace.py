@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from conformance.graphs.recognition.tracing import operators, shapes
 from conformance.graphs.recognition.tracing.operators import MAPS, MOVES, Operator, SizeError
 from conformance.graphs.recognition.tracing.values import Elements, Path, Role, Scope, Shape, Value
-from conformance.graphs.structure import operands
+from conformance.graphs.walking import operands
 from conformance.reference.layer import Array
 
 Inputs = Sequence[Value | None]

@@ -25,7 +25,7 @@ from conformance.diagnosis.weights.loading import (
 )
 from conformance.diagnosis.weights.moving import Origin, Written, common_dtype
 from conformance.errors import InputError
-from conformance.files.atomic import refuse_overwriting, staged
+from conformance.files.atomic import refuse_overwriting, replacing
 from conformance.files.tensors import read_tensors, write_tensors
 from conformance.frameworks.chains.chain import in_words, is_bare
 from conformance.frameworks.chains.parts import Parts
@@ -141,7 +141,7 @@ def convert(
     if written is None:
         return _reported(origin, write(None), framework, None, None)
     states_file = written.with_name(f"{written.stem}.states.npz")
-    with staged(written) as scratch:
+    with replacing(written) as scratch:
         result = write(scratch)
         if origin.states and not result.has_states:
             _write_states(origin, states_file)

@@ -12,31 +12,15 @@ from conformance.errors import ConformanceError, InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, and move it into place if the block ends well."""
-    target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.partial")
-    try:
-        _prepare(path, target)
-        if target.exists():  # which may be private
-            scratch.touch(0o600)
-        yield scratch
-        _move(scratch, target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
-
-
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yield a path with the same name in a scratch folder, for a result that is read back before it takes its place.
+    """Yield a path with the same name in a private scratch folder, where the result can be written and read back.
 
     If the block ends well, the folder's files move into place, `path` last.
     """
     target = Path(os.path.realpath(path))
     try:
-        _prepare(path, target)
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write {path}: it is not a regular file")
+        target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", ".", target.parent) as folder:
             scratch = Path(folder, path.name)
             try:
@@ -49,12 +33,6 @@ def staged(path: Path) -> Iterator[Path]:
             _move(scratch, target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def _prepare(path: Path, target: Path) -> None:
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file")
-    target.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _move(scratch: Path, target: Path) -> None:

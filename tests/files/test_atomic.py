@@ -11,18 +11,17 @@ from click.testing import CliRunner
 from benchmarks.cells.by_hand import Style, written
 from benchmarks.cells.port import Network
 from conformance.cli import main
-from conformance.files.atomic import replacing, staged
+from conformance.files.atomic import replacing
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs modes and links")
 
 
-@pytest.mark.parametrize("writer", [replacing, staged])
 @pytest.mark.parametrize("mode", [0o600, 0o444, 0o775])
-def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, writer, mode):
+def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, mode):
     (path := tmp_path / "file").write_text("old")
     path.chmod(mode)
     (link := tmp_path / "link").symlink_to(path)
-    with writer(link) as scratch:
+    with replacing(link) as scratch:
         scratch.write_text("new")
     assert (path.read_text(), stat.S_IMODE(path.stat().st_mode), link.is_symlink()) == ("new", mode, True)
 

@@ -6,6 +6,7 @@ The layers around the recurrent ones make a chain, which is a program, judged as
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from conformance.diagnosis.weights.assumptions import assumptions_of, unused_key
 from conformance.diagnosis.weights.candidates import Data, guessed_candidates, in_the_way, stated_candidates
 from conformance.diagnosis.weights.fitting import Fitted, fed, named_inputs
 from conformance.diagnosis.weights.loading import Weights, check_usable
+from conformance.diagnosis.weights.ranking import Candidate
 from conformance.diagnosis.weights.saving import convention_file
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
@@ -32,18 +34,14 @@ from conformance.frameworks.chains.links import Dense, Embedding, Link, Recurren
 from conformance.frameworks.chains.parts import plain_link
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.own import framework_from
-from conformance.reference.program import evaluate
 from conformance.reference.tolerance import PRECISIONS, Precision
 from conformance.wording import listed
 
-# How many of the likeliest chains are tried, with what share of the budget, round by round. Nothing is searched before
-# the plain comparisons; a twentieth finds a single fault; a quarter most pairs. If none is settled, the likeliest
-# chain gets everything.
-_PLAIN_TRIES = 4
-_NEAR = 0.02  # of the range of an output: more than half precision or three printed digits account for
-_BRIEF_SHARE = 0.05
-_GUESSED_ROUNDS = ((_PLAIN_TRIES, 0.0), (6, _BRIEF_SHARE), (2, 0.25))
-_STATED_ROUNDS = ((2, 0.0), (2, _BRIEF_SHARE))
+_PLAIN_TRIES = 4  # of the likeliest chains, that are compared as they stand before any is searched
+_MOST_RIVALS = 6  # that are searched briefly
+_RIVAL_MULTIPLICATIONS = 1e8  # in one run of each of those together. Beyond that, a brief search is not brief
+_BRIEF_SHARE = 0.05  # of the budget: enough for a single fault
+_RUNNER_UP_SHARE = 0.2  # enough for most pairs
 
 
 def diagnose_weights(
@@ -74,9 +72,9 @@ def diagnose_weights(
 def reproducing(weights: Weights, inputs: Given, outputs: Given, batch_first: bool) -> Links | None:
     """The chain that gives these outputs as it stands, if there is one."""
     job = _Job(weights, inputs, Data(inputs.arrays, outputs, batch_first))
-    for fit in guessed_candidates(weights, job.data)[:_PLAIN_TRIES]:
-        if _is_near(fit) and job.judged(fit, 0.0).agrees:
-            return fit.links
+    for candidate in guessed_candidates(weights, job.data)[:_PLAIN_TRIES]:
+        if candidate.is_near and job.judged(candidate.to_judge, 0.0).agrees:
+            return candidate.fit.links
     return None
 
 
@@ -87,26 +85,48 @@ class _Job:
     data: Data
 
     def answer(self) -> tuple[Fitted, Evidence]:
-        stated = self.weights.parts.stated
-        if stated is not None:
-            return self._first_settled(stated_candidates(self.weights, stated, self.data), _STATED_ROUNDS)
-        return self._first_settled(guessed_candidates(self.weights, self.data), _GUESSED_ROUNDS)
+        """Return the chain that accounts best for the outputs, and its evidence.
 
-    def _first_settled(self, fits: list[Fitted], rounds: Sequence[tuple[int, float]]) -> tuple[Fitted, Evidence]:
-        """The beginning of the data chooses the chain, and all of them give the verdict."""
-        # Where some chains come near as they stand, a fault is not looked for in those that do not.
-        fits = [fit for fit in fits[:_PLAIN_TRIES] if _is_near(fit.beginning)] or fits
-        if len(fits) > 1:
-            for count, share in rounds:
-                for fit in fits[:count]:
-                    if current_effort().is_over() or (not share and not _is_near(fit.beginning)):
-                        continue
-                    with current_effort().quiet():
-                        found = self.judged(fit.beginning, share * BUDGET)
-                    if found.is_exact or (share and found.is_reproduced):
-                        is_final = fit.beginning is fit and found.explanations
-                        return fit, found if is_final else self.judged(fit, BUDGET)
-        return fits[0], self.judged(fits[0], BUDGET)
+        The beginning of the data chooses the chain, and all of them give the verdict. A chain that gives the outputs as
+        it stands is taken at once. Otherwise the likeliest few share one budget, or the likeliest of a large
+        model gets it all.
+        """
+        stated = self.weights.parts.stated
+        if stated is None:
+            candidates = guessed_candidates(self.weights, self.data)
+        else:
+            candidates = stated_candidates(self.weights, stated, self.data)
+        if len(candidates) > 1:
+            # Where some chains come near as they stand, a fault is not looked for in those that do not.
+            near = [candidate for candidate in candidates[:_PLAIN_TRIES] if candidate.is_near]
+            for fit in [candidate.to_judge for candidate in near if len(near) > 1]:
+                if self.judged(fit.beginning, 0.0).is_exact:
+                    return fit, self.judged(fit, BUDGET)
+            candidates = near or candidates
+        return self._searched([candidate.to_judge for candidate in _affordable(candidates)])
+
+    def _searched(self, fits: list[Fitted]) -> tuple[Fitted, Evidence]:
+        """Search each chain briefly, then the likeliest at length, and then the runner-up, until one is reproduced."""
+        likeliest = fits[0]
+        if len(fits) == 1:
+            return likeliest, self.judged(likeliest, BUDGET)
+        long_share = 1 - _BRIEF_SHARE * len(fits) - _RUNNER_UP_SHARE
+        for fit in fits:
+            if found := self._if_reproduced(fit, _BRIEF_SHARE, long_share):
+                return fit, found
+        found = self.judged(likeliest, long_share * BUDGET)
+        if not found.is_reproduced and (other := self._if_reproduced(fits[1], _RUNNER_UP_SHARE, _RUNNER_UP_SHARE)):
+            return fits[1], other
+        return likeliest, found
+
+    def _if_reproduced(self, fit: Fitted, share: float, final_share: float) -> Evidence | None:
+        """Return the evidence on all of the data, if this share of the budget reproduces its beginning."""
+        if current_effort().is_over():
+            return None
+        found = self.judged(fit.beginning, share * BUDGET)
+        if not found.is_reproduced:
+            return None
+        return found if fit.beginning is fit and found.explanations else self.judged(fit, final_share * BUDGET)
 
     def contradicts(self, change: Change) -> bool:
         """Whether the user has said otherwise."""
@@ -142,6 +162,7 @@ class _Job:
         check_usable(stored.arrays)
         precision = _precision([stored, self.inputs], fit.observed)
         perturbed = self._perturbed(fit, stored, precision)
+        budget /= max(map(len, fit.ways.values()))  # each reading is searched
         case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, budget=budget)
         return judge_best(cases_for(case, fit.ways))[1]
 
@@ -219,15 +240,13 @@ class _Job:
         return text
 
 
-def _is_near(fit: Fitted) -> bool:
-    """One pass, to spare a full comparison, which tries every coarser arithmetic before it gives up."""
-    outputs = evaluate(fit.chain)
-    for name, ways in fit.ways.items():
-        observed = np.asarray(fit.observed.arrays[name], np.float64)
-        errors = [np.abs(way.arrange(observed) - outputs[name]).max(initial=0) for way in ways]
-        if observed.size and min(errors) > _NEAR * (np.ptp(observed) or np.abs(observed).max()):
-            return False
-    return True
+def _affordable(candidates: list[Candidate]) -> list[Candidate]:
+    """Return as many of the likeliest candidates as can be searched. `--thorough` lifts the limit on their size."""
+    rivals = candidates[:_MOST_RIVALS]
+    if current_effort().thorough:
+        return rivals
+    totals = accumulate(rival.fit.beginning.chain.multiplications for rival in rivals)
+    return [rival for rival, total in zip(rivals, totals, strict=True) if total <= _RIVAL_MULTIPLICATIONS] or rivals[:1]
 
 
 def _with_weights(links: Links, weights: Weights) -> Links:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from conformance.attribution import doubts
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.diagnosis.arrays.matching import Given, apart, load_given
@@ -88,8 +87,8 @@ def with_outputs(
     loaded = load_model(model)
     fed, given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
     fed, given = inputs_and_outputs(loaded, fed, given)
-    fed, unused = matched_inputs(loaded, fed)
-    left_out = [doubts.unused_arrays(unused)] if unused else []
+    matched = matched_inputs(loaded, fed)
+    fed, left_out = matched.given, matched.doubts()
     if is_quantised(loaded):
         from conformance.diagnosis.quantised.mode import with_given_outputs
 

@@ -1,6 +1,6 @@
 """A model on a runtime: each recurrent node on its real activations, and then the whole, against the reference."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -19,30 +19,22 @@ from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.locating.cut_node import CutNode, cut_out
+from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.diagnosis.with_outputs import diagnose_outputs, not_analysed, not_reached, without_idle_R
-from conformance.errors import InputError, RefusedError
-from conformance.execution.observing import Observe, Refusal
-from conformance.execution.pipeline import Pipeline
-from conformance.execution.pool import Crash, Pool
-from conformance.execution.script import answers_of, repeated_call
-from conformance.execution.targets import lane_of
-from conformance.files.limits import PROTOBUF_BYTES
+from conformance.errors import RefusedError
+from conformance.execution.observing import Refusal
+from conformance.execution.pool import Crash
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.comparison import Expected, Malformed, compare
 from conformance.reference.layer import Tensors, time_first
 from conformance.reference.program import evaluate
 from conformance.reference.tolerance import PRECISIONS, Precision
 from conformance.runtimes.base import Target
-from conformance.wording import counted, listed
+from conformance.wording import counted
 
 _WHOLE_BUDGET = BUDGET / 20  # its nodes are right by themselves, so a long search of conventions is in vain
-_CALLS = 6  # equal ones in each session: enough to go round a ring of buffers
-_CALLS_IF_LARGE = 2  # enough to show a state that leaks
-_LARGE_BYTES = 4 * 2**20
-_ROOM_FOR_THE_GRAPH = 0.99  # of protobuf's limit
 
 
 class RuntimeEvidence(NamedTuple):
@@ -50,32 +42,23 @@ class RuntimeEvidence(NamedTuple):
     elsewhere: tuple[str, ...] = ()  # recurrent operations that ran off the provider that was asked for
 
 
-class Calls(NamedTuple):
-    """What a runtime answered to equal calls of one session."""
-
-    seen: Observation
-    answers: list[Tensors]
-
-
 def examine_on_runtime(
-    model: onnx.ModelProto, given: Given, target: Target, sizes: Sizes, seed: int
+    model: onnx.ModelProto, given: Given, runner: ModelRunner, sizes: Sizes, seed: int
 ) -> RuntimeEvidence:
-    known = matched_inputs(model, given, complete=False)[0].arrays
-    jury = Jury(target.runtime)
-    with Pool(1, TIMEOUT) as pool:
-        pool.prepare([lane_of(target, Observe.__module__)])  # it loads while the reference runs
-        graph, inputs = accepted_inputs(model, known, sizes, seed, jury)
-        reached = [step for step in graph.steps.values() if step.given]
-        # A runtime never sees the node that stands for a cell of primitive operators.
-        cuts = [cut_out(step, graph) for step in reached if step.label not in graph.lifted.cells]
-        whole, *alone = called(pool, target, [(model, inputs), *((cut.model, cut.inputs) for cut in cuts)])
+    matched, jury = matched_inputs(model, given, complete=False), Jury(runner.target.runtime)
+    graph, inputs = accepted_inputs(model, matched.arrays, sizes, seed, jury)
+    reached = [step for step in graph.steps.values() if step.given]
+    # A runtime never sees the node that stands for a cell of primitive operators.
+    cuts = [cut_out(step, graph) for step in reached if step.label not in graph.lifted.cells]
+    notes = [*matched.notes(inputs, seed), *not_analysed(graph), *not_reached(graph)]
 
-    notes = [*made_up_note(inputs, known, seed), *not_analysed(graph), *not_reached(graph)]
-    if not isinstance(whole, Calls):
-        return RuntimeEvidence(failed(whole, target, "the model").noting(*notes))
+    whole = runner.repeat(model, inputs)
+    if not isinstance(whole, RepeatedCalls):
+        return RuntimeEvidence(failed(whole, runner.target, "the model").noting(*notes))
     parts = []
-    for cut, outcome in zip(cuts, alone, strict=True):
-        if isinstance(outcome, Calls):
+    for cut in cuts:
+        outcome = runner.repeat(cut.model, cut.inputs)
+        if isinstance(outcome, RepeatedCalls):
             parts.append(over_all_calls(outcome, partial(_of_node, cut, PRECISIONS[graph.precision])))
         else:
             notes.append(f'"{cut.call.node}" does not run by itself, so it is checked only within the model.')
@@ -91,25 +74,7 @@ def examine_on_runtime(
     cells = len(reached) - len(cuts)
     ran = counted(len(reached), "recurrent layer" if cells else "recurrent node")
     how = f", {cells} as primitive operators" if cells else ""
-    return placed(found, whole.seen, target, f"{ran} ran on {provider_of(target)}{how}.")
-
-
-def called(
-    pool: Pool, target: Target, models: Sequence[tuple[onnx.ModelProto, Tensors]]
-) -> list[Calls | Refusal | Crash]:
-    """Call each model several times with its inputs, in a session of its own. The first is the user's."""
-    model = models[0][0]
-    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > PROTOBUF_BYTES * _ROOM_FOR_THE_GRAPH:
-        raise InputError("a model above 2 GB cannot be handed to a runtime; diagnose it with --outputs")
-    count = _CALLS if model.ByteSize() < _LARGE_BYTES else _CALLS_IF_LARGE
-    jobs = [
-        Observe(Pipeline(target), {"": each.SerializeToString()}, partial(repeated_call, inputs, count))
-        for each, inputs in models
-    ]
-    outcomes = (outcome for _, outcome in sorted(pool.run(jobs), key=lambda pair: pair[0]))
-    return [
-        Calls(seen, answers_of(seen.outputs, count)) if isinstance(seen, Observation) else seen for seen in outcomes
-    ]
+    return placed(found, whole.seen, runner, f"{ran} ran on {runner}{how}.")
 
 
 def failed(outcome: Refusal | Crash, target: Target, what: str) -> Evidence:
@@ -119,12 +84,7 @@ def failed(outcome: Refusal | Crash, target: Target, what: str) -> Evidence:
     return Evidence(place=Divergence(what, f"{target.runtime} crashed: {outcome.message}"))
 
 
-def made_up_note(inputs: Tensors, known: Tensors, seed: int) -> list[str]:
-    made = [f"{name} {list(array.shape)}" for name, array in inputs.items() if name not in known]
-    return [f"Made up, with seed {seed}: {listed(made)}."] if made else []
-
-
-def over_all_calls(calls: Calls, judge: Callable[[Tensors], Evidence]) -> Evidence:
+def over_all_calls(calls: RepeatedCalls, judge: Callable[[Tensors], Evidence]) -> Evidence:
     """Return the evidence on the first call, or on a later one that is worse."""
     first, *later = calls.answers
     found = judge(first)
@@ -202,15 +162,11 @@ def _of_model(graph: Interpreter, inputs: Tensors, budget: float, jury: Jury, ou
     return diagnose_outputs(graph.lifted.original, Given(inputs, {}), outputs, budget, jury)[1].allowing()
 
 
-def provider_of(target: Target) -> str:
-    return f"{target.runtime}'s {target.provider} provider"
-
-
-def placed(found: Evidence, seen: Observation, target: Target, *if_there: str) -> RuntimeEvidence:
+def placed(found: Evidence, seen: Observation, runner: ModelRunner, *if_there: str) -> RuntimeEvidence:
     """Return `found` with what was watched during the calls, and with where they were computed."""
     found = with_breaches(found, seen)
     if seen.elsewhere:
-        return RuntimeEvidence(found.doubting(doubts.fallback(seen.elsewhere, provider_of(target))), seen.elsewhere)
+        return RuntimeEvidence(found.doubting(doubts.fallback(seen.elsewhere, str(runner))), seen.elsewhere)
     if seen.elsewhere is None:
-        if_there = (f"The runtime cannot show that it computed on {target.provider}; its word is taken.",)
+        if_there = (f"The runtime cannot show that it computed on {runner.target.provider}; its word is taken.",)
     return RuntimeEvidence(found.noting(*if_there))

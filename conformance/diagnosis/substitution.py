@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 import torch
 
 from conformance.attribution import doubts
-from conformance.diagnosis.arrays.matching import load_given
+from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
 from conformance.diagnosis.arrays.sources import load_model
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
@@ -86,22 +85,12 @@ def _fitted(model: onnx.ModelProto, call: ModuleCall) -> tuple[ModuleCall, dict[
 
 
 def _positions(model: onnx.ModelProto, call: ModuleCall) -> dict[str, int]:
-    given = load_given(call.arrays, "input")
-    fed = matched_inputs(model, given)[0].arrays
-    positions: dict[str, int] = {}
-    for name, array in fed.items():
-        same = [
-            at
-            for at, own in enumerate(call.arrays)
-            if own.size == array.size and np.array_equal(own.astype(array.dtype).ravel(), array.ravel(), equal_nan=True)
-        ]
-        positions[name] = next((at for at in same if at not in positions.values()), same[0])
-    return positions
+    unnamed = Given({str(at): array for at, array in enumerate(call.arrays)}, {})
+    return {name: int(key) for name, key in matched_inputs(model, unnamed).keys.items()}
 
 
 def _fed(model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int]) -> Tensors:
-    given = load_given({name: call.arrays[at] for name, at in positions.items()}, "input")
-    return matched_inputs(model, given)[0].arrays
+    return matched_inputs(model, Given({name: call.arrays[at] for name, at in positions.items()}, {})).arrays
 
 
 def _compared(

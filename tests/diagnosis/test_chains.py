@@ -3,11 +3,13 @@
 import copy
 import json
 import os
+import time
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import normalize
 
 import conformance
 from conformance.errors import InputError
@@ -76,6 +78,14 @@ NETS = {
         ),
         X,
     ),
+    "final state -> lin (dense, 5 to 5) -> relu -> division by the length": (
+        Net(lambda m, x: normalize(m.lin(m.rnn(x)[1][0]).relu(), dim=-1), rnn=gru(4, 5), lin=nn.Linear(5, 5)),
+        X,
+    ),
+    "(bidirectional GRU, 4 to 10) -> division by the length": (
+        Net(lambda m, x: normalize(m.rnn(x)[0], dim=-1), rnn=gru(4, 5, bidirectional=True)),
+        X,
+    ),
 }
 
 
@@ -99,6 +109,29 @@ def test_a_module_states_the_chain_that_its_state_dict_does_not():
     for stated in (module, {"skip": np.array(1), **module.state_dict()}):
         causes = conformance.diagnose(stated, x, forgetful, batch_first=True).causes
         assert [cause.change for cause in causes] == ["wiring.skip-left-out"]
+
+
+def test_a_module_states_its_division_by_the_length():
+    module = Net(lambda m, x: normalize(m.lin(m.rnn(x)[0]), dim=-1), rnn=gru(4, 5), lin=nn.Linear(5, 6))
+    forgetful = module.lin(module.rnn(torch.tensor(X))[0])
+    assert [cause.change for cause in conformance.diagnose(module, X, forgetful).causes] == ["activation.link-left-out"]
+
+
+def test_a_large_model_s_difference_is_told_before_any_guess_is_searched():
+    class Heard(Exception):
+        pass
+
+    def stop(place):
+        raise Heard
+
+    torch.manual_seed(0)
+    module = nn.ModuleDict({"rnn": nn.LSTM(40, 256, 3), "lin": nn.Linear(256, 256)})
+    x, weights = torch.randn(160, 1, 40), copy.deepcopy(module.state_dict())
+    module.rnn.bias_hh_l2.data.zero_()
+    started = time.thread_time()
+    with pytest.raises(Heard):
+        conformance.diagnose(weights, x, normalize(module.lin(module.rnn(x)[0][-1]).relu()), on_difference=stop)
+    assert time.thread_time() - started < 5
 
 
 def test_a_square_layer_that_is_left_out_is_no_match():
@@ -163,7 +196,7 @@ def test_a_keras_file_states_its_chain_and_its_masking(keras, name, tmp_path):
         embedded = L.Embedding(9, 4, mask_zero=masks)(ids)
         lower = L.LSTM(4, return_sequences=True)(embedded)
         upper = L.Bidirectional(L.GRU(3), merge_mode="sum")(L.Dense(4, "relu")(lower))
-        return keras.Model(ids, L.Dense(5, "softmax")(L.Dropout(0.5)(upper)))
+        return keras.Model(ids, L.Dense(5, "softmax")(L.UnitNormalization()(L.Dropout(0.5)(upper))))
 
     model, unmasked = randomised(build(True)), build(False)
     unmasked.set_weights(model.get_weights())

@@ -44,6 +44,33 @@ def test_axes_of_equal_length_are_not_exchanged_to_suit_the_outputs():
     assert doubts_of(exchanged) == ("inconclusive", "axis-order")
 
 
+@pytest.mark.parametrize("axes", [(1, 2, 0), (2, 0, 1), (2, 1, 0), (0, 2, 1)])
+def test_outputs_may_have_their_units_on_any_axis(axes):
+    module = Regressor()
+    y = module(X).permute(axes)
+    for model in (named(module, X), module.state_dict()):
+        result = conformance.diagnose(model, X, y)
+        assert (result.verdict, "is read as" in str(result)) == ("match", True)
+
+
+def test_units_and_steps_of_equal_number_are_not_exchanged_to_suit_the_outputs():
+    module, x = torch.nn.GRU(4, 8), torch.randn(8, 3, 4)
+    model = export(module, x)
+    (node,) = [node for node in model.graph.node if node.op_type == "GRU"]
+    Y = module(x)[0].permute(1, 2, 0)
+    assert doubts_of(conformance.diagnose(model, x, {node.output[0]: Y})) == ("inconclusive", "axis-order")
+    assert doubts_of(conformance.diagnose(module.state_dict(), x, Y)) == ("inconclusive", "axis-order")
+
+
+def test_a_model_whose_output_has_other_axes_than_its_source_s_is_no_match():
+    class ChannelsFirst(Regressor):
+        def forward(self, x):
+            return super().forward(x).permute(1, 2, 0)
+
+    result = conformance.diagnose(named(ChannelsFirst(), X), against=named(Regressor(), X))
+    assert doubts_of(result) == ("inconclusive", "not-checked")
+
+
 @pytest.mark.parametrize(
     "layer", [torch.nn.LayerNorm(8), torch.nn.PReLU(), torch.nn.Linear(8, 8), torch.nn.Conv1d(2, 2, 1)], ids=repr
 )
@@ -107,6 +134,20 @@ def test_one_file_may_hold_the_inputs_and_the_outputs(stateful):
     assert conformance.diagnose(module.state_dict(), both, both).verdict == "match"
     with pytest.raises(InputError, match="h0"):
         conformance.diagnose(module.state_dict(), {"x": X}, {"y": outputs["y"], "h0": outputs["c"]})
+
+
+@pytest.mark.parametrize("axes", [(1, 0, 2), (1, 2, 0)])
+def test_a_log_may_have_its_calls_joined_along_any_axis(stateful, axes):
+    module, _, inputs, _ = stateful
+    model = named(module, X[:3], inputs["h"], inputs["c"] + 0, inputs="xhc", outputs=("y", "hn", "cn"))
+    chunks = {"x": torch.cat([X, X[:6]]).reshape(5, 3, 2, -1)}
+    y = module(chunks["x"].flatten(0, 1), inputs["h"], inputs["c"])[0]
+    assert conformance.diagnose(model, chunks, {"y": y.permute(axes)}, stream=True).verdict == "match"
+
+
+def test_a_run_on_a_runtime_tells_of_an_array_that_it_did_not_use():
+    result = conformance.diagnose(named(Regressor(), X), {"x": X, "lengths": np.array([9, 4])})
+    assert (result.verdict, "no such input: lengths" in str(result)) == ("match", True)
 
 
 def test_an_input_that_the_model_does_not_take_is_no_match():

@@ -9,11 +9,10 @@ import onnx
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given, load_given
+from conformance.diagnosis.arrays.matching import Given, load_given, readings
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.probes import probe_of
-from conformance.diagnosis.on_runtime import made_up_note
-from conformance.diagnosis.with_outputs import diagnose_outputs
+from conformance.diagnosis.with_outputs import diagnose_outputs, output_shapes
 from conformance.errors import InputError
 from conformance.reference.layer import Tensors
 from conformance.reference.tolerance import PRECISIONS
@@ -31,10 +30,9 @@ class WholeSource:
 
     def added_to(self, of_weights: Evidence, model: onnx.ModelProto, budget: float) -> Evidence:
         """Return the evidence on a model whose weights agree with the source's, once both have been run."""
-        matched, unused = matched_inputs(model, self.given, complete=False)
-        known = matched.arrays
+        matched = matched_inputs(model, self.given, complete=False)
         try:
-            graph, inputs = accepted_inputs(model, known, self.sizes, self.seed)
+            graph, inputs = accepted_inputs(model, matched.arrays, self.sizes, self.seed)
             outputs = outputs_of_source(self.model, model, inputs, graph.precision)
             found = diagnose_outputs(model, Given(inputs, {}), outputs, budget)[1]
         except InputError as error:
@@ -42,10 +40,11 @@ class WholeSource:
         # Only outputs that could have shown a fault settle what the tensors left open.
         left_open = of_weights.doubts if found.doubts else ()
         found = found.without_doubts(doubts.UNTESTED)  # W and R were compared themselves
-        notes = made_up_note(inputs, known, self.seed)
+        notes = matched.notes(inputs, self.seed)
         if not found.agrees:
             return found.noting("The weights agree, but the two models give different outputs.", *notes)
-        found = found.doubting(*left_open, *only_for_the_source(unused, self.model))
+        found = found.doubting(*left_open, *only_for_the_source(matched.unused, self.model))
+        found = found.doubting(*with_other_axes(model, inputs, outputs))
         arithmetic = of_weights.arithmetic or found.arithmetic
         return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting("Both models were run.", *notes)
 
@@ -76,9 +75,9 @@ def outputs_of_source(
     if len(ours) != len(theirs):
         raise InputError(f"the model has the outputs {listed(ours)}, and its source {listed(theirs)}")
     try:
-        fed = matched_inputs(source, Given(inputs, {}))[0].arrays
+        fed = matched_inputs(source, Given(inputs, {})).arrays
     except InputError:
-        fed = matched_inputs(source, load_given(list(inputs.values()), "input"))[0].arrays
+        fed = matched_inputs(source, load_given(list(inputs.values()), "input")).arrays
     graph = accepted_inputs(source, fed, {}, 0)[0]
     expected = probe_of(graph, fed).expected
     if len(expected.values) < len(theirs):
@@ -88,3 +87,13 @@ def outputs_of_source(
         resolution = {name: np.broadcast_to(expected.limits[name], y.shape) for name, y in expected.values.items()}
     names = zip(ours, ours if set(ours) == set(theirs) else theirs, strict=True)
     return Given(dict(expected.values), resolution).renamed(dict(names))
+
+
+def with_other_axes(model: onnx.ModelProto, inputs: Tensors, outputs: Given) -> list[doubts.Doubt]:
+    """Return the doubt about an output that has its units on another axis than the source has them."""
+    shapes = output_shapes(model, inputs)
+    for name, array in outputs.arrays.items():
+        if any(reading.is_channels_first for reading in readings(array.shape, shapes[name])[:1]):
+            words = f"The model gives {name} as {list(shapes[name])}, and its source as {list(array.shape)}."
+            return [doubts.not_checked(f"{words} If that is meant, compare them with --inputs and --outputs.")]
+    return []

@@ -104,26 +104,48 @@ def is_unnamed(given: Given) -> bool:
 
 
 def assigned(
-    given: Given, names: Sequence[str], fits: Callable[[str, Array], bool], by_name_only: Collection[str] = ()
+    given: Given,
+    names: Sequence[str],
+    fits: Callable[[str, Array], bool],
+    by_name_only: Collection[str] = (),
+    synonyms: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """Return the key of the array for each name that has one: by name, or by position if the arrays have no names."""
+    """Return the key of the array for each name that has one: by name, or by position if the arrays have no names.
+
+    `synonyms` has the other words for a name, separated by spaces, as `plainly_spelled` gives them.
+    """
     if is_unnamed(given) and not given.arrays.keys() <= set(names):
-        return by_position(given, names, fits)
-    return _by_name(given, [*names, *(name for name in by_name_only if name not in names)])
+        return _by_position(given, names, fits)
+    return _by_name(given, [*names, *(name for name in by_name_only if name not in names)], synonyms or {})
 
 
-def _by_name(given: Given, names: Sequence[str]) -> dict[str, str]:
-    """The key of each name that has one. Case counts only where it has to."""
+def all_renamed(given: Given, keys: Mapping[str, str], role: str, names: Sequence[str]) -> Given:
+    """Return the arrays under the names that they were assigned, and refuse to drop any."""
+    if not keys or len(keys) < len(given.arrays):
+        raise InputError(f"expected the {role}s {listed(names, 12)}, or some of them; found {found(given)}")
+    return given.renamed(keys)
+
+
+def plainly_spelled(key: str) -> str:
+    """Return a key in lower case and without separators."""
+    return re.sub(r"[\W_]", "", key).lower()
+
+
+def _by_name(given: Given, names: Sequence[str], synonyms: Mapping[str, str]) -> dict[str, str]:
+    """Return the key of each name that has one. Case counts only where it has to."""
     keys = {name: name for name in names if name in given.arrays}
     for key in (key for key in given.arrays if key not in keys):
         alike = [name for name in names if name.lower() == key.lower()]
         if len(alike) == 1:
             keys.setdefault(alike[0], key)
+    for name, words in synonyms.items():
+        if spelled_so := [key for word in words.split() for key in given.arrays if plainly_spelled(key) == word]:
+            keys.setdefault(name, spelled_so[0])
     return keys
 
 
-def by_position(given: Given, names: Sequence[str], fits: Callable[[str, Array], bool]) -> dict[str, str]:
-    """Unnamed arrays, in the order of `names`. Each takes the next name whose shape it has, or else the next name."""
+def _by_position(given: Given, names: Sequence[str], fits: Callable[[str, Array], bool]) -> dict[str, str]:
+    """Give each unnamed array the next name whose shape it has, or else the next name."""
     keys: dict[str, str] = {}
     for key, array in given.arrays.items():
         if free := [name for name in names if name not in keys]:
@@ -140,6 +162,7 @@ class Reading(NamedTuple):
 
     words: str  # empty where there is nothing to tell the user
     arrange: Callable[[Array], Array]
+    is_channels_first: bool = False
 
 
 # By the axes of the output: how other frameworks order them, with the axes that they join in brackets.
@@ -148,35 +171,63 @@ _ORDERS = {
     "NTDH": ("N T DH", "T N DH", "T D N H"),
     "ABC": ("B A C", "B AC"),
 }
+# Those that do not end in the units, as a convolution's input and a column-major language have them.
+_CHANNELS_FIRST = {
+    "TDNH": ("N DH T", "DH T N", "DH N T", "T DH N"),
+    "NTDH": ("N DH T", "DH T N", "DH N T", "T DH N"),
+    "ABC": ("A C B", "C B A", "B C A", "C A B"),
+    "AB": ("B A",),
+}
 _WORDS = {"T": "time", "N": "batch", "D": "directions", "H": "hidden"}
 
 
 def readings(have: Shape, want: Shape, batch_first: bool = False, layout: int = 0) -> list[Reading]:
-    """There are several only where sizes coincide. `batch_first` puts that order ahead of time first."""
+    """Return the ways to arrange an array of one shape into another, the likeliest first.
+
+    There are several only where sizes coincide. `batch_first` puts that order ahead of time first.
+    """
     if _squeezed(have) == _squeezed(want) and (have == want or len(want) != 4):
-        return [Reading("", lambda array: array.reshape(want))]
-    axes = {4: "NTDH" if layout else "TDNH", 3: "ABC"}.get(len(want), "")
+        return [_reshaping(want)]
+    axes = {4: "NTDH" if layout else "TDNH", 3: "ABC", 2: "AB"}.get(len(want), "")
+    sizes = dict(zip(axes, want, strict=False))
     orders = sorted(_ORDERS.get(axes, ()), key=lambda order: batch_first and not order.startswith("N"))
     distinct: dict[str, Reading] = {}
-    for effect, reading in _reordered(have, dict(zip(axes, want, strict=False)), orders):
+    for effect, reading in _reordered(have, sizes, orders):
         distinct.setdefault(effect, reading)
-    if not distinct and prod(have) == prod(want) and _squeezed(have)[1:] in ((), want[-1:], _squeezed(want)[1:]):
-        return [Reading("", lambda array: array.reshape(want))]  # a raw dump, or a table with a row for each vector
-    if not distinct and prod(have) == prod(want):  # the same, with some neighbouring axes joined
-        sizes = dict(zip(axes, want, strict=False))
-        if is_flattening(have, want) and not batch_first:
-            return [Reading("", lambda array: array.reshape(want))]
-        for order in orders:
-            apart = tuple(sizes[axis] for axis in order.replace(" ", ""))
-            if is_flattening(have, apart):
-                return [reading for _, reading in _reordered(apart, sizes, [" ".join(order.replace(" ", ""))])]
-    if not distinct and axes in ("TDNH", "NTDH") and want[side := axes.index("D")] == 2:
+    if not distinct and (flat := _unflattening(have, want, sizes, orders, batch_first)):
+        distinct["flat"] = flat
+    for effect, reading in _reordered(have, sizes, _CHANNELS_FIRST.get(axes, ())):
+        distinct.setdefault(effect, reading._replace(is_channels_first=True))
+    if not distinct and sizes.get("D") == 2:
+        side = axes.index("D")
         halved = readings(have, (*want[:side], 1, *want[side + 1 :]), batch_first, layout)
-        return [
-            Reading("one value for both directions", lambda array, one=one: np.repeat(one.arrange(array), 2, side))  # type: ignore[misc]
-            for one in halved
-        ]
+        return [_for_both_directions(reading, side) for reading in halved]
     return list(distinct.values())
+
+
+def _reshaping(want: Shape) -> Reading:
+    return Reading("", lambda array: array.reshape(want))
+
+
+def _for_both_directions(halved: Reading, axis: int) -> Reading:
+    return Reading("one value for both directions", lambda array: np.repeat(halved.arrange(array), 2, axis))
+
+
+def _unflattening(
+    have: Shape, want: Shape, sizes: dict[str, int], orders: Sequence[str], batch_first: bool
+) -> Reading | None:
+    """Return the way to read an array in which some neighbouring axes are joined."""
+    if prod(have) != prod(want):
+        return None
+    is_dump_or_table = _squeezed(have)[1:] in ((), want[-1:], _squeezed(want)[1:])
+    if is_dump_or_table or (is_flattening(have, want) and not batch_first):
+        return _reshaping(want)
+    for order in orders:
+        apart = order.replace(" ", "")
+        shape = tuple(sizes[axis] for axis in apart)
+        if is_flattening(have, shape):
+            return next(reading for _, reading in _reordered(shape, sizes, [" ".join(apart)]))
+    return None
 
 
 def is_flattening(flat: Shape, whole: Shape) -> bool:
@@ -194,7 +245,9 @@ def _reordered(have: Shape, sizes: dict[str, int], orders: Sequence[str]) -> Ite
             def arrange(array: Array, flat: str = flat) -> Array:
                 return array.reshape([sizes[axis] for axis in flat]).transpose([flat.index(axis) for axis in sizes])
 
-            words = f"[{spelled}]" if "H" in flat else f"the model's {list(sizes.values())} with two axes exchanged"
+            words = (
+                f"[{spelled}]" if "H" in flat else f"the model's {list(sizes.values())} with its axes as {list(have)}"
+            )
             yield "".join(axis for axis in flat if sizes[axis] > 1), Reading(words, arrange)
 
 

@@ -1,12 +1,13 @@
 """A model's inputs: the user's, checked against the graph, or made up."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
+from conformance.attribution import doubts
 from conformance.diagnosis.arrays.matching import Given, apart, assigned, found
 from conformance.errors import InputError
 from conformance.files import limits
@@ -43,6 +44,21 @@ class Port(NamedTuple):
         own, wanted = ([size for size in each if size != 1] for each in (array.shape, shape))
         return shape if prod(shape) == array.size and (own == wanted or own[1:] in ([], wanted[-1:])) else None
 
+    def takes(self, array: Array) -> bool:
+        return self.shape_for(array) is not None
+
+    def as_declared(self, array: Array) -> Array:
+        """Return the array in this input's type and shape."""
+        if (shape := self.shape_for(array)) is None:
+            raise InputError(f"expected the input {self}, found the shape {list(array.shape)}")
+        with np.errstate(all="ignore"):
+            converted = array.astype(self.dtype, order="C").reshape(shape)
+        if not is_floating(self.dtype) and not np.array_equal(converted.ravel(), array.ravel()):
+            raise InputError(
+                f"expected the input {self.name} as {self.dtype}, found {array.dtype} values that do not fit it"
+            )
+        return converted
+
 
 def ports_of(model: onnx.ModelProto) -> list[Port]:
     defaults = {tensor.name for tensor in model.graph.initializer}
@@ -72,31 +88,59 @@ def inputs_and_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) ->
     return inputs, outputs
 
 
-def matched_inputs(model: onnx.ModelProto, given: Given, complete: bool = True) -> tuple[Given, list[str]]:
-    """The inputs in the graph's types and shapes, and the keys that are none of them."""
+class MatchedInputs(NamedTuple):
+    """A user's arrays as the inputs of a model, with what the user has to be told about that."""
+
+    given: Given  # under the model's names
+    keys: dict[str, str]  # the user's for each of those names
+    unused: list[str]  # the keys of the arrays that the model does not take
+
+    @property
+    def arrays(self) -> Tensors:
+        return self.given.arrays
+
+    def converted(self, model: onnx.ModelProto, convert: Callable[[Port, Array], Array]) -> "MatchedInputs":
+        """Return these with each array converted for its port. Only floats keep a printed digit."""
+        ports = {port.name: port for port in ports_of(model)}
+        arrays = {name: convert(ports[name], array) for name, array in self.arrays.items()}
+        printed = {
+            name: half.reshape(arrays[name].shape)
+            for name, half in self.given.resolution.items()
+            if is_floating(ports[name].dtype)
+        }
+        return self._replace(given=Given(arrays, printed))
+
+    def doubts(self) -> list[doubts.Doubt]:
+        """Return the doubts for outputs that came from elsewhere: the other side may have used every array."""
+        return [doubts.unused_arrays(self.unused)] if self.unused else []
+
+    def notes(self, fed: Tensors, seed: int) -> list[str]:
+        """Return the notes for a run that was made here, on the inputs `fed`."""
+        notes = []
+        if made_up := [f"{name} {list(array.shape)}" for name, array in fed.items() if name not in self.arrays]:
+            notes.append(f"Made up, with seed {seed}: {listed(made_up)}.")
+        if self.unused:
+            notes.append(f"Not used, as the model has no such input: {listed(self.unused)}.")
+        return notes
+
+
+def matched_inputs(model: onnx.ModelProto, given: Given, complete: bool = True) -> MatchedInputs:
+    """Return the inputs in the graph's types and shapes. Unless they have to be `complete`, some may be left out."""
+    matched = assigned_inputs(model, given, Port.takes)
+    required = [port for port in ports_of(model) if not port.optional]
+    missing = [port.name for port in required if port.name not in matched.keys]
+    if missing and (complete or matched.unused):
+        expected = listed([str(port) for port in required], 12)
+        raise InputError(f"the inputs lack {listed(missing)}: expected {expected}; found {found(given)}")
+    return matched.converted(model, Port.as_declared)
+
+
+def assigned_inputs(model: onnx.ModelProto, given: Given, fits: Callable[[Port, Array], bool]) -> MatchedInputs:
+    """Return the arrays as they are, under the names of the model's inputs. `fits` places those that have no name."""
     ports = {port.name: port for port in ports_of(model)}
     required = [name for name, port in ports.items() if not port.optional]
-    keys = assigned(given, required, lambda name, array: ports[name].shape_for(array) is not None, ports)
-    unused = [key for key in given.arrays if key not in keys.values()]
-    if (missing := [name for name in required if name not in keys]) and (complete or unused):
-        expected = listed([str(ports[name]) for name in required], 12)
-        raise InputError(f"the inputs lack {listed(missing)}: expected {expected}; found {found(given)}")
-    given = given.renamed(keys)
-    arrays = {name: _as_declared(ports[name], array) for name, array in given.arrays.items()}
-    printed = {name: half for name, half in given.resolution.items() if is_floating(ports[name].dtype)}
-    return Given(arrays, {name: half.reshape(arrays[name].shape) for name, half in printed.items()}), unused
-
-
-def _as_declared(port: Port, array: Array) -> Array:
-    if (shape := port.shape_for(array)) is None:
-        raise InputError(f"expected the input {port}, found the shape {list(array.shape)}")
-    with np.errstate(all="ignore"):
-        converted = array.astype(port.dtype, order="C").reshape(shape)
-    if not is_floating(port.dtype) and not np.array_equal(converted.ravel(), array.ravel()):
-        raise InputError(
-            f"expected the input {port.name} as {port.dtype}, found {array.dtype} values that do not fit it"
-        )
-    return converted
+    keys = assigned(given, required, lambda name, array: fits(ports[name], array), ports)
+    return MatchedInputs(given.renamed(keys), keys, [key for key in given.arrays if key not in keys.values()])
 
 
 def made_up_inputs(model: onnx.ModelProto, given: Tensors, sizes: Sizes, seed: int) -> Iterator[Tensors]:

@@ -13,10 +13,9 @@ from conformance.attribution.evidence import Evidence, causes_of
 from conformance.diagnosis.against.accounting import Account, account_for
 from conformance.diagnosis.against.graph import Stored, tensors_in_graph
 from conformance.diagnosis.against.tensors import Tensor
-from conformance.diagnosis.against.whole import not_run, only_for_the_source, outputs_of_source
+from conformance.diagnosis.against.whole import not_run, only_for_the_source, outputs_of_source, with_other_axes
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.on_runtime import made_up_note
 from conformance.diagnosis.quantised.judging import with_faults
 from conformance.diagnosis.quantised.mode import against_outputs, calibrated_inputs
 from conformance.diagnosis.quantised.rounding import dithered, words_for
@@ -61,7 +60,7 @@ def against_float(
     tensors = [*(source.tensors if source else ()), *(_constants(whole.graph) if whole else ())]
     tensors += [] if whole else [tensor.values for tensor in others]
     losses = {weight.name: weight_loss(weight, tensors) for weight in model.weights}
-    matched, unused = matched_inputs(model.original, given, complete=False)
+    matched = matched_inputs(model.original, given, complete=False)
     known = matched.arrays
     inputs = calibrated_inputs(model, known, sizes, seed, _QUIET)
     signals = signal_losses(model, inputs)
@@ -79,8 +78,8 @@ def against_float(
             account = replace(account, doubts=())
         elif layers:  # W and R were compared themselves
             found = found.without_doubts(doubts.UNTESTED).doubting(*layers.doubts)
-        found = found.doubting(*only_for_the_source(unused, whole))
-        notes += made_up_note(inputs, known, seed)
+        found = found.doubting(*only_for_the_source(matched.unused, whole))
+        notes += matched.notes(inputs, seed)
         if not known and _rests_on_the_inputs(found, signals):
             doubt = "On inputs that are made up, a sound model may saturate too. Give real ones with --inputs."
             summaries = [cause.summary for cause in causes_of(found.changes)]
@@ -138,7 +137,7 @@ def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, la
         if layers is None:
             raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs") from error
         return layers.doubting(not_run(error))
-    return against_outputs(model, Given(inputs, {}), outputs)
+    return against_outputs(model, Given(inputs, {}), outputs).doubting(*with_other_axes(model.meant, inputs, outputs))
 
 
 def _is_sure(loss: SignalLoss) -> bool:

@@ -14,30 +14,19 @@ from conformance.attribution.problem import Problem
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given, readings
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.jury import Jury
-from conformance.diagnosis.on_runtime import (
-    Calls,
-    RuntimeEvidence,
-    called,
-    failed,
-    made_up_note,
-    of_outputs,
-    over_all_calls,
-    placed,
-)
+from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, of_outputs, over_all_calls, placed
 from conformance.diagnosis.quantised.judging import judged, noting_overflow
 from conformance.diagnosis.quantised.rounding import Rounding
+from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.diagnosis.with_outputs import diagnose_outputs, matched_outputs
 from conformance.errors import InputError
-from conformance.execution.pool import Pool
 from conformance.files.sources import is_floating
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers
 from conformance.reference.layer import Tensors
 from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import PRECISIONS
-from conformance.runtimes.base import Target
 from conformance.runtimes.ort_precision import fuses_quantised_products
 
 
@@ -104,17 +93,16 @@ def calibrated_inputs(model: QuantisedModel, known: Tensors, sizes: Sizes, seed:
     return inputs
 
 
-def on_runtime(model: QuantisedModel, given: Given, target: Target, sizes: Sizes, seed: int) -> RuntimeEvidence:
-    if not fuses_quantised_products(target):
+def on_runtime(model: QuantisedModel, given: Given, runner: ModelRunner, sizes: Sizes, seed: int) -> RuntimeEvidence:
+    if not fuses_quantised_products(runner.target):
         model = model.unfused()
-    known = matched_inputs(model.original, given, complete=False)[0].arrays
-    inputs = calibrated_inputs(model, known, sizes, seed)
-    with Pool(1, TIMEOUT) as pool:
-        (calls,) = called(pool, target, [(model.original, inputs)])
-    if not isinstance(calls, Calls):
-        return RuntimeEvidence(failed(calls, target, "the model"))
+    matched = matched_inputs(model.original, given, complete=False)
+    inputs = calibrated_inputs(model, matched.arrays, sizes, seed)
+    calls = runner.repeat(model.original, inputs)
+    if not isinstance(calls, RepeatedCalls):
+        return RuntimeEvidence(failed(calls, runner.target, "the model"))
 
     graph = accepted_inputs(model.meant, inputs, {}, seed)[0]
-    judge = partial(against_outputs, model, Given(inputs, {}), under_test=target.runtime)
+    judge = partial(against_outputs, model, Given(inputs, {}), under_test=runner.target.runtime)
     found = noting_overflow(over_all_calls(calls, partial(of_outputs, graph, inputs, judge)), model)
-    return placed(found.noting(*made_up_note(inputs, known, seed)), calls.seen, target)
+    return placed(found.noting(*matched.notes(inputs, seed)), calls.seen, runner)

@@ -1,52 +1,45 @@
 """The smallest rewrite of a model that the runtimes compute correctly. Nothing is offered that has not run on them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import ExitStack
 from hashlib import sha256
-from itertools import takewhile
-from typing import Any
+from itertools import product, takewhile
 
 import onnx
 
-from conformance.attribution.observation import Observation
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.probes import Probe, probes_of
 from conformance.diagnosis.on_runtime import examine_on_runtime
+from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.errors import NotExpressibleError
-from conformance.execution.observing import Observe
-from conformance.execution.pipeline import Pipeline
-from conformance.execution.pool import Pool
-from conformance.execution.script import ModelCall, Script
 from conformance.graphs.editing import opset_of
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.structure import labelled
-from conformance.reference.comparison import Expected, compare, largest_error
-from conformance.reference.layer import Tensors
+from conformance.reference.comparison import compare, largest_error
 from conformance.repair.workarounds.operation import Operation
 from conformance.repair.workarounds.plans import Plan, plans_for
 from conformance.repair.workarounds.splicing import operations_of, rewritten, with_recent_opset
 from conformance.runtimes.base import Target
 from conformance.wording import listed
 
-_TIMEOUT = 300.0
 _MOST_TRIMMING = 40  # runs spent on finding the nodes that need less than the others
-_CALLS = ("first/", "second/")  # some runtimes are right only once
 
 
 def workaround(
     model: onnx.ModelProto, given: Given, targets: Sequence[Target], sizes: Sizes, seed: int
 ) -> tuple[onnx.ModelProto, str]:
     """The model, and what was done and checked. Raises NotExpressibleError if no rewrite works."""
-    known = matched_inputs(model, given, complete=False)[0].arrays
+    known = matched_inputs(model, given, complete=False).arrays
     original, inputs = accepted_inputs(model, known, sizes, seed)
-    probes = list(map(_for_each_call, probes_of(original, inputs, seed)))
+    probes = probes_of(original, inputs, seed)
     graph = accepted_inputs(with_recent_opset(model), inputs, {}, seed)[0]
-    with Pool(1, _TIMEOUT) as pool:
+    with ExitStack() as stack:
+        runners = [stack.enter_context(ModelRunner(target)) for target in targets]
         tried = 0
         for base, operations in _starting_points(graph):
-            trials = _Trials(base, operations, probes, targets, pool)
+            trials = _Trials(base, operations, probes, runners)
             if plans := trials.smallest():
                 break
             tried += trials.count
@@ -60,7 +53,7 @@ def workaround(
         sentences.append(f"Its opset is now {opset_of(fixed)}.")
     if idle := [f'"{label}"' for label in labelled(base) if label not in operations]:
         sentences.append(f"Left as they are, since these inputs do not reach them: {listed(idle)}.")
-    where = listed([f"{target.runtime}'s {target.provider} provider" for target in targets], len(targets))
+    where = listed([str(runner) for runner in runners], len(runners))
     sentences.append(f"On {where} it is within {trials.error(plans):.1e} of the original in float64.")
     return fixed, " ".join(sentences)
 
@@ -83,33 +76,16 @@ def _changes(plans: Mapping[str, Plan]) -> list[str]:
     return [f"At {listed(own)}, {plan}." for plan, own in labels.items()]
 
 
-def _for_each_call(probe: Probe) -> Probe:
-    def repeated(field: Mapping[str, Any]) -> dict[str, Any]:
-        return {call + name: each for call in _CALLS for name, each in field.items()}
-
-    once = probe.expected
-    return Probe(probe.inputs, Expected(repeated(once.values), repeated(once.limits), repeated(once.dtypes)))
-
-
-def _twice(inputs: Tensors) -> Script:
-    outputs: Tensors = {}
-    for call in _CALLS:
-        answer = yield ModelCall(inputs)
-        outputs |= {call + name: tensor for name, tensor in answer.items()}
-    return outputs
-
-
 class _Trials:
     def __init__(
         self,
         model: onnx.ModelProto,
         operations: Mapping[str, Operation],
         probes: Sequence[Probe],
-        targets: Sequence[Target],
-        pool: Pool,
+        runners: Sequence[ModelRunner],
     ) -> None:
         self._model, self._operations, self._probes = model, operations, probes
-        self._targets, self._pool = targets, pool
+        self._runners = runners
         self._errors: dict[bytes, float | None] = {}  # by the model's hash; None for one that does not work
 
     @property
@@ -140,28 +116,27 @@ class _Trials:
 
     def error(self, plans: Mapping[str, Plan]) -> float | None:
         model = rewritten(self._model, self._operations, plans)
-        content = model.SerializeToString()
-        key = sha256(content).digest()
+        key = sha256(model.SerializeToString()).digest()
         if key not in self._errors:
-            error = self._largest_error(content)
+            error = self._largest_error(model)
             self._errors[key] = error if error is not None and self._layers_are_right(model) else None
         return self._errors[key]
 
-    def _largest_error(self, model: bytes) -> float | None:
+    def _largest_error(self, model: onnx.ModelProto) -> float | None:
         largest = 0.0
-        for target in self._targets:
-            for inputs, expected in self._probes:
-                ((_, seen),) = self._pool.run([Observe(Pipeline(target), {"": model}, partial(_twice, inputs))])
-                if not isinstance(seen, Observation) or seen.elsewhere or seen.faults:
-                    return None
-                if not compare(seen.outputs, expected).passes:
+        for runner, (inputs, expected) in product(self._runners, self._probes):
+            calls = runner.repeat(model, inputs)
+            if not isinstance(calls, RepeatedCalls) or calls.seen.elsewhere or calls.seen.faults:
+                return None
+            for answer in calls.answers:
+                if not compare(answer, expected).passes:
                     return None
                 for name, values in expected.values.items():
-                    largest = max(largest, largest_error(seen.outputs[name], values))
+                    largest = max(largest, largest_error(answer[name], values))
         return largest
 
     def _layers_are_right(self, model: onnx.ModelProto) -> bool:
         """A head can hide a layer's fault from these few probes, so each layer is judged by itself too."""
         given = Given(self._probes[0].inputs, {})
-        results = (examine_on_runtime(model, given, target, {}, 0).found for target in self._targets)
+        results = (examine_on_runtime(model, given, runner, {}, 0).found for runner in self._runners)
         return all(not found.seen and (found.is_exact or found.is_excused) for found in results)

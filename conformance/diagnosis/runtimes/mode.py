@@ -12,6 +12,7 @@ from conformance.diagnosis.arrays.model_inputs import Sizes
 from conformance.diagnosis.on_runtime import RuntimeEvidence, examine_on_runtime
 from conformance.diagnosis.quantised import mode as quantised
 from conformance.diagnosis.result import DiagnoseResult
+from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, not_run, survey
 from conformance.errors import NotExpressibleError, RefusedError
 from conformance.files.models import write_model
@@ -21,25 +22,26 @@ from conformance.runtimes.base import Target
 Workaround = Callable[[Sequence[Target]], tuple[onnx.ModelProto, str]]
 
 
-def on_target(model: onnx.ModelProto, given: Given, sizes: Sizes, seed: int, target: Target) -> RuntimeEvidence:
+def on_target(model: onnx.ModelProto, given: Given, sizes: Sizes, seed: int, runner: ModelRunner) -> RuntimeEvidence:
     if not is_quantised(model):
-        return examine_on_runtime(model, given, target, sizes, seed)
+        return examine_on_runtime(model, given, runner, sizes, seed)
     if has_float_layers(model):
-        result = examine_on_runtime(model, given, target, sizes, seed)
+        result = examine_on_runtime(model, given, runner, sizes, seed)
         if result.found.is_exact or result.found.explanations:
             return result
-    return quantised.on_runtime(QuantisedModel(model), given, target, sizes, seed)
+    return quantised.on_runtime(QuantisedModel(model), given, runner, sizes, seed)
 
 
 def on_targets(
     runtimes: Sequence[str],
     providers: Sequence[str],
-    examine: Callable[[Target], RuntimeEvidence],
+    examine: Callable[[ModelRunner], RuntimeEvidence],
     fix: Path | None = None,
     workaround: Workaround | None = None,
 ) -> DiagnoseResult:
     def diagnose(target: Target) -> DiagnoseResult:
-        found, elsewhere = examine(target)
+        with ModelRunner(target) as runner:
+            found, elsewhere = examine(runner)
         return DiagnoseResult(decide(found), elsewhere=elsewhere)
 
     targets = chosen_targets(runtimes, providers)

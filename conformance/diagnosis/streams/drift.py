@@ -9,25 +9,23 @@ import numpy as np
 from conformance.attribution.evidence import Evidence
 from conformance.causes.program.wrapper import errors_by_call
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.evaluation.isolated import TIMEOUT
-from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, placed, provider_of
+from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, placed
 from conformance.diagnosis.runtimes.mode import on_target
+from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.streams.judging import LoggedStream, judge
 from conformance.diagnosis.streams.logs import Log
-from conformance.execution.observing import Observe, Refusal
-from conformance.execution.pipeline import Pipeline
-from conformance.execution.pool import Crash, Pool
+from conformance.execution.observing import Refusal
+from conformance.execution.pool import Crash
 from conformance.execution.script import ModelCall, Script, taken
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import evaluate
 from conformance.reference.stream import Shown
-from conformance.runtimes.base import Target
 from conformance.wording import counted
 
 
-def drift(log: Log, calls: int, target: Target) -> RuntimeEvidence:
+def drift(log: Log, calls: int, runner: ModelRunner) -> RuntimeEvidence:
     """One call comes first: it shows each layer by itself, and so names a fault in one at far less cost."""
-    single = on_target(log.deployed, Given(log.example, {}), {}, 0, target)
+    single = on_target(log.deployed, Given(log.example, {}), {}, 0, runner)
     if single.found.seen or not (single.found.agrees or single.found.is_excused):
         return single._replace(found=single.found.noting("It is wrong in a single call, so no stream was run."))
 
@@ -36,10 +34,9 @@ def drift(log: Log, calls: int, target: Target) -> RuntimeEvidence:
     stream = logged.stream
     first = {name: state.astype(log.example[name].dtype) for name, state in stream.first.items()}
     script = partial(_fed_back, stream.calls, first, stream.sources, shapes)
-    with Pool(1, TIMEOUT) as pool:
-        ((_, seen),) = pool.run([Observe(Pipeline(target), {"": log.deployed.SerializeToString()}, script)])
+    seen = runner.play(log.deployed, script)
     if isinstance(seen, Refusal | Crash):
-        return RuntimeEvidence(failed(seen, target, "the stream").noting(*log.notes()))
+        return RuntimeEvidence(failed(seen, runner.target, "the stream").noting(*log.notes()))
     if seen.faults:
         return RuntimeEvidence(Evidence(place=seen.faults[0]).noting(*log.notes()))
 
@@ -49,8 +46,8 @@ def drift(log: Log, calls: int, target: Target) -> RuntimeEvidence:
     if not logged.graph.nodes:
         found = found.doubting(*single.found.doubts).noting(*single.found.notes)
     growth = _growth(errors_by_call(stream, evaluate(stream), seen.outputs))
-    note = f"Drift over {counted(calls, 'call')} on {provider_of(target)}: {growth}."
-    return placed(found.noting(note, *log.notes()), seen, target)
+    note = f"Drift over {counted(calls, 'call')} on {runner}: {growth}."
+    return placed(found.noting(note, *log.notes()), seen, runner)
 
 
 def _fed_back(

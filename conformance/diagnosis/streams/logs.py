@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given, assigned, found, readings
-from conformance.diagnosis.arrays.model_inputs import Port, Sizes, made_up_inputs, matched_inputs, ports_of
+from conformance.diagnosis.arrays.matching import Given, Reading, Shape, all_renamed, assigned, found, readings
+from conformance.diagnosis.arrays.model_inputs import (
+    MatchedInputs,
+    Port,
+    Sizes,
+    assigned_inputs,
+    made_up_inputs,
+    ports_of,
+)
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.streams.pairing import Pairing, paired
 from conformance.errors import InputError
@@ -37,7 +45,7 @@ class Log:
     logged: frozenset[str]  # those of them that have the axis of calls
     example: Tensors  # all the inputs of one call, some of them made up
     pairing: Pairing
-    unused: tuple[str, ...]
+    matched: MatchedInputs  # the arrays that the user gave
     under_test: str | None = None  # the runtime, which must not compute the reference too
 
     @classmethod
@@ -57,10 +65,11 @@ class Log:
             quantised = quantised.unfused()
         if quantised:
             model = quantised.meant
-        named, logged, unused = _by_port(model, given)
-        first = {name: array[0] if name in logged else array for name, array in named.arrays.items()}
+        matched, logged = _by_port(model, given)
+        first = {name: array[0] if name in logged else array for name, array in matched.arrays.items()}
         example = accepted_inputs(model, first, sizes, seed, Jury(under_test))[1]
-        return cls(model, quantised, named, logged, example, paired(model, example, carry, logged), unused, under_test)
+        pairing = paired(model, example, carry, logged)
+        return cls(model, quantised, matched.given, logged, example, pairing, matched, under_test)
 
     @property
     def deployed(self) -> onnx.ModelProto:
@@ -124,14 +133,14 @@ class Log:
         return notes
 
 
-def _by_port(model: onnx.ModelProto, given: Given) -> tuple[Given, frozenset[str], tuple[str, ...]]:
-    ports = {port.name: port for port in ports_of(model)}
-    required = [name for name, port in ports.items() if not port.optional]
-    keys = assigned(given, required, lambda name, array: _has_calls(ports[name], array), ports)
-    if given.arrays and not keys:
-        raise InputError(f"expected the inputs {listed(list(map(str, ports.values())), 12)}; found {found(given)}")
-    named = given.renamed(keys)
-    logged = frozenset(name for name, array in named.arrays.items() if _has_calls(ports[name], array))
+def _by_port(model: onnx.ModelProto, given: Given) -> tuple[MatchedInputs, frozenset[str]]:
+    """Return the inputs in the graph's types and shapes, and the names of those that have the axis of calls."""
+    ports, named = ports_of(model), assigned_inputs(model, given, _has_calls)
+    if given.arrays and not named.keys:
+        raise InputError(f"expected the inputs {listed(list(map(str, ports)), 12)}; found {found(given)}")
+    logged = frozenset(
+        port.name for port in ports if port.name in named.keys and _has_calls(port, named.arrays[port.name])
+    )
     counts = {name: len(named.arrays[name]) for name in sorted(logged)}
     if len(set(counts.values())) > 1:
         raise InputError(
@@ -140,18 +149,12 @@ def _by_port(model: onnx.ModelProto, given: Given) -> tuple[Given, frozenset[str
     if not all(0 < count <= MOST_CALLS for count in counts.values()):
         raise InputError(f"expected from 1 to {MOST_CALLS:,} calls, found {max(counts.values()):,}")
 
-    def of_call(name: str, array: Array) -> Array:
-        return matched_inputs(model, Given({name: array}, {}), complete=False)[0].arrays[name]
+    def as_declared(port: Port, array: Array) -> Array:
+        if port.name not in logged:
+            return port.as_declared(array)
+        return np.stack([port.as_declared(np.asarray(call)) for call in array])
 
-    arrays = {}
-    for name, array in named.arrays.items():
-        if name in logged:
-            arrays[name] = np.stack([of_call(name, np.asarray(each)) for each in array])
-        else:
-            arrays[name] = of_call(name, array)
-    printed = {name: half.reshape(arrays[name].shape) for name, half in named.resolution.items()}
-    printed = {name: half for name, half in printed.items() if is_floating(arrays[name].dtype)}
-    return Given(arrays, printed), logged, tuple(key for key in given.arrays if key not in keys.values())
+    return named.converted(model, as_declared), logged
 
 
 def _has_calls(port: Port, array: Array) -> bool:
@@ -168,46 +171,54 @@ def _is_fixed(size: int | str) -> bool:
     return isinstance(size, int)
 
 
-def observed_in(log: Log, given: Given) -> tuple[Given, dict[str, Shown], int]:
-    """The logged outputs in the model's shapes, what each of them shows, and the number of calls."""
+def observed_in(log: Log, given: Given) -> tuple[Given, dict[str, Shown], int, list[str]]:
+    """Return the logged outputs in the model's shapes, what each shows, the number of calls, and how they were read."""
     shapes = log.output_shapes()
     keys = assigned(given, list(shapes), lambda name, array: bool(readings(array.shape[1:], shapes[name])))
-    if not keys or len(keys) < len(given.arrays):
-        raise InputError(f"expected the outputs {listed(list(shapes), 12)}, or some of them; found {found(given)}")
-    named = given.renamed(keys)
+    named = all_renamed(given, keys, "output", list(shapes))
     calls = log.calls or next((len(a) for name, a in named.arrays.items() if a.size > np.prod(shapes[name])), None)
     if calls is None:
         raise InputError("with --stream, the arrays need one more leading axis than the model's: the calls")
-    observed, shown = Given({}, {}), {}
+    shown, ways, notes = {}, {}, []
     for name, array in named.arrays.items():
         shape = shapes[name]
-        if array.shape[:1] == (calls,) and (ways := readings(array.shape[1:], shape)):
-            key, shown[name] = name, Shown(name)
-            arranged = [np.stack([ways[0].arrange(each) for each in own[name]]) for own in _parts(named, name)]
-        elif array.size == calls * np.prod(shape) and _joins_along_first_axis(array.shape, shape):
-            key, shown[name] = name, Shown(name)
-            arranged = [own[name].reshape(calls, *shape) for own in _parts(named, name)]
+        if way := _call_by_call(array.shape, shape, calls):
+            shown[name], ways[name] = Shown(name), way.arrange
+            if way.words:
+                notes.append(f"{name} is read as {way.words}.")
         elif array.shape == shape:
-            key = f"{name} of the last call"
-            shown[key], arranged = Shown(name, "last"), [own[name] for own in _parts(named, name)]
+            shown[f"{name} of the last call"], ways[name] = Shown(name, "last"), np.asarray
         else:
             raise InputError(
                 f"expected the output {name} with shape {[calls, *shape]}, for {calls} calls; found {list(array.shape)}"
             )
-        for own, each in zip((observed.arrays, observed.resolution), arranged, strict=False):
-            own[key] = each
+    observed = named.arranged(ways).renamed({key: what.port for key, what in shown.items()})
     for name in sorted(log.logged & set(log.pairing.sources)):
         key = f"{name} as it was fed"
         shown[key], observed.arrays[key] = Shown(name, "fed"), log.given.arrays[name]
         if name in log.given.resolution:
             observed.resolution[key] = log.given.resolution[name]
-    return observed, shown, calls
+    return observed, shown, calls, notes
 
 
-def _parts(given: Given, name: str) -> list[Tensors]:
-    return [own for own in (given.arrays, given.resolution) if name in own]
+def _call_by_call(have: Shape, one: Shape, calls: int) -> Reading | None:
+    """Return the way to read an array as each call's output, of the shape `one`. They may be stacked, or joined."""
 
+    def cut(axis: int, piece: Shape, way: Reading, words: str) -> Reading:
+        return Reading(
+            words, lambda array: np.stack([way.arrange(part.reshape(piece)) for part in np.split(array, calls, axis)])
+        )
 
-def _joins_along_first_axis(have: tuple[int, ...], one: tuple[int, ...]) -> bool:
-    """As a flat dump does, or `np.concatenate` of the calls' outputs."""
-    return len(have) == 1 or have[1:] == one[1:]
+    if have[:1] == (calls,) and (ways := readings(have[1:], one)):
+        return cut(0, have[1:], ways[0], ways[0].words)
+    if prod(have) != calls * prod(one):
+        return None
+    if len(have) == 1 or have[1:] == one[1:]:  # a flat dump, or `np.concatenate` of the calls' outputs
+        return Reading("", lambda array: array.reshape(calls, *one))
+    for axis, size in enumerate(have):
+        piece = (*have[:axis], size // calls, *have[axis + 1 :])
+        if size % calls == 0 and (ways := readings(piece, one)):
+            is_time_last = axis == len(have) - 1
+            way = next((way for way in ways if way.is_channels_first == is_time_last), ways[0])
+            return cut(axis, piece, way, f"the calls' outputs, joined along its axis {axis}")
+    return None

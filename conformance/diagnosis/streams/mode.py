@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import onnx
 
-from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.trial import Trial
 from conformance.causes import Change
@@ -14,13 +13,13 @@ from conformance.diagnosis.arrays.model_inputs import Sizes, inputs_and_outputs
 from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.on_runtime import RuntimeEvidence
 from conformance.diagnosis.quantised.judging import QUANTISE_AGAIN
+from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.streams.drift import drift
 from conformance.diagnosis.streams.judging import LoggedStream, judge
 from conformance.diagnosis.streams.logs import MOST_CALLS, Log, observed_in
 from conformance.diagnosis.streams.whole_sequence import against_whole
 from conformance.errors import InputError, NotExpressibleError
 from conformance.repair.model import repair
-from conformance.runtimes.base import Target
 from conformance.wording import listed
 
 _DRIFT_CALLS = 1000
@@ -58,9 +57,9 @@ def of_log(
         raise InputError(
             f"the inputs lack {listed(log.missing)}. {log.pairing} If there is another state, use --carry OUT=IN"
         )
-    logged = LoggedStream.of(log, *observed_in(log, outputs))
-    found = judge(logged).noting(*log.notes())
-    return logged, found.doubting(doubts.unused_arrays(log.unused)) if log.unused else found
+    observed, shown, calls, notes = observed_in(log, outputs)
+    logged = LoggedStream.of(log, observed, shown, calls)
+    return logged, judge(logged).noting(*log.notes(), *notes).doubting(*log.matched.doubts())
 
 
 def of_whole(
@@ -68,19 +67,18 @@ def of_whole(
 ) -> tuple[LoggedStream, Evidence]:
     calls, sizes = split_calls(sizes)
     logged, note = against_whole(model, whole, inputs, carry, sizes, calls, seed)
-    return logged, judge(logged).noting(note, *logged.log.notes())
+    return logged, judge(logged).noting(note, *logged.log.notes(), *logged.log.matched.notes({}, seed))
 
 
 def on_runtime(
-    model: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int, target: Target
+    model: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int, runner: ModelRunner
 ) -> RuntimeEvidence:
     calls, sizes = split_calls(sizes)
-    log = Log.read(model, inputs, carry, sizes, seed, target)
+    log = Log.read(model, inputs, carry, sizes, seed, runner.target)
     calls = log.calls or calls or _DRIFT_CALLS
-    result = drift(log.filled(calls, seed), calls, target)
-    if made := [f"{name} {list(log.example[name].shape)}" for name in log.missing]:
-        return result._replace(found=result.found.noting(f"Made up, with seed {seed}: {listed(made)}."))
-    return result
+    result = drift(log.filled(calls, seed), calls, runner)
+    notes = log.matched.notes({name: log.example[name] for name in log.missing}, seed)
+    return result._replace(found=result.found.noting(*notes))
 
 
 def one_call(

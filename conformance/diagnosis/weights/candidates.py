@@ -1,19 +1,17 @@
 """The chains that the shapes of the data allow, the likeliest first."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
-
-import numpy as np
 
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.weights.fitting import Fitted, fitted
 from conformance.diagnosis.weights.loading import Weights
+from conformance.diagnosis.weights.ranking import Candidate, SharedRuns
 from conformance.errors import InputError
 from conformance.frameworks.chains import guessing
-from conformance.frameworks.chains.chain import Chain, Links, is_bare, output_shapes
+from conformance.frameworks.chains.chain import Links, is_bare, output_shapes
 from conformance.frameworks.chains.links import Keep, Obstacle, Recurrent
-from conformance.reference.layer import Array, Tensors
+from conformance.reference.layer import Tensors
 from conformance.wording import listed
 
 _MOST_ORDERS = 24  # that are completed with activations; all the orders of four square layers
@@ -32,14 +30,14 @@ class Data:
         for links in chains:
             try:
                 fit = fitted(links, self.inputs, self.outputs, self.batch_first, usual)
-                _check_ids(fit.chain)
+                next(fit.chain())  # up to the first recurrent layer, since an embedding may refuse the ids
                 fits.append(fit)
             except InputError as error:
                 refusals.append(error)
         return fits, refusals
 
 
-def stated_candidates(weights: Weights, stated: Links, data: Data) -> list[Fitted]:
+def stated_candidates(weights: Weights, stated: Links, data: Data) -> list[Candidate]:
     """The longest stretch of the stated chain that the data fit, and then the recurrent layers alone if they do too."""
     places = [at for at, link in enumerate(stated) if isinstance(link, Recurrent)]
     first, end = places[0], places[-1] + 1
@@ -49,11 +47,12 @@ def stated_candidates(weights: Weights, stated: Links, data: Data) -> list[Fitte
     if not fits:
         raise refusal(weights, refusals[:1])
     best = max(fits, key=lambda fit: "Y" in fit.ways)
-    return [best, *(fit for fit in fits if fit.links == stated[first:end] and fit is not best)]
+    bare, runs = [fit for fit in fits if fit.links == stated[first:end] and fit is not best], SharedRuns()
+    return [Candidate(fit, runs) for fit in (best, *bare)]
 
 
-def guessed_candidates(weights: Weights, data: Data) -> list[Fitted]:
-    """The recurrent layers alone if they fit, and then the other chains, those nearest to the outputs first."""
+def guessed_candidates(weights: Weights, data: Data) -> list[Candidate]:
+    """Return the chains that the weights could make and the shapes allow, the likeliest first."""
     usual = weights.unpacked.batch_first
     orders = guessing.orders(weights.parts, list(weights.file.arrays))
     if not orders:
@@ -62,18 +61,14 @@ def guessed_candidates(weights: Weights, data: Data) -> list[Fitted]:
             f"the weights hold separate layers ({starts}); choose with --module, once for each in turn. "
             + in_the_way(weights)
         )
-    fits, refusals = data.fitting((each for order in orders for each in guessing.with_reductions(order)), usual)
-    if not fits:
-        longest = max(orders, key=len)
-        raise refusal(weights, data.fitting([longest], usual)[1] or refusals)
+    fits, refusals = data.fitting((links for order in orders for links in guessing.with_heads(order)), usual)
+    fits = [fit for fit in fits if guessing.could_give(fit.links, fit.Y)]
     # The other order of batch and time is for shapes that rule the usual one out, not for outputs that suit it better.
     in_usual_order = {_layers_of(fit) for fit in fits if fit.batch_first == usual}
     fits = [fit for fit in fits if fit.batch_first == usual or _layers_of(fit) not in in_usual_order]
-    bare = [fit for fit in fits if is_bare(fit.links)]
-    others = [
-        fit for fit in fits if not is_bare(fit.links) and ("Y" in fit.ways or isinstance(fit.links[-1], Recurrent))
-    ]
-    return bare + _nearest_first(others[:_MOST_ORDERS], data, weights.parts.skips)
+    if candidates := _likeliest_first(fits[:_MOST_ORDERS], data, weights.parts.skips):
+        return candidates
+    raise refusal(weights, data.fitting([max(orders, key=len)], usual)[1] or refusals)
 
 
 def _layers_of(fit: Fitted) -> frozenset[str]:
@@ -106,43 +101,50 @@ def in_the_way(weights: Weights) -> str:
     )
 
 
-def _check_ids(chain: Chain) -> None:
-    signal = chain.start()
-    for link in chain.links:
-        if isinstance(link, Recurrent):
-            return
-        signal = link.applied(signal)
+def _likeliest_first(fits: list[Fitted], data: Data, skips: bool | None) -> list[Candidate]:
+    """Complete each fit in every usual way, and rank the results.
 
-
-def _nearest_first(fits: list[Fitted], data: Data, skips: bool | None) -> list[Fitted]:
-    scored = list(islice((each for fit in fits for each in _completed(fit, data, skips)), _MOST_COMPLETIONS))
-    if not scored:
+    A fault can bring a wrong chain nearer than the right one, so nearness alone does not decide. First comes the
+    plainest of those that are about as near as any, then the recurrent layers alone, the nearest, and the plainest
+    of the longest. The rest follow by nearness, without those that compute just what an earlier one does.
+    """
+    runs = SharedRuns()
+    if len(fits) == 1 and is_bare(fits[0].links):
+        return [Candidate(fits[0], runs)]
+    distances: dict[Candidate, float] = {}
+    for fit in fits:
+        for candidate, distance in _completed(fit, data, skips, runs):
+            distances[candidate] = distance
+            if runs.is_spent or len(distances) >= _MOST_COMPLETIONS:
+                break  # each further fit still gets its plainest completion
+    if not distances:
         return []
-    nearest = min(distance for distance, _ in scored)
-    is_near = [distance <= _AS_NEAR * nearest for distance, _ in scored]
-    plainest = min((fit for (_, fit), near in zip(scored, is_near, strict=True) if near), key=_guesses)
-    ranked = [fit for _, fit in sorted(scored, key=lambda entry: entry[0])]
-    # A fault can bring a wrong chain nearer than the right one, which is most often the plainest of the longest.
-    return list(dict.fromkeys([plainest, *ranked[:1], scored[0][1], *ranked]))
+    ranked = sorted(distances, key=distances.__getitem__)
+    about_as_near = [candidate for candidate in distances if distances[candidate] <= _AS_NEAR * distances[ranked[0]]]
+    ending = guessing.telling_ending(about_as_near[0].fit.Y)
+    bare = [candidate for candidate in distances if is_bare(candidate.fit.links)]
+    longest = [candidate for candidate in distances if candidate not in bare][:1]
+    plainest = min(about_as_near, key=lambda candidate: _guesswork(candidate.fit.links, ending))
+    distinct: dict[float, Candidate] = {}
+    for candidate in (plainest, *bare, ranked[0], *longest, *ranked):
+        distinct.setdefault(candidate.distance, candidate)
+    return list(distinct.values())
 
 
-def _guesses(fit: Fitted) -> int:
-    return sum(not link.keys and not isinstance(link, Keep) for link in fit.links)
+def _guesswork(links: Links, ending: Links) -> tuple[bool, int, int]:
+    """Return a key that puts first the `ending` that the outputs show, then most weights, then fewest guesses."""
+    lacks_ending = bool(ending) and links[-len(ending) :] != ending
+    weighted = sum(bool(link.keys) for link in links)
+    return lacks_ending, -weighted, sum(not link.keys and not isinstance(link, Keep) for link in links)
 
 
-def _completed(fit: Fitted, data: Data, skips: bool | None) -> Iterator[tuple[float, Fitted]]:
-    measures = [_measure(fit)]
-    if data.batch_first is None and fit.chain.X.shape[1] > 1:  # in case the user has left out --batch-first
-        other, _ = replace(data, batch_first=not fit.batch_first).fitting([fit.links], fit.batch_first)
-        measures += [_measure(each) for each in other if each.ways.keys() == fit.ways.keys()]
+def _completed(fit: Fitted, data: Data, skips: bool | None, runs: SharedRuns) -> Iterator[tuple[Candidate, float]]:
+    """Yield each completion with its distance. The user may have left out --batch-first, so the nearer order counts."""
+    others = []
+    if data.batch_first is None and fit.chain.X.shape[1] > 1:
+        others = replace(data, batch_first=not fit.batch_first).fitting([fit.links], fit.batch_first)[0]
+    others = [other for other in others if other.ways.keys() == fit.ways.keys()]
     for links in guessing.completions(fit.links, fit.Y, skips):
         if output_shapes(links, *fit.chain.X.shape[:2]):
-            yield min(measure(links) for measure in measures), fit.with_links(links)
-
-
-def _measure(fit: Fitted) -> Callable[[Links], float]:
-    fit = fit.beginning
-    name = "Y" if "Y" in fit.ways else next(iter(fit.ways))
-    observed: Array = np.asarray(fit.ways[name][0].arrange(fit.observed.arrays[name]), np.float64)
-    distances = guessing.Distances(fit.chain, name, observed)
-    return lambda links: distances.of(fit.with_links(links).chain.links)
+            orders = [Candidate(order.with_links(links), runs) for order in (fit, *others)]
+            yield orders[0], min(candidate.distance for candidate in orders)

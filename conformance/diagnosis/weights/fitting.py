@@ -1,18 +1,20 @@
 """A user's inputs and outputs, named and arranged for one chain."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from conformance.diagnosis.arrays.matching import (
     Given,
     Reading,
-    by_position,
+    all_renamed,
+    assigned,
     found,
     is_flattening,
-    is_unnamed,
+    plainly_spelled,
     readings,
 )
 from conformance.errors import InputError
@@ -20,7 +22,7 @@ from conformance.frameworks.chains.chain import Chain, Links, Shape, in_words, i
 from conformance.frameworks.chains.links import Recurrent, Reduction
 from conformance.frameworks.chains.parts import with_states
 from conformance.reference.layer import Array, Feed, Tensors
-from conformance.wording import listed
+from conformance.reference.program import joined_directions
 
 _FIRST_STEPS = 96  # enough to tell one chain from another, and to show nearly any fault
 # What people call each tensor, in lower case and without separators.
@@ -47,7 +49,10 @@ class Fitted:
 
     @property
     def Y(self) -> Array | None:
-        return self.ways["Y"][0].arrange(self.observed.arrays["Y"]) if "Y" in self.ways else None
+        """The observed Y as [time, batch, features], under its likeliest reading."""
+        if "Y" not in self.ways:
+            return None
+        return joined_directions(np.asarray(self.ways["Y"][0].arrange(self.observed.arrays["Y"]), np.float64))
 
     @cached_property
     def beginning(self) -> "Fitted":
@@ -59,9 +64,7 @@ class Fitted:
         )
         if "Y" not in self.ways or looks_ahead or chain.lengths is not None or len(chain.X) <= _FIRST_STEPS:
             return self
-        arrange = self.ways["Y"][0].arrange
-        observed = self.observed.renamed({"Y": "Y"}).arranged({"Y": lambda array: arrange(array)[:_FIRST_STEPS]})
-        ways = {"Y": [Reading("", lambda array: array)]}
+        observed, ways = self.observed.renamed({"Y": "Y"}), {"Y": [_of_first_steps(way) for way in self.ways["Y"]]}
         return replace(self, chain=replace(chain, X=chain.X[:_FIRST_STEPS]), observed=observed, ways=ways)
 
     def with_links(self, links: Links) -> "Fitted":
@@ -72,12 +75,21 @@ class Fitted:
         )
 
 
+def _of_first_steps(way: Reading) -> Reading:
+    return way._replace(arrange=lambda array: way.arrange(array)[:_FIRST_STEPS])
+
+
 def is_input_name(key: str) -> bool:
-    return _plain(key) in " ".join(_INPUTS.values()).split()
+    return _is_among(key, _INPUTS)
 
 
 def named_inputs(inputs: Given) -> Given:
-    named = _named(inputs, _INPUTS, "inputs")
+    """Return the inputs under the chain's names. Of those without names, X comes first and lengths are integers."""
+
+    def fits(name: str, array: Array) -> bool:
+        return name == "X" or (name == "sequence_lens") == (array.dtype.kind in "iu")
+
+    named = _named(inputs, list(_INPUTS), fits, _INPUTS, "input")
     if "X" not in named.arrays:
         raise InputError(f"the inputs lack X; found {found(inputs)}")
     return named
@@ -96,23 +108,26 @@ def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | No
     def fits(name: str, array: Array) -> bool:
         return name in shapes and bool(_ways(array.shape, shapes[name], batch_first))
 
-    if is_unnamed(outputs):
-        given = outputs.renamed(by_position(outputs, list(shapes), fits))
-        if len(given.arrays) < len(outputs.arrays):
-            raise InputError(f"expected at most the outputs {listed(list(shapes))}; found {found(outputs)}")
-    else:
-        given = _named(outputs, _OUTPUTS, "outputs")
-        if list(given.arrays) == ["Y"] and not fits("Y", given.arrays["Y"]) and fits("Y_h", given.arrays["Y"]):
-            given = given.renamed({"Y_h": "Y"})  # Keras's output without return_sequences
+    given = _named(outputs, list(shapes), fits, _OUTPUTS, "output")
+    if list(given.arrays) == ["Y"] and not fits("Y", given.arrays["Y"]) and fits("Y_h", given.arrays["Y"]):
+        given = given.renamed({"Y_h": "Y"})  # Keras's output without return_sequences
     for name, array in given.arrays.items():
         if not fits(name, array):
             raise InputError(f"expected the output {name} {_wanted(name, shapes, links)}; found {list(array.shape)}")
     ways = {name: _ways(array.shape, shapes[name], batch_first) for name, array in given.arrays.items()}
     if "Y" in ways and not isinstance(links[-1], Recurrent):  # it has no directions or hidden units to speak of
         steps, _, batch, _ = shapes["Y"]
-        words = "[batch, time, features]" if batch_first else "[time, batch, features]"
-        ways["Y"] = [ways["Y"][0]._replace(words=words if steps == batch > 1 else "")]
+        ways["Y"] = _of_features(ways["Y"], batch_first, is_square=steps == batch > 1)
     return Fitted(links, chain, batch_first, given, ways)
+
+
+def _of_features(ways: list[Reading], batch_first: bool, is_square: bool) -> list[Reading]:
+    """Return the readings of a head's output, in words only where the user may not expect them."""
+    first = ways[0]
+    usual = "[batch, time, features]" if batch_first else "[time, batch, features]"
+    kept = [] if first.is_channels_first else [first._replace(words=usual if is_square else "")]
+    rare = [way for way in ways if way.is_channels_first]
+    return kept + [way._replace(words=way.words.replace("directions x hidden", "features")) for way in rare]
 
 
 def fed(links: Links, inputs: Tensors, batch_first: bool) -> Chain:
@@ -158,16 +173,17 @@ def _shapes(links: Links, X: Array) -> dict[str, Shape]:
 
 def _ways(have: Shape, want: Shape, batch_first: bool) -> list[Reading]:
     """A flattened Y is first taken to be in the order of X, as a framework has it, and then in ONNX's."""
-    ways = readings(have, want, batch_first)[:1]
+    every = readings(have, want, batch_first)
     if len(want) < 4:
-        return ways
+        return every[:1]
+    ways = [way for way in every[:1] if not way.is_channels_first]
     steps, directions, batch, hidden = want
-    own = (batch, steps, directions * hidden) if batch_first else (steps, batch, directions * hidden)
-    if len(have) >= len(own) or not is_flattening(have, own):
-        return ways
-    way = readings(own, want, batch_first)[0]
-    unflattened = Reading(way.words, lambda array: way.arrange(array.reshape(own)))
-    return [unflattened, *ways] if directions > 1 and batch > 1 else [unflattened]
+    joined = (batch, steps, directions * hidden) if batch_first else (steps, batch, directions * hidden)
+    if len(have) < len(joined) and is_flattening(have, joined):
+        way = readings(joined, want, batch_first)[0]
+        unflattened = Reading(way.words, lambda array: way.arrange(array.reshape(joined)))
+        ways = [unflattened, *ways] if directions > 1 and batch > 1 else [unflattened]
+    return ways + [way for way in every if way.is_channels_first]
 
 
 def _wanted(name: str, shapes: Mapping[str, Shape], links: Links) -> str:
@@ -181,27 +197,15 @@ def _wanted(name: str, shapes: Mapping[str, Shape], links: Links) -> str:
     return f"with shape {list(shapes[name])}, or as torch or Keras has it"
 
 
-def _named(given: Given, spellings: Mapping[str, str], what: str) -> Given:
-    """Return every array under the chain's name for it."""
-    if is_unnamed(given):
-        lengths = [key for key, array in list(given.arrays.items())[1:] if array.dtype.kind in "iu"]
-        rest = [key for key in given.arrays if key not in lengths]
-        if len(lengths) > 1 or len(rest) > len(spellings) - 1:
-            raise InputError(f"expected at most the {what} {listed(list(spellings))}; found {found(given)}")
-        keys = dict(zip(spellings, rest, strict=False)) | dict(zip(["sequence_lens"], lengths, strict=False))
-        return given.renamed(keys)
-    keys = {}
-    plain = {key: _plain(key) for key in given.arrays}
-    for name, words in spellings.items():
-        if own := [key for word in words.split() for key in plain if plain[key] == word]:
-            keys[name] = own[0]
-    unknown = [key for key in plain if key not in keys.values()]
-    if len(given.arrays) == 1 and unknown:
-        return given.renamed({next(iter(spellings)): unknown[0]})
-    if unknown or not keys:
-        raise InputError(f"expected the {what} {listed(list(spellings))}, or some of them; found {found(given)}")
-    return given.renamed(keys)
+def _named(
+    given: Given, names: list[str], fits: Callable[[str, Array], bool], synonyms: Mapping[str, str], role: str
+) -> Given:
+    """Return every array under the chain's name for it. A lone one may be called anything."""
+    if len(given.arrays) == 1 and not _is_among(key := next(iter(given.arrays)), synonyms):
+        given = given.renamed({"": key})
+    keys = assigned(given, names, fits, synonyms, synonyms)
+    return all_renamed(given, {name: keys[name] for name in synonyms if name in keys}, role, names)
 
 
-def _plain(key: str) -> str:
-    return re.sub(r"[\W_]", "", key).lower()
+def _is_among(key: str, synonyms: Mapping[str, str]) -> bool:
+    return any(plainly_spelled(key) in words.split() for words in synonyms.values())

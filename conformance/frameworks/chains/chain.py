@@ -18,7 +18,7 @@ from conformance.frameworks.chains.links import (
     Signal,
 )
 from conformance.reference.devices.arithmetic import Device
-from conformance.reference.layer import Array, Layer, Tensors
+from conformance.reference.layer import Array, Layer
 from conformance.reference.program import Run
 
 Links = tuple[Link, ...]
@@ -35,22 +35,21 @@ class Chain:
     lengths: Array | None = None
 
     def __call__(self) -> Run:
-        signal = self.start()
+        signal = Signal(np.asarray(self.X, np.float64)[:, None], self.lengths)
         for link in self.links:
             if isinstance(link, Recurrent):
                 signal = link.after(signal, (yield link.call(signal)))
             else:
                 with np.errstate(all="ignore"):  # a wrong hypothesis may have overflowed
                     signal = link.applied(signal)
-        return self.outputs(signal)
-
-    def start(self) -> Signal:
-        return Signal(np.asarray(self.X, np.float64)[:, None], self.lengths)
-
-    def outputs(self, end: Signal) -> Tensors:
-        replies = end.replies[-len(layers_with_states(self.links)) :]
+        replies = signal.replies[-len(layers_with_states(self.links)) :]
         states = [name for name in replies[0] if name != "Y"]
-        return {"Y": end.values} | {name: np.concatenate([each[name] for each in replies]) for name in states}
+        return {"Y": signal.values} | {name: np.concatenate([reply[name] for reply in replies]) for name in states}
+
+    @property
+    def multiplications(self) -> int:
+        """A measure of the work of one run."""
+        return sum(link.weight_count for link in self.links) * int(self.X.shape[0] * self.X.shape[1])
 
     def stored_by(self, device: Device) -> "Chain":
         links: list[Link] = []

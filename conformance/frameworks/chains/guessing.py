@@ -1,14 +1,16 @@
-"""The chains that a file's weights could make, where it does not say, and how near each comes to some outputs."""
+"""The chains that a file's weights could make, where it does not say."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice, product
+from typing import NamedTuple
 
 import numpy as np
 
-from conformance.frameworks.chains.chain import Chain, Links, input_width, is_bare
+from conformance.frameworks.chains.chain import Links, input_width, is_bare
 from conformance.frameworks.chains.links import (
     FUNCTIONS,
+    UNIT_LENGTH,
     Add,
     Dense,
     Embedding,
@@ -17,16 +19,14 @@ from conformance.frameworks.chains.links import (
     Link,
     Recurrent,
     Reduction,
-    Signal,
 )
 from conformance.frameworks.chains.parts import Parts, plain_link
 from conformance.reference.activations import Activation
-from conformance.reference.forward import run
 from conformance.reference.layer import Array
 
 _MOST_WALKS = 5000  # square layers can stand in any order, so their orders grow factorially
 _MOST_FREE_CHOICES = 2  # with more hidden dense layers than this, all are taken to have one activation
-_NEARLY = 1e-2  # of a sum that should be 1: printed or half-precision probabilities are this far off
+_NEARLY = 1e-2  # of a sum or a length that should be 1: printed or half-precision values are this far off
 
 _NAMED = {name: Function(function, name=name) for name, function in FUNCTIONS.items()}
 _NAMED["leaky_relu"] = Function(Activation("LeakyRelu"), name="leaky_relu")
@@ -34,6 +34,36 @@ _AFTER_DENSE = ("relu", "tanh", "sigmoid", "leaky_relu", "gelu", "elu", "silu")
 _AFTER_RECURRENT = ("relu", "tanh")
 _REDUCTIONS = [Reduction(name=name) for name in ("final state", "last step", "mean over time", "maximum over time")]
 _SKIPS = {name: (Keep(name=name), Add(name=name)) for name in ("the input", "the recurrent layers' input")}
+
+
+class _Ending(NamedTuple):
+    """What may follow a chain's last dense layer."""
+
+    functions: tuple[str, ...]
+    could_give: Callable[[Array], object]  # these outputs
+    is_telling: bool = False  # no other ending is likely to give such outputs
+
+
+def _rows_sum_to_one(y: Array) -> bool:
+    return y.shape[-1] > 1 and y.min() >= 0 and np.allclose(y.sum(axis=-1), 1, atol=_NEARLY)
+
+
+def _rows_have_unit_length(y: Array) -> bool:
+    lengths = np.linalg.norm(y, axis=-1)
+    return y.shape[-1] > 1 and bool(y.any()) and np.allclose(lengths[lengths > 0], 1, atol=_NEARLY)
+
+
+_ENDINGS = (
+    _Ending(("softmax",), _rows_sum_to_one, is_telling=True),
+    _Ending(("log_softmax",), lambda y: y.max() <= 0 and _rows_sum_to_one(np.exp(y)), is_telling=True),
+    _Ending(("relu", UNIT_LENGTH), lambda y: y.min() == 0 and _rows_have_unit_length(y), is_telling=True),
+    _Ending((UNIT_LENGTH,), _rows_have_unit_length, is_telling=True),
+    _Ending(("relu",), lambda y: y.min() == 0, is_telling=True),
+    _Ending((), lambda y: True),
+    _Ending(("sigmoid",), lambda y: y.min() >= 0 and y.max() <= 1),
+    _Ending(("tanh",), lambda y: y.min() >= -1 and y.max() <= 1),
+    _Ending(("softplus",), lambda y: y.min() >= 0),
+)
 
 
 def orders(parts: Parts, keys: Sequence[str]) -> list[Links]:
@@ -74,62 +104,73 @@ def _width_after(link: Link) -> int:
     return int(link.matrix.shape[1])
 
 
-def with_reductions(order: Links) -> Iterator[Links]:
-    """The order as it is, and with time reduced after the last recurrent layer, where a head follows."""
+def with_heads(order: Links) -> Iterator[Links]:
+    """Yield the order as it is, and with time reduced after the last recurrent layer, where a head follows.
+
+    Where no layer follows, a division by the length is offered as the head.
+    """
     yield order
     end = max(at for at, link in enumerate(order) if isinstance(link, Recurrent)) + 1
-    if end < len(order):
-        for reduction in _REDUCTIONS:
-            yield (*order[:end], reduction, *order[end:])
+    if end == len(order):
+        order = (*order, _NAMED[UNIT_LENGTH])
+        yield order
+    for reduction in _REDUCTIONS:
+        yield (*order[:end], reduction, *order[end:])
+
+
+def could_give(order: Links, observed: Array | None) -> bool:
+    """Return whether one of `with_heads` could have given this Y. None stands for states alone, which show no head."""
+    if observed is None:
+        return isinstance(order[-1], Recurrent)
+    return order[-1] is not _NAMED[UNIT_LENGTH] or _rows_have_unit_length(observed)
 
 
 def completions(order: Links, observed: Array | None, skips: bool | None) -> Iterator[Links]:
-    """The order with each usual choice of activations and skip connection. `skips` is what the file says, if any."""
+    """Yield the order with each usual choice of activations and skip connection. `skips` is what the file says."""
+    if is_bare(order):
+        yield order
+        return
     choices = [_functions_after(order, at, observed) for at in range(len(order))]
     hidden = [at for at, link in enumerate(order[:-1]) if isinstance(link, Dense)]
     tied = hidden[1:] if len(hidden) > _MOST_FREE_CHOICES else []
     for at in tied:
-        choices[at] = [None]
+        choices[at] = [()]
     for chosen in map(list, product(*choices)):
         for at in tied:
             chosen[at] = chosen[hidden[0]]
-        links = tuple(each for pair in zip(order, chosen, strict=True) for each in pair if each is not None)
+        links: Links = ()
+        for link, functions in zip(order, chosen, strict=True):
+            links += (link, *(_NAMED[name] for name in functions))
         if skips:
             keep, add = _SKIPS["the input"]
             yield (keep, *links, replace(add, is_stated=True))
         else:
             yield links
-        if skips is None and not is_bare(order):
+        if skips is None:
             yield from _with_skips(links)
 
 
-def _functions_after(order: Links, at: int, observed: Array | None) -> list[Link | None]:
+def telling_ending(observed: Array | None) -> Links:
+    """Return the functions that these outputs have evidently come from, such as a softmax. Most show none."""
+    likeliest = _endings(observed)[0]
+    return tuple(_NAMED[name] for name in likeliest.functions if likeliest.is_telling)
+
+
+def _functions_after(order: Links, at: int, observed: Array | None) -> list[tuple[str, ...]]:
     link, following = order[at], order[at + 1 : at + 2]
     if isinstance(link, Dense) and not following:
-        return [_NAMED.get(name) for name in _last_functions(observed)]
+        return [ending.functions for ending in _endings(observed)]
     if isinstance(link, Dense):
-        return [None, *(_NAMED[name] for name in _AFTER_DENSE)]
-    if isinstance(link, Recurrent | Reduction) and following and isinstance(following[0], Dense):
-        return [None, *(_NAMED[name] for name in _AFTER_RECURRENT)]
-    return [None]
+        return [(), *((name,) for name in _AFTER_DENSE)]
+    if isinstance(link, Recurrent | Reduction) and following and isinstance(following[0], Dense | Function):
+        return [(), *((name,) for name in _AFTER_RECURRENT)]
+    return [()]
 
 
-def _last_functions(observed: Array | None) -> list[str]:
-    """Those whose range has the observed values."""
+def _endings(observed: Array | None) -> list[_Ending]:
     if observed is None or not observed.size or not np.isfinite(observed).all():
-        return ["linear"]
-    low, high = observed.min(), observed.max()
-    is_wide = observed.shape[-1] > 1
-    possible = {
-        "linear": True,
-        "softmax": is_wide and low >= 0 and np.allclose(observed.sum(axis=-1), 1, atol=_NEARLY),
-        "log_softmax": is_wide and high <= 0 and np.allclose(np.exp(observed).sum(axis=-1), 1, atol=_NEARLY),
-        "sigmoid": low >= 0 and high <= 1,
-        "tanh": low >= -1 and high <= 1,
-        "relu": low == 0,
-        "softplus": low >= 0,
-    }
-    return [name for name, is_possible in possible.items() if is_possible]
+        return [ending for ending in _ENDINGS if not ending.functions]
+    return [ending for ending in _ENDINGS if ending.could_give(observed)]
 
 
 def _with_skips(links: Links) -> Iterator[Links]:
@@ -142,26 +183,3 @@ def _with_skips(links: Links) -> Iterator[Links]:
     if input_width(links[first:]) == _width_after(links[end - 1]) and not is_final_state:
         keep, add = _SKIPS["the recurrent layers' input"]
         yield (*links[:first], keep, *links[first:end], add, *links[end:])
-
-
-class Distances:
-    """How far an output of each of many chains lies from the observed one. What they begin with is computed once."""
-
-    def __init__(self, example: Chain, name: str, observed: Array) -> None:
-        self._example, self._name, self._observed = example, name, observed
-        self._after: dict[Links, Signal] = {(): example.start()}
-
-    def of(self, links: Links) -> float:
-        known = max(at for at in range(len(links) + 1) if links[:at] in self._after)
-        signal = self._after[links[:known]]
-        with np.errstate(all="ignore"):
-            for at in range(known, len(links)):
-                link = links[at]
-                if isinstance(link, Recurrent):
-                    call = link.call(signal)
-                    signal = link.after(signal, run(call.layer, call.feed))
-                    self._after[links[: at + 1]] = signal
-                else:
-                    signal = link.applied(signal)
-            difference = replace(self._example, links=links).outputs(signal)[self._name] - self._observed
-            return float(np.nan_to_num(np.sqrt(np.mean(difference**2)), nan=np.inf))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from conformance.errors import InputError, NotExpressibleError
+from conformance.frameworks.chains.links import UNIT_LENGTH
 from conformance.frameworks.chains.outline import Kind, Stage
 from conformance.frameworks.finding.keys import natural, slashed
 from conformance.reference.layer import Cell
@@ -152,6 +153,8 @@ def _plain(kind: str, config: Any, stage: Stage) -> Stage:
             return replace(stage, kind="function", function=_function(config.get("activation")))
         case "Softmax" if config.get("axis", -1) in (-1, [-1]):
             return replace(stage, kind="function", function="softmax")
+        case "UnitNormalization" if config.get("axis", -1) in (-1, [-1]):
+            return replace(stage, kind="function", function=UNIT_LENGTH)
         case "ReLU" if config.get("max_value") is None and not config.get("threshold"):
             return replace(stage, kind="function", function="leaky_relu", slope=float(config.get("negative_slope", 0)))
         case "LeakyReLU":

@@ -17,6 +17,11 @@ def _log_softmax(x: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
+def _unit_length(x: Array) -> Array:
+    return np.asarray(x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12))  # torch's floor
+
+
+UNIT_LENGTH = "division by the length"
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 # By Keras's names.
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -26,6 +31,7 @@ FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
     "silu": lambda x: x * SIGMOID(x),
     "relu6": lambda x: np.clip(x, 0.0, 6.0),
+    UNIT_LENGTH: _unit_length,
 }
 _MERGES: dict[str, Callable[..., Array]] = {"sum": np.sum, "ave": np.mean, "mul": np.prod}
 
@@ -66,6 +72,11 @@ class Link:
     keys: tuple[str, ...] = field(default=(), kw_only=True)  # of its weights
     is_stated: bool = field(default=False, kw_only=True)  # by the file, rather than guessed
 
+    @property
+    def weight_count(self) -> int:
+        """How many multiplications it makes for one step of one row."""
+        return 0
+
     def applied(self, signal: Signal) -> Signal:
         raise NotImplementedError
 
@@ -98,6 +109,10 @@ class Recurrent(Link):
     def width(self) -> int:
         return self.layer.directions * self.layer.output_size
 
+    @property
+    def weight_count(self) -> int:
+        return self.layer.W.size + self.layer.R.size
+
     def call(self, signal: Signal) -> LayerCall:
         X, lengths = signal.features, signal.lengths
         if signal.mask is not None:  # with its live steps moved to the front, a row is one with a length
@@ -128,6 +143,10 @@ class Dense(Link):
 
     def __str__(self) -> str:
         return f"{self.name} (dense, {self.matrix.shape[0]} to {self.matrix.shape[1]})"
+
+    @property
+    def weight_count(self) -> int:
+        return self.matrix.size
 
     def applied(self, signal: Signal) -> Signal:
         product = signal.features @ self.matrix

@@ -14,7 +14,7 @@ from benchmarks.cells.by_hand import Style, written
 from benchmarks.cells.port import Network
 from benchmarks.cells.writing import Graph
 from conformance.graphs.building.builder import GraphBuilder
-from conformance.graphs.building.scan import add_scan
+from conformance.graphs.building.primitives import add_primitives
 from conformance.reference.layer import Layer
 
 BY_HAND = {
@@ -57,7 +57,7 @@ def our_scan(network):
     inputs = {"X": g.input("x", ["batch", "time", network.inputs]), "W": g.name(W), "R": g.name(R), "B": g.name(B)}
     if network.lengths:
         inputs["sequence_lens"] = g.input("lengths", ["batch"], np.int64)
-    add_scan(built, layer, inputs, {"Y": "Y"}, layout=1)
+    add_primitives(built, layer, inputs, {"Y": "Y"}, layout=1)
     g.nodes += built.nodes
     g.output(g.Reshape("Y", [0, 0, -1]), "y", ["batch", "time", network.hidden * len(sides)])
     model = g.model()

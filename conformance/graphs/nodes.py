@@ -1,7 +1,7 @@
 """ONNX's recurrent nodes, to and from the reference's `Layer`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import onnx
@@ -41,6 +41,17 @@ def origin_of(node: onnx.NodeProto) -> Origin | None:
 def set_origin(node: onnx.NodeProto, origin: Origin) -> None:
     del node.metadata_props[:]
     node.metadata_props.add(key=_ORIGIN_KEY, value=json.dumps(origin))
+
+
+def by_role(roles: Sequence[str], names: Iterable[str]) -> dict[str, str]:
+    """Return the inputs or outputs that a node has, keyed by the specification's names for them."""
+    return {role: name for role, name in zip(roles, names, strict=False) if name}
+
+
+def in_node_order(roles: Sequence[str], given: Mapping[str, str], least: int = 0) -> list[str]:
+    """Return names that are keyed by role as a node lists them: "" for a gap, and none after the last or `least`."""
+    count = max(least, 1 + max(roles.index(role) for role in given))
+    return [given.get(role, "") for role in roles[:count]]
 
 
 def is_recurrent(node: onnx.NodeProto) -> bool:

@@ -1,13 +1,17 @@
 """What can be told of a model without running it: its recurrent nodes' names, and its values' types."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import count
+from typing import Any
 
+import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper
 
+from conformance.graphs.constants import Constants
 from conformance.graphs.nodes import is_recurrent, origin_of, recurrent_nodes
-from conformance.graphs.walking import all_nodes, subgraphs
+from conformance.graphs.walking import all_nodes, opset_of, subgraphs
 from conformance.graphs.walking import needed_nodes as needed_nodes
 from conformance.graphs.walking import operands as operands
 
@@ -46,17 +50,21 @@ def labelled(model: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
 
 def may_reverse_time(model: onnx.ModelProto) -> bool:
     """Whether an operator other than a recurrent one could turn a sequence round."""
-    nodes = list(all_nodes(model.graph))
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in nodes:
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-            constants[node.output[0]] = node.attribute[0].t
-        elif node.op_type in ("Cast", "Identity", "Unsqueeze") and node.input[0] in constants:
-            constants[node.output[0]] = constants[node.input[0]]
-    steps = [node.input[4] for node in nodes if node.op_type == "Slice" and any(node.input[4:])]
-    if any(name not in constants or (numpy_helper.to_array(constants[name]) < 0).any() for name in steps):
-        return True
-    return any(node.op_type in ("ReverseSequence", "Scan", "Loop") for node in nodes)
+    return _may_reverse_time(model.graph, opset_of(model), None)
+
+
+def _may_reverse_time(graph: onnx.GraphProto, opset: int, outer: Constants | None) -> bool:
+    constants = Constants(graph, opset, ("Cast", "Identity", "Unsqueeze"), outer)
+    for node in graph.node:
+        if node.op_type == "Slice" and any(node.input[4:]):
+            steps = constants.array(node.input[4])
+            if steps is None or (steps < 0).any():
+                return True
+        if node.op_type in ("ReverseSequence", "Scan", "Loop"):
+            return True
+        if any(_may_reverse_time(inner, opset, constants) for inner in subgraphs(node)):
+            return True
+    return False
 
 
 def float_types(graph: onnx.GraphProto, types: dict[str, int] | None = None) -> dict[str, int]:
@@ -79,6 +87,11 @@ def float_types(graph: onnx.GraphProto, types: dict[str, int] | None = None) -> 
             for name in node.output:
                 types.setdefault(name, kind)
     return types
+
+
+def declared_dtype(types: Mapping[str, int], name: str) -> np.dtype[Any]:
+    """Return the type of a floating-point value, from what `float_types` found."""
+    return np.dtype(helper.tensor_dtype_to_np_dtype(types.get(name, TensorProto.FLOAT)))
 
 
 def _stated_type(node: onnx.NodeProto) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from conformance.graphs.constants import stored_tensors
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.nodes import origin_of
 from conformance.graphs.recognition.lifting import Lifted, lift
@@ -42,11 +43,9 @@ def with_stored_weights_changed(
                 return None
     fixed = onnx.ModelProto()
     fixed.CopyFrom(with_functions_inlined(lifted.original))
+    stored = {path: stored_tensors(graph_at(fixed, path)) for path in {path for path, _ in tensors}}
     for (path, name), array in tensors.items():
-        graph = graph_at(fixed, path)
-        stored = [tensor for tensor in graph.initializer if tensor.name == name]
-        stored += [node.attribute[0].t for node in graph.node if name in node.output]
-        stored[0].CopyFrom(numpy_helper.from_array(array, stored[0].name))
+        stored[path][name].CopyFrom(numpy_helper.from_array(array, stored[path][name].name))
     # A tensor may serve twice, as when two directions share it, and an optimiser may have folded it into a first step.
     again = lift(fixed, lifted.shapes, pairs=any(layer.directions == 2 for layer in wanted.values()))
     unit = max((float(np.spacing(np.ones((), array.dtype))) for array in tensors.values()), default=0.0)
@@ -62,7 +61,7 @@ def _without_weights(model: onnx.ModelProto) -> list[object]:
     tensors = [
         tensor for graph in all_graphs(model.graph) for tensor in graph.initializer if tensor.name not in weights
     ]
-    tensors += [each.t for node in nodes if node.output[0] not in weights for each in node.attribute]
+    tensors += [attribute.t for node in nodes if node.output[0] not in weights for attribute in node.attribute]
     return [*((node.op_type, list(node.input), origin_of(node)) for node in nodes), *tensors]
 
 

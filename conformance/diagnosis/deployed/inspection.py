@@ -9,7 +9,7 @@ import onnx
 from conformance.diagnosis.deployed.hazards import Node, hazards_of
 from conformance.errors import InputError
 from conformance.graphs.inlining import with_functions_inlined
-from conformance.graphs.nodes import INPUT_NAMES, Form, node_attributes, read_layer
+from conformance.graphs.nodes import INPUT_NAMES, Form, by_role, node_attributes, read_layer
 from conformance.graphs.quantised.model import QuantisedModel, is_quantised
 from conformance.graphs.recognition.cells import FoundCell
 from conformance.graphs.recognition.lifting import lift
@@ -173,9 +173,7 @@ class _Nodes:
         node = self.by_label[label]
         outputs, attributes = self._outputs.get(id(node), {}), node_attributes(node)
         scope = next((value.scope for value in outputs.values()), self._trace.top)
-        inputs = {
-            role: self._trace.find(scope, name) for role, name in zip(INPUT_NAMES, node.input, strict=False) if name
-        }
+        inputs = {role: self._trace.find(scope, name) for role, name in by_role(INPUT_NAMES, node.input).items()}
         weights = {role: value for role, value in inputs.items() if role in WEIGHT_NAMES}
         if any(value.shape is None for value in weights.values()):
             raise InputError(f'The sizes of the {node.op_type} node "{label}" cannot be told without running it')

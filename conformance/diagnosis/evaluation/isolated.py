@@ -12,7 +12,7 @@ from conformance.execution.observing import Observe, Refusal
 from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Crash, Pool
 from conformance.execution.script import single_call
-from conformance.graphs.interpreting.panel import Compute, Evaluator, in_float64_if_possible
+from conformance.graphs.interpreting.node_evaluation import Compute, Evaluator, from_a_library
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Target
 
@@ -54,4 +54,4 @@ def _loaded(model: onnx.ModelProto) -> Compute:
     return run
 
 
-ONNXRUNTIME = Evaluator("onnxruntime", lambda site: in_float64_if_possible(site, _loaded), _ROUND_TRIP_MICROSECONDS)
+ONNXRUNTIME = Evaluator("onnxruntime", partial(from_a_library, _loaded), _ROUND_TRIP_MICROSECONDS)

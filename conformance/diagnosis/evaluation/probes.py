@@ -15,9 +15,10 @@ from conformance.diagnosis.arrays.model_inputs import ports_of
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.errors import ConformanceError, NotExpressibleError, RefusedError
+from conformance.graphs.constants import all_stored_tensors
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.recognition.lifting import Lifted
-from conformance.graphs.walking import all_graphs, all_nodes
+from conformance.graphs.walking import all_nodes
 from conformance.reference.arithmetic import Arithmetic, Jitter
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.layer import Tensors
@@ -115,13 +116,11 @@ def _long_probes(model: onnx.ModelProto, inputs: Tensors, seed: int) -> Iterator
 
 def _largest_integer(model: onnx.ModelProto) -> int:
     """Return the largest stored integer that could be a number of steps, as the 32 of x[-32:] is."""
-    tensors = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
     attributes = [attribute for node in all_nodes(model.graph) for attribute in node.attribute]
-    tensors += [attribute.t for attribute in attributes if attribute.HasField("t")]
     numbers = [
         number for attribute in attributes if attribute.name in _COUNTS for number in (attribute.i, *attribute.ints)
     ]
-    for tensor in tensors:
+    for tensor in all_stored_tensors(model.graph):
         if tensor.data_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64) and prod(tensor.dims) == 1:
             numbers.append(numpy_helper.to_array(tensor).item())
     return max((abs(number) for number in numbers if abs(number) <= _LONGEST), default=0)

@@ -8,8 +8,8 @@ import onnx
 
 from conformance.errors import NotExpressibleError
 from conformance.graphs.building.builder import GraphBuilder, model_of
-from conformance.graphs.building.scan import add_scan
-from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, attributes_of
+from conformance.graphs.building.primitives import add_primitives
+from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, attributes_of, in_node_order
 from conformance.networks.network import Network, WrittenOut, numpy_dtype, weight_name
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, ONNX_GATES, TENSOR_NAMES, Layer
 
@@ -36,13 +36,8 @@ def add_node(
     if written_out == "attributes":
         attributes = _default_attributes(layer, opset) | attributes
     least_inputs, least_outputs = _NAME_COUNTS[layer.cell] if written_out == "names" else (0, 0)
-    taken, given = _in_order(INPUT_NAMES, inputs, least_inputs), _in_order(OUTPUT_NAMES, outputs, least_outputs)
+    taken, given = in_node_order(INPUT_NAMES, inputs, least_inputs), in_node_order(OUTPUT_NAMES, outputs, least_outputs)
     graph.add(layer.cell.upper(), taken, given, **attributes)
-
-
-def _in_order(names: tuple[str, ...], given: dict[str, str], least: int) -> list[str]:
-    count = max(least, 1 + max(names.index(name) for name in given))
-    return [given.get(name, "") for name in names[:count]]
 
 
 def _default_attributes(layer: Layer, opset: int) -> dict[str, Any]:
@@ -57,7 +52,7 @@ def _default_attributes(layer: Layer, opset: int) -> dict[str, Any]:
     return attributes
 
 
-BUILDERS: dict[str, AddLayer] = {"node": add_node, "scan": add_scan}
+BUILDERS: dict[str, AddLayer] = {"node": add_node, "scan": add_primitives}
 
 
 def build(network: Network, export: str = "node") -> onnx.ModelProto:

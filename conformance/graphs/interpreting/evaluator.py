@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_resize
 
-from conformance.graphs.interpreting.operators.normalising import normalising_operators
-from conformance.graphs.interpreting.operators.windows import WINDOWED
 from conformance.graphs.nodes import OUTPUT_NAMES, RECURRENT_OPERATORS, node_attributes, read_call, recurrent_nodes
+from conformance.graphs.operators.borrowed import onnx_reference
+from conformance.graphs.operators.normalising import softmax_operators
+from conformance.graphs.operators.table import OPERATORS
 from conformance.graphs.walking import opset_of
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.forward import run
@@ -28,22 +27,7 @@ def evaluator(model: onnx.ModelProto, arithmetic: Arithmetic = EXACT) -> Referen
         return tuple(outputs[name].astype(inputs[0].dtype) for name in OUTPUT_NAMES[: len(node.output)])
 
     operators = [type(name, (OpRun,), {"op_domain": "", "_run": compute}) for name in RECURRENT_OPERATORS]
-    return ReferenceEvaluator(with_named_outputs(model), new_ops=[*operators, *_corrected_operators(model), Resize])
-
-
-class Resize(op_resize.Resize):
-    """Its output's size is the input's times a scale, rounded down. ONNX declares that product as float32."""
-
-    op_domain = ""
-
-    def _run(self, X: Array, roi: Any = None, scales: Any = None, sizes: Any = None, **attributes: Any) -> Any:  # type: ignore[override]
-        if scales is not None and scales.size:
-            lengths = np.take(X.shape, attributes.get("axes") or range(X.ndim))
-            products = lengths.astype(np.float32) * scales.astype(np.float32)
-            exact = products / np.maximum(lengths, 1)
-            exact = np.where(exact * lengths < products, np.nextafter(exact, np.inf), exact)
-            scales = np.where((products % 1 == 0) & (lengths > 0), exact, scales)
-        return super()._run(X, roi, scales, sizes, **attributes)
+    return onnx_reference(with_named_outputs(model), [*operators, *_corrected_operators(model)])
 
 
 def _corrected_operators(model: onnx.ModelProto) -> list[type[OpRun]]:
@@ -55,7 +39,8 @@ def _corrected_operators(model: onnx.ModelProto) -> list[type[OpRun]]:
 
         return type(name, (OpRun,), {"op_domain": "", "_run": compute})
 
-    functions = normalising_operators(opset_of(model)) | {"ConvTranspose": WINDOWED["ConvTranspose"]}
+    functions = {name: OPERATORS[name] for name in ("BatchNormalization", "ConvTranspose")}
+    functions |= softmax_operators(opset_of(model))
     return [operator(name, function) for name, function in functions.items()]
 
 

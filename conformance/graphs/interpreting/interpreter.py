@@ -11,15 +11,16 @@ import numpy as np
 import onnx
 
 from conformance.errors import InputError
-from conformance.graphs.interpreting.constants import constants_of
+from conformance.graphs.constants import constants_of
 from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.interpreting.decisions import Decisions, is_data
+from conformance.graphs.interpreting.node_evaluation import FirstRun, Values, by_first_that_can, with_floats_as
 from conformance.graphs.interpreting.other_weights import rounded_weights
-from conformance.graphs.interpreting.panel import Panel, Values
 from conformance.graphs.interpreting.segments import Segment, Setting
 from conformance.graphs.nodes import (
     INPUT_NAMES,
     OUTPUT_NAMES,
+    by_role,
     holds_recurrence,
     is_recurrent,
     node_attributes,
@@ -27,11 +28,11 @@ from conformance.graphs.nodes import (
     read_layer,
 )
 from conformance.graphs.recognition.lifting import Lifted, lift
-from conformance.graphs.structure import FLOAT_TYPES, float_types, labelled, labels_of
+from conformance.graphs.structure import FLOAT_TYPES, declared_dtype, float_types, labelled, labels_of
 from conformance.graphs.walking import needed_nodes, operands
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import WEIGHT_NAMES, Array, Tensors, batch_first
-from conformance.reference.program import LayerCall, Program, Run
+from conformance.reference.program import LayerCall, Program, Run, evaluate
 
 _RUN_MICROSECONDS = 30  # of the interpreter itself
 
@@ -45,15 +46,18 @@ class Interpreter:
         wanted: Sequence[str],
         fed: Iterable[str] = (),
         carried: Iterable[str] = (),
-        panel: Panel | None = None,
+        panel: FirstRun = by_first_that_can,
+        lifts: bool = True,
     ) -> None:
         """`fed` names the inputs that will be given although an initializer would stand in for them.
 
-        The `carried` inputs are states, which come from the recurrent nodes of an earlier run.
+        The `carried` inputs are states, which come from the recurrent nodes of an earlier run. Without `lifts`, cells
+        of primitive operators are computed as they are written, and not as recurrent calls.
         """
-        self.panel = panel or Panel()
+        self.panel = panel
         self.lifted = Lifted(model, model)
-        if not {tensor.name for tensor in model.graph.initializer} & set(fed):  # lifting takes those for constants
+        # Lifting takes an initializer for a constant.
+        if lifts and not {tensor.name for tensor in model.graph.initializer} & set(fed):
             shapes = {name: np.shape(each) for name, each in fed.items()} if isinstance(fed, Mapping) else {}
             self.lifted = lift(model, shapes, wanted)
         model = self.lifted.model  # with a recurrent node for each cell that is made of primitive operators
@@ -93,6 +97,13 @@ class Interpreter:
         return _GraphProgram(self, self._plan, inputs)
 
 
+def run_as_written(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
+    """Return a model's outputs as the specification has them, in their declared types. No cell is recognised."""
+    graph = Interpreter(model, [value.name for value in model.graph.output], inputs, lifts=False)
+    outputs = evaluate(graph.program(inputs))
+    return {name: with_floats_as(value, declared_dtype(graph.types, name)) for name, value in outputs.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class _GraphProgram:
     owner: Interpreter
@@ -119,7 +130,7 @@ class RecurrentStep:
         self.roles = OUTPUT_NAMES if node.op_type == "LSTM" else OUTPUT_NAMES[:2]  # the outputs that it could have
         if not node.input or not node.input[0] or len(node.output) > len(self.roles):
             raise InputError(f'the model is invalid: {node.op_type} node "{label}" lacks X or has too many outputs')
-        self._outputs = [(role, name) for role, name in zip(OUTPUT_NAMES, node.output, strict=False) if name]
+        self._outputs = list(by_role(OUTPUT_NAMES, node.output).items())
         self._weights = [at for at, role in enumerate(INPUT_NAMES[: len(node.input)]) if role in WEIGHT_NAMES]
         self._call: LayerCall | None = None
         self.given: list[Any] = []  # the latest call's inputs, as the node has them

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 
 from conformance.errors import InputError
-from conformance.graphs.interpreting.constants import constants_of
+from conformance.graphs.constants import constants_of
 from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.interpreting.decisions import READS_NO_VALUES
-from conformance.graphs.interpreting.panel import Compute, Panel, Site, Values, with_floats_as
+from conformance.graphs.interpreting.node_evaluation import Compute, FirstRun, NodeInModel, Values, with_floats_as
 from conformance.graphs.walking import ONNX_DOMAINS, needed_nodes, operands
 
 _MICROSECONDS_PER_ELEMENT = 2e-3
@@ -36,7 +36,7 @@ class Setting:
 
     model: onnx.ModelProto
     types: Mapping[str, int]
-    panel: Panel
+    first_run: FirstRun
     rounds: bool = False
     rounded: Collection[str] = ()
     as_declared: Collection[str] = ()
@@ -94,8 +94,8 @@ class Segment:
 class _Operation:
     def __init__(self, node: onnx.NodeProto, setting: Setting, spent: Collection[str]) -> None:
         """No later node needs the `spent` values."""
-        self._site, self._setting, self._spent = Site(node, setting.model, setting.types), setting, spent
-        self._outputs = self._site.outputs
+        self._node, self._setting, self._spent = NodeInModel(node, setting.model, setting.types), setting, spent
+        self._outputs = self._node.outputs
         floats = [name for name in self._outputs if name in setting.types]
         self._rounded = {name for name in floats if setting.rounds or name in setting.rounded}
         computes = node.op_type not in CONTROL_FLOW and node.op_type not in READS_NO_VALUES
@@ -113,28 +113,28 @@ class _Operation:
 
     def run(self, values: Values) -> None:
         try:
-            given = self._site.feed(values, as_declared=True) if self._as_declared else values
+            given = self._node.feed(values, as_declared=True) if self._as_declared else values
             results = self._first_run(given) if self._compute is None else self._compute(given)
         except InputError:
             raise
         except Exception as error:  # the libraries raise whatever they meet
             said = " ".join(str(error).split())[:_LONGEST_MESSAGE]
-            raise InputError(f"the model cannot run on these inputs: at {self._site}, {said}") from error
+            raise InputError(f"the model cannot run on these inputs: at {self._node}, {said}") from error
         for name, result in zip(self._outputs, results, strict=False):
             if name in self._rounded:
-                result = with_floats_as(result, self._site.declared_dtype(name))
+                result = with_floats_as(result, self._node.declared_dtype(name))
             values[name] = with_floats_as(result, np.float64)
         for name in self._spent:
             del values[name]
 
     def _first_run(self, values: Values) -> Sequence[Any]:
-        evaluator, self._compute, results = self._setting.panel.first_run(self._site, values)
-        touched = [*results, *(values[name] for name in self._site.node.input if name)]
+        evaluator, self._compute, results = self._setting.first_run(self._node, values)
+        touched = [*results, *(values[name] for name in self._node.node.input if name)]
         self._cost = evaluator.cost + _MICROSECONDS_PER_ELEMENT * sum(getattr(each, "size", 0) for each in touched)
         return results
 
     def _run_bodies(self, values: Values) -> Sequence[Any]:
-        node = self._site.node
+        node = self._node.node
         for body in self._bodies.values():
             body.runs = 0
         bodies = {name: partial(body.walk, values) for name, body in self._bodies.items()}

@@ -17,7 +17,7 @@ def _quantise(scope: Scope, node: Node) -> bool:
         return False
     if values is not None and values.any():  # a weight that is rounded when the model loads
         codes = coding.encode(values)
-        scope.constants[node.output[0]] = numpy_helper.from_array(codes.astype(coding.dtype))
+        scope.constants.tensors[node.output[0]] = numpy_helper.from_array(codes.astype(coding.dtype))
         scope.ties[node.output[0]] = codes != replace(coding, precision=np.dtype(np.float64)).encode(values)
         return False
     scope.encode(source, scale, zero_point, node.output[0], attributes)
@@ -74,10 +74,10 @@ def _gemm(scope: Scope, node: Node) -> bool:
 def _sum_bias(scope: Scope, name: str, first_scale: str, second_scale: str) -> str:
     """Its scale is that of the products that it is added to."""
     first, second = scope.value(first_scale), scope.value(second_scale)
-    if first is None or second is None or name not in scope.constants:
+    if first is None or second is None or name not in scope.constants.tensors:
         raise ValueError("its bias and scales have to be constants")
     scale = scope.owner.fresh(f"{name}/scale")
-    scope.constants[scale] = numpy_helper.from_array(np.asarray(first * second))
+    scope.constants.tensors[scale] = numpy_helper.from_array(np.asarray(first * second))
     return scope.decoded(name, scale, "", axis=-1)
 
 

@@ -3,12 +3,11 @@
 Where a value is rounded an Identity is left, which `QuantisedModel` can turn back into rounding.
 """
 
-from collections import ChainMap
-
 import onnx
 from onnx import helper
 
 from conformance.errors import InputError
+from conformance.graphs.constants import Constants
 from conformance.graphs.quantised import dynamic_scales, fixed_scales, fused_products
 from conformance.graphs.quantised.scope import Findings, Scope, described
 from conformance.graphs.walking import needed_nodes, subgraphs
@@ -19,11 +18,11 @@ _REWRITES = fixed_scales.REWRITES | dynamic_scales.REWRITES | fused_products.REW
 def lower(model: onnx.ModelProto) -> Findings:
     """Rewrites `model` in place. The weights are left for the caller to store."""
     findings = Findings(model)
-    _lower(model.graph, findings, ChainMap())
+    _lower(model.graph, findings, None)
     return findings
 
 
-def _lower(graph: onnx.GraphProto, findings: Findings, outer: ChainMap[str, onnx.TensorProto]) -> None:
+def _lower(graph: onnx.GraphProto, findings: Findings, outer: Constants | None) -> None:
     scope, outputs = Scope(findings, graph, outer), [value.name for value in graph.output]
     for node in needed_nodes(graph, outputs):
         for inner in subgraphs(node):

@@ -1,19 +1,19 @@
 """The tensors of a quantised graph: which are weights, which are rounded, and what their codes stand for."""
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from conformance.graphs.coding import Coding, DType
-from conformance.graphs.interpreting.operators.plain import PLAIN
+from conformance.graphs.constants import Constants
 from conformance.graphs.nodes import node_attributes
 from conformance.graphs.quantised.tensors import Signal, Weight
 from conformance.graphs.structure import float_types
-from conformance.graphs.walking import all_nodes, operands
+from conformance.graphs.walking import all_nodes, operands, opset_of
 from conformance.reference.layer import Array
 
 Node = onnx.NodeProto
@@ -35,7 +35,7 @@ class Findings:
         self.signals: dict[str, Signal] = {}  # by their results
         self.recurrent: list[str] = []  # the LSTM nodes that round X and h before each product
         self.unread: dict[str, str] = {}  # nodes that are left as they are, in words, by their results
-        self.types = float_types(model.graph)
+        self.types, self.opset = float_types(model.graph), opset_of(model)
         self.taken = {name for node in all_nodes(model.graph) for name in (node.name, *node.input, *node.output)}
 
     def fresh(self, stem: str) -> str:
@@ -49,20 +49,18 @@ class Findings:
 class Scope:
     """One graph, and the nodes that will replace its own."""
 
-    def __init__(self, owner: Findings, graph: onnx.GraphProto, outer: ChainMap[str, onnx.TensorProto]) -> None:
+    def __init__(self, owner: Findings, graph: onnx.GraphProto, outer: Constants | None) -> None:
         self.owner = owner
-        self.constants = outer.new_child({tensor.name: tensor for tensor in graph.initializer})
+        self.constants = Constants(graph, owner.opset, ("Cast", *_REARRANGING), outer)
         self._makers = {name: node for node in graph.node for name in node.output}
         self._users: dict[str, list[Node]] = defaultdict(list)
         for node in graph.node:
             for name in operands(node):
                 self._users[name].append(node)
-            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-                self.constants[node.output[0]] = node.attribute[0].t
         self._shown = {value.name for value in graph.output}
         self._codings: dict[str, Coding] = {}  # of the integer tensors that now hold their values
         self._sources: dict[str, tuple[str, Coding]] = {}  # of the codes that stay codes, as something else reads them
-        self._inputs = {value.name for value in graph.input} - set(self.constants)
+        self._inputs = {value.name for value in graph.input} - set(self.constants.tensors)
         self.dequantised: dict[str, Weight] = {}  # by the result of their DequantizeLinear
         self.ties: dict[str, Array] = {}  # see `Weight.ties`
         self.nodes: list[Node] = []
@@ -79,21 +77,7 @@ class Scope:
 
     def value(self, name: str) -> Array | None:
         """A constant, which may have been cast or rearranged. None for anything else."""
-        if name in self.constants:
-            return numpy_helper.to_array(self.constants[name])
-        maker = self.made_by(name, "Constant", "Cast", *_REARRANGING)
-        if maker is None:
-            return None
-        inputs, attributes = [self.value(each) for each in maker.input], node_attributes(maker)
-        known = [each for each in inputs if each is not None]
-        if len(known) < len(inputs):
-            return None
-        if maker.op_type == "Constant":
-            floats = attributes.get("value_float", attributes.get("value_floats"))
-            return None if floats is None else np.array(floats, np.float32)
-        if maker.op_type == "Cast":
-            return known[0].astype(helper.tensor_dtype_to_np_dtype(attributes["to"]))
-        return np.asarray(PLAIN[maker.op_type](*known, **attributes))
+        return self.constants.array(name)
 
     def made_by(self, name: str, *operators: str) -> Node | None:
         maker = self._makers.get(name)

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.graphs.building.folding import FoldingBuilder
 from conformance.graphs.nodes import OUTPUT_NAMES
 from conformance.reference.activations import SIGMOID
 from conformance.reference.layer import WEIGHT_NAMES
-from conformance.repair.workarounds.operation import Operation, Write, Writer
+from conformance.repair.workarounds.operation import Operation, Write
 
 
-def attributes_written_out(graph: Writer, operation: Operation, write: Write) -> None:
+def attributes_written_out(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     write(graph, replace(operation, explicit=True))
 
 
@@ -19,7 +20,7 @@ def unnamed_outputs(operation: Operation) -> list[str]:
     return [role for role in roles if role not in operation.outputs]
 
 
-def outputs_named(graph: Writer, operation: Operation, write: Write) -> None:
+def outputs_named(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     added = {role: graph.fresh(role) for role in unnamed_outputs(operation)}
     write(graph, replace(operation, outputs={**operation.outputs, **added}))
 
@@ -29,18 +30,19 @@ def omitted_inputs(operation: Operation) -> list[str]:
     return [role for role in roles if role not in operation.inputs]
 
 
-def zeros_given(graph: Writer, operation: Operation, write: Write) -> None:
+def zeros_given(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     layer, zeros = operation.layer, {}
     for role in omitted_inputs(operation):
         if role == "B":
             zeros[role] = graph.constant(np.zeros((layer.directions, 2 * layer.W.shape[1]), graph.dtype))
         else:
-            batch = graph.length_of(operation.inputs["X"], 1, operation.batch)
-            zeros[role] = graph.op("Expand", graph.number(0), graph.shape(layer.directions, batch, layer.hidden_size))
+            batch = graph.unsqueezed(graph.length_of(operation.inputs["X"], 1, operation.batch), 0)
+            sizes = [graph.integers([layer.directions]), batch, graph.integers([layer.hidden_size])]
+            zeros[role] = graph.op("Expand", graph.number(0), graph.concat(sizes, axis=0))
     write(graph, operation.taking(**zeros))
 
 
-def weights_stored(graph: Writer, operation: Operation, write: Write) -> None:
+def weights_stored(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     stored = {role: graph.op("Identity", operation.inputs[role]) for role in sorted(operation.computed)}
     write(graph, operation.taking(**stored))
 
@@ -49,7 +51,7 @@ def constant_weights(operation: Operation) -> list[str]:
     return [role for role in WEIGHT_NAMES if role in operation.inputs and role not in operation.fed]
 
 
-def weights_all_fed(graph: Writer, operation: Operation, write: Write) -> None:
+def weights_all_fed(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     """A runtime that packs constant weights ahead of time may overlook those that are fed. Now none is constant."""
     flat = graph.op("Reshape", operation.inputs[min(operation.fed)], graph.integers([-1]))
     zero = graph.op("Mul", graph.sliced(flat, 0, 0, 1), graph.number(0))
@@ -62,7 +64,7 @@ def can_uncouple(operation: Operation) -> bool:
     return layer.coupled and all(layer.activations_of(side)[0] == SIGMOID for side in range(layer.directions))
 
 
-def gates_uncoupled(graph: Writer, operation: Operation, write: Write) -> None:
+def gates_uncoupled(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     """1 - sigmoid(a) is sigmoid(-a), so the forget gate gets the input gate's weights with the other sign."""
     H = operation.layer.hidden_size
     blocks = {"W": "iofg", "R": "iofg", "B": "iofg" * 2, "P": "iof"}

@@ -1,19 +1,14 @@
-"""A recurrent node taken apart, and the builder that writes what replaces it."""
+"""A recurrent node taken apart, and the forms in which it can be written again."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from onnx import helper
-from onnx.reference import ReferenceEvaluator
-
-from conformance.graphs.building.builder import GraphBuilder
-from conformance.graphs.nodes import RECURRENT_OPERATORS
-from conformance.reference.layer import Array, Layer
-
-_MOST_FOLDED_VALUES = 2**16  # a constant that is made from nothing, such as zeros, must not swell the file
-_MAKES_VALUES = ("Expand", "Range")
+from conformance.graphs.building.folding import FoldingBuilder
+from conformance.graphs.building.primitives import Repetition, add_primitives
+from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, attributes_of, in_node_order
+from conformance.reference.activations import Activation
+from conformance.reference.layer import Layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,41 +30,22 @@ class Operation:
         return replace(self, inputs={name: value for name, value in self.inputs.items() if name != role})
 
 
-class Writer(GraphBuilder):
-    """Computes at once whatever depends on constants alone: many runtimes take no other weights."""
-
-    def __init__(self, dtype: np.dtype[Any], prefix: str, opset: int, numbers: Iterator[int] | None = None) -> None:
-        super().__init__(dtype, prefix, opset, numbers)
-        self.known: dict[str, Array] = {}
-
-    def constant(self, value: Array, name: str = "") -> str:
-        name = super().constant(value, name)
-        self.known[name] = value
-        return name
-
-    def add(
-        self, operator: str, inputs: Sequence[str], outputs: Sequence[str], name: str = "", **attributes: Any
-    ) -> None:
-        is_foldable = operator not in (*RECURRENT_OPERATORS, "Scan", "Loop")
-        if is_foldable and all(each in self.known for each in inputs):
-            node = helper.make_node(operator, inputs, outputs, **attributes)
-            evaluator = ReferenceEvaluator(node, opsets={"": self.opset})
-            results = [np.asarray(each) for each in evaluator.run(None, {each: self.known[each] for each in inputs})]
-            if operator not in _MAKES_VALUES or results[0].size <= _MOST_FOLDED_VALUES:
-                for output, value in zip(outputs, results, strict=True):
-                    self.constant(value, output)
-                return
-        super().add(operator, inputs, outputs, name, **attributes)
-
-    def shape(self, *sizes: int | str) -> str:
-        """From numbers and int64 scalars."""
-        parts = []
-        for size in sizes:
-            if isinstance(size, int):
-                parts.append(self.integers([size]))
-            else:
-                parts.append(self.unsqueezed(size, 0))
-        return self.concat(parts, axis=0)
+Write = Callable[[FoldingBuilder, Operation], None]
 
 
-Write = Callable[[Writer, Operation], None]
+def as_node(graph: FoldingBuilder, operation: Operation) -> None:
+    layer = operation.layer
+    attributes: dict[str, Any] = {}
+    if operation.explicit:
+        functions = [function for side in range(layer.directions) for function in layer.activations_of(side)]
+        spelled = tuple(Activation(function.name, *function.parameters) for function in functions)
+        layer, attributes["direction"] = replace(layer, activations=spelled), layer.direction
+    attributes |= attributes_of(layer)
+    if operation.layout:
+        attributes["layout"] = operation.layout
+    inputs, outputs = in_node_order(INPUT_NAMES, operation.inputs), in_node_order(OUTPUT_NAMES, operation.outputs)
+    graph.add(layer.cell.upper(), inputs, outputs, **attributes)
+
+
+def as_primitives(form: Repetition, graph: FoldingBuilder, operation: Operation) -> None:
+    add_primitives(graph, operation.layer, operation.inputs, operation.outputs, operation.layout, form, operation.steps)

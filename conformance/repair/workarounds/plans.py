@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
-from conformance.repair.workarounds import forms, operands, time_axis
-from conformance.repair.workarounds.operation import Operation, Write, Writer
+from conformance.graphs.building.folding import FoldingBuilder
+from conformance.repair.workarounds import operands, time_axis
+from conformance.repair.workarounds.operation import Operation, Write, as_node, as_primitives
 
 _MOST_UNROLLED_STEPS = 2000
 _MOST_COMBINED = 3  # beyond that, only all the rewrites together are tried
@@ -15,7 +17,7 @@ _MOST_COMBINED = 3  # beyond that, only all the rewrites together are tried
 class Rewrite:
     words: str
     applies: Callable[[Operation], object]
-    apply: Callable[[Writer, Operation, Write], None]
+    apply: Callable[[FoldingBuilder, Operation, Write], None]
     after: tuple["Rewrite", ...] = ()  # those that have to come first, wherever they apply
 
 
@@ -63,10 +65,10 @@ REWRITES = (  # in the order in which they are applied
     Rewrite("the activations' parameters are written out", _has_parameters, operands.attributes_written_out),
     Rewrite("all its outputs are named", operands.unnamed_outputs, operands.outputs_named),
 )
-NODE = Form("its attributes are written in the usual way", forms.as_node)
-SCAN = Form("it is a Scan of primitive operators", forms.as_scan)
-LOOP = Form("it is a Loop of primitive operators", forms.as_loop)
-UNROLLED = Form("it is unrolled into primitive operators", forms.unrolled)
+NODE = Form("its attributes are written in the usual way", as_node)
+SCAN = Form("it is a Scan of primitive operators", partial(as_primitives, "scan"))
+LOOP = Form("it is a Loop of primitive operators", partial(as_primitives, "loop"))
+UNROLLED = Form("it is unrolled into primitive operators", partial(as_primitives, "unrolled"))
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Plan:
             words.append(self.form.words)
         return ", and ".join(words)
 
-    def write(self, graph: Writer, operation: Operation) -> None:
+    def write(self, graph: FoldingBuilder, operation: Operation) -> None:
         if not self.rewrites:
             self.form.write(graph, operation)
             return

@@ -7,13 +7,14 @@ import onnx
 from onnx import helper, shape_inference, version_converter
 
 from conformance.errors import NotExpressibleError
+from conformance.graphs.building.folding import FoldingBuilder
 from conformance.graphs.editing import tidy, unused_prefix
 from conformance.graphs.interpreting.interpreter import Interpreter
-from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, read_call
-from conformance.graphs.structure import float_types, labelled
+from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, by_role, read_call
+from conformance.graphs.structure import declared_dtype, float_types, labelled
 from conformance.graphs.walking import all_graphs, all_nodes, opset_of
 from conformance.reference.layer import WEIGHT_NAMES
-from conformance.repair.workarounds.operation import Operation, Writer
+from conformance.repair.workarounds.operation import Operation
 from conformance.repair.workarounds.plans import Plan
 
 OLDEST_OPSET = 13  # the rewrites give axes and sizes as inputs
@@ -47,8 +48,7 @@ def operations_of(graph: Interpreter) -> dict[str, Operation]:
         if not step.given:
             continue
         layer, feed = read_call(step.node, step.given)
-        inputs = {role: name for role, name in zip(INPUT_NAMES, step.node.input, strict=False) if name}
-        outputs = {role: name for role, name in zip(OUTPUT_NAMES, step.node.output, strict=False) if name}
+        inputs, outputs = by_role(INPUT_NAMES, step.node.input), by_role(OUTPUT_NAMES, step.node.output)
         steps, batch = [*shapes.get(inputs["X"], []), None, None][:2]
         if step.layout:
             steps, batch = batch, steps
@@ -87,8 +87,8 @@ def rewritten(
     nodes, types = labelled(result), float_types(result.graph)
     for label, plan in plans.items():
         operation = operations[label]
-        dtype = helper.tensor_dtype_to_np_dtype(types.get(operation.inputs["W"], onnx.TensorProto.FLOAT))
-        added = Writer(dtype, unused_prefix(result.graph, f"{label}/rewritten"), opset_of(result))
+        dtype = declared_dtype(types, operation.inputs["W"])
+        added = FoldingBuilder(dtype, unused_prefix(result.graph, f"{label}/rewritten"), opset_of(result))
         for role in WEIGHT_NAMES:
             if role in operation.inputs and role not in operation.fed:
                 added.known[operation.inputs[role]] = getattr(operation.layer, role).astype(dtype)

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.graphs.building.folding import FoldingBuilder
 from conformance.reference.activations import SIGMOID, TANH
 from conformance.reference.layer import WEIGHT_NAMES
-from conformance.repair.workarounds.operation import Operation, Write, Writer
+from conformance.repair.workarounds.operation import Operation, Write
 
 _SATURATING = 1000.0  # shuts or opens a sigmoid gate whatever else reaches it, and fits float16
 _DECISIVE = 20.0  # a sigmoid of that is 1 in float32
 
 
-def time_first(graph: Writer, operation: Operation, write: Write) -> None:
+def time_first(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     turned = {
         role: graph.op("Transpose", name, perm=[1, 0, 2])
         for role, name in operation.inputs.items()
@@ -24,7 +25,7 @@ def time_first(graph: Writer, operation: Operation, write: Write) -> None:
         graph.add("Transpose", [inner[role]], [name], perm=[2, 0, 1, 3] if role == "Y" else [1, 0, 2])
 
 
-def directions_split(graph: Writer, operation: Operation, write: Write) -> None:
+def directions_split(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     layer, halves = operation.layer, []
     for side in (0, 1):
         tensors = {name: getattr(layer, name)[side : side + 1] for name in WEIGHT_NAMES if name in operation.inputs}
@@ -41,7 +42,7 @@ def directions_split(graph: Writer, operation: Operation, write: Write) -> None:
         graph.add("Concat", [half[role] for half in halves], [name], axis=1 if role == "Y" else 0)
 
 
-def reversed_outside(graph: Writer, operation: Operation, write: Write) -> None:
+def reversed_outside(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     axes, layer = _Axes(graph, operation), operation.layer
     if "sequence_lens" in operation.inputs:
         lengths = axes.lengths()
@@ -73,7 +74,7 @@ def can_mask_lengths(operation: Operation) -> bool:
     return "sequence_lens" in operation.inputs and ("Y_c" not in operation.outputs or holds)
 
 
-def lengths_masked(graph: Writer, operation: Operation, write: Write) -> None:
+def lengths_masked(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
     """For a forward layer, in which the padding comes after every step that counts."""
     axes, wanted = _Axes(graph, operation), operation.outputs
     lengths = axes.lengths()
@@ -94,7 +95,7 @@ def lengths_masked(graph: Writer, operation: Operation, write: Write) -> None:
         graph.add("Where", [graph.unsqueezed(has_steps, 2), final, initial], [wanted["Y_h"]])
 
 
-def _holding_c(graph: Writer, operation: Operation, live: str) -> Operation:
+def _holding_c(graph: FoldingBuilder, operation: Operation, live: str) -> Operation:
     """One more input feature, 1 in the padding, shuts the input gate and opens the forget gate."""
     layer = operation.layer
     push = _SATURATING
@@ -112,7 +113,7 @@ def _holding_c(graph: Writer, operation: Operation, live: str) -> Operation:
 class _Axes:
     """Indices into time and batch, in int64."""
 
-    def __init__(self, graph: Writer, operation: Operation) -> None:
+    def __init__(self, graph: FoldingBuilder, operation: Operation) -> None:
         self._graph, self._inputs = graph, operation.inputs
         self.steps = graph.length_of(operation.inputs["X"], 0, operation.steps)
         self._batch = graph.length_of(operation.inputs["X"], 1, operation.batch)

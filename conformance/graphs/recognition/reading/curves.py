@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformance.graphs.operators.table import OPERATORS
 from conformance.graphs.recognition.reading.vectors import Vector
-from conformance.graphs.recognition.tracing.operators import LINEAR, MAPS
+from conformance.graphs.recognition.tracing.operators import LINEAR
 from conformance.graphs.recognition.tracing.values import Elements, Value
 from conformance.reference.activations import FORMULAS, Activation
 from conformance.reference.layer import Array
@@ -117,7 +118,7 @@ def _evaluated(formula: Any) -> Any:
     if not isinstance(formula, tuple):
         return np.float64(formula)
     kind, attributes, *inputs = formula
-    return MAPS[kind](*map(_evaluated, inputs), **dict(attributes))
+    return OPERATORS[kind](*map(_evaluated, inputs), **dict(attributes))
 
 
 @lru_cache(maxsize=1024)

@@ -111,7 +111,7 @@ def _numbers_met(trace: Trace, operator: Operator, inputs: Inputs, is_nested: bo
         bounds += [_bounded(number) for name in ("starts", "ends") for number in operator.attributes.get(name, ())]
         if given[0].is_known and not is_nested:  # a table is cut to the length, whatever it holds
             return []
-        axes = operator.setting("axes", arrays, 3) or range(len(operator.setting("starts", arrays, 1) or ()))
+        axes = operator.setting("axes", arrays, 3) or range(len(operator.setting("starts", arrays, 1)))
         if operator.kind == "Gather":
             axes = [operator.attributes.get("axis", 0)]
         return [*bounds, *(given[0].shape[axis] for axis in axes if axis < len(given[0].shape))]

@@ -1,6 +1,7 @@
 """One pass over a model at given sizes. Integers that come from shapes are computed; numbers that are fed are not."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from conformance.graphs.operators.table import function_for
 from conformance.graphs.recognition.tracing import operators, shapes
 from conformance.graphs.recognition.tracing.operators import MAPS, MOVES, Operator, SizeError
 from conformance.graphs.recognition.tracing.values import Elements, Path, Role, Scope, Shape, Value
-from conformance.graphs.walking import operands
+from conformance.graphs.walking import operands, opset_of
 from conformance.reference.layer import Array
 
 Inputs = Sequence[Value | None]
@@ -223,7 +225,7 @@ class Trace:
         def move(output: int, arrays: list[Array]) -> Array:
             if not latest or any(own is not other for own, other in zip(arrays, latest[0], strict=True)):
                 by_position = dict(zip(data, arrays, strict=True)) | {at: each.array for at, each in settings.items()}
-                latest[:] = arrays, MOVES[operator.kind](operator, [by_position.get(at) for at in range(len(inputs))])
+                latest[:] = arrays, operators.move(operator, [by_position.get(at) for at in range(len(inputs))])
             result: Array = latest[1][output]
             return result
 
@@ -244,26 +246,23 @@ def _loses_values(before: np.dtype[Any], after: np.dtype[Any]) -> bool:
     return widths.get(after.kind, 2) < widths.get(before.kind, 2)
 
 
-def _evaluated(operator: Operator, inputs: Inputs, model: onnx.ModelProto) -> list[Array]:
-    """Any other operator on known inputs."""
+def _evaluated(operator: Operator, inputs: Inputs, model: onnx.ModelProto) -> Sequence[Array]:
+    """Return the outputs of any other operator on known inputs."""
     arrays: list[Any] = [value and value.array for value in inputs]
+    size = 0
     if operator.kind == "ConstantOfShape":
-        filling = operator.attributes.get("value")
-        number = np.float32(0) if filling is None else numpy_helper.to_array(filling).reshape(())
-        if prod(arrays[0].tolist()) > _MOST_ELEMENTS:
-            raise NotImplementedError
-        return [np.broadcast_to(number, arrays[0].tolist())]
-    if operator.kind == "Range":
-        start, limit, step = (array.item() for array in arrays)
-        if (limit - start) / step > _MOST_ELEMENTS:
-            raise NotImplementedError
-        return [np.arange(start, limit, step).astype(arrays[0].dtype)]
-    if operator.kind.startswith(("Random", "Bernoulli")):
+        size = prod(arrays[0].tolist())
+    elif operator.kind == "Range":
+        size = (arrays[1].item() - arrays[0].item()) / arrays[2].item()
+    if size > _MOST_ELEMENTS or operator.kind.startswith(("Random", "Bernoulli")):
         raise NotImplementedError
+    with suppress(NotImplementedError), np.errstate(all="ignore"):
+        return function_for(operator.node, opset_of(model))(*arrays)
     from onnx.reference import ReferenceEvaluator
 
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
     try:
-        evaluator = ReferenceEvaluator(operator.node, opsets={each.domain: each.version for each in model.opset_import})
-        return [np.asarray(each) for each in evaluator.run(None, dict(zip(operator.inputs, arrays, strict=True)))]
+        feed = dict(zip(operator.inputs, arrays, strict=True))
+        return [np.asarray(result) for result in ReferenceEvaluator(operator.node, opsets=opsets).run(None, feed)]
     except Exception as error:  # the evaluator raises whatever it meets
         raise NotImplementedError from error

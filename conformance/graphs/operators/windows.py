@@ -1,18 +1,23 @@
 """Convolution and pooling. `onnx.reference` is slow at them, and gets a grouped ConvTranspose wrong."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from conformance.graphs.operators.moving import padded
 from conformance.reference.layer import Array
 
 Sizes = Sequence[int]
+_MOST_PATCH_VALUES = 2**20
 
 
-class Window(NamedTuple):
-    """One entry for each spatial axis."""
+class _Geometry(NamedTuple):
+    """The geometry of a kernel, with one entry for each spatial axis."""
 
     kernel: Sizes
     strides: Sizes
@@ -21,7 +26,7 @@ class Window(NamedTuple):
     after: Sizes
 
     @classmethod
-    def of(cls, kernel_shape: Sizes, strides: Sizes = (), dilations: Sizes = (), pads: Sizes = ()) -> "Window":
+    def of(cls, kernel_shape: Sizes, strides: Sizes = (), dilations: Sizes = (), pads: Sizes = ()) -> "_Geometry":
         rank = len(kernel_shape)
         pads = pads or [0] * 2 * rank
         return cls(kernel_shape, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
@@ -30,14 +35,14 @@ class Window(NamedTuple):
     def spans(self) -> Array:
         return np.asarray((np.array(self.kernel) - 1) * self.dilations + 1)
 
-    def sharing(self, total: Array, more_after: bool) -> "Window":
-        """With this much padding on each axis, split between its ends."""
+    def sharing(self, total: Array, more_after: bool) -> "_Geometry":
+        """Return it with this much padding on each axis, split between its ends."""
         less, more = (total // 2).tolist(), (total - total // 2).tolist()
         if more_after:
             return self._replace(before=less, after=more)
         return self._replace(before=more, after=less)
 
-    def padded_for(self, x: Array, auto_pad: str) -> "Window":
+    def padded_for(self, x: Array, auto_pad: str) -> "_Geometry":
         if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
             return self
         sizes = np.array(x.shape[2:])
@@ -45,9 +50,9 @@ class Window(NamedTuple):
         return self.sharing(total, more_after=auto_pad == "SAME_UPPER")
 
     def views(self, x: Array, fill: float) -> Array:
-        """[batch, channel, *position, *kernel]."""
-        padded = np.pad(x, [(0, 0), (0, 0), *zip(self.before, self.after, strict=True)], constant_values=fill)
-        views = sliding_window_view(padded, tuple(self.spans), tuple(range(2, x.ndim)))  # type: ignore[call-overload, unused-ignore]
+        """Return every window, as [batch, channel, *position, *kernel]."""
+        whole = padded(x, [0, 0, *self.before], [0, 0, *self.after], fill)
+        views = sliding_window_view(whole, tuple(self.spans), tuple(range(2, x.ndim)))  # type: ignore[call-overload, unused-ignore]
         return np.asarray(views[:, :, *(slice(None, None, step) for step in (*self.strides, *self.dilations))])
 
 
@@ -63,13 +68,18 @@ def _conv(
     if x.ndim != w.ndim or x.shape[1] != w.shape[1] * group:
         raise ValueError(f"a kernel of shape {list(w.shape)} does not fit an input of shape {list(x.shape)}")
     rank = x.ndim - 2
-    views = Window.of(**geometry | {"kernel_shape": w.shape[2:]}).padded_for(x, auto_pad).views(x, 0)
+    views = _Geometry.of(**geometry | {"kernel_shape": w.shape[2:]}).padded_for(x, auto_pad).views(x, 0)
     positions = views.shape[2 : 2 + rank]
+    patches = np.moveaxis(views, range(2, 2 + rank), range(-rank, 0))
     kernels = w.reshape(group, len(w) // group, -1)
     y = np.empty((len(x), len(w), *positions), x.dtype)
-    for row, own in enumerate(views):  # one at a time, as the patches are many times larger than the input
-        patches = np.moveaxis(own, range(1, 1 + rank), range(-rank, 0)).reshape(group, kernels.shape[2], -1)
-        y[row] = (kernels @ patches).reshape(y.shape[1:])
+    # The patches are many times larger than the input, so only some rows, or some lines of one row, are copied at once.
+    lines = max(1, _MOST_PATCH_VALUES // (group * kernels.shape[2] * prod(positions[1:])))
+    rows = max(1, lines // positions[0])
+    for row, line in product(range(0, len(x), rows), range(0, positions[0], lines)):
+        part = patches[row : row + rows, :, *[slice(None)] * rank, line : line + lines]
+        result = y[row : row + rows, :, line : line + lines]
+        result[...] = (kernels @ part.reshape(len(part), group, kernels.shape[2], -1)).reshape(result.shape)
     return _with_bias(y, bias)
 
 
@@ -84,7 +94,7 @@ def _conv_transpose(
     output_shape: Sizes = (),
     **geometry: Sizes,
 ) -> Array:
-    window = Window.of(**geometry | {"kernel_shape": w.shape[2:]})
+    window = _Geometry.of(**geometry | {"kernel_shape": w.shape[2:]})
     sizes = np.array(x.shape[2:])
     reach = (sizes - 1) * window.strides + 1
     full = reach + window.spans - 1 + (output_padding or 0)
@@ -104,8 +114,8 @@ def _conv_transpose(
     return _with_bias(y[:, :, *map(slice, window.before, full - window.after)], bias)
 
 
-def _rounded_up(window: Window, x: Array) -> Window:
-    """With room for a last, partial window, unless that would start in the padding."""
+def _rounded_up(window: _Geometry, x: Array) -> _Geometry:
+    """Return the window with room for a last, partial window, unless that would start in the padding."""
     ends = np.array(x.shape[2:]) + window.before
     last_starts = -((window.spans - ends - window.after) // window.strides) * window.strides
     extra = np.where(last_starts < ends, last_starts + window.spans - ends - window.after, 0)
@@ -115,21 +125,22 @@ def _rounded_up(window: Window, x: Array) -> Window:
 def _max_pool(
     x: Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, storage_order: int = 0, **geometry: Sizes
 ) -> Array:
-    window = Window.of(**geometry).padded_for(x, auto_pad)
+    window = _Geometry.of(**geometry).padded_for(x, auto_pad)
     if ceil_mode:
         window = _rounded_up(window, x)
-    largest = window.views(x.astype(np.float64), -np.inf).max(axis=tuple(range(2 - x.ndim, 0)))
-    return np.asarray(largest, x.dtype)
+    views = window.views(x.astype(np.float64, copy=False), -np.inf)
+    # NumPy is slow to reduce a short last axis.
+    return np.asarray(reduce(np.maximum, (views[..., *tap] for tap in np.ndindex(*window.kernel))), x.dtype)
 
 
 def _average_pool(
     x: Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Sizes
 ) -> Array:
-    stated = Window.of(**geometry).padded_for(x, auto_pad)
+    stated = _Geometry.of(**geometry).padded_for(x, auto_pad)
     window = _rounded_up(stated, x) if ceil_mode else stated
     counted, counting = np.ones((1, 1, *x.shape[2:]), x.dtype), window
     if count_include_pad:  # the stated padding counts, but not the room that rounding up adds
-        counted = np.pad(counted, [(0, 0), (0, 0), *zip(stated.before, stated.after, strict=True)], constant_values=1)
+        counted = padded(counted, [0, 0, *stated.before], [0, 0, *stated.after], 1)
         counting = window._replace(before=[0] * (x.ndim - 2), after=np.subtract(window.after, stated.after).tolist())
     taps = tuple(range(2 - x.ndim, 0))
     return np.asarray(window.views(x, 0).sum(axis=taps) / counting.views(counted, 0).sum(axis=taps))
@@ -139,5 +150,6 @@ WINDOWED: dict[str, Callable[..., Any]] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "GlobalMaxPool": lambda x: x.max(axis=tuple(range(2, x.ndim)), keepdims=True),
     "MaxPool": _max_pool,
 }

@@ -1,4 +1,4 @@
-"""Operators as torch computes them: a third opinion, for those that are involved enough to be got wrong."""
+"""Operators as torch computes them: code that shares nothing with ours, to check it against."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,6 +1,7 @@
 """`conformance export`."""
 
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -18,7 +19,12 @@ from conformance.reports.text import printable
 @options.models
 @options.golden
 def command(
-    folder: Path, pattern: str | None, export: str, convention: str | None, models: Path | None, golden: Path | None
+    folder: Path,
+    pattern: str | None,
+    export: Literal["node", "scan"],
+    convention: str | None,
+    models: Path | None,
+    golden: Path | None,
 ) -> None:
     """Write the forward cases in ONNX's test-data layout, for a runtime that Python cannot call."""
     from conformance.suite.case_files import write_test_data

@@ -71,9 +71,9 @@ def command(
         refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, locations.models, *stored])
     earlier = None
     if baseline:
-        from conformance.suite.results.baseline import load_baseline
+        from conformance.reports.stored.reading import read_report
 
-        earlier = load_baseline(baseline)
+        earlier = read_report(baseline, f"the baseline {baseline}")
     click.echo(printable(str(locations)))
     with one_interruption() as hold:
         report = _report(outputs, chosen, hold)

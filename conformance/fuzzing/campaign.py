@@ -25,8 +25,8 @@ from conformance.suite.cases.layer import LayerCase
 from conformance.suite.environment import describe, environment
 from conformance.suite.plan import checks_for, within_promises
 from conformance.suite.results import known
+from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import party_of
-from conformance.suite.results.report import CheckResult
 from conformance.suite.runner import TIMEOUT
 from conformance.suite.scheduling import run_checks
 

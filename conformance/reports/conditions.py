@@ -1,33 +1,26 @@
 """The conditions of a finding that has no boundary, as a sentence."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conformance.reports.matrix.rows import departures
-from conformance.suite.boundaries.phrases import CELL_NAMES, phrase, subject
+from conformance.suite.conditions.condition import Condition
+from conformance.suite.conditions.phrases import CELL_NAMES, phrase, subject
+from conformance.suite.results.triggers import Rule
 
-_COMPARISONS = {">=": "at least", "<=": "at most"}
-# Terms spell these values otherwise than cases hold them.
-_VALUES: dict[str, Any] = {"layout=0": 0, "layout=1": 1, "fed=none": "", "export=native": None}
 # What a coarser feature says as well.
 _IMPLIED = ("activations", "functions", "clip", "lengths", "projection")
 
 
-def when(rules: Sequence[str]) -> str:
-    """`rules` are those of `suite.results.triggers`: terms joined by "and", of which any one rule is enough."""
-    cells: dict[tuple[str, ...], list[str]] = {}  # rules that differ only in the cell share a clause
+def when(rules: Sequence[Rule]) -> str:
+    """Return a clause for rules of which any one is enough. Those that differ only in the cell are said together."""
+    cells_by_rest: dict[tuple[str, ...], list[str]] = {}
     for rule in rules:
-        terms = rule.split(" and ")
-        others = tuple(sorted(term for term in terms if not term.startswith("cell=")))
-        cells.setdefault(others, []).extend(term.removeprefix("cell=") for term in terms if term not in others)
-    clauses = []
-    for others, own in cells.items():
-        phrases = [_phrase(term) for term in others]
-        if own:
-            phrases.insert(0, phrase("cell", own))
-        clauses.append(" and ".join(phrases))
-    return "when " + "; or when ".join(clauses)
+        rest = sorted((condition.key, _phrase(condition)) for condition in rule if condition.key != "cell")
+        cells = [cell for condition in rule if condition.key == "cell" for cell in condition.values]
+        cells_by_rest.setdefault(tuple(words for _, words in rest), []).extend(cells)
+    clauses = [[phrase("cell", cells), *rest] if cells else rest for rest, cells in cells_by_rest.items()]
+    return "when " + "; or when ".join(map(" and ".join, clauses))
 
 
 def in_common(cases: Sequence[Mapping[str, Any]]) -> str:
@@ -41,11 +34,9 @@ def in_common(cases: Sequence[Mapping[str, Any]]) -> str:
     return " and ".join(phrases)
 
 
-def _phrase(term: str) -> str:
-    found = re.fullmatch(r"(\w+)([<>]?=)(.*)", term)
-    if found is None:
-        return phrase(term.removeprefix("not "), [not term.startswith("not ")])
-    key, comparison, value = found.groups()
-    if comparison in _COMPARISONS:
-        return f"{subject(key)} {_COMPARISONS[comparison]} {value}"
-    return phrase(key, [_VALUES.get(term, value)])
+def _phrase(condition: Condition) -> str:
+    if condition.range is None:
+        return phrase(condition.key, condition.values)
+    if condition.range.min is not None:
+        return f"{subject(condition.key)} at least {condition.range.min}"
+    return f"{subject(condition.key)} at most {condition.range.max}"

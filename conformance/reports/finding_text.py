@@ -7,8 +7,9 @@ from conformance.causes.cause import Cause
 from conformance.reports import conditions
 from conformance.reports.advice import rule_broken
 from conformance.reports.diagnosis import explain
+from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import Finding
-from conformance.suite.results.report import CheckResult, Report
+from conformance.suite.results.report import Report
 from conformance.wording import listed
 
 _CASES_NAMED = 3

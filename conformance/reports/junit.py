@@ -4,8 +4,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from conformance.reports import finding_text, summary
 from conformance.reports.text import printable
+from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import rerun_command
-from conformance.suite.results.report import CheckResult, Report
+from conformance.suite.results.report import Report
 
 _TALLIES = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

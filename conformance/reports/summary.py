@@ -1,10 +1,10 @@
 """The wording that the views of a run share: what is said of the run as a whole."""
 
 from collections import Counter, defaultdict
-from typing import Any
 
 from conformance.reports.matrix.judging import version_of
-from conformance.suite.results.report import STATUSES, Report
+from conformance.suite.results.check_result import STATUSES
+from conformance.suite.results.report import Report, StaleDeviation
 from conformance.wording import counted, listed
 
 _CASES_NAMED = 2  # of those that changed in one way
@@ -70,9 +70,9 @@ def settings(report: Report) -> dict[str, str]:
     return {key: str(value) for key, value in flat.items()}
 
 
-def stale_line(entry: dict[str, Any]) -> str:
-    what = ", ".join(entry["change"]) or entry["status"]
-    return f"No longer occurs: the known deviation {what} of {entry['runtime']} ({entry['source']})."
+def stale_line(entry: StaleDeviation) -> str:
+    what = ", ".join(entry.change) or entry.status
+    return f"No longer occurs: the known deviation {what} of {entry.runtime} ({entry.source})."
 
 
 def changes(report: Report) -> list[str]:
@@ -81,10 +81,12 @@ def changes(report: Report) -> list[str]:
     if since is None:
         return []
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for each in since.differences:
-        groups[each.kind, each.runtime, each.provider, each.before, each.after].append(each.case)
-    versions = [f"{name} {old or 'absent'} -> {new or 'absent'}" for name, (old, new) in since.versions.items()]
-    changed = counted(len(since.differences), "result")
+    for result in since.results:
+        groups[result.kind, result.runtime, result.provider, result.before, result.after].append(result.case)
+    versions = [
+        f"{name} {pair.before or 'absent'} -> {pair.after or 'absent'}" for name, pair in since.versions.items()
+    ]
+    changed = counted(len(since.results), "result")
     lines = [f"Since the baseline, {changed} changed. Versions: {', '.join(versions) or 'the same'}."]
     for (kind, runtime, provider, before, after), cases in groups.items():
         which = listed(sorted(set(cases), key=lambda case: (len(case), case)), _CASES_NAMED)

@@ -10,6 +10,7 @@ from conformance.suite.boundaries.inquiry import SIZES
 from conformance.suite.boundaries.numbers import Fails
 from conformance.suite.boundaries.probing import Allowance, boundary_of, can_be_asked, keys_of
 from conformance.suite.check import Check, Examined
+from conformance.suite.conditions.condition import REACHED
 from conformance.suite.results.check_result import CheckResult, gist
 from conformance.suite.triage import Failure, Steps, Triage
 
@@ -123,7 +124,7 @@ class Bounding:
 
     def _covering(self, check: Check, peak: float) -> Boundary | None:
         return next(
-            (boundary for boundary in self._unexplained if boundary.covers(keys_of(check) | {"peak": peak})), None
+            (boundary for boundary in self._unexplained if boundary.covers(keys_of(check) | {REACHED: peak})), None
         )
 
 

@@ -4,7 +4,9 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
+import msgspec
 import numpy as np
 from onnx import numpy_helper
 
@@ -27,6 +29,14 @@ INDEX, FORMAT = "cases.json", 1
 EXPECTED_MARK = "expected by conformance"
 
 
+class Index(msgspec.Struct):
+    """What `cases.json` holds."""
+
+    format: int
+    export: Literal["node", "scan"]
+    cases: dict[str, str]  # the digest of each
+
+
 def folder_of(case: Case) -> str:
     return f"test_{golden_store.file_name(case.id).removesuffix('.npz')}"
 
@@ -38,7 +48,11 @@ def exportable(cases: Sequence[Case], export: str) -> list[LayerCase]:
 
 
 def write_test_data(
-    folder: Path, cases: Sequence[Case], locations: Locations, export: str = "node", convention: str | None = None
+    folder: Path,
+    cases: Sequence[Case],
+    locations: Locations,
+    export: Literal["node", "scan"] = "node",
+    convention: str | None = None,
 ) -> int:
     """Returns how many cases could be expressed, and were written."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -58,7 +72,7 @@ def write_test_data(
         written[case.id] = case.digest
     if not written:
         raise InputError(f"none of the selected cases can be exported: {refusal}")
-    write_text(folder / INDEX, json.dumps({"format": FORMAT, "export": export, "cases": written}, indent=1) + "\n")
+    write_text(folder / INDEX, json.dumps(msgspec.to_builtins(Index(FORMAT, export, written)), indent=1) + "\n")
     return len(written)
 
 

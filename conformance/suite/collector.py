@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from conformance.errors import InputError
 from conformance.execution.pool import Pool
 from conformance.runtimes.base import Target
@@ -17,7 +19,7 @@ from conformance.suite.interruption import Interrupted
 from conformance.suite.plan import within_promises
 from conformance.suite.results import known
 from conformance.suite.results.check_result import CheckResult
-from conformance.suite.results.report import Report
+from conformance.suite.results.report import Report, StaleDeviation
 from conformance.suite.scheduling import Done, run_checks
 
 Progress = Callable[[int, int], None]
@@ -95,7 +97,7 @@ class Collector:
             record | {"catalogue": str(self.locations.models), "goldens": str(self.locations.golden)},
             features,
             asked=tuple(dict.fromkeys((target.runtime, target.provider) for target in targets)),
-            stale=tuple(each.to_json() for each in stale),
+            stale=tuple(msgspec.convert(deviation, StaleDeviation, from_attributes=True) for deviation in stale),
             flags=(*flags, *self.locations.flags, *files),
             strict=self.strict,
             shard=self.shard,

@@ -1,13 +1,13 @@
 """Exports by frameworks. They are slow, so they are made once, apart from the checks, and cached."""
 
 import hashlib
-import io
 import sys
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+
+import msgspec
 
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution import worker
@@ -24,12 +24,12 @@ from conformance.suite.goldens.archives import encode
 from conformance.suite.goldens.staging import current
 
 _SECONDS = 600.0
+_CHECKSUM_BYTES = 32
 SOURCES = ("networks/**/*.py", "exporters/**/*.py", "suite/cases/**/*.py")
 
 
-@dataclass(frozen=True)
-class Exported:
-    models: dict[str, bytes] = field(default_factory=dict)  # by part
+class Exported(msgspec.Struct, frozen=True):
+    models: dict[str, bytes] = {}  # by part
     refusal: str | None = None
 
 
@@ -76,7 +76,7 @@ def _toolchain(exporter: str) -> bytes:
 def _entry(export: Export) -> Path:
     numbers = current(export.golden).read_bytes() if isinstance(export.golden, Path) else encode(export.golden)
     key = hashlib.sha256(_toolchain(export.exporter) + f"{export.exporter} {export.case.digest}".encode() + numbers)
-    return cache_folder() / f"{key.hexdigest()[:32]}.zip"
+    return cache_folder() / f"{key.hexdigest()[:32]}.msgpack"
 
 
 def _is_lasting(export: Export, exported: Exported) -> bool:
@@ -86,28 +86,24 @@ def _is_lasting(export: Export, exported: Exported) -> bool:
     return exported.refusal.partition(":")[0] in EXPORTERS[export.exporter].model_errors
 
 
+def _sealed(entry: Path, content: bytes) -> bytes:
+    """Return the content behind a checksum, which also ties it to this entry's name."""
+    return hashlib.sha256(entry.name.encode() + content).digest() + content
+
+
 def cached(export: Export) -> Exported | None:
-    """Return the stored export. A damaged entry counts as none, as does a doubtful refusal from an old release."""
+    """Return the stored export. A damaged entry counts as none."""
     with suppress(OSError):
         entry = _entry(export)
         stored = entry.read_bytes()
-        if stored[:32] == hashlib.sha256(entry.name.encode() + stored[32:]).digest():
-            with zipfile.ZipFile(io.BytesIO(stored[32:])) as archive:
-                models = {name.removesuffix(".onnx"): archive.read(name) for name in archive.namelist()}
-                exported = Exported(models, archive.comment.decode() or None)
-            return exported if _is_lasting(export, exported) else None
+        if stored == _sealed(entry, stored[_CHECKSUM_BYTES:]):
+            return msgspec.msgpack.decode(stored[_CHECKSUM_BYTES:], type=Exported)
     return None
 
 
 def store(export: Export, exported: Exported) -> None:
-    """Writes are atomic, so runs can share a cache. One that cannot be written only costs time."""
-    if not _is_lasting(export, exported):
-        return
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        archive.comment = (exported.refusal or "").encode(errors="replace")
-        for part, model in exported.models.items():
-            archive.writestr(f"{part}.onnx", model)
-    with suppress(OSError, InputError):
-        entry = _entry(export)
-        write_bytes(entry, hashlib.sha256(entry.name.encode() + packed.getvalue()).digest() + packed.getvalue())
+    """Keep an export for later runs, which may share the cache. One that cannot be written only costs time."""
+    if _is_lasting(export, exported):
+        with suppress(OSError, InputError, UnicodeError):
+            entry = _entry(export)
+            write_bytes(entry, _sealed(entry, msgspec.msgpack.encode(exported)))

@@ -1,6 +1,5 @@
 """`run --outputs`: judge what another program computed from the files of `export`."""
 
-import json
 import time
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -18,7 +17,7 @@ from conformance.files.tensors import read_tensors
 from conformance.networks.network import numpy_dtype
 from conformance.reference.layer import Array, Tensors, time_first
 from conformance.runtimes.base import Session, Target
-from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, exportable, folder_of
+from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, Index, exportable, folder_of
 from conformance.suite.cases.base import Case
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import load_catalogue
@@ -27,6 +26,7 @@ from conformance.suite.catalogue.selection import select
 from conformance.suite.check import Check, Recording
 from conformance.suite.collector import Collector, Progress
 from conformance.suite.goldens import golden_store
+from conformance.suite.records import read_json
 from conformance.suite.results.report import Report
 from conformance.suite.runner import TIMEOUT
 
@@ -85,13 +85,8 @@ def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:
     path = folder / INDEX
     if not path.exists():
         return "node", None
-    try:
-        index = json.loads(path.read_bytes())
-        if index["format"] != FORMAT:
-            raise InputError(f"{path} has format {index['format']}, and this release reads {FORMAT}; upgrade it")
-        return {"node": "node", "scan": "scan"}[index["export"]], dict(index["cases"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not what `conformance export` wrote: {error!r}") from error
+    index = read_json(path, Index, ("format", FORMAT), "is not what `conformance export` wrote")
+    return index.export, index.cases
 
 
 class _SavedOutputs(Recording):

@@ -3,7 +3,10 @@ from conformance.causes.cause import Cause
 from conformance.reports import conditions
 from conformance.reports.matrix.judging import matrix_of
 from conformance.suite.cases.layer import LayerCase
-from conformance.suite.results.report import CheckResult, Report
+from conformance.suite.conditions.condition import Condition
+from conformance.suite.conditions.ranges import Range
+from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.report import Report
 
 FEATURES = {
     "plain": {},
@@ -66,7 +69,12 @@ def test_a_graph_without_the_operator_says_nothing_of_it():
 
 
 def test_conditions_are_sentences():
-    assert conditions.when(["fed=B"]) == "when B is a graph input but W and R are not"
-    rules = ["clipped and cell=gru-after", "cell=gru-before and clipped", "not bias and hidden_size>=17"]
-    expected = "when the cell is a GRU and clip is set; or when hidden_size is at least 17 and there is no bias"
+    assert conditions.when([(Condition("fed", ("B",)),)]) == "when B is a graph input but W and R are not"
+    clipped = Condition("clipped", (True,))
+    rules = [
+        (clipped, Condition("cell", ("gru-after",))),
+        (Condition("cell", ("gru-before",)), clipped),
+        (Condition("hidden_size", range=Range(min=17)), Condition("bias", (False,))),
+    ]
+    expected = "when the cell is a GRU and clip is set; or when there is no bias and hidden_size is at least 17"
     assert conditions.when(rules) == expected

@@ -10,7 +10,7 @@ import conformance
 from conformance.cli import report as report_command
 from conformance.errors import InputError
 from conformance.reports import terminal
-from conformance.reports.stored.reading import from_json
+from conformance.reports.stored.reading import read_report
 
 RELEASED = sorted((Path(__file__).parent.parent / "released").glob("*/report.json"))
 RUNTIMES = ["tests.faulty_backends:SwappedGates", "onnx-reference"]
@@ -38,9 +38,14 @@ def merged(folder, *reports, flags=()):
     return CliRunner().invoke(report_command.command, [*map(str, paths), *map(str, flags)], catch_exceptions=False)
 
 
-def test_a_report_reads_back_as_it_was_written(whole):
+def read_back(stored, folder):
+    (folder / "stored.json").write_text(json.dumps(stored))
+    return read_report(folder / "stored.json")
+
+
+def test_a_report_reads_back_as_it_was_written(whole, tmp_path):
     stored = json.loads(json.dumps(whole.to_json()))
-    assert json.loads(json.dumps(from_json(stored).to_json())) == stored
+    assert json.loads(json.dumps(read_back(stored, tmp_path).to_json())) == stored
 
 
 def test_shards_merge_into_the_whole_in_every_format(whole, halves, tmp_path):
@@ -59,9 +64,11 @@ def test_the_headline_names_the_shards_that_are_missing(halves, tmp_path):
     assert "Shards are missing: 2/3 of" in " ".join(merged(tmp_path, *halves).output.split())
 
 
-def test_an_earlier_report_of_onnxruntime_keeps_its_verdict_and_version():
+def test_an_earlier_report_of_onnxruntime_keeps_its_verdict_and_version(tmp_path):
     stored = conformance.run(runtimes=["onnxruntime"], exports=["node"], pattern="rnn-op14-f32", jobs=1).to_json()
-    report = from_json({key: stored[key] for key in ("schema", "conforms", "partial", "environment", "results")})
+    report = read_back(
+        {key: stored[key] for key in ("schema", "conforms", "partial", "environment", "results")}, tmp_path
+    )
     assert report.conforms
     assert f"onnxruntime {stored['environment']['versions']['onnxruntime']} on cpu" in terminal.render(report)
 
@@ -77,12 +84,17 @@ def test_a_released_report_keeps_its_verdict(path, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
+        (lambda half: half.update(results=[3]), "is not a report from"),
         (lambda half: half["environment"]["targets"][1].update(version="0.1"), "onnx-reference on cpu with version"),
         (lambda half: half["digests"].update({"rnn-op14-f32": "other"}), "define the case rnn-op14-f32 differently"),
         (lambda half: half["results"][0].update(status="crash"), "in one and crash in the other"),
         (lambda half: half.update(strict=True), "--strict"),
         (lambda half: half.update(schema=99), "schema 99"),
         (lambda half: half.update(results=[{"status": "fine"}]), "is not a report"),
+        (lambda half: half["results"][0].pop("status"), "[0].status"),
+        (lambda half: half["results"][0].update(error="small"), "[0].error"),
+        (lambda half: half.update(results=[3]), "is not a report from"),
+        (lambda half: half["environment"].pop("versions"), "versions"),
     ],
 )
 def test_what_cannot_be_compared_is_refused(halves, edit, words, tmp_path):

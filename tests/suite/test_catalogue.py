@@ -52,6 +52,10 @@ def test_quick_needs_a_quick_case():
         ({"row_scale": 0}, "row_scale has to be"),
         ({"overridable": True}, "needs `fed`"),
         ({"threads": 0}, "threads has to be"),
+        ({"cell": "gru"}, 'cell has to be one of "rnn", "gru-before"'),
+        ({"layout": True}, "layout has to be one of 0, 1"),
+        ({"steps": 2.5}, "steps has to be a whole number"),
+        ({"clip": float("inf")}, "clip has to be a finite number"),
     ],
 )
 def test_keys_that_make_no_case_are_refused(keys, words):

@@ -1,7 +1,4 @@
 import errno
-import hashlib
-import io
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -20,7 +17,7 @@ def test_the_cache_survives_concurrent_runs_damage_and_being_unwritable(tmp_path
 
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(run, [tmp_path] * 2)) == [0, 0]
-    (entry,) = tmp_path.glob("*.zip")
+    (entry,) = tmp_path.glob("*.msgpack")
     entry.write_bytes(damaged := entry.read_bytes()[:-40])
     assert run(tmp_path) == 0
     assert entry.read_bytes() != damaged
@@ -76,16 +73,6 @@ def test_a_failed_export_is_tried_again_by_the_next_run(error, status, tmp_path,
     with monkeypatch.context() as broken:
         broken.setattr("torch.onnx.export", fail)
         assert report_on("onnxruntime", {}, export="torchscript").results[0].status == status
-    assert report_on("onnxruntime", {}, export="torchscript").results[0].status == "pass"
-
-
-def test_a_refusal_that_an_old_release_cached_is_not_believed(tmp_path, monkeypatch):
-    monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path))
-    report_on("onnxruntime", {}, export="torchscript")
-    (entry,) = tmp_path.glob("*.zip")
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.comment = b"OSError: No space left on device"
-    entry.write_bytes(hashlib.sha256(entry.name.encode() + packed.getvalue()).digest() + packed.getvalue())
     assert report_on("onnxruntime", {}, export="torchscript").results[0].status == "pass"
 
 

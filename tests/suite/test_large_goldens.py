@@ -58,7 +58,9 @@ def test_a_reference_that_drifts_in_one_element_is_refused(golden, tmp_path, par
 
 def as_set(cases):
     contents = {case.id: archives.encode(case.stored_golden()) for case in cases}
-    entries = {case.id: golden_store.Entry(golden_store.checksum(contents[case.id]), case.digest, "") for case in cases}
+    entries = {
+        case.id: golden_store.ManifestEntry(golden_store.checksum(contents[case.id]), case.digest, "") for case in cases
+    }
     return {f"{name}.npz": content for name, content in contents.items()}, golden_store.encode_manifest(entries)
 
 

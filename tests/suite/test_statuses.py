@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from conformance.errors import InputError
 from conformance.reports import summary
+from conformance.reports.stored.reading import read_report
 from conformance.runtimes.base import Capabilities, Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.environment import environment
 from conformance.suite.plan import within_promises
 from conformance.suite.results import known
-from conformance.suite.results.baseline import load_baseline
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import Report
 from tests.kernel.backend import Backend
@@ -30,7 +32,7 @@ def report_of(status_of, provider="cpu"):
         for export in ("node", "scan")
     ]
     features = {name: case.features for name, case in CASES.items()}
-    return Report(tuple(results), {"versions": {}}, features, asked=(("mine", provider),))
+    return Report(tuple(results), environment({}), features, asked=(("mine", provider),))
 
 
 @pytest.mark.parametrize(
@@ -55,8 +57,8 @@ def test_a_pass_that_is_lost_fails_the_run_unless_it_is_known(status, tmp_path):
     (tmp_path / "known.toml").write_text(f'[[deviation]]\nruntime = "mine"\nstatus = "{status}"\nreason = "dropped"\n')
     now = report_of(lambda cell, export: status if cell == "lstm" else "pass")
     (tmp_path / "now.json").write_text(json.dumps(now.to_json()))
-    assert now.against(load_baseline(tmp_path / "now.json")).conforms
-    baseline = load_baseline(tmp_path / "before.json")
+    assert now.against(read_report(tmp_path / "now.json")).conforms
+    baseline = read_report(tmp_path / "before.json")
     assert now.against(baseline).objections() == ["2 results are no longer the pass that the baseline has"]
     excused, _ = known.apply_deviations(known.load_deviations([tmp_path / "known.toml"]), now.results, now.features, {})
     assert replace(now, results=tuple(excused)).against(baseline).conforms
@@ -67,6 +69,25 @@ def test_an_intermittent_deviation_is_never_stale(tmp_path):
     (tmp_path / "known.toml").write_text(f"{entry}intermittent = true\n{entry}")
     report, deviations = report_of(lambda *_: "pass"), known.load_deviations([tmp_path / "known.toml"])
     assert known.apply_deviations(deviations, report.results, report.features, {})[1] == deviations[1:]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("runtim = 1", "unknown key 'runtim'; the keys are runtime, status"),
+        ("intermittent = 1", "intermittent has to be true or false; found 1"),
+        ("provider = [1]", "provider has to be text"),
+        ("when = 3", "when has to be a table"),
+        ("when = { size = 3 }", "`when` is a table of these features"),
+        ("when = { cell = { min = 3 } }", "cell is not a number"),
+        ("when = { batch = { multiple_of = 1 } }", "multiple_of has to be a whole number from 2"),
+        ('versions = "new"', "versions has to be a range"),
+    ],
+)
+def test_a_bad_deviation_is_refused_with_its_place_and_the_reason(line, words, tmp_path):
+    (tmp_path / "known.toml").write_text(f'[[deviation]]\nruntime = "mine"\nstatus = "crash"\nreason = "r"\n{line}\n')
+    with pytest.raises(InputError, match=f"known.toml, entry 1: .*{words}"):
+        known.load_deviations([tmp_path / "known.toml"])
 
 
 class RepeatsLastOutput(Kernel):

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 from conformance.exporters.registry import maker_of, title_of
 from conformance.reports.matrix import rows
 from conformance.reports.matrix.rows import Departures, Row
-from conformance.suite.results.report import CheckResult, Report
+from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.report import Report
 
 State = Literal["right", "wrong", "refused", "ran elsewhere", "not tested"]
 SIGNS: dict[State, str] = {"right": "✓", "wrong": "✗", "refused": "⊘", "ran elsewhere": "↪", "not tested": "·"}

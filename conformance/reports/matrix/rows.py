@@ -5,9 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from conformance.exporters.registry import maker_of, title_of
-from conformance.suite.boundaries.phrases import CELL_NAMES
 from conformance.suite.cases import FAMILIES
-from conformance.suite.results.report import CheckResult
+from conformance.suite.conditions.phrases import CELL_NAMES
+from conformance.suite.results.check_result import CheckResult
 
 SHORT_CELL_NAMES = {"rnn": "RNN", "gru-before": "GRU-before", "gru-after": "GRU-after", "lstm": "LSTM"}
 PLAIN = "plain"  # what the case of a bare cell isolates

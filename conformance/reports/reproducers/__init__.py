@@ -12,8 +12,9 @@ from conformance.reports.reproducers.scripts import runnable
 from conformance.suite.boundaries.probing import smallest_check
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import Finding, findings
-from conformance.suite.results.report import CheckResult, Report
+from conformance.suite.results.report import Report
 
 _LONGEST_NAME = 90  # characters of a folder's name
 

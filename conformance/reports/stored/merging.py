@@ -7,8 +7,9 @@ from typing import Any
 from conformance.errors import InputError
 from conformance.exporters.registry import maker_of
 from conformance.reports.matrix.judging import pair_of
-from conformance.suite.results.baseline import KINDS, Changes
-from conformance.suite.results.report import CheckResult, Report
+from conformance.suite.results.baseline import KINDS, SinceBaseline
+from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.report import Report, StaleDeviation
 from conformance.wording import listed
 
 _USE_A_BASELINE = "To compare two runs, give one to `conformance run --baseline`."
@@ -86,8 +87,7 @@ def _results(reports: Named) -> tuple[CheckResult, ...]:
     first: dict[tuple[Any, ...], tuple[str, CheckResult]] = {}
     for name, report in reports.items():
         for result in report.results:
-            identity = (result.case, result.runtime, result.provider, result.export, result.dtype, result.mode)
-            other, kept = first.setdefault(identity, (name, result))
+            other, kept = first.setdefault(result.identity, (name, result))
             if _outcome(kept) != _outcome(result):
                 raise InputError(
                     f"cannot merge {other} and {name}: {result.case} ({result.setup}) on {result.runtime}, "
@@ -139,20 +139,20 @@ def _missing_shards(parts: Sequence[Report]) -> list[str]:
     return missing
 
 
-def _stale(parts: Sequence[Report]) -> tuple[dict[str, Any], ...]:
+def _stale(parts: Sequence[Report]) -> tuple[StaleDeviation, ...]:
     """An entry that one run did not meet is still needed if another did."""
     reasons = {result.known for part in parts for result in part.results if result.known}
-    entries = {entry["source"]: entry for part in parts for entry in part.stale}
-    return tuple(entry for entry in entries.values() if not any(entry["reason"] in reason for reason in reasons))
+    entries = {entry.source: entry for part in parts for entry in part.stale}
+    return tuple(entry for entry in entries.values() if not any(entry.reason in reason for reason in reasons))
 
 
-def _changes(parts: Sequence[Changes]) -> Changes | None:
+def _changes(parts: Sequence[SinceBaseline]) -> SinceBaseline | None:
     if not parts:
         return None
-    differences = dict.fromkeys(difference for part in parts for difference in part.differences)
-    return Changes(
-        tuple(sorted(differences, key=lambda difference: KINDS.index(difference.kind))),
-        {name: pair for part in parts for name, pair in part.versions.items()},
+    changed = dict.fromkeys(result for part in parts for result in part.results)
+    return SinceBaseline(
+        {name: version for part in parts for name, version in part.versions.items()},
+        sorted(changed, key=lambda result: KINDS.index(result.kind)),
         added=sum(part.added for part in parts),
         dropped=min(part.dropped for part in parts),  # a shard counts what the other shards ran
     )

@@ -1,13 +1,14 @@
 """From one failing case to its boundary, by changing one key at a time."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from conformance.suite.boundaries import numbers
-from conformance.suite.boundaries.boundary import Condition, Keys
 from conformance.suite.boundaries.numbers import Fails, Seen
-from conformance.suite.boundaries.ranges import Range
+from conformance.suite.conditions.condition import Condition, Keys
+from conformance.suite.conditions.ranges import Range
 
 T = TypeVar("T")
 Questions = Generator[Keys, Fails, T]
@@ -152,7 +153,7 @@ class Inquiry:
     def _try_values(self, key: str, values: Sequence[Any]) -> Questions[None]:
         own = self.keys[key]
         earlier = self._conditions.get(key, Condition(key, (own,), ()))
-        wrong, right = list(earlier.wrong), list(earlier.right)
+        wrong, right = list(earlier.values), list(earlier.excluded or ())
         for value in values:
             if value in wrong or value in right:
                 continue
@@ -184,10 +185,12 @@ class Inquiry:
         earlier = self._conditions.get(key)
         if earlier and (earlier.range or earlier.equals):
             # Its rule does not reach as far as was thought.
-            span = earlier.range or Range(min=min(earlier.wrong))
-            if passing > max(earlier.wrong):
-                span = replace(span, max=max(earlier.wrong))
-            self._conditions[key] = replace(earlier, range=span, equals=None, right=(*earlier.right, passing))
+            span = earlier.range or Range(min=min(earlier.values))
+            if passing > max(earlier.values):
+                span = replace(span, max=max(earlier.values))
+            self._conditions[key] = replace(
+                earlier, range=span, equals=None, excluded=(*(earlier.excluded or ()), passing)
+            )
         elif key in SIZES:
             yield from self._bound(key)
         else:

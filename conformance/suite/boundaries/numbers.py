@@ -1,11 +1,12 @@
 """Where one number makes a failure begin. Each search yields the values to try, and is sent whether they fail."""
 
 from collections.abc import Generator, Iterable
-from dataclasses import replace
 from math import sqrt
 from typing import TypeVar
 
-from conformance.suite.boundaries.ranges import Range
+from msgspec.structs import replace
+
+from conformance.suite.conditions.ranges import Range
 
 T = TypeVar("T")
 Fails = bool | None  # None if that could not be told

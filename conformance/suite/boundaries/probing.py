@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from conformance.attribution.experience import Experience
 from conformance.attribution.verdicts import Divergence
 from conformance.errors import InputError
 from conformance.execution import worker
 from conformance.execution.pool import Crash, Lane
 from conformance.exporters.registry import maker_of
-from conformance.suite.boundaries.boundary import Boundary, Condition, Keys
+from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.boundaries.inquiry import SIZES, Inquiry
 from conformance.suite.boundaries.numbers import Fails
 from conformance.suite.cases.base import LABELS
@@ -26,6 +28,7 @@ from conformance.suite.cases.forward.calls import (
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.cases.recurrent import RecurrentCase
 from conformance.suite.check import DIAGNOSIS_SECONDS, Check, Examine, Examined, Recording
+from conformance.suite.conditions.condition import Condition, Keys
 
 _NOT_KEYS = ("seed", *LABELS)
 USUAL = {key: value for key, value in LayerCase.defaults().items() if key not in _NOT_KEYS}
@@ -101,7 +104,7 @@ def check_with(check: Check, keys: Keys) -> Check | None:
 
 def smallest_check(boundary: Boundary, like: Check) -> Check:
     """The smallest failing case on the target of `like`, with its golden: the reproducer."""
-    case = LayerCase(**boundary.case)
+    case = LayerCase(**boundary.smallest)
     return replace(like, case=case, golden=case.make_golden(), export=boundary.export, exported={})
 
 
@@ -146,7 +149,7 @@ def boundary_of(
         return None
     keys, smallest = inquiry.keys, asked[tuple(inquiry.keys.values())]
     conditions = tuple(_with_peak(each, keys, asked) for each in conditions)
-    entry = tuple((key, keys[key]) for key, usual in USUAL.items() if keys[key] != usual or key == "cell")
+    entry = {key: keys[key] for key, usual in USUAL.items() if keys[key] != usual or key == "cell"}
     diagnosis = smallest.result.diagnosis
     place = _place(diagnosis.first_divergence, keys, {each.key for each in conditions}) if diagnosis else ""
     is_crash = smallest.result.status == "crash"
@@ -165,12 +168,12 @@ def boundary_of(
 
 def _with_peak(condition: Condition, keys: Keys, asked: Mapping[tuple[Any, ...], Examined]) -> Condition:
     """Which function is at fault is not known, so the one with the least peak counts."""
-    if condition.key != "preactivation" or not condition.wrong:
+    if condition.key != "preactivation" or not condition.values:
         return condition
-    least = asked.get(tuple({**keys, condition.key: min(condition.wrong)}.values()))
+    least = asked.get(tuple({**keys, condition.key: min(condition.values)}.values()))
     if least is None or not least.peaks:
         return condition
-    return replace(condition, peak=round(_PEAK_SHARE * min(least.peaks), 2))
+    return msgspec.structs.replace(condition, least_reached=round(_PEAK_SHARE * min(least.peaks), 2))
 
 
 def _place(divergence: Divergence | None, keys: Keys, bounded: set[str]) -> str:

@@ -8,13 +8,14 @@ from dataclasses import fields, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 from conformance.errors import InputError
 from conformance.files.toml_files import read_tables
 from conformance.suite.cases import FAMILIES, Case
 from conformance.suite.cases.base import LABELS
 from conformance.suite.catalogue.pairwise import cover
+from conformance.suite.records import read_value
 
 MOST_CASES = 100_000
 _STRENGTHS = {"pairwise": 2, "each": 1}
@@ -110,18 +111,7 @@ def _checked(kind: type[Case], key: str, value: Any) -> Any:
         close = difflib.get_close_matches(key, types, 1)
         advice = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(types)}"
         raise InputError(f"the {kind.family} family has no key {key!r}; {advice}")
-    wanted = types[key]
-    if get_origin(wanted) is Literal:
-        if not any(type(value) is type(choice) and value == choice for choice in get_args(wanted)):
-            choices = ", ".join(json.dumps(choice) for choice in get_args(wanted))
-            raise InputError(f"{key} has to be one of {choices}; found {value!r}")
-        return value
-    if wanted is float and type(value) is int:
-        value = float(value)
-    if type(value) is not wanted or (wanted is float and not math.isfinite(value)):
-        words = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}[wanted]
-        raise InputError(f"{key} has to be {words}; found {value!r}")
-    return value
+    return read_value(key, value, types[key])
 
 
 def entry_for(case: Case) -> str:

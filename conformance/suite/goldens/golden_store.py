@@ -2,27 +2,34 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import quote
+
+import msgspec
 
 from conformance.errors import InputError
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.catalogue.locations import MANIFEST, Locations
 from conformance.suite.goldens import archives, staging
 from conformance.suite.goldens.samples import Sample
+from conformance.suite.records import DamagedFileError, read_json
 
 FORMAT = 1
 _LONGEST_NAME = 200
 _DEFECTS_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Entry:
+class ManifestEntry(msgspec.Struct, frozen=True):
     sha256: str
-    definition: str
+    definition: str  # the case's digest
     cross_check: str
+
+
+class _Manifest(msgspec.Struct):
+    format: int
+    cases: dict[str, ManifestEntry]
 
 
 def file_name(case_id: str) -> str:
@@ -46,36 +53,22 @@ def read_stored(path: Path) -> Golden | Sample:
         raise InputError(f"cannot read the golden {path}: {error}. `conformance regenerate-golden` mends it") from error
 
 
-class DamagedManifestError(InputError):
-    pass
-
-
-def read_manifest(folder: Path) -> dict[str, Entry]:
-    """Empty if there is none."""
-    path = folder / MANIFEST
-    try:
-        document = json.loads(path.read_bytes())
-        version = document["format"]
-        if version > FORMAT:
-            raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade conformance")
-        return {name: Entry(e["sha256"], e["definition"], e["cross_check"]) for name, e in document["cases"].items()}
-    except FileNotFoundError:
+def read_manifest(folder: Path) -> dict[str, ManifestEntry]:
+    """Return the entries by case, or none if there is no manifest."""
+    if not os.path.lexists(folder / MANIFEST):
         return {}
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise DamagedManifestError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+    return read_json(folder / MANIFEST, _Manifest, ("format", FORMAT), "is damaged").cases
 
 
-def encode_manifest(entries: Mapping[str, Entry]) -> bytes:
+def encode_manifest(entries: Mapping[str, ManifestEntry]) -> bytes:
     """One line for each case, so that changes merge."""
-    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(asdict(entries[name]))}" for name in sorted(entries))
+    lines = ",\n".join(
+        f"  {json.dumps(name)}: {json.dumps(msgspec.to_builtins(entries[name]))}" for name in sorted(entries)
+    )
     return f'{{"format": {FORMAT}, "cases": {{\n{lines}\n}}}}\n'.encode()
 
 
-def defect(case: Case, entry: Entry | None, folder: Path) -> str | None:
+def defect(case: Case, entry: ManifestEntry | None, folder: Path) -> str | None:
     """Why the stored golden cannot be trusted, if it cannot."""
     if entry is None:
         return "missing"
@@ -94,7 +87,7 @@ def defect(case: Case, entry: Entry | None, folder: Path) -> str | None:
 def verify(cases: Sequence[Case], locations: Locations) -> None:
     try:
         entries = read_manifest(locations.golden)
-    except DamagedManifestError as error:
+    except DamagedFileError as error:
         raise InputError(f"{error}. Mend it with: {locations.mending_command()}") from error
     lines = []
     for case in cases:

@@ -14,8 +14,9 @@ from conformance.reference.tolerance import PRECISIONS
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.catalogue.locations import Locations
 from conformance.suite.goldens import archives, golden_store, staging
-from conformance.suite.goldens.golden_store import Entry
+from conformance.suite.goldens.golden_store import ManifestEntry
 from conformance.suite.goldens.samples import Sample, distinct
+from conformance.suite.records import DamagedFileError
 
 _TIMEOUT = 900.0
 _GAIN_NOISE = 1e-3  # a gain is a small difference of outputs, so another machine has only its first digits
@@ -71,7 +72,7 @@ class _Made:
 @dataclass(frozen=True)
 class _Make:
     case: Case
-    entry: Entry | None
+    entry: ManifestEntry | None
     folder: Path
     lane = Lane("goldens", startup=3.0)
 
@@ -121,7 +122,7 @@ def regenerate(
     entries = _stored_entries(folder, catalogue)
     outcome.orphans = sorted(set(entries) - {case.id for case in catalogue})
     contents: dict[str, bytes] = {}
-    new_entries: dict[str, Entry] = {}
+    new_entries: dict[str, ManifestEntry] = {}
     with Pool(jobs, _TIMEOUT) as pool:
         making = pool.run([_Make(case, entries.get(case.id), folder) for case in cases])
         for done, (position, made) in enumerate(making, 1):
@@ -137,7 +138,7 @@ def regenerate(
                 outcome.unchanged += 1
                 continue
             outcome.changed[case.id], contents[golden_store.file_name(case.id)] = made.defect, made.content
-            new_entries[case.id] = Entry(golden_store.checksum(made.content), case.digest, made.cross_check)
+            new_entries[case.id] = ManifestEntry(golden_store.checksum(made.content), case.digest, made.cross_check)
     if check or outcome.rejected:
         return outcome
     removed = outcome.orphans if prune else []
@@ -148,17 +149,17 @@ def regenerate(
     return outcome
 
 
-def _stored_entries(folder: Path, catalogue: Sequence[Case]) -> dict[str, Entry]:
+def _stored_entries(folder: Path, catalogue: Sequence[Case]) -> dict[str, ManifestEntry]:
     """Return the manifest's entries, or none if it is damaged and the folder holds our goldens."""
     try:
         return golden_store.read_manifest(folder)
-    except golden_store.DamagedManifestError as error:
+    except DamagedFileError as error:
         if not any((folder / golden_store.file_name(case.id)).exists() for case in catalogue):
             raise InputError(f"{error}, or is another program's; remove it, or choose another --golden") from error
         return {}
 
 
-def _store(folder: Path, contents: dict[str, bytes], entries: dict[str, Entry], removed: list[str]) -> None:
+def _store(folder: Path, contents: dict[str, bytes], entries: dict[str, ManifestEntry], removed: list[str]) -> None:
     staging.tidy(folder)  # after a run that was killed
     if contents or removed:
         kept = {name: entry for name, entry in entries.items() if name not in removed}

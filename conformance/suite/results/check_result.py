@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from msgspec import to_builtins
+
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis, finite_or_none
@@ -36,6 +38,11 @@ class CheckResult:
     notes: tuple[str, ...] = ()
     regressed: bool = False  # it passed in the baseline, and does not now
     boundaries: tuple[Boundary, ...] = ()  # that it lies within, one for each of its subjects at most
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """Which check it is the result of, in any run."""
+        return self.case, self.runtime, self.provider, self.export, self.dtype, self.mode
 
     @property
     def fails(self) -> bool:
@@ -73,7 +80,7 @@ class CheckResult:
             "diagnosis": self.diagnosis and self.diagnosis.to_json(),
             "blame": None if self.status == "pass" else self.blame,
             "notes": list(self.notes),
-            "boundaries": [boundary.to_json() for boundary in self.boundaries],
+            "boundaries": [to_builtins(boundary) | {"summary": str(boundary)} for boundary in self.boundaries],
         }
 
 

@@ -1,15 +1,16 @@
 """What a run set out to test and did not, because every case of it was refused, moved elsewhere or crashed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from conformance.suite.cases.base import Feature
+from conformance.suite.conditions.phrases import CELL_NAMES
 from conformance.suite.results.check_result import CheckResult
 
 Features = Mapping[str, Feature]
 _COMPUTED = ("pass", "variant", "mismatch")
 _OPERATORS = {"rnn": "RNN", "gru-before": "GRU", "gru-after": "GRU", "lstm": "LSTM"}
-_CELLS = _OPERATORS | {"gru-before": "reset-before GRU", "gru-after": "reset-after GRU"}
 # The name of each feature, when it has this value.
 _NAMED_VALUES: dict[tuple[str, Feature], str] = {
     ("direction", "reverse"): "the reverse direction",
@@ -27,7 +28,7 @@ _NAMED_VALUES: dict[tuple[str, Feature], str] = {
 }
 
 
-class Gap(NamedTuple):
+class Gap(Struct, frozen=True):
     runtime: str
     provider: str
     subject: str  # such as "LSTM" or "reset-before GRU node"
@@ -56,17 +57,17 @@ def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) ->
 def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, str]]:
     """What the result is a test of, each with a number that grows as it gets narrower."""
     cell = str(features.get("cell"))
-    if cell in _CELLS:
+    if cell in CELL_NAMES:
         yield 0, _OPERATORS[cell]
-        yield 1, _CELLS[cell]
+        yield 1, CELL_NAMES[cell]
     if result.export:
         yield 2, f"the {result.export} export"
     yield 3, result.dtype
-    if result.export != "node" or cell not in _CELLS:
+    if result.export != "node" or cell not in CELL_NAMES:
         return
     # A Scan of primitives says nothing about the operator.
     yield 4, f"{_OPERATORS[cell]} node"
-    yield 5, f"{_CELLS[cell]} node"
+    yield 5, f"{CELL_NAMES[cell]} node"
     yield 6, f"{result.dtype} nodes"
     for (key, value), name in _NAMED_VALUES.items():
         if features.get(key) == value:

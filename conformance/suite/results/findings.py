@@ -8,8 +8,9 @@ from typing import NamedTuple
 from conformance.causes.cause import Cause
 from conformance.exporters.registry import title_of
 from conformance.suite.boundaries.boundary import Boundary
-from conformance.suite.results.report import CheckResult, Report
-from conformance.suite.results.triggers import triggers
+from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.report import Report
+from conformance.suite.results.triggers import Rule, triggers
 
 _ORDER = ("mismatch", "crash", "variant", "fallback", "unsupported")
 _TITLES = {"fallback": "moved to another provider", "crash": "died, hung or broke", "unsupported": "refused"}
@@ -29,7 +30,7 @@ class Finding:
     subject: str  # the change's name, else the verdict, else the gist of the message
     results: tuple[CheckResult, ...]  # the simplest first
     known: str | None  # the reason, if every result is excused
-    triggers: tuple[str, ...]  # exactly the results with one of these show it; empty if no short list does
+    triggers: tuple[Rule, ...]  # exactly the results with one of these show it; empty if no short list does
     rerun: str
     boundaries: tuple[Boundary, ...] = ()  # what the runtime showed when asked; they take the place of `triggers`
 
@@ -135,7 +136,7 @@ def findings(report: Report) -> list[Finding]:
     return sorted(found, key=lambda each: (not each.example.fails, _ORDER.index(each.status), -len(each.results)))
 
 
-def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[str, ...]:
+def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Rule, ...]:
     example, own = results[0], set(map(id, results))
 
     def is_comparable(other: CheckResult) -> bool:
@@ -147,9 +148,8 @@ def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[st
         return party_of(other) == key.party and not hidden
 
     def facts(result: CheckResult) -> dict[str, object]:
-        return {"export": result.export or "native", "mode": result.mode, **report.features[result.case]} | {
-            "dtype": result.dtype
-        }
+        mode = {"mode": result.mode} if result.mode else {}
+        return {"export": result.export, **mode, **report.features[result.case], "dtype": result.dtype}
 
     others = [facts(other) for other in report.results if id(other) not in own and is_comparable(other)]
     return triggers([facts(result) for result in results], others)

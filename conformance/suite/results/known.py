@@ -2,37 +2,53 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from conformance.errors import InputError
 from conformance.exporters.registry import EXPORTERS, maker_of
 from conformance.files.toml_files import read_tables
-from conformance.suite.boundaries.ranges import Range
 from conformance.suite.cases import FAMILIES
-from conformance.suite.cases.base import Feature
-from conformance.suite.results.check_result import STATUSES, CheckResult
+from conformance.suite.conditions.condition import Condition, Keys, as_list
+from conformance.suite.conditions.ranges import Range, read_range
+from conformance.suite.records import read_table
+from conformance.suite.results.check_result import CheckResult
 
 SHIPPED = Path(__file__).with_name("known_deviations.toml")
-_REQUIRED = ("runtime", "status", "reason")
-_OPTIONAL = ("versions", "provider", "export", "when", "change", "message", "intermittent")
 _VERDICTS = ("unexplained", "inconclusive", "precision")  # stand in for a change where none was named
+
+
+class _Table(msgspec.Struct):
+    """A `[[deviation]]` as it is written."""
+
+    runtime: str  # `torch` with one of its exporters means the exporter, whichever runtime ran the graph
+    status: Literal["variant", "fallback", "unsupported", "mismatch", "crash"]
+    reason: str
+    versions: str = ""
+    provider: str | list[str] = []  # empty for any, as is `export`
+    export: str | list[str] = []
+    when: dict[str, Any] = {}
+    change: str | list[str] = []  # all of them together
+    message: str = ""  # a part of the runtime's message
+    intermittent: bool = False  # as a race is, so a run without it does not show that it is mended
 
 
 @dataclass(frozen=True, eq=False)
 class Deviation:
-    source: str
-    runtime: str  # `torch` with one of its exporters means the exporter, whichever runtime ran the graph
+    source: str  # the file, and the entry's number in it
+    runtime: str
     status: str
     reason: str
-    versions: str = ""
-    provider: tuple[str, ...] = ()  # empty for any, as is `export`
-    export: tuple[str, ...] = ()
-    when: tuple[tuple[str, tuple[Feature | Range, ...]], ...] = ()
-    change: tuple[str, ...] = ()  # all of them together
-    message: str = ""  # a part of the runtime's message
-    intermittent: bool = False  # as a race is, so a run without it does not show that it is mended
+    versions: str
+    provider: list[str]
+    export: list[str]
+    when: list[list[Condition]]  # for each key, those of which one has to hold
+    change: list[str]
+    message: str
+    intermittent: bool
     is_inherited: bool = False  # by a runtime built on the entry's own, which may well avoid the fault
 
     @cached_property
@@ -50,30 +66,20 @@ class Deviation:
         except InvalidVersion:
             return False
 
-    def covers(self, result: CheckResult, features: Mapping[str, Feature]) -> bool:
-        """Whether the result was a test for this deviation."""
+    def covers(self, result: CheckResult, features: Keys) -> bool:
+        """Return whether the result was a test for this deviation."""
         if result.runtime != self.runtime and not self.is_exporters:
             return False
-        facts = {**features, "case": result.case, "dtype": result.dtype, "mode": result.mode or ""}
-        return (
-            (not self.provider or result.provider in self.provider)
-            and (not self.export or (result.export or "native") in self.export)
-            and all(key in facts and _any_of(facts[key], values) for key, values in self.when)
-        )
+        if self.provider and result.provider not in self.provider:
+            return False
+        if self.export and (result.export or "native") not in self.export:
+            return False
+        keys = {**features, "case": result.case, "dtype": result.dtype, "mode": result.mode or ""}
+        return all(any(condition.holds(keys) for condition in choices) for choices in self.when)
 
     def could_excuse(self, result: CheckResult) -> bool:
         same_party = self.is_exporters == (result.blame == "exporter")
         return same_party and result.status == self.status and self.message in (result.message or "")
-
-    def to_json(self) -> dict[str, Any]:
-        names = ("source", "runtime", "versions", "provider", "export", "status", "change", "reason")
-        return {name: getattr(self, name) for name in names}
-
-
-def _any_of(fact: Feature, values: tuple[Feature | Range, ...]) -> bool:
-    if any(isinstance(value, Range) and fact in value for value in values):
-        return True
-    return any(each in values for each in _tuple(fact))
 
 
 def load_deviations(paths: Sequence[Path]) -> list[Deviation]:
@@ -82,78 +88,75 @@ def load_deviations(paths: Sequence[Path]) -> list[Deviation]:
         for number, table in enumerate(read_tables(path, "deviation"), 1):
             source = f"{path.name if path == SHIPPED else path}, entry {number}"
             try:
-                deviations.append(_deviation(source, table))
+                deviations.append(_deviation(source, read_table(_Table, table)))
             except InputError as error:
                 raise InputError(f"{source}: {error}") from error
     return deviations
 
 
-def _deviation(source: str, table: dict[str, Any]) -> Deviation:
-    if unknown := [key for key in table if key not in _REQUIRED + _OPTIONAL]:
-        raise InputError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_REQUIRED + _OPTIONAL)}")
-    if missing := [key for key in _REQUIRED if not str(table.get(key, "")).strip()]:
-        raise InputError(f"it needs a {missing[0]}")
-    when, intermittent = table.pop("when", {}), table.pop("intermittent", False)
-    if not isinstance(intermittent, bool):
-        raise InputError("intermittent has to be true or false")
-    lists: dict[str, Any] = {key: _tuple(table.pop(key, [])) for key in ("provider", "export", "change")}
-    for key, values in ({key: (value,) for key, value in table.items()} | lists).items():
-        if not all(isinstance(value, str) for value in values):
-            raise InputError(f"{key} has to be text")
-    if table["status"] not in STATUSES[1:]:
-        raise InputError(f"status has to be one of {', '.join(STATUSES[1:])}; found {table['status']!r}")
-    if table["status"] == "mismatch" and not lists["change"]:
+def _deviation(source: str, table: _Table) -> Deviation:
+    fields = msgspec.structs.asdict(table)
+    fields |= {key: as_list(fields[key]) for key in ("provider", "export", "change")}
+    if table.status == "mismatch" and not fields["change"]:
         raise InputError(
             f"a mismatch needs the `change` that the report names for it, or one of {', '.join(_VERDICTS)}"
         )
-    if not set(lists["export"]) <= {*EXPORTERS, "native"}:
-        raise InputError(f"export has to be among {', '.join(EXPORTERS)} and native; found {list(lists['export'])}")
-    features = {"case", "mode"}.union(*(kind().features for kind in FAMILIES.values()))
-    if not isinstance(when, dict) or set(when) - features:
-        raise InputError(f"`when` is a table of these features: {', '.join(sorted(features))}; found {when!r}")
-    if versions := table.get("versions"):
+    if not set(fields["export"]) <= {*EXPORTERS, "native"}:
+        raise InputError(f"export has to be among {', '.join(EXPORTERS)} and native; found {fields['export']}")
+    if table.when.keys() - _example_features().keys():
+        raise InputError(
+            f"`when` is a table of these features: {', '.join(sorted(_example_features()))}; found {table.when!r}"
+        )
+    if table.versions:
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
         try:
-            SpecifierSet(versions)
+            SpecifierSet(table.versions)
         except InvalidSpecifier as error:
-            raise InputError(f'versions has to be a range such as ">=1.22,<1.33"; found {versions!r}') from error
-    table["reason"] = " ".join(table["reason"].split())
-    conditions = tuple((key, _accepted(key, when[key])) for key in when)
-    return Deviation(source, **table, **lists, when=conditions, intermittent=intermittent)
+            raise InputError(f'versions has to be a range such as ">=1.22,<1.33"; found {table.versions!r}') from error
+    when = [[_condition(key, value) for value in as_list(values)] for key, values in table.when.items()]
+    fields.update(when=when, reason=" ".join(table.reason.split()))
+    return Deviation(source, **fields)
 
 
-def _accepted(key: str, written: Any) -> tuple[Feature | Range, ...]:
-    """A table is a range of numbers."""
-    values = tuple(Range.read(value) if isinstance(value, dict) else value for value in _tuple(written))
-    examples = [kind().features[key] for kind in FAMILIES.values() if key in kind().features]
-    if any(isinstance(value, Range) for value in values) and not any(each in Range() for each in examples):
+@cache
+def _example_features() -> Keys:
+    """Return every key that `when` can have, with a value of its type."""
+    features = {key: value for family in FAMILIES.values() for key, value in family().features.items()}
+    return {"case": "", "mode": "", **features}
+
+
+def _condition(key: str, written: Any) -> Condition:
+    """Return the condition for one value of `when`. A table is a range of numbers."""
+    if not isinstance(written, dict):
+        return Condition(key, (written,))
+    if _example_features()[key] not in Range():
         raise InputError(f"{key} is not a number, so it cannot have a range")
-    return values
-
-
-def _tuple(values: Any) -> tuple[Any, ...]:
-    return tuple(values) if isinstance(values, list) else (values,)
+    return Condition(key, range=read_range(written))
 
 
 def _excuses(result: CheckResult, candidates: Sequence[Deviation]) -> list[Deviation]:
-    """The entries that between them account for every diagnosed change. Allowed readings need none."""
+    """Return the entries that between them account for every diagnosed change. Allowed readings need none."""
     diagnosis = result.diagnosis
     if diagnosis is None:
-        return [each for each in candidates if not each.change]
+        return [deviation for deviation in candidates if not deviation.change]
     if not diagnosis.is_named:
-        return [each for each in candidates if each.change == (diagnosis.verdict,)]
+        return [deviation for deviation in candidates if deviation.change == [diagnosis.verdict]]
     for causes in diagnosis.alternatives or [diagnosis.causes]:
-        found = [each for each in candidates if set(each.change) <= {cause.change for cause in causes}]
-        excused = {name for each in found for name in each.change}
+        found = [deviation for deviation in candidates if set(deviation.change) <= {cause.change for cause in causes}]
+        excused = {name for deviation in found for name in deviation.change}
         if found and (result.status != "mismatch" or all(c.allowed or c.change in excused for c in causes)):
             return found
     return []
 
 
 def with_inherited(deviations: Sequence[Deviation], targets: Sequence[Mapping[str, Any]]) -> list[Deviation]:
-    """And a copy of each for the runtimes that describe themselves as `built_on` its own."""
-    hosts = {each["runtime"]: (each["built_on"], each["built_on_version"]) for each in targets if "built_on" in each}
+    """Return the deviations, and a copy of each for the runtimes that describe themselves as `built_on` its own."""
+    hosts = {
+        target["runtime"]: (target["built_on"], target["built_on_version"])
+        for target in targets
+        if "built_on" in target
+    }
     inherited = [
         replace(deviation, runtime=runtime, versions="", is_inherited=True)
         for runtime, (host, version) in hosts.items()
@@ -166,32 +169,25 @@ def with_inherited(deviations: Sequence[Deviation], targets: Sequence[Mapping[st
 def apply_deviations(
     deviations: Sequence[Deviation],
     results: Sequence[CheckResult],
-    features: Mapping[str, Mapping[str, Feature]],
+    features: Mapping[str, Keys],
     versions: Mapping[str, str],
 ) -> tuple[list[CheckResult], list[Deviation]]:
-    """The results with their reasons, and the entries that were tested for but never occurred."""
-    current = [each for each in deviations if each.includes_version(versions.get(each.runtime))]
+    """Return the results with their reasons, and the entries that were tested for but never occurred."""
+    current = [deviation for deviation in deviations if deviation.includes_version(versions.get(deviation.runtime))]
     marked, occurred = [], set()
     for result in results:
-        candidates = [
-            each for each in current if each.could_excuse(result) and each.covers(result, features[result.case])
-        ]
+        candidates = [d for d in current if d.could_excuse(result) and d.covers(result, features[result.case])]
         named = {cause.change for cause in result.diagnosis.causes} if result.diagnosis else set()
-        occurred |= {each for each in candidates if each.change and set(each.change) <= named}
-        found = _excuses(result, candidates)
-        occurred |= set(found)
-        marked.append(replace(result, known=" ".join(dict.fromkeys(each.reason for each in found)) or None))
-    # A fault that nobody could name may well hide the known one.
-    telling = [result for result in results if result.diagnosis is None or result.diagnosis.is_named]
-    stale = [
-        each
-        for each in current
-        if each not in occurred
-        and not each.is_inherited
-        and not each.intermittent
-        and any(
-            (result.status != "unsupported" or each.status != "mismatch") and each.covers(result, features[result.case])
-            for result in telling
-        )
-    ]
-    return marked, stale
+        excuses = _excuses(result, candidates)
+        occurred |= {*excuses, *(d for d in candidates if d.change and set(d.change) <= named)}
+        reasons = dict.fromkeys(deviation.reason for deviation in excuses)
+        marked.append(replace(result, known=" ".join(reasons) or None))
+
+    def was_tested(deviation: Deviation, result: CheckResult) -> bool:
+        if result.diagnosis and not result.diagnosis.is_named:  # a fault that has no name may well hide the known one
+            return False
+        was_refused = result.status == "unsupported" and deviation.status == "mismatch"
+        return not was_refused and deviation.covers(result, features[result.case])
+
+    absent = [d for d in current if d not in occurred and not d.is_inherited and not d.intermittent]
+    return marked, [deviation for deviation in absent if any(was_tested(deviation, result) for result in results)]

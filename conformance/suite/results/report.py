@@ -4,15 +4,29 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import Struct, to_builtins
+
 from conformance.suite.cases.base import Feature
 from conformance.suite.check import Check
-from conformance.suite.results.baseline import SCHEMA as SCHEMA
-from conformance.suite.results.baseline import Baseline, Changes, changes_since, with_regressions
-from conformance.suite.results.check_result import STATUSES as STATUSES
-from conformance.suite.results.check_result import WRONG
-from conformance.suite.results.check_result import CheckResult as CheckResult
+from conformance.suite.results.baseline import SinceBaseline, changed_results, changed_versions, with_regressions
+from conformance.suite.results.check_result import WRONG, CheckResult
 from conformance.suite.results.coverage import Gap, gaps_in
 from conformance.wording import counted
+
+SCHEMA = 1  # of the JSON
+
+
+class StaleDeviation(Struct, frozen=True):
+    """A known deviation that was tested for, and no longer occurs."""
+
+    source: str
+    runtime: str
+    versions: str
+    provider: list[str]
+    export: list[str]
+    status: str
+    change: list[str]
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -21,12 +35,12 @@ class Report:
     environment: dict[str, Any]
     features: dict[str, dict[str, Feature]] = field(default_factory=dict)  # of each case
     asked: tuple[tuple[str, str], ...] = ()  # the runtimes and providers that have to pass something
-    stale: tuple[dict[str, Any], ...] = ()  # known deviations that were tested for and no longer occur
+    stale: tuple[StaleDeviation, ...] = ()
     flags: tuple[str, ...] = ()  # that a rerun has to repeat
     strict: bool = False
     partial: bool = False  # interrupted
     seconds: float = 0.0
-    changes: Changes | None = None  # since a baseline
+    changes: SinceBaseline | None = None
     checks: tuple[Check, ...] = field(default=(), repr=False)  # behind each result, if it was run here
     digests: dict[str, str] = field(default_factory=dict, repr=False)  # of each case's definition
     shard: tuple[int, int] | None = None  # part I of N
@@ -40,9 +54,16 @@ class Report:
             own["known"] += result.status in WRONG and result.known is not None
         return counts
 
-    def against(self, baseline: Baseline) -> "Report":
-        results = with_regressions(baseline, self.results)
-        return replace(self, results=results, changes=changes_since(baseline, results, self.environment))
+    def against(self, baseline: "Report") -> "Report":
+        """Return this report with what has changed since an earlier one. A pass that is lost then fails it."""
+        old, new = ({result.identity for result in report.results} for report in (baseline, self))
+        changes = SinceBaseline(
+            changed_versions(baseline.environment, self.environment),
+            changed_results(baseline.results, self.results),
+            added=len(new - old),
+            dropped=len(old - new),
+        )
+        return replace(self, results=with_regressions(baseline.results, self.results), changes=changes)
 
     def untested(self) -> list[Gap]:
         return gaps_in(self.results, self.features)
@@ -79,9 +100,9 @@ class Report:
             "conforms": self.conforms,
             "partial": self.partial,
             "environment": self.environment,
-            "stale_known_deviations": list(self.stale),
-            "baseline": self.changes and self.changes.to_json(),
-            "untested": [gap._asdict() for gap in self.untested()],
+            "stale_known_deviations": to_builtins(list(self.stale)),
+            "baseline": to_builtins(self.changes),
+            "untested": to_builtins(self.untested()),
             "asked": [list(pair) for pair in self.asked],
             "flags": list(self.flags),
             "strict": self.strict,

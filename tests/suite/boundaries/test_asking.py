@@ -1,15 +1,13 @@
 """Boundaries of the NumPy kernel's bugs, as a run finds and reports them."""
 
-import json
 from functools import cache
 
 import numpy as np
 import pytest
 
 from conformance.reports import finding_text
-from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.boundaries.probing import smallest_check
-from conformance.suite.boundaries.ranges import Range
+from conformance.suite.conditions.ranges import Range
 from conformance.suite.results import known
 from conformance.suite.results.findings import findings
 from tests.kernel.backend import Backend
@@ -76,11 +74,10 @@ def test_a_vector_tail_is_one_finding_with_its_threshold_remainder_and_units():
     (boundary,) = finding.boundaries
     assert (len(finding.results), finding.triggers) == (4, ())
     assert conditions_of(boundary)["hidden_size"].range == Range(min=17, not_multiple_of=8)
-    assert conditions_of(boundary)["bias"].right == (False,)
-    assert boundary.case == {"cell": "rnn", "hidden_size": 17}
+    assert conditions_of(boundary)["bias"].excluded == (False,)
+    assert boundary.smallest == {"cell": "rnn", "hidden_size": 17}
     sentence = "Wrong from hidden_size 17 when it is not a multiple of 8, first in the last unit only."
     assert sentence in " ".join(finding_text.in_full(finding, tail_run()[0]))
-    assert Boundary.from_json(json.loads(json.dumps(boundary.to_json()))) == boundary
 
 
 def test_a_case_is_not_searched_when_a_simpler_one_was_in_vain():
@@ -112,7 +109,7 @@ def test_features_that_do_not_matter_are_taken_out():
     keys = {"direction": "bidirectional", "lengths": "ragged", "clip": 0.8, "hidden_size": 48, "layout": 1}
     (result,) = report_on("tests.kernel:VectorPathIgnoresClip", keys).results
     assert result.subjects == ("clip.ignored",)
-    assert result.boundaries[0].case == {"cell": "lstm", "clip": 0.8, "hidden_size": 32}
+    assert result.boundaries[0].smallest == {"cell": "lstm", "clip": 0.8, "hidden_size": 32}
 
 
 def test_a_limit_from_one_case_does_not_stand_in_for_an_ignored_clip():

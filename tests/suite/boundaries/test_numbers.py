@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from conformance.errors import InputError
 from conformance.suite.boundaries import numbers
-from conformance.suite.boundaries.ranges import Range
+from conformance.suite.conditions.ranges import Range, read_range
 
 PATTERNS = {
     "any": lambda size, width: True,
@@ -62,4 +62,4 @@ def test_a_failing_size_is_lowered_without_losing_its_remainder():
 )
 def test_a_range_that_makes_no_sense_is_refused(table):
     with pytest.raises(InputError, match="range"):
-        Range.read(table)
+        read_range(table)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from conformance.exporters.registry import maker_of, title_of
-from conformance.suite.boundaries.ranges import number
+from conformance.suite.conditions.ranges import number
 from conformance.wording import listed
 
 VALUES_SHOWN = 5

@@ -16,18 +16,17 @@ from tests.kernel import BUGS
 
 
 def fails(check):
-    engine = check.engine()
-    seen = engine.observe()
+    seen = check.observe()
     if not isinstance(seen, Observation):
         return isinstance(seen, Crash)
-    return bool(seen.breaches) or not engine.compare(seen).comparison.passes
+    return bool(seen.breaches) or not check.compare(seen).comparison.passes
 
 
 def first_failure(name, cases, golden):
     """The cases that share most with the bug's own example go first."""
     target, example = Target(f"tests.kernel:{name}"), BUGS[name].shown_by
     promised = open_runtime(target).capabilities
-    fair = [case for case in cases if all(getattr(promised, need) for need in case.needs)]
+    fair = [case for case in cases if all(getattr(promised, need) for need in case.traits.needs)]
     fair.sort(key=lambda case: -len(example.keys() & case.definition.keys()))
     return next((check.case.id for check in checks_for(fair, [target], ["node"], golden) if fails(check)), None)
 

@@ -8,7 +8,7 @@ from conformance.graphs.building.build import build
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.goldens.golden_store import file_name
-from conformance.suite.goldens.loading import load_golden
+from conformance.suite.goldens.loading import golden_of
 
 
 def catalogue(folder, count, conformance):
@@ -19,8 +19,8 @@ def catalogue(folder, count, conformance):
     )
     conformance("regenerate-golden", "--models", folder, "--golden", folder / "golden")
     for number, case in enumerate(load_catalogue(folder)):
-        golden = load_golden(case, folder / "golden" / file_name(case.id), later_calls=False)
-        onnx.save(case.graph(golden, "", "node"), folder / f"{number}.onnx")
+        golden = golden_of(case, folder / "golden" / file_name(case.id), later_calls=False)
+        onnx.save(case.models(golden)[""].graph("node"), folder / f"{number}.onnx")
         np.savez(folder / f"{number}.npz", **golden.given, **golden.expected)
     return folder
 

@@ -22,7 +22,7 @@ def command(pattern: str | None, models: Path | None, is_long: bool, as_json: bo
 
     folder = locate(models).models
     cases = select(load_catalogue(folder), pattern)
-    rows = [(case, [export or "native" for export in case.exports]) for case in cases]
+    rows = [(case, [export or "native" for export in case.traits.exports]) for case in cases]
     if as_json:
         click.echo(
             json.dumps([{"id": c.id, "exports": exports, "features": c.features} for c, exports in rows], indent=1)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Divergence
 from conformance.errors import RefusedError
-from conformance.execution.bench import Bench
 from conformance.execution.pipeline import Model, Pipeline
 from conformance.execution.pool import Crash, Lane
 from conformance.execution.script import MisshapenError, Script
+from conformance.execution.sessions import Sessions
 from conformance.execution.targets import lane_of
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import RuntimeFailedError
 
-Drive = Callable[[Bench], Tensors]  # for work that a script cannot spell, such as threads or a backward pass
+Drive = Callable[[Sessions], Tensors]  # for work that a script cannot spell, such as threads or a backward pass
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class Refusal:
 
 def observe(pipeline: Pipeline, models: Mapping[str, Model], script: Script | Drive) -> Observation | Refusal | Crash:
     """In fresh sessions. `models` are by part. If the process dies, the pool gives the `Crash`."""
-    bench = Bench(pipeline, models)
+    sessions = Sessions(pipeline, models)
     try:
-        return bench.observation(script(bench) if callable(script) else bench.play(script))
+        return sessions.observation(script(sessions) if callable(script) else sessions.play(script))
     except MisshapenError as error:
-        bench.faults.append(Divergence(*error.args))
-        return bench.observation({})
+        sessions.faults.append(Divergence(*error.args))
+        return sessions.observation({})
     except RefusedError as error:
         return Refusal(str(error))
     except RuntimeFailedError as error:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 from conformance.execution import worker
-from conformance.exporters.base import Source
+from conformance.exporters.base import ModelSource
 from conformance.exporters.registry import open_exporter
 from conformance.runtimes.base import Runtime, Session, Target, refusals
 from conformance.runtimes.registry import open_runtime
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from conformance.runtimes.native_torch import TorchRuntime
 
-Model = Source | bytes  # bytes are ONNX that is exported already
+Model = ModelSource | bytes  # bytes are ONNX that is exported already
 
 
 @dataclass(frozen=True)

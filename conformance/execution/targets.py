@@ -69,7 +69,7 @@ def mode_of(target: Target) -> str | None:
     return "cudnn" if target.cudnn else "no-cudnn"
 
 
-def lane_of(target: Target, preloaded: str = "conformance.suite.check") -> Lane:
+def lane_of(target: Target, preloaded: str = "conformance.suite.examining") -> Lane:
     """Runtimes never share a process, so that one cannot spoil another. `preloaded` is the module of its jobs."""
     adapter = adapter_of(target.runtime)
     startup = adapter.startup

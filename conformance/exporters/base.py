@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from conformance.errors import ConformanceError, RefusedError
+from conformance.errors import ConformanceError, NotExpressibleError, RefusedError
 from conformance.networks.network import Network, Signature
 from conformance.runtimes.failures import RuntimeFailedError, is_machine_failure
 
@@ -15,24 +15,29 @@ if TYPE_CHECKING:
 _LONGEST_MESSAGE = 400  # characters
 
 
-class Source(Protocol):
+class ModelSource(ABC):
     """One model, in the forms that exporters start from. Each is made when it is asked for."""
 
-    def network(self) -> Network:
-        """Its layers, with ONNX's names and shapes for inputs and outputs. The forward family has one."""
-
+    @abstractmethod
     def module(self) -> tuple["torch.nn.Module", Signature]:
-        """The module takes the signature's inputs in order, and returns a tuple."""
+        """Return it as a module that takes the signature's inputs in order, and returns a tuple."""
+
+    def network(self) -> Network:
+        """Return its layers, with ONNX's names and shapes for inputs and outputs."""
+        raise NotExpressibleError("the model is more than a stack of recurrent layers")
 
     def graph(self, builder: str) -> "onnx.ModelProto":
-        """Written directly, by one of `graphs.building.build.BUILDERS`."""
+        """Return it as one of `graphs.building.build.BUILDERS` writes it."""
+        from conformance.graphs.building.build import build
+
+        return build(self.network(), builder)
 
 
 class Exporter(ABC):
     """Importing its module raises `ImportError` if this machine lacks its library."""
 
     @abstractmethod
-    def export(self, source: Source) -> "onnx.ModelProto":
+    def export(self, source: ModelSource) -> "onnx.ModelProto":
         """With the inputs and outputs of the source's signature. Raises what `export_error` returns."""
 
 

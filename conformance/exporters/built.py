@@ -2,14 +2,14 @@
 
 import onnx
 
-from conformance.exporters.base import Exporter, Source
+from conformance.exporters.base import Exporter, ModelSource
 
 
 class NodeExporter(Exporter):
-    def export(self, source: Source) -> onnx.ModelProto:
+    def export(self, source: ModelSource) -> onnx.ModelProto:
         return source.graph("node")
 
 
 class ScanExporter(Exporter):
-    def export(self, source: Source) -> onnx.ModelProto:
+    def export(self, source: ModelSource) -> onnx.ModelProto:
         return source.graph("scan")

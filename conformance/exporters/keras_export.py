@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 
 from conformance.errors import UnavailableError
-from conformance.exporters.base import Exporter, Source, export_error
+from conformance.exporters.base import Exporter, ModelSource, export_error
 from conformance.frameworks.packing import pack
 from conformance.networks.network import Network
 from conformance.reference.layer import Layer
@@ -29,7 +29,7 @@ class KerasExporter(Exporter):
         if keras.backend.backend() != "tensorflow":
             raise UnavailableError(f"the keras export needs TensorFlow, and Keras runs on {keras.backend.backend()}")
 
-    def export(self, source: Source) -> onnx.ModelProto:
+    def export(self, source: ModelSource) -> onnx.ModelProto:
         network = source.network()
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")

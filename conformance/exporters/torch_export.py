@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 import torch
 
-from conformance.exporters.base import Exporter, Source, export_error
+from conformance.exporters.base import Exporter, ModelSource, export_error
 from conformance.networks.network import Signature
 from conformance.networks.pytorch.recurrent import to_torch
 
@@ -18,7 +18,7 @@ Axes = Mapping[str, Mapping[int, str]]  # for each input, the label of each axis
 
 
 class TorchExporter(Exporter):
-    def export(self, source: Source) -> onnx.ModelProto:
+    def export(self, source: ModelSource) -> onnx.ModelProto:
         return self.export_module(*source.module())
 
     def export_module(self, module: torch.nn.Module, signature: Signature) -> onnx.ModelProto:

@@ -20,9 +20,9 @@ from conformance.execution.targets import lane_of, targets_for
 from conformance.exporters.registry import BUILT_EXPORTS
 from conformance.fuzzing.strategies import layer_keys
 from conformance.runtimes.base import Capabilities, Target
-from conformance.suite.cases.base import Golden
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.environment import describe, environment
+from conformance.suite.goldens.making import is_fair, unmeasured_golden
 from conformance.suite.plan import checks_for, within_promises
 from conformance.suite.results import known
 from conformance.suite.results.check_result import CheckResult
@@ -42,10 +42,10 @@ _SETTINGS = hypothesis.settings(
     phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
     verbosity=hypothesis.Verbosity.quiet,
 )
-Signature = tuple[str, str, str]
+_FaultKey = tuple[str, str, str]
 
 
-class Failure(NamedTuple):
+class FailingCase(NamedTuple):
     case: LayerCase
     result: CheckResult
 
@@ -64,7 +64,7 @@ class _Limit(NamedTuple):
 
 @dataclass
 class Campaign:
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[FailingCase] = field(default_factory=list)
     results: list[CheckResult] = field(default_factory=list)
     interrupted: bool = False
 
@@ -116,16 +116,7 @@ def fuzz(
     return fuzzer.campaign
 
 
-def _is_fair(case: LayerCase, golden: Golden) -> bool:
-    """Vetting costs several times what a check does, so only a case that failed is vetted."""
-    try:
-        case.vet(golden)
-    except InputError:  # chaotic or saturated
-        return False
-    return True
-
-
-def _signatures(result: CheckResult, case: LayerCase) -> list[Signature]:
+def _fault_keys(result: CheckResult, case: LayerCase) -> list[_FaultKey]:
     """Failures that share one are taken for the same."""
     diagnosis = result.diagnosis
     if diagnosis and diagnosis.is_named:
@@ -144,9 +135,9 @@ class _Fuzzer:
     deviations: Sequence[known.Deviation]
     versions: Any
     campaign: Campaign = field(default_factory=Campaign)
-    _tried: dict[str, dict[Signature, Failure]] = field(default_factory=dict)
-    _found: set[Signature] = field(default_factory=set)
-    _shrinking: Signature | None = None
+    _tried: dict[str, dict[_FaultKey, FailingCase]] = field(default_factory=dict)
+    _found: set[_FaultKey] = field(default_factory=set)
+    _shrinking: _FaultKey | None = None
     _limit: _Limit = field(init=False)
 
     def run(self, limit: _Limit, source: random.Random) -> None:
@@ -161,12 +152,12 @@ class _Fuzzer:
                 self.campaign.failures.pop()
                 self._keep(self._shrinking, self._failures(keys)[self._shrinking])
 
-    def _unshrunk(self) -> list[tuple[Signature, Failure]]:
+    def _unshrunk(self) -> list[tuple[_FaultKey, FailingCase]]:
         met = [item for failures in self._tried.values() for item in failures.items() if item[0] not in self._found]
         return sorted(met, key=lambda item: len(item[1].case.definition))
 
-    def _keep(self, signature: Signature, failure: Failure) -> None:
-        self._found |= {signature, *_signatures(failure.result, failure.case)}
+    def _keep(self, fault_key: _FaultKey, failure: FailingCase) -> None:
+        self._found |= {fault_key, *_fault_keys(failure.result, failure.case)}
         self.campaign.failures.append(failure)
 
     def _shows(self, keys: dict[str, Any]) -> bool:
@@ -177,11 +168,13 @@ class _Fuzzer:
             self.campaign.failures.append(failures[new[0]])  # in case of Ctrl-C while it shrinks
         return self._shrinking in failures
 
-    def _failures(self, keys: dict[str, Any]) -> dict[Signature, Failure]:
+    def _failures(self, keys: dict[str, Any]) -> dict[_FaultKey, FailingCase]:
         case = LayerCase(**keys)
         if case.id not in self._tried and not self._limit.is_met(len(self._tried)):
             failing = [result for result in self._results(case) if result.fails]
-            self._tried[case.id] = {key: Failure(case, r) for r in reversed(failing) for key in _signatures(r, case)}
+            self._tried[case.id] = {
+                key: FailingCase(case, r) for r in reversed(failing) for key in _fault_keys(r, case)
+            }
         return self._tried.get(case.id, {})
 
     def _results(self, case: LayerCase) -> list[CheckResult]:
@@ -189,10 +182,10 @@ class _Fuzzer:
             checks = checks_for([case], list(self.promises), self.exports, Path())
         except InputError:  # beyond these runtimes
             return []
-        golden = case.unmeasured_golden()
-        checks = [replace(check, golden=golden) for check in within_promises(checks, self.promises)]
+        golden = unmeasured_golden(case)
+        checks = [replace(check, golden_source=golden) for check in within_promises(checks, self.promises)]
         results = [result for _, _, result in sorted(run_checks(self.pool, checks), key=lambda done: done[0])]
-        if any(result.status == "mismatch" for result in results) and not _is_fair(case, golden):
+        if any(result.status == "mismatch" for result in results) and not is_fair(case, golden):
             return []
         marked, _ = known.apply_deviations(self.deviations, results, {case.id: case.features}, self.versions)
         self.campaign.results += marked

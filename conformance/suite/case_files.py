@@ -12,17 +12,16 @@ from onnx import numpy_helper
 
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_bytes, write_text
-from conformance.frameworks.packing import pack, settings
 from conformance.networks.network import FEED_NAMES, numpy_dtype
 from conformance.reference.layer import Array
 from conformance.runtimes.base import Target
-from conformance.suite.calls import calls_of
-from conformance.suite.cases import Case
-from conformance.suite.cases.layer import LayerCase
+from conformance.suite.cases.base import Case, Golden
+from conformance.suite.cases.optional import Exportable
+from conformance.suite.cases.prefixes import unprefixed
 from conformance.suite.catalogue.locations import Locations
-from conformance.suite.engine import Engine
+from conformance.suite.check import Check
 from conformance.suite.goldens import golden_store
-from conformance.suite.goldens.loading import load_golden
+from conformance.suite.goldens.loading import golden_of
 
 INDEX, FORMAT = "cases.json", 1
 # On every expected output, so that one is never taken for a runtime's result.
@@ -41,10 +40,11 @@ def folder_of(case: Case) -> str:
     return f"test_{golden_store.file_name(case.id).removesuffix('.npz')}"
 
 
-def exportable(cases: Sequence[Case], export: str) -> list[LayerCase]:
-    """Files cannot feed one call's answer to the next, as the other families do, or say how a call is to be made."""
-    forward = [case for case in cases if isinstance(case, LayerCase) and export in case.exports]
-    return [case for case in forward if not case.has_unusual_calls]
+def exportable(cases: Sequence[Case], export: str) -> list[Exportable]:
+    """Return the cases that files can hold, through this export."""
+    return [
+        case for case in cases if isinstance(case, Exportable) and case.fits_files and export in case.traits.exports
+    ]
 
 
 def write_test_data(
@@ -60,10 +60,9 @@ def write_test_data(
     chosen, written, refusal = exportable(cases, export), {}, "only the forward family can be exported"
     golden_store.verify(chosen, locations)
     for case in chosen:
-        golden = load_golden(case, locations.golden / golden_store.file_name(case.id), later_calls=False)
-        engine = Engine(case, golden, Target(""), export)
+        golden = golden_of(case, locations.golden / golden_store.file_name(case.id), later_calls=False)
         try:
-            files = _files(case, engine, convention)
+            files = _files(case, golden, export, convention)
         except NotExpressibleError as error:
             refusal = str(error)
             continue
@@ -76,27 +75,24 @@ def write_test_data(
     return len(written)
 
 
-def _files(case: LayerCase, engine: Engine, convention: str | None) -> dict[str, bytes]:
-    model, dtype = engine.model(), numpy_dtype(case.dtype)
+def _files(case: Exportable, golden: Golden, export: str, convention: str | None) -> dict[str, bytes]:
+    model, dtype = Check(case, golden, Target(""), export).model(), numpy_dtype(case.traits.dtype)
     files = {"model.onnx": model.SerializeToString()}
     arrays: dict[str, Array] = {}
-    for number, call in enumerate(calls_of(engine)):
-        data_set = f"test_data_set_{number}"
+    for number, call in enumerate(case.plain_calls(golden.given)):
+        data_set, expected = f"test_data_set_{number}", unprefixed(call.prefix, golden.expected)
         for at, value in enumerate(model.graph.input):
-            files[f"{data_set}/input_{at}.pb"] = numpy_helper.from_array(
-                call.inputs[value.name], value.name
-            ).SerializeToString()
+            tensor = numpy_helper.from_array(call.inputs[value.name], value.name)
+            files[f"{data_set}/input_{at}.pb"] = tensor.SerializeToString()
         for at, value in enumerate(model.graph.output):
-            tensor = numpy_helper.from_array(call.expected[value.name].astype(dtype), value.name)
+            tensor = numpy_helper.from_array(expected[value.name].astype(dtype), value.name)
             tensor.doc_string = EXPECTED_MARK
             files[f"{data_set}/output_{at}.pb"] = tensor.SerializeToString()
         arrays |= {f"{data_set}/{name}.npy": call.inputs[name] for name in FEED_NAMES if name in call.inputs}
     if convention:
-        layers = case.read_layers(engine.golden.given)
-        arrays |= {
-            f"weights/{key.replace('/', '.')}.npy": t.astype(dtype) for key, t in pack(layers, convention).items()
-        }
-        described = {"convention": convention, "settings": settings(layers[0], convention), **case.features}
+        weights, settings = case.in_convention(golden.given, convention)
+        arrays |= {f"weights/{key.replace('/', '.')}.npy": tensor.astype(dtype) for key, tensor in weights.items()}
+        described = {"convention": convention, "settings": settings, **case.features}
         files |= {name: _npy(array) for name, array in arrays.items()}
         files["case.json"] = json.dumps(described, indent=1).encode() + b"\n"
     return files

@@ -1,56 +1,46 @@
-"""One result: a case on one target, through one export. Checks run in worker processes."""
+"""One case on one target, through one export: running it, and holding what it gave against the golden."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conformance.attribution.decide import decide
-from conformance.attribution.effort import Effort, current_effort, spending
-from conformance.attribution.evidence import Evidence
-from conformance.attribution.experience import Experience, Suspect
-from conformance.attribution.observation import Observation, with_breaches
+from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Diagnosis
-from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
-from conformance.execution import worker
-from conformance.execution.observing import Refusal
+from conformance.execution.observing import Refusal, observe
+from conformance.execution.pipeline import Model, Pipeline
 from conformance.execution.pool import Crash, Lane
 from conformance.execution.targets import lane_of, mode_of
 from conformance.exporters.registry import maker_of
-from conformance.runtimes.base import Runtime, Target
+from conformance.reference.comparison import Expected, Malformed, compare
+from conformance.reference.layer import Tensors
+from conformance.reference.tolerance import PRECISIONS, Precision, Tolerances
+from conformance.runtimes.base import DeviceFaultError, Runtime, Target
 from conformance.runtimes.registry import adapter_of
-from conformance.suite.boundaries.peaks import peaks_of
 from conformance.suite.cases.base import Case, Golden, Mismatch
-from conformance.suite.cases.forward.calls import CallsCase
-from conformance.suite.engine import Engine
-from conformance.suite.goldens.loading import load_golden
-from conformance.suite.results.check_result import CheckResult, Status
+from conformance.suite.goldens.loading import golden_of
+from conformance.suite.results.check_result import CheckResult
 
-DIAGNOSIS_SECONDS = 900.0  # the time limit is for the runtime, not for our own search
-_MOST_KEPT_BYTES = 2**18  # of outputs; a run may have thousands of failures
+if TYPE_CHECKING:
+    import onnx
+
+DEBUG = "CONFORMANCE_DEBUG"  # if this variable is set, an error in a search ends the run instead of becoming a note
 _DEVICE_SECONDS = 0.01  # roughly, that a session on a GPU adds
-
-
-class Recording(Runtime):
-    """Stands in for a runtime, with the answers that it gave to one case."""
-
-    is_live = False
-
-    @abstractmethod
-    def of_case(self, case: Case) -> "Recording | None":
-        """Return the same runtime's answers to another case, if there are any."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """A run plans these and sends them to workers. Nothing is loaded until a worker asks for it."""
+
     case: Case
-    golden: Golden | Path = field(compare=False)
+    golden_source: Golden | Path | None = field(compare=False)  # with None, it is computed from the case
     target: Target
     export: str | None
-    exported: dict[str, bytes] = field(default_factory=dict)  # by a framework's exporter: a model for each part
+    exported: Mapping[str, bytes] = field(default_factory=dict)  # by a framework's exporter, for each of its models
     stand_in: Runtime | None = None  # for the runtime that `target` names
     reduced: str | None = None  # the precision that the runtime is documented to compute in
 
@@ -67,156 +57,119 @@ class Check:
 
     @property
     def blank(self) -> CheckResult:
+        """A result that says only which check it is of."""
         target = self.target
-        dtype = "tf32" if target.tf32 else self.case.dtype
+        dtype = "tf32" if target.tf32 else self.case.traits.dtype
         return CheckResult(self.case.id, target.runtime, target.provider, self.export, dtype, mode_of(target))
 
     def crashed(self, crash: Crash) -> CheckResult:
         return replace(self.blank, status="crash", message=crash.message)
 
-    def engine(self) -> Engine:
-        is_live = self.stand_in is None or self.stand_in.is_live  # saved outputs hold only the stored calls
-        golden, target = golden_of(self.case, self.golden, later_calls=is_live), self.target
-        if adapter_of(target.runtime).fixes_shapes and not self.case.isolates_symbolic_sizes:
+    @property
+    def is_live(self) -> bool:
+        """Whether the runtime can be given any inputs. Saved outputs hold only the stored calls."""
+        return self.stand_in is None or self.stand_in.is_live
+
+    @cached_property
+    def golden(self) -> Golden:
+        return golden_of(self.case, self.golden_source, later_calls=self.is_live)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        target = self.target
+        if adapter_of(target.runtime).fixes_shapes and not self.case.traits.isolates_symbolic_sizes:
             target = replace(target, fixed_shapes=True)
-        return Engine(self.case, golden, target, self.export, self.exported, self.stand_in, self.reduced)
-
-    def __call__(self) -> CheckResult:
-        engine = self.engine()
-        engine.pipeline.start()
-        return judge(engine, self.blank)
-
-
-@dataclass(frozen=True)
-class CrashFollowUp:
-    """After a runtime died on an exported graph: was the graph at fault?"""
-
-    check: Check
-    crash: CheckResult
-    cost = 0.05
+        return Pipeline(target, self.export, self.stand_in)
 
     @property
-    def lane(self) -> Lane:
-        return self.check.lane
-
-    def __call__(self) -> CheckResult:
-        return _blame_exporter(self.check.engine(), self.crash) or self.crash
-
-
-def golden_of(case: Case, golden: Golden | Path, later_calls: bool = True) -> Golden:
-    return load_golden(case, golden, later_calls) if isinstance(golden, Path) else golden
-
-
-class Examined(NamedTuple):
-    result: CheckResult
-    is_open: bool = False  # the numbers are wrong, and a search, or a further one, might yet say why
-    seen: Observation | None = None  # of an open one, unless it is large
-    compared: Sequence[str] = ()  # the outputs, in the order of the calls
-    wrong: Sequence[str] = ()
-    peaks: Sequence[float] = ()  # of an open one: the largest input of each activation function
-    met: Sequence[Suspect] = ()  # the causes that a search named
-
-
-@dataclass(frozen=True)
-class Examine:
-    """A worker's job: a check, with what simpler cases have shown of the runtime."""
-
-    check: Check
-    experience: Experience
-    seen: Observation | None = None  # what the runtime gave, if it has been run already
-    is_audited: bool = False  # its exporter has been cleared
+    def precision(self) -> Precision:
+        names = [self.case.traits.dtype]
+        if self.target.tf32:
+            names.append("tf32")
+        if self.reduced and self.case.traits.dtype != "float64":
+            names.append(self.reduced)
+        return min((PRECISIONS[name] for name in names), key=lambda precision: precision.bits)
 
     @property
-    def lane(self) -> Lane:
-        return self.check.lane
+    def models(self) -> dict[str, Model]:
+        return {**self.case.models(self.golden), **self.exported}
 
-    @property
-    def cost(self) -> float:
-        return self.check.cost
+    def model(self, part: str = "") -> "onnx.ModelProto":
+        return self.pipeline.exported(self.models[part])
 
-    def __call__(self) -> Examined:
-        engine, experience = self.check.engine(), replace(self.experience, met={})
-        engine.pipeline.start()
-        with spending(Effort(experience=experience)):
-            examined = _examine(engine, self.check.blank, self.seen, self.is_audited)
-        diagnosis = examined.result.diagnosis
-        if diagnosis is None:
-            return examined
-        names = {cause.change for causes in (diagnosis.causes, *diagnosis.alternatives) for cause in causes}
-        return examined._replace(met=experience.met_among(names))
+    def observe(self) -> Observation | Refusal | Crash:
+        return observe(self.pipeline, self.models, partial(self.case.calls, self.golden))
 
+    def expected_values(self) -> Tensors:
+        return {name: self.golden.expected[name] for name in self.case.compared(self.golden, self.export)}
 
-def judge(engine: Engine, blank: CheckResult) -> CheckResult:
-    return _examine(engine, blank).result
+    def tolerances(self, values: Tensors) -> Tolerances:
+        """Return the tolerances of these outputs. The golden has each one's largest gain; an element's is measured."""
+        return Tolerances(values, partial(self.case.expect, self.golden.given), stored_gains=self.golden.gains)
 
+    def compare(self, seen: Observation) -> Mismatch:
+        """Return the outputs beside the golden's. Its `comparison` says whether anything is wrong."""
+        values = self.expected_values()
+        first = _first_alike(values, seen.outputs)
+        distinct = {name: values[name] for name in first.values()}
+        limits = self.tolerances(distinct).deciding(seen.outputs, self.precision)
+        dtypes = dict.fromkeys(values, self.case.traits.dtype)
+        comparison = compare(seen.outputs, Expected(distinct, limits, dtypes))
+        comparison = comparison._replace(wrong=[name for name in values if first[name] in comparison.wrong])
+        if seen.faults:
+            comparison = comparison._replace(malformed=Malformed(seen.faults[0].output, seen.faults[0].pattern))
+        observed = {name: seen.outputs[name] for name in values if name in seen.outputs}
+        expected = Expected(values, {name: limits[first[name]] for name in values}, dtypes)
+        asking = (self._ask_again, self._replay)
+        return Mismatch(self.golden, self.export, self.precision, observed, expected, comparison, *asking)
 
-def _examine(
-    engine: Engine,
-    blank: CheckResult,
-    earlier: Observation | None = None,
-    is_audited: bool = False,
-) -> Examined:
-    seen = earlier or engine.observe()
-    if isinstance(seen, Refusal | Crash):
-        failed = replace(blank, status="unsupported" if isinstance(seen, Refusal) else "crash", message=seen.message)
-        return Examined(_blame_exporter(engine, failed) or failed)
-    worker.allow(DIAGNOSIS_SECONDS)
-    mismatch, notes = engine.compare(seen), seen.notes
-    if seen.elsewhere is None:
-        notes += (f"The runtime cannot show that it computed on {engine.target.provider}; its word is taken.",)
-    comparison, moved = mismatch.comparison, ", ".join(seen.elsewhere or ()) or None
-    result = replace(blank, error=comparison.error, tolerance=comparison.tolerance, message=moved, notes=notes)
-    if comparison.passes and not seen.breaches:
-        return Examined(replace(result, status="fallback") if moved else result)
+    def _ask_again(self, case: Case) -> Mismatch | None:
+        if maker_of(self.export):  # exports are made beforehand
+            return None
+        return replace(self, case=case, golden_source=None)._answer()
 
-    diagnosis = None
-    if not comparison.passes:
-        diagnosis = _confirmed(engine, mismatch)  # which clears the exporter too
-        if diagnosis is None and not is_audited and (blamed := _blame_exporter(engine, result)):
-            return Examined(blamed)
-        diagnosis = _held_to_the_graph(diagnosis or engine.diagnose(mismatch), engine, mismatch)
-    watched = with_breaches(Evidence(agrees=True), seen)
-    diagnosis = decide(watched) if diagnosis is None else diagnosis.beside(watched.seen)
-    status: Status = "mismatch"
-    if diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes):
-        status = "fallback" if moved else "variant"
-    unsettled = ["unexplained"] if current_effort().experience.search_share else ["unexplained", "inconclusive"]
-    is_open = diagnosis.verdict in unsettled and not comparison.malformed
-    is_kept = is_open and sum(getattr(each, "nbytes", 0) for each in seen.outputs.values()) <= _MOST_KEPT_BYTES
-    result = replace(result, status=status, diagnosis=diagnosis)
-    peaks = peaks_of(engine.case, mismatch) if is_open and mismatch.wrong else ()
-    return Examined(result, is_open, seen if is_kept else None, list(mismatch.expected.values), comparison.wrong, peaks)
+    def _replay(self, case: Case, golden: Golden) -> Mismatch | None:
+        asked = replace(self, case=case, golden_source=golden)._answer()
+        return None if asked is None or asked.comparison.malformed else asked
 
+    def _answer(self) -> Mismatch | None:
+        seen = self.observe() if self.pipeline.runtime.is_live else None
+        return self.compare(seen) if isinstance(seen, Observation) else None
 
-def _confirmed(engine: Engine, mismatch: Mismatch) -> Diagnosis | None:
-    suspects = current_effort().experience.suspects
-    if not suspects or not isinstance(engine.case, CallsCase) or mismatch.comparison.malformed:
-        return None
-    from conformance.suite.confirming import confirmed  # the causes are slow to import, and a clean run needs none
+    def diagnose(self, mismatch: Mismatch) -> Diagnosis:
+        """Return what the case makes of a mismatch, and `unexplained` if it cannot say."""
+        if mismatch.comparison.malformed:
+            return mismatch.unexplained()
+        try:
+            found = self.case.diagnose(mismatch)
+        except DeviceFaultError:
+            raise
+        except Exception as error:  # the mismatch stands, and so should the rest of the night's results
+            if os.environ.get(DEBUG):
+                raise
+            note = f"The search for a cause failed inside conformance: {type(error).__name__}: {error}"
+            return mismatch.unexplained().noting(note)
+        if found.verdict == "match":
+            note = "The outputs agree with the reference step by step, but not with the stored golden."
+            return mismatch.unexplained().noting(note)
+        return replace(found, first_divergence=found.first_divergence or mismatch.locate())
 
-    return confirmed(engine.case, mismatch, suspects)
+    def engine(self) -> "Check":
+        return self
 
 
-def _held_to_the_graph(found: Diagnosis, engine: Engine, mismatch: Mismatch) -> Diagnosis:
-    """Only a recurrent operator leaves readings open, and only one of them lets a NaN appear."""
-    if not any(cause.allowed for cause in found.causes):
-        return found
-    observed, expected = mismatch.observed, mismatch.expected.values
-    is_as_finite = all(np.array_equal(np.isfinite(observed[name]), np.isfinite(expected[name])) for name in observed)
-    is_as_finite |= any(cause.change == ZERO_PEEPHOLES.name for cause in found.causes)
-    others_remain = not all(cause.allowed for cause in found.causes)
-    if engine.has_operator and (is_as_finite or others_remain):
-        return found
-    return replace(found, causes=tuple(replace(cause, allowed=False) for cause in found.causes))
+def _first_alike(expected: Tensors, observed: Tensors) -> dict[str, str]:
+    """Return for each output the first one that is expected as the same array, and has the very same bits."""
+    firsts: dict[object, str] = {}
+    alike = {}
+    for name, wanted in expected.items():
+        seen = observed.get(name)
+        key = (id(wanted), seen.dtype, seen.shape, seen.tobytes()) if isinstance(seen, np.ndarray) else name
+        alike[name] = firsts.setdefault(key, name)
+    return alike
 
 
-def _blame_exporter(engine: Engine, result: CheckResult) -> CheckResult | None:
-    """A runtime that refuses a graph is not silently wrong, but the exporter that wrote it was."""
-    if not maker_of(engine.export):
-        return None
-    from conformance.suite.export_check import audit  # it imports onnx.reference, which most workers never need
+def judge(check: Check, blank: CheckResult) -> CheckResult:
+    from conformance.suite.examining import judge
 
-    worker.allow(DIAGNOSIS_SECONDS)
-    with spending(Effort()):  # what the runtime has shown says nothing of the exporter
-        fault = audit(engine)
-    return replace(result, status="mismatch", blame="exporter", diagnosis=fault) if fault else None
+    return judge(check)

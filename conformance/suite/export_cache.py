@@ -11,16 +11,17 @@ import msgspec
 
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution import worker
+from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Crash, Lane
 from conformance.execution.targets import lane_of
-from conformance.exporters.registry import EXPORTERS, open_exporter
+from conformance.exporters.registry import EXPORTERS
 from conformance.files.atomic import write_bytes
 from conformance.runtimes.base import RuntimeFailedError, Target
 from conformance.suite.cache import cache_folder
 from conformance.suite.cases.base import Case, Golden
-from conformance.suite.check import golden_of
 from conformance.suite.environment import package_version
 from conformance.suite.goldens.archives import encode
+from conformance.suite.goldens.loading import golden_of
 from conformance.suite.goldens.staging import current
 
 _SECONDS = 600.0
@@ -36,7 +37,7 @@ class Exported(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Export:
     case: Case
-    golden: Golden | Path = field(compare=False)
+    golden_source: Golden | Path | None = field(compare=False)
     exporter: str
 
     @property
@@ -44,20 +45,20 @@ class Export:
         row = EXPORTERS[self.exporter]
         if row.shares_process_with:
             return lane_of(Target(row.shares_process_with))
-        if row.remembers_sizes and self.case.is_dynamic:
+        if row.remembers_sizes and self.case.traits.is_dynamic:
             return Lane(f"{self.exporter} dynamic", row.startup)
         return Lane(self.exporter, row.startup)
 
     @property
     def cost(self) -> float:
-        return len(self.case.parts) * EXPORTERS[self.exporter].seconds
+        return self.case.traits.model_count * EXPORTERS[self.exporter].seconds
 
     def __call__(self) -> Exported | Crash:
         worker.allow(_SECONDS)
-        exporter = open_exporter(self.exporter)
-        sources = self.case.sources(golden_of(self.case, self.golden, later_calls=False))
+        pipeline = Pipeline(Target(""), self.exporter)
+        models = self.case.models(golden_of(self.case, self.golden_source, later_calls=False))
         try:
-            return Exported({part: exporter.export(source).SerializeToString() for part, source in sources.items()})
+            return Exported({part: pipeline.exported(model).SerializeToString() for part, model in models.items()})
         except (RefusedError, NotExpressibleError) as refusal:
             return Exported(refusal=str(refusal))
         except RuntimeFailedError as failure:
@@ -74,7 +75,8 @@ def _toolchain(exporter: str) -> bytes:
 
 
 def _entry(export: Export) -> Path:
-    numbers = current(export.golden).read_bytes() if isinstance(export.golden, Path) else encode(export.golden)
+    source = export.golden_source
+    numbers = current(source).read_bytes() if isinstance(source, Path) else encode(golden_of(export.case, source))
     key = hashlib.sha256(_toolchain(export.exporter) + f"{export.exporter} {export.case.digest}".encode() + numbers)
     return cache_folder() / f"{key.hexdigest()[:32]}.msgpack"
 

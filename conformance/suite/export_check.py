@@ -15,7 +15,7 @@ from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Runtime, Session, Target
 from conformance.runtimes.failures import message_of
 from conformance.suite.cases.forward.calls import OTHER_SIZES
-from conformance.suite.engine import Engine
+from conformance.suite.check import Check
 from conformance.suite.results.check_result import export_fault
 
 
@@ -27,6 +27,10 @@ class SpecifiedRuntime(Runtime):
     def __init__(self) -> None:
         super().__init__(Target("specification"))
         self.frozen: str | None = None  # why a graph does not take the sizes of some call
+
+    def standing_in(self, check: Check) -> Check:
+        """Return the same check, with all of its calls, on this runtime."""
+        return replace(check, golden_source=check.golden, target=self.target, stand_in=self, reduced=None)
 
     def describe(self) -> dict[str, str]:
         return {"version": onnx.__version__}
@@ -66,27 +70,27 @@ def _fixed_axis(model: onnx.ModelProto, inputs: Tensors) -> str | None:
     return None
 
 
-def audit(failed: Engine) -> Diagnosis | None:
+def audit(failed: Check) -> Diagnosis | None:
     """The exporter's fault, if it has one."""
     case, exporter, runtime = failed.case, failed.export, SpecifiedRuntime()
-    engine = replace(failed, target=runtime.target, stand_in=runtime, reduced=None)
+    check = runtime.standing_in(failed)
     frozen = export_fault(FROZEN_SIZE, exporter)
-    models = [engine.model(part) for part in case.parts]
+    models = [check.model(part) for part in check.models]
     invalid = _invalidity(models, exporter)
     try:
-        seen = engine.observe()
+        seen = check.observe()
     except InputError as error:  # a recurrent node that the specification does not allow
         seen = Crash(str(error))
     if not isinstance(seen, Observation):
-        return frozen.noting(runtime.frozen) if case.is_dynamic and runtime.frozen else invalid
-    mismatch = engine.compare(seen)
-    wrong, observed, expected = mismatch.wrong, mismatch.observed, engine.golden.expected
+        return frozen.noting(runtime.frozen) if case.traits.is_dynamic and runtime.frozen else invalid
+    mismatch = check.compare(seen)
+    wrong, observed, expected = mismatch.wrong, mismatch.observed, check.golden.expected
     if not wrong:
         return invalid
     if all(name.startswith(OTHER_SIZES) for name in wrong) and not any(map(_iterates, models)):
         unrolled = frozen.noting("The steps are unrolled, so the graph is right only at the length it was traced with.")
         return replace(unrolled, first_divergence=mismatch.locate())
-    found = engine.diagnose(mismatch)
+    found = check.diagnose(mismatch)
     if found.is_named or not any(name in observed and observed[name].shape != expected[name].shape for name in wrong):
         return found
     return invalid or replace(export_fault(WRONG_SHAPE, exporter), first_divergence=found.first_divergence)

@@ -21,13 +21,13 @@ def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequen
     for case in cases:
         path, possible = golden / file_name(case.id), exports_of(case, exports)
         for target in targets:
-            if target.tf32 and not case.suits_tf32:
+            if target.tf32 and not case.traits.suits_tf32:
                 continue
-            if case.isolates_symbolic_sizes and not adapter_of(target.runtime).shows_symbolic_sizes:
+            if case.traits.isolates_symbolic_sizes and not adapter_of(target.runtime).shows_symbolic_sizes:
                 continue
             if adapter_of(target.runtime).runs_onnx:
                 checks += [Check(case, path, target, export) for export in possible]
-            elif None in case.exports:
+            elif None in case.traits.exports:
                 checks.append(Check(case, path, target, None))
     if not checks:
         raise InputError("none of the selected cases can run on these runtimes with these exports")
@@ -36,10 +36,10 @@ def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequen
 
 def exports_of(case: Case, exports: Sequence[str]) -> list[str]:
     """Those that can express the case."""
-    own, possible = case.exports, []
+    traits, possible = case.traits, []
     for export in exports:
         applies = EXPORTERS[export].applies
-        if export in own or (applies and applies(case.features) and not case.tests_runtime_only):
+        if export in traits.exports or (applies and applies(case.features) and not traits.tests_runtime_only):
             possible.append(export)
     return possible
 
@@ -49,10 +49,10 @@ def within_promises(checks: Sequence[Check], promises: Mapping[Target, Capabilit
     kept = []
     for check in checks:
         case, promised = check.case, promises[check.target]
-        if not all(getattr(promised, need) for need in case.needs):
+        if not all(getattr(promised, need) for need in case.traits.needs):
             continue
         if not promised.precision:
             kept.append(check)
-        elif case.suits_tf32 or case.dtype != "float32":
+        elif case.traits.suits_tf32 or case.traits.dtype != "float32":
             kept.append(replace(check, reduced=promised.precision))
     return kept

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,24 +15,23 @@ from conformance.errors import InputError, RefusedError
 from conformance.execution.pool import Pool
 from conformance.execution.script import MisshapenError
 from conformance.files.tensors import read_tensors
-from conformance.networks.network import numpy_dtype
-from conformance.reference.layer import Array, Tensors, time_first
+from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Session, Target
 from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, Index, exportable, folder_of
 from conformance.suite.cases.base import Case
-from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
 from conformance.suite.catalogue.selection import select
-from conformance.suite.check import Check, Recording
 from conformance.suite.collector import Collector, Progress
-from conformance.suite.goldens import golden_store
+from conformance.suite.made_up import Recording
+from conformance.suite.plan import checks_for
 from conformance.suite.records import read_json
 from conformance.suite.results.report import Report
 from conformance.suite.runner import TIMEOUT
 
 EXTERNAL = Target("external")
 _LARGEST_BYTES = 512 << 20
+_LONGEST_REASON = 600  # characters
 
 
 def judge_outputs(
@@ -67,14 +67,8 @@ def judge_outputs(
     if not cases:
         raise InputError(f"none of the selected cases was exported to {folder}")
     checks = [
-        Check(
-            case,
-            locations.golden.absolute() / golden_store.file_name(case.id),
-            EXTERNAL,
-            export,
-            stand_in=_SavedOutputs(folder.absolute() / folder_of(case), case),
-        )
-        for case in cases
+        replace(check, stand_in=_SavedOutputs(folder.absolute() / folder_of(check.case)))
+        for check in checks_for(cases, [EXTERNAL], [export], locations.golden.absolute())
     ]
     with Pool(jobs, timeout) as pool:
         return collector.run(pool, checks, [EXTERNAL], ["--outputs", str(folder)])
@@ -92,66 +86,67 @@ def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:
 class _SavedOutputs(Recording):
     """Answers each call of one case with the files in that call's folder."""
 
-    def __init__(self, folder: Path, case: LayerCase) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__(EXTERNAL)
-        self._folder, self._case = folder, case
+        self._folder = folder
 
     def of_case(self, case: Case) -> Recording | None:
         folder = self._folder.with_name(folder_of(case))
-        return _SavedOutputs(folder, case) if isinstance(case, LayerCase) and folder.is_dir() else None
+        return _SavedOutputs(folder) if folder.is_dir() else None
 
     def describe(self) -> dict[str, str]:
         return {"version": "unknown"}
 
     def load(self, model: onnx.ModelProto) -> Session:
-        reason = self._folder / "unsupported.txt"
-        if reason.is_file():
-            raise RefusedError(
-                " ".join(reason.read_text("utf-8-sig", "replace").split())[:600] or "declared unsupported"
-            )
-        return _SavedSession(self._folder, self._case)
+        refusal = self._folder / "unsupported.txt"
+        if refusal.is_file():
+            reason = " ".join(refusal.read_text("utf-8-sig", "replace").split())
+            raise RefusedError(reason[:_LONGEST_REASON] or "declared unsupported")
+        return _SavedSession(self._folder, model.graph)
 
 
 class _SavedSession(Session):
-    def __init__(self, folder: Path, case: LayerCase) -> None:
-        self._folder, self._case, self._numbers = folder, case, count()
+    def __init__(self, folder: Path, graph: onnx.GraphProto) -> None:
+        self._folder, self._graph, self._numbers = folder, graph, count()
 
     def run(self, inputs: Tensors) -> Tensors:
         folder = self._folder / f"test_data_set_{next(self._numbers)}"
+        sizes = {
+            axis.dim_param: size
+            for value in self._graph.input
+            for axis, size in zip(value.type.tensor_type.shape.dim, inputs[value.name].shape, strict=True)
+            if axis.dim_param
+        }
         found: Tensors = {}
-        for at, name in enumerate(self._case.output_names):
+        for at, value in enumerate(self._graph.output):
+            declared = value.type.tensor_type
+            shape = [sizes.get(axis.dim_param, axis.dim_value) for axis in declared.shape.dim]
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
             try:
-                saved = list(self._saved(folder, at, name, self._shape(name, inputs["X"])))
+                saved = list(_saved(folder, (value.name, f"output_{at}"), shape, dtype))
                 if len(saved) > 1:
                     raise InputError("several files hold it")
             except (InputError, OSError, DecodeError, ValueError, TypeError) as error:
-                raise MisshapenError(name, f"the output cannot be read: {error}") from error
+                raise MisshapenError(value.name, f"the output cannot be read: {error}") from error
             if saved:
-                found[name] = saved[0]
+                found[value.name] = saved[0]
         return found
 
-    def _shape(self, name: str, X: Array) -> tuple[int, ...]:
-        """Which a file of raw values does not say."""
-        case = self._case
-        steps, batch = (time_first("X", X) if case.layout else X).shape[:2]
-        size = case.hidden_size if name == "Y_c" else case.projection or case.hidden_size
-        outer = (steps, case.directions) if name == "Y" else (case.directions * case.layers,)
-        return (batch, *outer, size) if case.layout else (*outer, batch, size)
 
-    def _saved(self, folder: Path, at: int, name: str, shape: tuple[int, ...]) -> Iterator[Array]:
-        dtype = numpy_dtype(self._case.dtype)
-        for path in (folder / f"{stem}.{kind}" for stem in (name, f"output_{at}") for kind in ("pb", "npy", "bin")):
-            if not path.is_file():
-                continue
-            if path.stat().st_size > _LARGEST_BYTES:
-                raise InputError(f"{path.name} is larger than {_LARGEST_BYTES >> 20} MiB")
-            if path.suffix == ".bin":
-                values = np.frombuffer(path.read_bytes(), dtype)
-                yield values.reshape(shape) if values.size == np.prod(shape) else values
-            elif path.suffix == ".npy":
-                (array,) = read_tensors(path).arrays.values()
-                yield array.astype(dtype) if (dtype.name, array.dtype.name) == ("bfloat16", "float32") else array
-            elif (tensor := onnx.load_tensor_from_string(path.read_bytes())).doc_string != EXPECTED_MARK:
-                if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                    raise InputError(f"{path.name} keeps its data in another file")
-                yield onnx.numpy_helper.to_array(tensor)
+def _saved(folder: Path, stems: Sequence[str], shape: Sequence[int], dtype: np.dtype[Any]) -> Iterator[Array]:
+    """Yield the result in each file that has one of these names. A file of raw values says no shape or type."""
+    for path in (folder / f"{stem}.{kind}" for stem in stems for kind in ("pb", "npy", "bin")):
+        if not path.is_file():
+            continue
+        if path.stat().st_size > _LARGEST_BYTES:
+            raise InputError(f"{path.name} is larger than {_LARGEST_BYTES >> 20} MiB")
+        if path.suffix == ".bin":
+            values = np.frombuffer(path.read_bytes(), dtype)
+            yield values.reshape(shape) if values.size == np.prod(shape) else values
+        elif path.suffix == ".npy":
+            (array,) = read_tensors(path).arrays.values()
+            yield array.astype(dtype) if (dtype.name, array.dtype.name) == ("bfloat16", "float32") else array
+        elif (tensor := onnx.load_tensor_from_string(path.read_bytes())).doc_string != EXPECTED_MARK:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                raise InputError(f"{path.name} keeps its data in another file")
+            yield onnx.numpy_helper.to_array(tensor)

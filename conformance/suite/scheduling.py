@@ -12,11 +12,13 @@ from conformance.execution.pool import Crash, Job, Pool
 from conformance.exporters.registry import maker_of
 from conformance.runtimes.base import Target
 from conformance.suite import export_cache
-from conformance.suite.bounding import Bounding, IsKnown
-from conformance.suite.check import Check, CrashFollowUp, Examine, Examined
+from conformance.suite.boundaries.finding import IsKnown, find_boundaries
+from conformance.suite.check import Check
+from conformance.suite.examining import AuditCrash, Examine, Examined
 from conformance.suite.export_cache import Export, Exported
+from conformance.suite.made_up import Rounds
 from conformance.suite.results.check_result import WRONG, CheckResult, export_fault
-from conformance.suite.triage import Failure, Steps, Triage
+from conformance.suite.triage import Failure, Triage
 
 Done = tuple[int, Check, CheckResult]  # the check's position, the check with its exported models, and its result
 _Seen = tuple[int, Check, Examined | Crash]
@@ -49,7 +51,7 @@ def run_checks(
         for done in _failures_of(triages):
             provisional(done)
         planned = {target: [check for check in checks if check.target == target] for target in triages}
-        _side_by_side(pool, [Bounding(triages[target], planned[target], is_known).bound() for target in triages])
+        _side_by_side(pool, [find_boundaries(triages[target], planned[target], is_known) for target in triages])
     yield from _failures_of(triages)
 
 
@@ -65,14 +67,15 @@ def _look_at(check: Check) -> Examine:
 def _failure(position: int, check: Check, outcome: Examined | Crash) -> Failure:
     if isinstance(outcome, Crash):
         return Failure(position, check, check.crashed(outcome), may_recur=not outcome.is_hang)
-    return Failure(position, check, outcome.result, outcome.seen, outcome.is_open, max(outcome.peaks, default=0.0))
+    largest = max(outcome.largest_preactivations, default=0.0)
+    return Failure(position, check, outcome.result, outcome.seen, outcome.is_open, largest)
 
 
-def _side_by_side(pool: Pool, triages: Sequence[Steps[None]]) -> None:
+def _side_by_side(pool: Pool, triages: Sequence[Rounds[None]]) -> None:
     """The jobs that all of them are waiting for go to the pool together."""
-    answers: dict[Steps[None], Any] = dict.fromkeys(triages)
+    answers: dict[Rounds[None], Any] = dict.fromkeys(triages)
     while answers:
-        asked: dict[Steps[None], list[Job[Any]]] = {}
+        asked: dict[Rounds[None], list[Job[Any]]] = {}
         for triage, outcomes in answers.items():
             with suppress(StopIteration):
                 asked[triage] = triage.send(outcomes)
@@ -84,7 +87,7 @@ def _side_by_side(pool: Pool, triages: Sequence[Steps[None]]) -> None:
 def _first_look(pool: Pool, checks: Sequence[Check]) -> Iterator[_Seen]:
     """Every check is run and compared, and no cause is searched for."""
     needs = {
-        position: Export(check.case, check.golden, check.export)
+        position: Export(check.case, check.golden_source, check.export)
         for position, check in enumerate(checks)
         if check.export and maker_of(check.export)
     }
@@ -120,7 +123,7 @@ def _look_at_exported(pool: Pool, ready: Sequence[tuple[int, Check]]) -> Iterato
             crashes.append((*ready[number], outcome))
         else:
             yield *ready[number], outcome
-    for number, blamed in pool.run([CrashFollowUp(check, check.crashed(crash)) for _, check, crash in crashes]):
+    for number, blamed in pool.run([AuditCrash(check, check.crashed(crash)) for _, check, crash in crashes]):
         position, check, crash = crashes[number]
         yield position, check, crash if isinstance(blamed, Crash) else Examined(blamed)
 

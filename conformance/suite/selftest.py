@@ -23,14 +23,14 @@ from conformance.suite.cases.base import Case, Golden, Mismatch
 from conformance.suite.cases.gradient import GradientCase
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.cases.layer_diagnosis import problems_of
-from conformance.suite.cases.multi_call import MultiCallCase
 from conformance.suite.cases.prefixes import prefixed
 from conformance.suite.cases.recurrent import RecurrentCase
 from conformance.suite.catalogue.loading import expand, load_catalogue
 from conformance.suite.catalogue.locations import Locations
-from conformance.suite.check import golden_of
-from conformance.suite.engine import Engine
+from conformance.suite.check import Check
 from conformance.suite.goldens import golden_store
+from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.making import stored_golden
 
 # Between them these offer every change. They are apart from the catalogue, so that a gap in it shows as a miss.
 _SPECIMENS: dict[str, Any] = {
@@ -87,11 +87,10 @@ class _Host:
         case, golden, precision = self.case, self.golden, PRECISIONS[self.case.dtype]
         if isinstance(case, LayerCase):
             return problems_of(case, golden.given, golden.expected, precision)
-        if isinstance(case, MultiCallCase):
-            return {"": Problem(lambda: case.program(golden.given), golden.expected, precision)}
-        assert isinstance(case, GradientCase)
-        gradients = {name: tensor for name, tensor in golden.expected.items() if name.startswith(GRADIENT)}
-        return {"": Problem(case.backward_program(golden), gradients, precision)}
+        if isinstance(case, GradientCase):
+            gradients = {name: tensor for name, tensor in golden.expected.items() if name.startswith(GRADIENT)}
+            return {"": Problem(case.backward_program(golden), gradients, precision)}
+        return {"": Problem(lambda: case.program(golden.given), golden.expected, precision)}
 
     @cached_property
     def offered(self) -> dict[str, dict[str, Change]]:
@@ -116,22 +115,22 @@ class _Host:
         return outputs
 
     @cached_property
-    def engine(self) -> Engine:
-        return Engine(self.case, self.golden, Target("selftest"), "node")
+    def check(self) -> Check:
+        return Check(self.case, self.golden, Target("selftest"), "node")
 
     def mismatch(self, fault: str) -> Mismatch:
         def ask_again(probe: Case) -> Mismatch:
             assert isinstance(probe, RecurrentCase)
-            return _Host(probe, probe.stored_golden()).mismatch(fault)
+            return _Host(probe, stored_golden(probe)).mismatch(fault)
 
         dtype = numpy_dtype(self.case.dtype)
         rounded = {name: tensor.astype(dtype) for name, tensor in self.outputs_with([fault]).items()}
-        return replace(self.engine.compare(Observation(rounded)), ask_again=ask_again, replay=lambda *_: None)
+        return replace(self.check.compare(Observation(rounded)), ask_again=ask_again, replay=lambda *_: None)
 
     def is_same_function(self, fault: str, named: Sequence[str]) -> bool:
         """On fresh data with the case's features, two names for one function still agree."""
         fresh = self.case.probe() if isinstance(self.case, LayerCase) else replace(self.case, seed=self.case.seed + 1)
-        host = _Host(fresh, fresh.stored_golden())
+        host = _Host(fresh, stored_golden(fresh))
         return not _differ(host.outputs_with([fault]), host.outputs_with(named))
 
 
@@ -165,7 +164,7 @@ class _Planting:
             mismatch = host.mismatch(fault)
             if mismatch.comparison.passes:
                 continue
-            diagnosis = host.engine.diagnose(mismatch)
+            diagnosis = host.check.diagnose(mismatch)
             sets = [[cause.change for cause in each] for each in diagnosis.alternatives or [diagnosis.causes]]
             outcome = _outcome(host, fault, sets) if diagnosis.is_named else "unnamed"
             if best.outcome != "ambiguous" or outcome != "unnamed":
@@ -187,7 +186,7 @@ def vocabulary() -> dict[tuple[str, str], list[str]]:
     faults: dict[tuple[str, str], list[str]] = {}
     for case in (case for group in (_SPECIMENS, *_OTHER_SPECIMENS) for case in expand(group)):
         assert isinstance(case, RecurrentCase)
-        host, own = _Host(case, case.stored_golden()), faults.setdefault((case.family, case.cell), [])
+        host, own = _Host(case, stored_golden(case)), faults.setdefault((case.family, case.cell), [])
         is_forward = isinstance(case, LayerCase)
         for name, change in host.offered[""].items():
             if name in own or change.beside:
@@ -205,7 +204,7 @@ def _differ(first: Tensors, second: Tensors) -> bool:
 
 
 def _is_small(case: RecurrentCase) -> bool:
-    if case.is_large or case.tests_runtime_only:
+    if case.traits.tests_runtime_only or (isinstance(case, LayerCase) and case.is_large):
         return False
     return max(case.steps, case.batch, case.input_size, case.hidden_size) <= _LARGEST_SIZE
 

@@ -1,35 +1,17 @@
-"""Finds the causes of one target's failures. A verdict depends on its case and the runtime, and on nothing else.
+"""Finds the causes of one target's failures, by way of simpler cases."""
 
-1. Each failing case gives simpler ones of three kinds: its plain cell; that cell in forms that tell faults apart, as
-   with large values; and that cell with one of the case's keys at a time.
-2. The runtime is given those, whether or not the run selected them. Each is diagnosed with the help of its own simpler
-   cases of the earlier kinds.
-3. The causes that they show are tried on the case, in any number together.
-4. If those do not fit, the case is searched, unless a case that it contains has already been searched in vain.
-
-Cases share the answers of step 2, which saves time and changes no verdict. The functions here yield jobs for the pool
-and are sent their outcomes.
-"""
-
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 
 from conformance.attribution.experience import Experience, Suspect
 from conformance.attribution.observation import Observation
-from conformance.suite.boundaries.inquiry import MAGNITUDES, SIZES
-from conformance.suite.boundaries.probing import USUAL, Probe, check_with, keys_of
-from conformance.suite.cases.layer import LayerCase
-from conformance.suite.cases.recurrent import LENGTHS
-from conformance.suite.check import Check, Examine, Examined
+from conformance.suite.cases.optional import space_of
+from conformance.suite.check import Check
+from conformance.suite.examining import Examine, Examined, ExamineMadeUp
+from conformance.suite.made_up import Rounds, check_with, keys_of
 from conformance.suite.results.check_result import CheckResult
 
-T = TypeVar("T")
-Steps = Generator[list[Any], list[Any], T]
-
 _GLANCE = 0.1  # the share of a whole search that finds one or two causes
-# These show clearly the limits that other cases only just reach.
-_LARGE_VALUES = ({"preactivation": 12.0, "hidden_size": 16}, {"cell_state": 1000.0})
 _UNSEARCHED = "The simpler case {} also fails, for no known cause, so this one was not searched. Look at that first."
 
 
@@ -40,7 +22,7 @@ class Failure:
     result: CheckResult
     seen: Observation | None = None  # a large one is not kept, and the case is run again
     is_open: bool = False  # its numbers are wrong, and nothing says why
-    peak: float = 0.0  # the largest input of an activation
+    largest_preactivation: float = 0.0
     may_recur: bool = True  # asking about a hang would take too long
 
 
@@ -49,6 +31,28 @@ _Simpler = Sequence[tuple[int, Check]]  # each with its kind
 
 
 class Triage:
+    """Gives each of one target's failures a verdict that depends on its case and the runtime, and on nothing else.
+
+    A search is slow, and finds only a few causes together. But a runtime has few faults, and each shows in a simple
+    case. So causes are searched for there, and only confirmed in the hundreds of cases that repeat them.
+
+    The run has already looked at every check once, with no search. That named what an experiment shows, such as a
+    session that remembers. The failures that are still open go through these steps:
+
+    1. Each gives its simpler cases, from its own keys alone. They are of three kinds, in this order: its plain cell;
+       that cell in forms that tell faults apart, as with large values; and that cell with one of its keys at a time.
+       A case that is not `Shrinkable` has none.
+    2. The runtime is given those, whether or not the run selected them. Each is diagnosed as in steps 3 and 4, with
+       the help of its own simpler cases of the earlier kinds, so the recursion ends at the plain cell.
+    3. The causes that they show are tried on the failure, in any number together, and with no search.
+    4. If those do not fit, it is searched: wholly if it is simple itself, and briefly if it was taken apart or a size
+       or magnitude sets it off. It is not searched if its plain cell or a one-key case has been searched in vain; a
+       note then points to that case.
+
+    The state is the answer to each simpler case. Failures share those, which saves time and changes no verdict, as an
+    answer depends only on its case and kind. The methods yield jobs for the pool, and are sent their outcomes.
+    """
+
     def __init__(self) -> None:
         self.failures: list[Failure] = []
         self.passing: list[Check] = []
@@ -60,7 +64,7 @@ class Triage:
         """Every cause that was found. It may guide the search for boundaries, but no verdict."""
         return _experience_from([*filter(None, self._answers.values()), *self._examined], 0.0)
 
-    def diagnose(self) -> Steps[None]:
+    def diagnose(self) -> Rounds[None]:
         """Give each failure its final verdict."""
         self.failures.sort(key=lambda failure: failure.position)
         unnamed = [(failure, _simpler_than(failure.check, _SELECTED)) for failure in self.failures if failure.is_open]
@@ -73,7 +77,7 @@ class Triage:
             if failure.is_open and (unexplained := self._unexplained(simpler)):
                 failure.result = failure.result.noting(_UNSEARCHED.format(unexplained))
 
-    def _ask(self, wanted: _Simpler) -> Steps[None]:
+    def _ask(self, wanted: _Simpler) -> Rounds[None]:
         """Run and diagnose these cases, each once, and before each the ones that help with it."""
         for kind in (_PLAIN, _TELLING, _ONE_KEY):
             checks = {_identity(kind, check): check for its_kind, check in wanted if its_kind == kind}
@@ -83,7 +87,7 @@ class Triage:
             if not new:
                 continue
             yield from self._ask([asked for _, simpler in new.values() for asked in simpler])
-            outcomes = yield [Probe(check, self._plan(check, simpler)) for check, simpler in new.values()]
+            outcomes = yield [ExamineMadeUp(check, self._plan(check, simpler)) for check, simpler in new.values()]
             for key, outcome in zip(new, outcomes, strict=True):
                 self._answers[key] = outcome if isinstance(outcome, Examined) else None
 
@@ -100,7 +104,7 @@ class Triage:
                 return check.case.id
         return None
 
-    def _examine(self, plans: Sequence[tuple[Failure, Experience]]) -> Steps[None]:
+    def _examine(self, plans: Sequence[tuple[Failure, Experience]]) -> Rounds[None]:
         outcomes = yield [Examine(failure.check, plan, failure.seen, is_audited=True) for failure, plan in plans]
         for (failure, _), outcome in zip(plans, outcomes, strict=True):
             # A failure that comes and goes keeps the result that showed it.
@@ -111,21 +115,18 @@ class Triage:
 
 def _simpler_than(check: Check, before: int) -> _Simpler:
     """Return the case's simpler cases of the kinds before this one, as far as its target can be given them."""
-    keys, unusual = keys_of(check), _unusual_keys(check)
-    plain = USUAL | {"cell": keys["cell"], "export": keys["export"]}
-    found = [(_PLAIN, check_with(check, plain))]
-    if unusual:
-        found += [(_TELLING, check_with(check, plain | values)) for values in _LARGE_VALUES]
-    forward, _, backward = keys["activations"].partition(" / ")
-    if backward:  # with defaults in the forward direction, a list that is shared looks like one that is ignored
-        swapped = {"direction": "bidirectional", "activations": f"{backward} / {forward}"}
-        found.append((_TELLING, check_with(check, plain | swapped)))
-    if keys["lengths"] not in LENGTHS:  # a length for each row fits only the case's own sizes
-        keys["lengths"] = "empty" if "0" in keys["lengths"].split(",") else "unsorted"
+    space = space_of(check.case)
+    if space is None:
+        return []
+    keys = keys_of(space, check)
+    plain, unusual = {**space.usual, "cell": keys["cell"], "export": keys["export"]}, space.unusual(keys)
+    found = [(_PLAIN, check_with(space, check, plain))]
+    found += [(_TELLING, check_with(space, check, {**plain, **changes})) for changes in space.telling(keys)]
+    keys.update(space.untied(keys))
     for key in unusual:
         # Some keys need a second one, as padding of NaN needs lengths.
-        tries = (check_with(check, plain | {key: keys[key], second: keys[second]}) for second in (key, *unusual))
-        found.append((_ONE_KEY, next(filter(None, tries), None)))
+        pairs = ({key: keys[key], second: keys[second]} for second in (key, *unusual))
+        found.append((_ONE_KEY, next(filter(None, (check_with(space, check, plain | pair) for pair in pairs)), None)))
     return [
         (kind, other)
         for kind, other in found
@@ -133,22 +134,18 @@ def _simpler_than(check: Check, before: int) -> _Simpler:
     ]
 
 
-def _unusual_keys(check: Check) -> list[str]:
-    keys = keys_of(check)
-    return [key for key, usual in USUAL.items() if key != "cell" and keys[key] != usual]
-
-
 def _identity(kind: int, check: Check) -> tuple[object, ...]:
     return kind, check.case.digest, check.export
 
 
 def _search_share(check: Check) -> float:
-    """A whole search finds up to four causes. What only a size, a magnitude or several keys set off is one or two."""
-    if not isinstance(check.case, LayerCase):  # the other families have small budgets of their own
+    """Return how much of a whole search a case gets. What only a size, a magnitude or several keys set off is small."""
+    space = space_of(check.case)
+    if space is None or check.case not in space:  # the other families have small budgets of their own
         return 1.0
-    unusual = set(_unusual_keys(check))
+    unusual = set(space.unusual(space.keys_of(check.case)))
     is_taken_apart = len(unusual) > 1 and check.stand_in is None  # saved outputs may lack the simpler cases
-    return _GLANCE if is_taken_apart or unusual & {*SIZES, *MAGNITUDES} else 1.0
+    return _GLANCE if is_taken_apart or unusual & {*space.sizes, *space.magnitudes} else 1.0
 
 
 def _experience_from(answers: Sequence[Examined], search_share: float) -> Experience:

@@ -11,14 +11,16 @@ from conformance.runtimes.base import DeviceFaultError, Target
 from conformance.runtimes.registry import open_runtime
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.examining import judge
+from conformance.suite.goldens.making import measured_golden
 from tests.execution.plug_ins import CpuOnly, CpuSession
 
 CASE = LayerCase(cell="gru-after", shapes="dynamic")  # called more than once
-GOLDEN = CASE.make_golden()
+GOLDEN = measured_golden(CASE)
 
 
 def result_on(runtime, provider="cpu"):
-    return Check(CASE, GOLDEN, Target(f"tests.execution.plug_ins:{runtime}", provider), "node")()
+    return judge(Check(CASE, GOLDEN, Target(f"tests.execution.plug_ins:{runtime}", provider), "node"))
 
 
 def result_with(behave):
@@ -35,7 +37,7 @@ def result_with(behave):
         def load(self, model):
             return Session(model)
 
-    return Check(CASE, GOLDEN, Target("planted"), "node", stand_in=Runtime(Target("planted")))()
+    return judge(Check(CASE, GOLDEN, Target("planted"), "node", stand_in=Runtime(Target("planted"))))
 
 
 def raising(error, on_call=0):
@@ -50,7 +52,7 @@ def raising(error, on_call=0):
 def test_a_plug_in_that_says_nothing_of_placement_is_not_taken_to_have_used_the_gpu():
     assert result_on("CpuOnly").notes == ()
     assert "cannot show that it computed on cuda" in result_on("CpuOnly", "cuda").notes[0]
-    model = Check(CASE, GOLDEN, Target(""), "node").engine().model()
+    model = Check(CASE, GOLDEN, Target(""), "node").model()
     said = str(conformance.diagnose(model, runtime="tests.execution.plug_ins:CpuOnly", provider="cuda"))
     assert "cannot show that it computed on cuda" in said
     assert "ran on" not in said
@@ -59,7 +61,7 @@ def test_a_plug_in_that_says_nothing_of_placement_is_not_taken_to_have_used_the_
 def test_a_plain_exception_from_a_plug_in_is_a_refusal():
     result = result_on("WithoutGru")
     assert (result.status, result.message) == ("unsupported", "no GRU yet")
-    model = Check(CASE, GOLDEN, Target(""), "node").engine().model()
+    model = Check(CASE, GOLDEN, Target(""), "node").model()
     with pytest.raises(RefusedError, match="no GRU yet"):
         conformance.diagnose(model, runtime="tests.execution.plug_ins:WithoutGru")
 
@@ -102,7 +104,7 @@ def test_a_missing_package_and_a_spoilt_device_are_no_results():
 def test_a_bug_in_our_own_adapter_is_a_crash(monkeypatch):
     runtime = open_runtime(Target("onnx-reference"))
     monkeypatch.setattr("conformance.runtimes.onnx_reference.EvaluatorSession", None)
-    result = Check(CASE, GOLDEN, runtime.target, "node")()
+    result = judge(Check(CASE, GOLDEN, runtime.target, "node"))
     assert (result.status, result.message.partition(":")[0]) == ("crash", "the adapter failed")
 
 

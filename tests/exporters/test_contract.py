@@ -13,6 +13,8 @@ from conformance.runtimes.base import Target
 from conformance.suite import export_cache
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.examining import judge
+from conformance.suite.goldens.making import measured_golden
 from conformance.suite.plan import exports_of
 
 PLAIN = LayerCase(cell="lstm", opset=18, dynamo=True)
@@ -25,14 +27,14 @@ def test_it_writes_a_valid_model_with_the_sources_interface_and_meaning(name):
     except UnavailableError as error:
         pytest.skip(str(error))
     assert exports_of(PLAIN, [name]) == [name]
-    golden = PLAIN.make_golden()
-    source = PLAIN.sources(golden)[""]
+    golden = measured_golden(PLAIN)
+    source = PLAIN.models(golden)[""]
     model, signature = exporter.export(source), source.network().signature
     onnx.checker.check_model(model, full_check=True)
     assert [value.name for value in model.graph.input] == list(signature.example)
     assert [value.name for value in model.graph.output] == list(signature.outputs)
     check = Check(PLAIN, golden, Target("onnxruntime"), name)
-    assert replace(check, exported={"": model.SerializeToString()})().status == "pass"
+    assert judge(replace(check, exported={"": model.SerializeToString()})).status == "pass"
 
 
 @pytest.mark.parametrize("pattern", export_cache.SOURCES)

@@ -6,18 +6,18 @@ import conformance
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.examining import judge
 from tests import kernel
 
 
 def check(name, keys):
-    case = LayerCase(**keys)
-    return Check(case, case.unmeasured_golden(), Target(f"tests.kernel:{name}"), "node")
+    return Check(LayerCase(**keys), None, Target(f"tests.kernel:{name}"), "node")
 
 
 def is_right(name, keys):
-    engine = check(name, keys).engine()
-    seen = engine.observe()
-    return engine.compare(seen).comparison.passes and not seen.breaches
+    asked = check(name, keys)
+    seen = asked.observe()
+    return asked.compare(seen).comparison.passes and not seen.breaches
 
 
 @pytest.mark.parametrize("name", [name for name, bug in kernel.BUGS.items() if LayerCase(**bug.shown_by).values < 1e5])
@@ -56,7 +56,7 @@ NAMES = {
 
 @pytest.mark.parametrize(("name", "cause"), NAMES.items())
 def test_the_bug_is_named(name, cause):
-    result = check(name, kernel.BUGS[name].shown_by)()
+    result = judge(check(name, kernel.BUGS[name].shown_by))
     assert (result.status, result.diagnosis.verdict) == ("mismatch", "explained")
     assert [each.change for each in result.diagnosis.causes] == [cause]
 
@@ -71,12 +71,12 @@ def test_a_clamp_is_named_with_its_limit_also_where_only_another_case_shows_that
 
 
 def test_threads_are_not_blamed_for_what_as_many_calls_do():
-    (cause,) = check("CallCounterWraps", {"threads": 13, "steps": 1})().diagnosis.causes
+    (cause,) = judge(check("CallCounterWraps", {"threads": 13, "steps": 1})).diagnosis.causes
     assert cause.change == "call.depends-on-earlier-calls"
 
 
 def test_a_fault_of_later_calls_is_named_beside_one_of_every_call():
-    result = check("CachedWeights__DirectionByPresence", {"fed": "R", "written_out": "attributes"})()
+    result = judge(check("CachedWeights__DirectionByPresence", {"fed": "R", "written_out": "attributes"}))
     assert {cause.kind for cause in result.diagnosis.causes} == {"direction", "call"}
 
 

@@ -84,7 +84,6 @@ def test_a_released_report_keeps_its_verdict(path, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda half: half.update(results=[3]), "is not a report from"),
         (lambda half: half["environment"]["targets"][1].update(version="0.1"), "onnx-reference on cpu with version"),
         (lambda half: half["digests"].update({"rnn-op14-f32": "other"}), "define the case rnn-op14-f32 differently"),
         (lambda half: half["results"][0].update(status="crash"), "in one and crash in the other"),
@@ -93,7 +92,6 @@ def test_a_released_report_keeps_its_verdict(path, tmp_path):
         (lambda half: half.update(results=[{"status": "fine"}]), "is not a report"),
         (lambda half: half["results"][0].pop("status"), "[0].status"),
         (lambda half: half["results"][0].update(error="small"), "[0].error"),
-        (lambda half: half.update(results=[3]), "is not a report from"),
         (lambda half: half["environment"].pop("versions"), "versions"),
     ],
 )

@@ -17,6 +17,8 @@ from conformance.runtimes.ort_precision import documented_precision
 from conformance.runtimes.registry import ADAPTERS, open_runtime
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.examining import judge
+from conformance.suite.goldens.making import measured_golden
 
 PLAIN = LayerCase(cell="lstm")
 
@@ -38,7 +40,7 @@ def runtime(request):
 
 def plain_check(runtime):
     return Check(
-        PLAIN, PLAIN.make_golden(), runtime.target, "node" if ADAPTERS[runtime.target.runtime].runs_onnx else None
+        PLAIN, measured_golden(PLAIN), runtime.target, "node" if ADAPTERS[runtime.target.runtime].runs_onnx else None
     )
 
 
@@ -52,12 +54,12 @@ def test_it_describes_itself(runtime):
 
 
 def test_a_plain_lstm_passes_on_every_call_and_leaves_memory_alone(runtime):
-    result = plain_check(runtime)()
+    result = judge(plain_check(runtime))
     assert (result.status, result.notes) == ("pass", ()), result
 
 
 def test_outputs_are_arrays_by_name_in_the_models_dtype(runtime):
-    seen = plain_check(runtime).engine().observe()
+    seen = plain_check(runtime).observe()
     assert isinstance(seen, Observation)
     assert [(seen.outputs[name].dtype, seen.outputs[name].shape) for name in ("Y", "Y_c")] == [
         (np.float32, (6, 1, 4, 5)),

@@ -2,7 +2,9 @@
 
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
-from conformance.suite.check import Check, Examine
+from conformance.suite.check import Check
+from conformance.suite.examining import Examine
+from conformance.suite.goldens.making import measured_golden
 from conformance.suite.results.report import Report
 from conformance.suite.scheduling import run_checks
 
@@ -22,7 +24,7 @@ class NoPool:
 
 def report_on(runtime, *keys, export="node", pool=None, asks=True, **settings):
     cases = [LayerCase(**each) for each in keys]
-    checks = [Check(case, case.make_golden(), Target(runtime), export, **settings) for case in cases]
+    checks = [Check(case, measured_golden(case), Target(runtime), export, **settings) for case in cases]
     done = sorted(run_checks(pool or NoPool(), checks, (lambda *_: False) if asks else None), key=lambda each: each[0])
     return Report(
         tuple(result for _, _, result in done),

@@ -3,14 +3,16 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
+from conformance.attribution.observation import Observation
 from conformance.errors import InputError
 from conformance.reference.arithmetic import Rounded
-from conformance.reference.comparison import compare
-from conformance.reference.tolerance import PRECISIONS
+from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import expand
 from conformance.suite.catalogue.pairwise import cover
 from conformance.suite.catalogue.selection import select
+from conformance.suite.check import Check
+from conformance.suite.goldens.making import measured_golden
 
 FACTORS = {"a": [0, 1, 2, 3], "b": [0, 1, 2], "c": [0, 1, 2], "d": [0, 1], "e": [0, 1]}
 
@@ -67,16 +69,16 @@ def test_keys_that_make_no_case_are_refused(keys, words):
 @pytest.mark.parametrize("key", ["preactivation", "cell_state", "hidden_state", "input_scale", "row_scale"])
 def test_a_magnitude_is_reached_and_leaves_the_case_well_conditioned(key, size):
     case = LayerCase(hidden_size=19, **{key: size})
-    golden = case.make_golden()
+    golden = measured_golden(case)
     case.vet(golden)
     largest = {"cell_state": golden.expected["Y_c"], "hidden_state": golden.given["initial_h"]}
     assert 0.7 * size <= np.abs(largest.get(key, golden.given["X"])).max() <= 1.5 * size
     in_tf32 = {name: tensor.astype(np.float32) for name, tensor in case.expect(golden.given, Rounded(11)).items()}
-    assert compare(in_tf32, case.expected(golden, "node", PRECISIONS["tf32"], in_tf32)).passes
+    assert Check(case, golden, Target("", tf32=True), "node").compare(Observation(in_tf32)).comparison.passes
 
 
 def test_nan_spreads_through_its_own_row_from_its_own_step():
-    golden = LayerCase(non_finite="nan").make_golden()
+    golden = measured_golden(LayerCase(non_finite="nan"))
     ((step, row, _),) = np.argwhere(np.isnan(golden.given["X"]))
     wanted = np.zeros(golden.expected["Y"].shape, bool)
     wanted[step:, :, row] = True

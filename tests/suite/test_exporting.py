@@ -7,6 +7,8 @@ import pytest
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
+from conformance.suite.examining import judge
+from conformance.suite.goldens.making import measured_golden
 from tests.suite.in_process import report_on
 
 
@@ -27,10 +29,10 @@ def test_the_cache_survives_concurrent_runs_damage_and_being_unwritable(tmp_path
 def exported_result(edit, backend="Sound"):
     """A graph of our own stands in for the exporter's, so that its fault is known."""
     case = LayerCase(cell="gru-after", shapes="dynamic")
-    check = Check(case, case.make_golden(), Target(f"tests.faulty_backends:{backend}"), "node")
-    model = check.engine().model()
+    check = Check(case, measured_golden(case), Target(f"tests.faulty_backends:{backend}"), "node")
+    model = check.model()
     edit(model.graph)
-    return replace(check, export="torchscript", exported={"": model.SerializeToString()})()
+    return judge(replace(check, export="torchscript", exported={"": model.SerializeToString()}))
 
 
 def freeze_the_length(graph):

@@ -11,7 +11,8 @@ from conformance.networks.pytorch import mixed
 from conformance.runtimes.base import Target
 from conformance.suite.cases.shard import ShardCase
 from conformance.suite.catalogue.loading import load_catalogue
-from conformance.suite.check import Check, judge
+from conformance.suite.check import Check
+from conformance.suite.examining import judge
 from conformance.suite.goldens.golden_store import file_name
 
 ROOT = Path(conformance.__file__).parent.parent
@@ -26,7 +27,7 @@ def result_of(name, runtime="torch", export=None):
 
         exported = Export(CASES[name], ROOT / "golden" / file_name(name), export)().models
     check = Check(CASES[name], ROOT / "golden" / file_name(name), Target(runtime), export, exported)
-    return judge(check.engine(), check.blank)
+    return judge(check)
 
 
 def named(result):
@@ -67,12 +68,12 @@ def test_a_runtime_fault_is_named(name, backend, export, change):
     ],
 )
 def test_a_wrong_gather_is_named(change, gather, monkeypatch):
-    def drive(self, golden, bench, sound=ShardCase.drive):
+    def calls(self, golden, sessions, sound=ShardCase.calls):
         with monkeypatch.context() as patch:
             patch.setattr(ShardCase, "gather", lambda self, name, pieces, fault="": gather(name, pieces))
-            return sound(self, golden, bench)
+            return sound(self, golden, sessions)
 
-    monkeypatch.setattr(ShardCase, "drive", drive)
+    monkeypatch.setattr(ShardCase, "calls", calls)
     result = result_of("shard3-lstm-x2-op14-f32")
     assert named(result) == [change]
     assert result.notes == ("Shards ran on cpu.",)

@@ -12,7 +12,8 @@ from conformance.errors import InputError
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.locations import MANIFEST, Locations
 from conformance.suite.goldens import archives, golden_store, staging
-from conformance.suite.goldens.loading import load_golden
+from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.making import measured_golden, stored_golden
 from conformance.suite.goldens.regenerate import differs
 from conformance.suite.goldens.samples import Sample
 
@@ -21,7 +22,7 @@ LARGE = LayerCase(hidden_size=64, batch=16)
 
 @pytest.fixture(scope="module")
 def golden():
-    return LARGE.make_golden()
+    return measured_golden(LARGE)
 
 
 def stored(folder, name, golden):
@@ -32,13 +33,13 @@ def stored(folder, name, golden):
 def test_a_sample_gives_every_element_back_whatever_the_cache_holds(golden, tmp_path, monkeypatch):
     monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path / "cache"))
     assert LARGE.is_large
-    load_golden(LARGE, stored(tmp_path, "first", golden))
+    golden_of(LARGE, stored(tmp_path, "first", golden))
     (entry,) = (tmp_path / "cache").rglob("*.npz")
     edited = archives.unpack(entry.read_bytes())
     edited["other/Y"][3, 0, 7, 11] += 1e-4
     for name, content in {"kept": entry.read_bytes(), "cut": b"PK", "edited": archives.pack(edited)}.items():
         entry.write_bytes(content)
-        loaded = load_golden(LARGE, stored(tmp_path, name, golden))
+        loaded = golden_of(LARGE, stored(tmp_path, name, golden))
         np.testing.assert_equal((loaded.given, loaded.expected), (golden.given, golden.expected))
         assert loaded.gains == golden.gains
 
@@ -53,11 +54,11 @@ def test_a_reference_that_drifts_in_one_element_is_refused(golden, tmp_path, par
     assert differs(Sample.of(drifted), golden)
     assert not differs(Sample.of(golden), golden)
     with pytest.raises(InputError, match=f"does not give the {name} "):
-        load_golden(LARGE, stored(tmp_path, "drifted", drifted))
+        golden_of(LARGE, stored(tmp_path, "drifted", drifted))
 
 
 def as_set(cases):
-    contents = {case.id: archives.encode(case.stored_golden()) for case in cases}
+    contents = {case.id: archives.encode(stored_golden(case)) for case in cases}
     entries = {
         case.id: golden_store.ManifestEntry(golden_store.checksum(contents[case.id]), case.digest, "") for case in cases
     }
@@ -89,7 +90,7 @@ def test_an_interruption_at_any_rename_leaves_the_old_set_whole(tmp_path, monkey
         except KeyboardInterrupt:
             assert files(folder) == before
         golden_store.verify(old, Locations(tmp_path, killed))
-        assert all(len(load_golden(case, killed / f"{case.id}.npz").given["X"]) == 1 for case in old)
+        assert all(len(golden_of(case, killed / f"{case.id}.npz").given["X"]) == 1 for case in old)
         staging.tidy(killed)
         assert before.items() <= files(killed).items()
         shutil.rmtree(killed)

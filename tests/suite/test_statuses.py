@@ -13,6 +13,8 @@ from conformance.runtimes.base import Capabilities, Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
 from conformance.suite.environment import environment
+from conformance.suite.examining import judge
+from conformance.suite.goldens.making import measured_golden
 from conformance.suite.plan import within_promises
 from conformance.suite.results import known
 from conformance.suite.results.check_result import CheckResult
@@ -118,11 +120,11 @@ def test_y_past_a_rows_length_is_open_but_not_to_nan():
 
 def test_a_runtime_is_judged_at_the_precision_that_it_documents():
     case, target = LayerCase(), Target(f"{HERE}:Coarse")
-    check = Check(case, case.make_golden(), target, "node")
+    check = Check(case, measured_golden(case), target, "node")
     (promised,) = within_promises([check], {target: Capabilities(precision="tf32")})
-    assert check.engine().compare(check.engine().observe()).wrong
-    assert promised().status == "pass"
-    assert replace(promised, target=Target("tests.faulty_backends:DroppedBias"))().status == "mismatch"
+    assert check.compare(check.observe()).wrong
+    assert judge(promised).status == "pass"
+    assert judge(replace(promised, target=Target("tests.faulty_backends:DroppedBias"))).status == "mismatch"
 
 
 def test_cases_are_left_out_where_their_promise_is_not_made():

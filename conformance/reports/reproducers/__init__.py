@@ -9,8 +9,8 @@ from conformance.reports import finding_text, summary
 from conformance.reports.reproducers.bug_report import bug_report
 from conformance.reports.reproducers.scripts import SCRIPT as SCRIPT
 from conformance.reports.reproducers.scripts import runnable
-from conformance.suite.boundaries.probing import smallest_check
-from conformance.suite.cases.layer import LayerCase
+from conformance.suite.boundaries.finding import smallest_check
+from conformance.suite.cases.optional import Exportable
 from conformance.suite.check import Check
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import Finding, findings
@@ -68,7 +68,7 @@ def files_of(finding: Finding, report: Report) -> dict[str, bytes]:
 def _example(finding: Finding, report: Report) -> tuple[CheckResult, Check]:
     """The smallest case that a boundary found. Failing that a forward case, whose script is surest to stand alone."""
     checks = {id(result): check for result, check in zip(report.results, report.checks, strict=True)}
-    forward = (result for result in finding.results if isinstance(checks[id(result)].case, LayerCase))
+    forward = (result for result in finding.results if isinstance(checks[id(result)].case, Exportable))
     result = next(forward, finding.example)
     if finding.boundaries and finding.boundaries[0] in result.boundaries:
         return result, smallest_check(finding.boundaries[0], checks[id(result)])

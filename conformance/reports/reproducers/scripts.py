@@ -17,10 +17,9 @@ from conformance.reference.layer import Tensors
 from conformance.reports.templating import fill, has_template
 from conformance.runtimes.backend import INTERFACE
 from conformance.runtimes.registry import ADAPTERS, ENTRY_POINT_GROUP, NATIVE
-from conformance.suite.calls import calls_of
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.engine import Engine
+from conformance.suite.recorded_calls import calls_of
 from conformance.suite.results.findings import Finding
 from conformance.suite.results.report import Report
 
@@ -29,16 +28,16 @@ _COMMENT_WIDTH = 110
 
 
 def runnable(check: Check, finding: Finding, report: Report) -> dict[str, bytes]:
-    engine, files = check.engine(), {}
+    files = {}
     if check.export and (check.exported or not maker_of(check.export)):
-        files = {_model_name(part): engine.model(part).SerializeToString() for part in check.case.parts}
+        files = {_model_name(part): check.model(part).SerializeToString() for part in check.models}
     kind = _kind(check, finding, report)
     if kind:
         try:
-            return files | _standing_alone(engine, finding, kind)
+            return files | _standing_alone(check, finding, kind)
         except RefusedError:  # the reference cannot run this graph either
             pass
-    files |= {"inputs.npz": _npz(engine.golden.given), "expected.npz": _npz(engine.golden.expected)}
+    files |= {"inputs.npz": _npz(check.golden.given), "expected.npz": _npz(check.golden.expected)}
     return files | {SCRIPT: fill("rerun.py.jinja", command=finding.rerun).encode()}
 
 
@@ -71,31 +70,37 @@ def _is_importable_backend(runtime: str, report: Report) -> bool:
     )
 
 
-def _standing_alone(engine: Engine, finding: Finding, kind: str) -> dict[str, bytes]:
-    case, calls = engine.case, calls_of(engine)
+def _standing_alone(check: Check, finding: Finding, kind: str) -> dict[str, bytes]:
+    case, recorded = check.case, calls_of(check)
+    tensors = {
+        "inputs": [entry.call.inputs for entry in recorded],
+        "expected": [entry.expected for entry in recorded],
+        "limits": [entry.limits for entry in recorded],
+    }
     files = {}
-    for field in ("inputs", "expected", "limits"):
-        arrays = {f"{at}/{name}": t for at, call in enumerate(calls) for name, t in getattr(call, field).items()}
-        files[f"{field}.npz"] = _npz(arrays)
+    for stem, by_call in tensors.items():
+        files[f"{stem}.npz"] = _npz(
+            {f"{at}/{name}": t for at, named in enumerate(by_call) for name, t in named.items()}
+        )
     summary = " ".join(finding.summary.split()).encode("ascii", "replace").decode()
-    first_calls = {_model_name(call.part): call for call in reversed(calls)}
+    first_calls = {_model_name(entry.part): entry for entry in reversed(recorded)}
     values: dict[str, Any] = {
         "summary": textwrap.wrap(summary, _COMMENT_WIDTH),
-        "calls": [(_model_name(call.part), call.label, call.times) for call in calls],
-        "refilled": next((at for at, call in enumerate(calls) if call.refills), None),
-        "inputs": {name: list(call.inputs) for name, call in first_calls.items()},
-        "outputs": {name: list(call.expected) for name, call in first_calls.items()},
+        "calls": [(_model_name(entry.part), entry.call.label, entry.call.times) for entry in recorded],
+        "refilled": next((at for at, entry in enumerate(recorded) if entry.call.refills), None),
+        "inputs": {name: list(entry.call.inputs) for name, entry in first_calls.items()},
+        "outputs": {name: list(entry.expected) for name, entry in first_calls.items()},
         "memory": case.features.get("memory", "contiguous"),
         "threads": case.features.get("threads", 1),
-        "target": engine.target,
+        "target": check.pipeline.target,
         "kind": kind,
-        "export": engine.export,
-        "dtype": case.dtype,
+        "export": check.export,
+        "dtype": case.traits.dtype,
         "is_fallback": finding.status == "fallback",
     }
     if starts_from_a_framework(finding):
         assert isinstance(case, LayerCase)
-        network = case.network(engine.golden.given)
+        network = case.network(check.golden.given)
         values |= {"case": case, "signature": network.signature}
         if kind == "keras":
             files["model.keras"] = _saved_by_keras(network)

@@ -1,21 +1,46 @@
 """What the families share whose goldens come from torch in float64."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conformance.attribution.verdicts import Divergence
 from conformance.causes.program.gradients import GRADIENT as GRADIENT
-from conformance.reference.arithmetic import Arithmetic
+from conformance.execution.sessions import Sessions
+from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Tensors
+from conformance.reference.program import Run
 from conformance.reference.tolerance import Precision
+from conformance.suite.cases.base import Golden
+from conformance.suite.cases.seeded import SeededCase
 
 if TYPE_CHECKING:
     import torch
 
 DIFFERENCES = Precision("finite differences", 28, 256, 1e-5)
 _STEP = 1e-7  # small enough not to cross the kink of a relu or a max
+
+
+class AutogradCase(SeededCase):
+    """A case that torch computes by itself: in float64 for the golden, and on the target's device as the subject."""
+
+    @abstractmethod
+    def compute(self, given: Tensors, dtype: str, device: Any, faults: list[Divergence]) -> Tensors:
+        """Return the outputs, and add to `faults` what goes wrong that no number shows."""
+
+    def program(self, given: Tensors) -> Run:
+        """Return torch's outputs. The reference has no backward pass, so it is asked for no layer."""
+        yield from ()
+        return self.expect(given)
+
+    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
+        return self.compute(nudged(given, arithmetic), "float64", "cpu", [])
+
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
+        with sessions.torch.settings():
+            return self.compute(golden.given, self.dtype, sessions.torch.device, sessions.faults)
 
 
 def nudged(given: Tensors, arithmetic: Arithmetic) -> Tensors:

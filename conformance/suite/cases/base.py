@@ -1,12 +1,13 @@
-"""What the runner, the golden store and the reports know about a case."""
+"""What the runner, the golden store and the reports know about a case.
 
-import hashlib
-import json
+`Case` is all that a run needs. `optional` has what a case may offer besides, and `seeded` the cases of a catalogue.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +16,18 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError, RefusedError
-from conformance.execution.bench import Bench
 from conformance.execution.observing import observe
-from conformance.execution.pipeline import Pipeline
-from conformance.networks.network import Network, Signature, numpy_dtype
+from conformance.execution.pipeline import Model, Pipeline
+from conformance.execution.sessions import Sessions
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.comparison import Comparison, Expected
 from conformance.reference.layer import Tensors
-from conformance.reference.tolerance import PRECISIONS, Precision, Tolerances, magnitude, measure_gains
+from conformance.reference.program import Run, evaluate
+from conformance.reference.tolerance import PRECISIONS, Precision, magnitude
 from conformance.runtimes.base import Target
 
-if TYPE_CHECKING:
-    import onnx
-    import torch
-
 Feature = str | int | float | bool | list[str]
-Dtype = Literal["float32", "float16", "bfloat16", "float64"]
-_DTYPE_WORDS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"}
-LABELS = ("name", "dynamo", "all_exports", "isolates", "quick")  # keys that have no bearing on the golden
-_FEW_VALUES = 16  # the largest gain among fewer says little about the next draw's, so more are drawn
-_DRAWS, _DRAWS_FOR_FEW = 3, 24
-T = TypeVar("T")
+SecondOpinion = tuple[str, Tensors, Precision]  # an implementation's name, its outputs, and how closely they must agree
 
 
 @dataclass(frozen=True)
@@ -44,13 +36,110 @@ class Golden:
     expected: Tensors  # float64
     gains: dict[str, float]  # each output's conditioning; infinite where it is measured only when needed
 
+    @classmethod
+    def unmeasured(cls, given: Tensors, expected: Tensors) -> "Golden":
+        return cls(given, expected, dict.fromkeys(expected, np.inf))
+
     def tolerance(self, name: str, precision: Precision) -> float:
         return precision.tolerance(self.gains[name], magnitude(self.expected[name]))
 
 
+class Traits(NamedTuple):
+    """What a run has to know of a case to plan its checks, before anything is loaded."""
+
+    dtype: str
+    exports: tuple[str | None, ...]  # that can express it; None stands for native torch
+    model_count: int = 1
+    needs: tuple[str, ...] = ()  # the fields of `Capabilities` that a runtime has to promise for it to be fair
+    is_quick: bool = False  # --quick runs it
+    is_dynamic: bool = False  # its models are exported with dynamic sizes
+    isolates_symbolic_sizes: bool = False  # and it is there to show just that
+    has_jumps: bool = False  # rounding can move a value across one, so a precision below its own is unfair to it
+    tests_runtime_only: bool = False  # a framework's exporter would write the same graph as for a plainer case
+
+    @property
+    def suits_tf32(self) -> bool:
+        return self.dtype == "float32" and not self.has_jumps
+
+
+class Case(ABC):
+    """Some numbers, the `models` that hold them, the `calls` to make of those, and the reference's `program`.
+
+    A case is sent to workers and is a key of caches, so it has to be small, picklable and hashable. Its methods import
+    torch and onnx only when they are called: listing and planning need neither.
+    """
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """Its name in reports, for `-k`, and in the golden store."""
+
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """A hash of everything that bears on its golden. A golden that was stored with another is stale."""
+
+    @property
+    @abstractmethod
+    def features(self) -> dict[str, Feature]:
+        """What known deviations can be triggered by, and findings are sorted by."""
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abstractmethod
+    def given(self) -> Tensors:
+        """Return its weights and inputs. Only the making of a golden asks; a run reads them from there."""
+
+    @abstractmethod
+    def models(self, golden: Golden) -> Mapping[str, Model]:
+        """Return its models by the names that `calls` loads them by. Most cases have one, whose name is empty."""
+
+    @abstractmethod
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
+        """Make its calls of a runtime, and return the answers under the names that `program` gives them."""
+
+    @abstractmethod
+    def program(self, given: Tensors) -> Run:
+        """Make the same calls of the reference. Both the golden and the search for a cause run this."""
+
+    @abstractmethod
+    def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
+        """Yield the outputs by independent means, best first. One has to agree before the golden is stored."""
+
+    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
+        """Return the float64 outputs."""
+        return evaluate(lambda: self.program(given), arithmetic=arithmetic)
+
+    def vet(self, golden: Golden) -> None:
+        """Raise `InputError` if a right runtime could fail this case, or a wrong one pass it."""
+        precision = PRECISIONS[self.traits.dtype]
+        has_finite_inputs = all(np.isfinite(tensor).all() for tensor in golden.given.values())
+        for name, tensor in golden.expected.items():
+            if has_finite_inputs and not np.isfinite(tensor).all():
+                raise InputError(f"it is chaotic: {name} overflows")
+            if precision.rounding(gain := golden.gains[name]) > precision.limit(magnitude(tensor)):
+                raise InputError(f"it is chaotic in {precision.name}: {name} amplifies rounding {gain:.2g}x")
+
+    def compared(self, golden: Golden, export: str | None) -> list[str]:
+        """Return the outputs that `calls` has to give through this export."""
+        return list(golden.expected)
+
+    def cost(self, export: str | None) -> float:
+        """Return roughly the seconds for one check, by which work is shared out."""
+        return 0.01
+
+    def diagnose(self, mismatch: "Mismatch") -> Diagnosis:
+        """Look for the cause of a mismatch. All outputs are present, though not always in the right shape."""
+        from conformance.suite.cases.layer_diagnosis import diagnose_program  # the search is slow to import
+
+        return diagnose_program(lambda: self.program(mismatch.golden.given), mismatch)
+
+
 @dataclass(frozen=True)
 class Mismatch:
-    """What a case gave, beside what it should have."""
+    """What a case gave beside what it should have, and the means to ask the runtime more."""
 
     golden: Golden
     export: str | None
@@ -58,15 +147,15 @@ class Mismatch:
     observed: Tensors
     expected: Expected
     comparison: Comparison
-    ask_again: Callable[["Case"], "Mismatch | None"]  # with another case; None if the runtime cannot run it
-    replay: Callable[["Case", Golden], "Mismatch | None"]  # in a fresh session of the same models, with other inputs
+    ask_again: Callable[[Case], "Mismatch | None"]  # with another case; None if the runtime cannot run it
+    replay: Callable[[Case, Golden], "Mismatch | None"]  # in a fresh session of the same models, with other inputs
 
     @property
     def wrong(self) -> list[str]:
         return self.comparison.wrong
 
     def locate(self, names: Sequence[str] = ()) -> Divergence | None:
-        """Where these outputs, or any, first go wrong."""
+        """Return where these outputs, or any, first go wrong."""
         from conformance.attribution.describing.locate import first_divergence
 
         if self.comparison.malformed:
@@ -74,229 +163,17 @@ class Mismatch:
         observed = {name: self.observed[name] for name in names or self.wrong}
         return first_divergence(observed, self.expected.values, self.expected.limits)
 
-    def evidence(self) -> Evidence:
-        """Return what the comparison alone shows."""
-        return Evidence(place=self.locate(), error=self.comparison.error, tolerance=self.comparison.tolerance)
+    def evidence(self, place: Divergence | None = None) -> Evidence:
+        """Return what the comparison alone shows, at a place that the case knows better if it gives one."""
+        return Evidence(place=place or self.locate(), error=self.comparison.error, tolerance=self.comparison.tolerance)
 
-    def unexplained(self) -> Diagnosis:
-        return decide(self.evidence())
-
-
-@dataclass(frozen=True, kw_only=True)
-class Case(ABC):
-    """The fields are the keys of a catalogue entry. Only those that differ from their default enter the definition,
-    so a new field leaves stored goldens valid. Methods import torch and onnx when called: listing needs neither.
-    """
-
-    family: ClassVar[str]
-    name: str = ""  # replaces the id that is made from the definition
-    dtype: Dtype = "float32"
-    seed: int = 0
-    dynamo: bool = False  # whether to spend the seconds that torch's dynamo exporter takes
-    isolates: str = ""  # the one feature that this case adds to a plain cell, for the feature matrix
-    quick: bool = False  # whether --quick runs it
-
-    @classmethod
-    def conflict(cls, keys: Mapping[str, Any]) -> str | None:
-        """Why these keys cannot go together, if they cannot. Some may be absent, being undecided."""
-        return None
-
-    @classmethod
-    @cache
-    def defaults(cls) -> dict[str, Any]:
-        return {field.name: field.default for field in fields(cls)}
-
-    @cached_property
-    def definition(self) -> dict[str, Any]:
-        """Everything that bears on the golden."""
-        keys = [key for key, default in self.defaults().items() if getattr(self, key) != default]
-        return {"family": self.family} | {key: getattr(self, key) for key in keys if key not in LABELS}
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.definition, sort_keys=True).encode()).hexdigest()[:16]
-
-    @cached_property
-    def id(self) -> str:
-        words = [word for word in self.words() if word]
-        if self.seed:
-            words.append(f"seed{self.seed}")
-        return self.name or "-".join([*words, _DTYPE_WORDS[self.dtype]])
-
-    @property
-    def features(self) -> dict[str, Feature]:
-        """What known deviations can be triggered by, and findings are sorted by."""
-        keys = [key for key in self.defaults() if key not in ("name", "seed", "dynamo", "all_exports", "quick")]
-        return {"family": self.family} | {key: getattr(self, key) for key in keys}
-
-    @abstractmethod
-    def words(self) -> Iterator[str]:
-        """The parts of the id. Two definitions must never share them all. Empty ones are left out."""
-
-    # Making the golden.
-
-    @abstractmethod
-    def draw(self, random: np.random.RandomState) -> Tensors:
-        """Weights and inputs. Use `uniform` and `randint`, which give the same bits on every machine."""
-
-    @abstractmethod
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        """The float64 outputs."""
-
-    @abstractmethod
-    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
-        """The outputs by independent means, best first: each with its name, and how closely it has to agree."""
-
-    def draw_given(self) -> Tensors:
-        return self._representable(self.draw(np.random.RandomState(int(self.digest[:8], 16))))
-
-    def stored_golden(self) -> Golden:
-        """What is vetted, cross-checked and stored."""
-        given = self.draw_given()
-        expected = self.expect(given)
-        draws = _DRAWS_FOR_FEW if sum(tensor.size for tensor in expected.values()) < _FEW_VALUES else _DRAWS
-        return Golden(given, expected, measure_gains(lambda jitter: self.expect(given, jitter), expected, draws))
-
-    def make_golden(self) -> Golden:
-        """As a run has it."""
-        return self.with_later_calls(self.stored_golden())
-
-    def unmeasured_golden(self) -> Golden:
-        """For a third of the work, it judges a runtime as `make_golden` does."""
-        given = self.draw_given()
-        expected = self.expect(given)
-        return self.with_later_calls(Golden(given, expected, dict.fromkeys(expected, np.inf)))
-
-    @property
-    def is_large(self) -> bool:
-        """Whether only a sample of its golden is stored."""
-        return False
-
-    def later_inputs(self, given: Tensors) -> Tensors:
-        """For the calls that follow the stored ones. With these in `given`, `expect` and `drive` make them too."""
-        return {}
-
-    def with_later_calls(self, stored: Golden) -> Golden:
-        return stored
-
-    def stored_part(self, golden: Golden) -> Golden:
-        """The inverse of `with_later_calls`."""
-        return golden
-
-    def with_repeats(self, outputs: dict[str, T]) -> dict[str, T]:
-        """Adds the calls that have the same inputs as an earlier one."""
-        return outputs
-
-    def vet(self, golden: Golden) -> None:
-        """Raise `InputError` if a right runtime could fail this case, or a wrong one pass it."""
-        precision = PRECISIONS[self.dtype]
-        has_finite_inputs = all(np.isfinite(tensor).all() for tensor in golden.given.values())
-        for name, tensor in golden.expected.items():
-            if has_finite_inputs and not np.isfinite(tensor).all():
-                raise InputError(f"it is chaotic: {name} overflows")
-            if precision.rounding(golden.gains[name]) > precision.limit(magnitude(tensor)):
-                raise InputError(f"it is chaotic in {self.dtype}: {name} amplifies rounding {golden.gains[name]:.2g}x")
-
-    def _representable(self, drawn: Tensors) -> Tensors:
-        rounded = dict(drawn)
-        for name, tensor in drawn.items():
-            if tensor.dtype.kind == "f" and self.dtype != "float64":
-                rounded[name] = tensor.astype(numpy_dtype(self.dtype)).astype(np.float32, copy=False)
-        return rounded
-
-    # Running it.
-
-    @property
-    @abstractmethod
-    def exports(self) -> tuple[str | None, ...]:
-        """The exports that can express this case; None stands for native torch."""
-
-    @property
-    def tests_runtime_only(self) -> bool:
-        """Whether a framework's exporter would write the same graph as for a smaller or plainer case."""
-        return False
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        """The names of the models that `drive` loads."""
-        return ("",)
-
-    @property
-    def is_dynamic(self) -> bool:
-        """Whether its models are exported with dynamic sizes."""
-        return False
-
-    @property
-    def isolates_symbolic_sizes(self) -> bool:
-        return self.is_dynamic and bool(self.isolates)
-
-    @property
-    def suits_tf32(self) -> bool:
-        return self.dtype == "float32"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        """The fields of `Capabilities` that a runtime has to promise for this case to be fair."""
-        return ()
-
-    def cost(self, export: str | None) -> float:
-        """Roughly the seconds for one check, by which work is shared out."""
-        return 0.01
-
-    def sources(self, golden: Golden) -> dict[str, "_Source"]:
-        return {part: _Source(self, golden, part) for part in self.parts}
-
-    def network_of(self, given: Tensors, part: str) -> Network:
-        """For exporters that start from the layers."""
-        raise NotImplementedError
-
-    def graph(self, golden: Golden, part: str, export: str) -> "onnx.ModelProto":
-        """For the `node` and `scan` exports."""
-        raise NotImplementedError
-
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
-        """For native torch and its exporters."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
-        """Run the case, and name the results as `expect` does."""
-
-    def outputs_on(self, runtime: str, export: str | None, golden: Golden) -> Tensors:
-        """In this process, for a second opinion. Raises `RefusedError`."""
-        seen = observe(Pipeline(Target(runtime), export), self.sources(golden), partial(self.drive, golden))
-        if not isinstance(seen, Observation):
-            raise RefusedError(seen.message)
-        return seen.outputs
-
-    def compared(self, golden: Golden, export: str | None) -> list[str]:
-        """The outputs that `drive` has to give."""
-        return list(golden.expected)
-
-    def expected(self, golden: Golden, export: str | None, precision: Precision, observed: Tensors) -> Expected:
-        """The golden stores each output's largest gain. Each element's is measured if `observed` calls for it."""
-        values = {name: golden.expected[name] for name in self.compared(golden, export)}
-        tolerances = Tolerances(values, lambda jitter: self.expect(golden.given, jitter), stored_gains=golden.gains)
-        return Expected(values, tolerances.deciding(observed, precision), dict.fromkeys(values, self.dtype))
-
-    @abstractmethod
-    def diagnose(self, mismatch: Mismatch) -> Diagnosis:
-        """All outputs are present, though not always in the right shape."""
+    def unexplained(self, place: Divergence | None = None) -> Diagnosis:
+        return decide(self.evidence(place))
 
 
-@dataclass(frozen=True)
-class _Source:
-    """One of a case's models, as an exporter is given it."""
-
-    case: Case
-    golden: Golden
-    part: str
-
-    def network(self) -> Network:
-        return self.case.network_of(self.golden.given, self.part)
-
-    def module(self) -> tuple["torch.nn.Module", Signature]:
-        return self.case.module(self.golden, self.part)
-
-    def graph(self, builder: str) -> "onnx.ModelProto":
-        return self.case.graph(self.golden, self.part, builder)
+def outputs_on(case: Case, runtime: str, export: str | None, golden: Golden) -> Tensors:
+    """Run a case in this process, for a second opinion. Raises `RefusedError`."""
+    seen = observe(Pipeline(Target(runtime), export), case.models(golden), partial(case.calls, golden))
+    if not isinstance(seen, Observation):
+        raise RefusedError(seen.message)
+    return seen.outputs

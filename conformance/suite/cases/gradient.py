@@ -2,34 +2,36 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
 from conformance.attribution.decide import decide
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
-from conformance.execution.bench import Bench
-from conformance.networks.network import Signature
+from conformance.exporters.sources import NetworkSource
 from conformance.networks.pytorch.parameter_names import GATES, parameters_of, with_parameters
-from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Tensors
 from conformance.reference.program import Program, Run, run_stack, stack
-from conformance.reference.tolerance import Precision
-from conformance.suite.cases.autograd import DIFFERENCES, GRADIENT, by_differences, gradients_in, nudged, read_gradients
-from conformance.suite.cases.base import Golden, Mismatch
-from conformance.suite.cases.layer import unprefixed
+from conformance.suite.cases.autograd import (
+    DIFFERENCES,
+    GRADIENT,
+    AutogradCase,
+    by_differences,
+    gradients_in,
+    read_gradients,
+)
+from conformance.suite.cases.base import Golden, Mismatch, SecondOpinion, Traits
+from conformance.suite.cases.prefixes import unprefixed
 from conformance.suite.cases.recurrent import RecurrentCase
-
-if TYPE_CHECKING:
-    import torch
 
 _UPSTREAM = "upstream/"  # the loss is the sum of each output times this
 _FROZEN = "weight_hh_l0"
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientCase(RecurrentCase):
+class GradientCase(RecurrentCase, AutogradCase):
     family: ClassVar[str] = "gradient"
 
     frozen: bool = False  # whether the first recurrent weight is kept from training
@@ -59,11 +61,7 @@ class GradientCase(RecurrentCase):
         shapes = {name: [int(size) for size in network.shape(name)] for name in network.outputs}
         return given | {_UPSTREAM + name: random.uniform(-1, 1, shape) for name, shape in shapes.items()}
 
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        exact, given = replace(self, dtype="float64"), nudged(given, arithmetic)
-        return self._backward(exact.module(Golden(given, {}, {}), ""), given, "cpu", [])
-
-    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+    def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
         network = self.network(golden.given)
 
         def outputs(point: Tensors) -> Tensors:
@@ -77,24 +75,16 @@ class GradientCase(RecurrentCase):
         confirmed = outputs(point) | by_differences(loss, point, gradients_in(golden.expected))
         yield "finite differences of the reference", confirmed, DIFFERENCES
 
-    @property
-    def exports(self) -> tuple[str | None, ...]:
-        return (None,)
+    @cached_property
+    def traits(self) -> Traits:
+        return self.traits_with({None: True})
 
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
-        from conformance.networks.pytorch.recurrent import RecurrentModule
-
-        network = self.network(golden.given)
-        return RecurrentModule(network), network.signature
-
-    def _backward(
-        self, built: tuple["torch.nn.Module", Signature], given: Tensors, device: Any, faults: list[Divergence]
-    ) -> Tensors:
+    def compute(self, given: Tensors, dtype: str, device: Any, faults: list[Divergence]) -> Tensors:
         import torch
 
         from conformance.networks.pytorch.recurrent import to_numpy, to_torch
 
-        module, signature = built
+        module, signature = NetworkSource(replace(self.network(given), dtype=dtype)).module()
         module.to(device).train()  # cuDNN has a backward pass only in training mode
         inputs = {name: to_torch(tensor).to(device) for name, tensor in signature.example.items()}
         leaves = {name: t.requires_grad_() for name, t in inputs.items() if t.is_floating_point()}
@@ -105,21 +95,16 @@ class GradientCase(RecurrentCase):
         torch.autograd.backward(list(outputs.values()), upstream)
         return {name: to_numpy(tensor) for name, tensor in outputs.items()} | read_gradients(leaves, faults)
 
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
-        with bench.torch.settings():
-            return self._backward(self.module(golden, ""), golden.given, bench.torch.device, bench.faults)
-
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:
-        from conformance.attribution.explain import explain
         from conformance.attribution.gradients import explain_gradients
-        from conformance.suite.cases.layer_diagnosis import BUDGET, problem_of
+        from conformance.suite.cases.layer_diagnosis import diagnose_problem, problem_of
 
         golden, observed, wrong = mismatch.golden, mismatch.observed, mismatch.wrong
         if set(wrong) & set(self.output_names):
             problem = problem_of(
                 self.network(golden.given), self.read_feed(golden.given), unprefixed("", observed), mismatch.precision
             )
-            found = decide(explain(problem, BUDGET))
+            found = diagnose_problem(problem)
             return found.noting("The forward pass is already wrong, so the gradients were not examined.")
         return decide(explain_gradients(self.backward_program(golden), observed, mismatch.expected, mismatch.precision))
 

@@ -1,32 +1,29 @@
-"""The calls of a forward case, as problems to explain."""
-
-from typing import Any, Protocol
+"""A case's calls of recurrent layers, as problems for the search to explain."""
 
 from conformance.attribution.decide import decide
 from conformance.attribution.effort import current_effort
+from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.several_calls import Calls, explain_calls
 from conformance.attribution.verdicts import Diagnosis
 from conformance.networks.network import Network
 from conformance.reference.layer import Feed, Tensors
-from conformance.reference.program import LayerCall
+from conformance.reference.program import LayerCall, Program
 from conformance.reference.tolerance import Precision
 from conformance.suite.cases.base import Mismatch
+from conformance.suite.cases.forward.calls import CallsCase, call_of
 from conformance.suite.cases.prefixes import unprefixed
 
 BUDGET = 1.5e6  # a quarter of the usual: a run may hold hundreds of mismatches, and its cases are small
 
 
-class CallsLayers(Protocol):
-    """A case that calls one stack of layers, with inputs of its own each time."""
+def diagnose_problem(problem: Problem, share: float = 1.0) -> Diagnosis:
+    """Search for the cause with this share of a case's budget, and give the verdict."""
+    return decide(explain(problem, share * BUDGET))
 
-    def distinct_calls(self, given: Tensors) -> list[str]: ...
 
-    def alone(self, given: Tensors, call: str) -> Tensors: ...
-
-    def network(self, given: Tensors) -> Network: ...
-
-    def probe(self) -> Any: ...
+def diagnose_program(program: Program, mismatch: Mismatch, share: float = 1.0) -> Diagnosis:
+    return diagnose_problem(Problem(program, mismatch.observed, mismatch.precision), share)
 
 
 def problem_of(network: Network, feed: Feed, observed: Tensors, precision: Precision) -> Problem:
@@ -39,7 +36,7 @@ def problem_of(network: Network, feed: Feed, observed: Tensors, precision: Preci
     return Problem(lambda: network.run(feed), observed, precision)
 
 
-def problems_of(case: CallsLayers, given: Tensors, observed: Tensors, precision: Precision) -> dict[str, Problem]:
+def problems_of(case: CallsCase, given: Tensors, observed: Tensors, precision: Precision) -> dict[str, Problem]:
     problems = {}
     for call in case.distinct_calls(given):
         if answer := unprefixed(call, observed):
@@ -48,7 +45,7 @@ def problems_of(case: CallsLayers, given: Tensors, observed: Tensors, precision:
     return problems
 
 
-def diagnose_calls(case: CallsLayers, mismatch: Mismatch) -> Diagnosis:
+def diagnose_calls(case: CallsCase, mismatch: Mismatch) -> Diagnosis:
     def ask() -> Calls | None:
         probe = case.probe()
         asked = mismatch.ask_again(probe)
@@ -60,7 +57,7 @@ def diagnose_calls(case: CallsLayers, mismatch: Mismatch) -> Diagnosis:
     return decide(explain_calls(_calls(case, mismatch), budget, ask))
 
 
-def _calls(case: CallsLayers, mismatch: Mismatch) -> Calls:
+def _calls(case: CallsCase, mismatch: Mismatch) -> Calls:
     problems = problems_of(case, mismatch.golden.given, mismatch.observed, mismatch.precision)
-    failing = [call for call, each in problems.items() if any(call + name in mismatch.wrong for name in each.observed)]
+    failing = [call for call in problems if call in map(call_of, mismatch.wrong)]
     return Calls(problems, failing or list(problems)[:1])

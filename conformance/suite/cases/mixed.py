@@ -1,23 +1,28 @@
 """The `mixed` family: a recurrence whose state crosses between the host and the device at every step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from conformance.attribution.decide import decide
-from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
-from conformance.execution.bench import Bench
+from conformance.execution.sessions import Sessions
+from conformance.exporters.base import ModelSource
+from conformance.exporters.sources import ModuleSource
 from conformance.networks.network import Signature
-from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.tolerance import Precision
-from conformance.suite.cases.autograd import DIFFERENCES, by_differences, gradients_in, nudged, read_gradients
-from conformance.suite.cases.base import Case, Golden, Mismatch
+from conformance.suite.cases.autograd import (
+    DIFFERENCES,
+    AutogradCase,
+    by_differences,
+    gradients_in,
+    read_gradients,
+)
+from conformance.suite.cases.base import Golden, Mismatch, SecondOpinion, Traits
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +33,7 @@ _WIDTHS = (2, 16, 16, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MixedCase(Case):
+class MixedCase(AutogradCase):
     """A tanh network on the device sees the state and one scalar from the host.
 
     `ode` solves y' = network(y, t) - y / 2 by Runge-Kutta on the host. `join` keeps y on the device, and sets it to
@@ -83,8 +88,8 @@ class MixedCase(Case):
             torch.autograd.backward(trajectory, upstream)
         return {TRAJECTORY: to_numpy(trajectory)} | read_gradients(leaves, faults), reads.count
 
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        return self._solve(nudged(given, arithmetic), "float64", "cpu", [])[0]
+    def compute(self, given: Tensors, dtype: str, device: Any, faults: list[Divergence]) -> Tensors:
+        return self._solve(given, dtype, device, faults)[0]
 
     def _reference(self, given: Tensors) -> Array:
         def network(y: Array, scalar: float) -> Array:
@@ -103,46 +108,47 @@ class MixedCase(Case):
             states.append(solved if self.model == "ode" else DECAY * y + network(y, scalar))
         return np.stack(states[1:])
 
-    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+    def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
         def loss(point: Tensors) -> float:
             return float(np.vdot(self._reference(point), point["upstream"]))
 
         gradients = by_differences(loss, golden.given, gradients_in(golden.expected))
         yield "NumPy and its finite differences", {TRAJECTORY: self._reference(golden.given)} | gradients, DIFFERENCES
 
-    @property
-    def exports(self) -> tuple[str | None, ...]:
-        return (None, "torchscript", "dynamo") if self.dynamo else (None, "torchscript")
+    @cached_property
+    def traits(self) -> Traits:
+        return self.traits_with({None: True, "torchscript": True, "dynamo": self.dynamo})
 
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
+    def models(self, golden: Golden) -> Mapping[str, ModelSource]:
         example = {"state": golden.given["start"], "scalar": golden.given["scalars"][:1]}
-        return self._module(golden.given, self.dtype), Signature(example, ("next_state",), {}, 18)
+        signature = Signature(example, ("next_state",), {}, 18)
+        return {"": ModuleSource(lambda: (self._module(golden.given, self.dtype), signature))}
 
     def compared(self, golden: Golden, export: str | None) -> list[str]:
         return [TRAJECTORY] if export else list(golden.expected)
 
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
-        given, on_device = golden.given, bench.target.provider != "cpu"
-        if bench.export is None:
-            with bench.torch.settings():
-                outputs, reads = self._solve(given, self.dtype, bench.torch.device, bench.faults)
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
+        given, on_device = golden.given, sessions.target.provider != "cpu"
+        if sessions.export is None:
+            with sessions.torch.settings():
+                outputs, reads = self._solve(given, self.dtype, sessions.torch.device, sessions.faults)
             if reads or on_device:
-                bench.notes.append(f"Hidden scalar reads from the device in the mixed {self.model}: {reads}.")
+                sessions.notes.append(f"Hidden scalar reads from the device in the mixed {self.model}: {reads}.")
             return outputs
-        session, states = bench.load(), [given["start"]]
+        session, states = sessions.load(), [given["start"]]
         for scalar in given["scalars"]:
             answer = session.run({"state": states[-1], "scalar": np.array([scalar])})
             if "next_state" not in answer or answer["next_state"].shape != states[0].shape:
-                bench.faults.append(Divergence("next_state", "it is missing or misshapen", step=len(states) - 1))
+                sessions.faults.append(Divergence("next_state", "it is missing or misshapen", step=len(states) - 1))
                 return {}
             states.append(np.array(answer["next_state"]))
         if on_device and (copies := session.copies()) is not None:
-            bench.notes.append(f"Copy nodes inserted in the mixed {self.model}: {', '.join(copies) or 'none'}.")
+            sessions.notes.append(f"Copy nodes inserted in the mixed {self.model}: {', '.join(copies) or 'none'}.")
         return {TRAJECTORY: np.stack(states[1:])}
 
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:
         from conformance.attribution.describing.trajectories import departure
 
-        golden, observed, comparison = mismatch.golden, mismatch.observed, mismatch.comparison
+        golden, observed = mismatch.golden, mismatch.observed
         place = departure(observed, golden.expected, {TRAJECTORY: golden.tolerance(TRAJECTORY, mismatch.precision)})
-        return decide(Evidence(place=place, error=comparison.error, tolerance=comparison.tolerance))
+        return mismatch.unexplained(place)

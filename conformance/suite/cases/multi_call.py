@@ -6,26 +6,21 @@ One script drives both the runtime and the reference, so a fault of the referenc
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.attribution.decide import decide
 from conformance.attribution.verdicts import Diagnosis
-from conformance.execution.bench import Bench
 from conformance.execution.script import ModelCall, Script
-from conformance.networks.network import Network, Signature, numpy_dtype
-from conformance.reference.arithmetic import EXACT, Arithmetic
+from conformance.execution.sessions import Sessions
+from conformance.networks.network import Network, numpy_dtype
 from conformance.reference.layer import Tensors
-from conformance.reference.program import Run, evaluate
-from conformance.reference.tolerance import PRECISIONS, Precision
+from conformance.reference.program import Run
+from conformance.reference.tolerance import PRECISIONS
 from conformance.runtimes.base import Target
-from conformance.suite.cases.base import Golden, Mismatch
-from conformance.suite.cases.recurrent import SCAN_OPSET, RecurrentCase
-
-if TYPE_CHECKING:
-    import onnx
-    import torch
+from conformance.suite.cases.base import Golden, Mismatch, SecondOpinion, Traits, outputs_on
+from conformance.suite.cases.recurrent import SCAN_OPSET, TORCHSCRIPT_OPSETS, RecurrentCase
 
 STATES = {"Y_h": "initial_h", "Y_c": "initial_c"}
 _FIXED = {"layout": 0, "fed": "", "outputs": "all", "initial": "all"}
@@ -34,6 +29,8 @@ _BUDGET_SHARE = 1 / 8  # the forward family meets the same faults, and names the
 
 @dataclass(frozen=True, kw_only=True)
 class MultiCallCase(RecurrentCase, ABC):
+    model_count: ClassVar[int] = 1
+
     @classmethod
     def conflict(cls, keys: Mapping[str, Any]) -> str | None:
         if changed := [key for key, value in _FIXED.items() if keys.get(key, value) != value]:
@@ -65,55 +62,39 @@ class MultiCallCase(RecurrentCase, ABC):
             outputs: Tensors = finished.value
             return outputs
 
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        return evaluate(lambda: self.program(given), arithmetic=arithmetic)
-
-    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+    def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
         if self.fits_torch:
-            exact = replace(self, dtype="float64").outputs_on("torch", None, golden)
+            exact = outputs_on(replace(self, dtype="float64"), "torch", None, golden)
             yield "torch float64", exact, PRECISIONS["float64"]
         else:
-            plain = replace(self, dtype="float32").outputs_on("onnxruntime", "scan", golden)
+            plain = outputs_on(replace(self, dtype="float32"), "onnxruntime", "scan", golden)
             yield "onnxruntime scan", plain, PRECISIONS["float32"]
 
-    @property
-    def exports(self) -> tuple[str | None, ...]:
-        possible = {
+    @cached_property
+    def traits(self) -> Traits:
+        exports = {
             "node": not self.projection,
             "scan": self.opset >= SCAN_OPSET,
             None: self.fits_torch,
-            "torchscript": self.fits_torch and not self.projection and 9 <= self.opset <= 20,
+            "torchscript": self.fits_torch and not self.projection and self.opset in TORCHSCRIPT_OPSETS,
         }
-        return tuple(export for export, applies in possible.items() if applies)
+        return self.traits_with(exports, model_count=self.model_count)
 
-    def graph(self, golden: Golden, part: str, export: str) -> "onnx.ModelProto":
-        from conformance.graphs.building.build import build
+    def devices(self, sessions: Sessions) -> list[Target]:
+        return [sessions.target]
 
-        return build(self.network_of(golden.given, part), export)
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
+        return sessions.play(self.script(golden.given), self.devices(sessions), self.typed)
 
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
-        from conformance.networks.pytorch.recurrent import RecurrentModule
-
-        network = self.network_of(golden.given, part)
-        return RecurrentModule(network), network.signature
-
-    def devices(self, bench: Bench) -> list[Target]:
-        return [bench.target]
-
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
-        return bench.play(self.script(golden.given), self.devices(bench), self._typed)
-
-    def _typed(self, inputs: Tensors) -> Tensors:
+    def typed(self, inputs: Tensors) -> Tensors:
+        """Return the inputs in new arrays of the model's types."""
         dtype = numpy_dtype(self.dtype)
         return {n: np.array(t, t.dtype if n == "sequence_lens" else dtype, order="C") for n, t in inputs.items()}
 
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:
-        from conformance.attribution.explain import explain
-        from conformance.attribution.problem import Problem
-        from conformance.suite.cases.layer_diagnosis import BUDGET
+        from conformance.suite.cases.layer_diagnosis import diagnose_program
 
-        problem = Problem(lambda: self.program(mismatch.golden.given), mismatch.observed, mismatch.precision)
-        found = decide(explain(problem, _BUDGET_SHARE * BUDGET))
+        found = diagnose_program(lambda: self.program(mismatch.golden.given), mismatch, _BUDGET_SHARE)
         wrong = mismatch.wrong
         place = mismatch.locate(wrong[:1])
         if place and place.index and wrong[0].rpartition("/")[2] in ("Y", "states"):

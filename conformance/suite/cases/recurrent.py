@@ -10,6 +10,8 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from conformance.errors import InputError
+from conformance.exporters.base import ModelSource
+from conformance.exporters.sources import NetworkSource
 from conformance.networks.network import FEED_NAMES, Network, torch_nonlinearity, weight_name
 from conformance.reference.activations import Activation
 from conformance.reference.layer import (
@@ -25,9 +27,12 @@ from conformance.reference.layer import (
     time_first,
 )
 from conformance.suite.cases import activation_lists
-from conformance.suite.cases.base import Case, Feature
+from conformance.suite.cases.base import Feature, Golden, Traits
+from conformance.suite.cases.optional import KeySpace, Shrinkable
+from conformance.suite.cases.seeded import SeededCase
 
 SCAN_OPSET = 13  # Split and Unsqueeze take their sizes as inputs from here on
+TORCHSCRIPT_OPSETS = range(9, 21)
 MOST_VALUES = 50_000_000  # in a case's weights and outputs together
 LENGTHS = ("none", "full", "ragged", "unsorted", "short", "empty", "junk", "scattered")
 _SCATTER = 2_654_435_761  # Knuth's multiplicative hash
@@ -36,7 +41,7 @@ _SIZE_LETTERS = {"steps": "t", "batch": "n", "input_size": "i", "hidden_size": "
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecurrentCase(Case, ABC):
+class RecurrentCase(SeededCase, Shrinkable, ABC):
     cell: Literal["rnn", "gru-before", "gru-after", "lstm"] = "lstm"
     direction: Direction = "forward"
     layout: Literal[0, 1] = 0
@@ -145,9 +150,20 @@ class RecurrentCase(Case, ABC):
     def is_dynamic(self) -> bool:
         return self.shapes == "dynamic"
 
+    def traits_with(self, exports: Mapping[str | None, bool], **others: Any) -> Traits:
+        return super().traits_with(
+            exports,
+            is_dynamic=self.is_dynamic,
+            isolates_symbolic_sizes=self.is_dynamic and bool(self.isolates),
+            has_jumps="Thresholded" in self.activations,
+            **others,
+        )
+
     @property
-    def suits_tf32(self) -> bool:
-        return super().suits_tf32 and "Thresholded" not in self.activations
+    def space(self) -> KeySpace:
+        from conformance.suite.cases.forward.space import FORWARD  # whose cases are of a subclass
+
+        return FORWARD
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -198,11 +214,11 @@ class RecurrentCase(Case, ABC):
         )
         if self.scale != defaults["scale"]:
             yield f"scale{self.scale:g}"
-        yield from self.own_words()
+        yield from self.family_words()
         yield f"op{self.opset}"
 
-    def own_words(self) -> Iterator[str]:
-        """For the keys that a family adds."""
+    def family_words(self) -> Iterator[str]:
+        """Yield the words for the keys that a family adds."""
         yield from ()
 
     def draw_weights(self, random: np.random.RandomState) -> Tensors:
@@ -282,8 +298,8 @@ class RecurrentCase(Case, ABC):
             found = {name: time_first(name, tensor) for name, tensor in found.items()}
         return Feed(found["X"], found.get("sequence_lens"), found.get("initial_h"), found.get("initial_c"))
 
-    def network_of(self, given: Tensors, part: str) -> Network:
-        return self.network(given)
+    def models(self, golden: Golden) -> Mapping[str, ModelSource]:
+        return {"": NetworkSource(self.network(golden.given))}
 
     def network(self, given: Tensors) -> Network:
         layers, feed = self.read_layers(given), self.read_feed(given)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from conformance.errors import InputError
-from conformance.execution.bench import Bench
 from conformance.execution.script import ModelCall, Script, taken
+from conformance.execution.sessions import Sessions
 from conformance.networks.network import FEED_NAMES
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Array, Tensors
@@ -43,9 +43,9 @@ class ShardCase(MultiCallCase):
         """The unsplit run."""
         return evaluate(lambda: self.network(given).run(self.read_feed(given)), arithmetic=arithmetic)
 
-    def devices(self, bench: Bench) -> list[Target]:
-        target, devices = bench.target, [bench.target]
-        if target.provider == "cuda" and bench.capabilities.chooses_device:
+    def devices(self, sessions: Sessions) -> list[Target]:
+        target, devices = sessions.target, [sessions.target]
+        if target.provider == "cuda" and sessions.capabilities.chooses_device:
             devices = [replace(target, device=number) for number in range(len(gpu_names()))]
             if len(devices) < 2:
                 devices = [target, replace(target, provider="cpu", tf32=False, options=())]
@@ -53,7 +53,7 @@ class ShardCase(MultiCallCase):
         names = (
             f"cuda:{devices[at].device}" if devices[at].provider == "cuda" else devices[at].provider for at in used
         )
-        bench.notes.append(f"Shards ran on {' and '.join(names)}.")
+        sessions.notes.append(f"Shards ran on {' and '.join(names)}.")
         return devices
 
     @property

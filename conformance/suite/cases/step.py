@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from conformance.execution.script import ModelCall, Script, taken
-from conformance.networks.network import Network, Signature, numpy_dtype
+from conformance.exporters.base import ModelSource
+from conformance.exporters.sources import StepSource
+from conformance.networks.network import Network
 from conformance.reference.layer import Array, Feed, Tensors
 from conformance.reference.program import Run
 from conformance.suite.cases.base import Golden
 from conformance.suite.cases.multi_call import MultiCallCase, initial_states
-
-if TYPE_CHECKING:
-    import onnx
-    import torch
 
 _PLAIN = {"direction": "forward", "lengths": "none", "layers": 1, "projection": 0, "shapes": "static"}
 
@@ -37,7 +35,7 @@ class StepCase(MultiCallCase):
             return f"the {cls.family} family needs opset 13 and at least one step"
         return super().conflict(keys)
 
-    def own_words(self) -> Iterator[str]:
+    def family_words(self) -> Iterator[str]:
         if self.packed:
             yield "packed"
 
@@ -60,18 +58,9 @@ class StepCase(MultiCallCase):
         after = np.concatenate([outputs[name] for name in ("Y_h", "Y_c") if name in outputs])
         return {"next_state": self._stored(after)}
 
-    def graph(self, golden: Golden, part: str, export: str) -> "onnx.ModelProto":
-        from conformance.graphs.building.single_step import build_step
-
-        return build_step(self.network(golden.given), export, self.packed, self.masked)
-
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
-        from conformance.networks.pytorch.single_step import StepModule
-
-        dtype = numpy_dtype(self.dtype)
-        example = {name: np.ascontiguousarray(t, dtype) for name, t in self._first_inputs(golden.given).items()}
-        module = StepModule(self.read_layers(golden.given)[0], self.dtype, self.packed, self.masked)
-        return module, Signature(example, ("next_state",), {}, self.opset)
+    def models(self, golden: Golden) -> Mapping[str, ModelSource]:
+        example = self.typed(self._first_inputs(golden.given))
+        return {"": StepSource(self.network(golden.given), example, self.packed, self.masked)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from conformance.execution.script import ModelCall, Script, taken
-from conformance.networks.network import Network
+from conformance.exporters.base import ModelSource
+from conformance.exporters.sources import NetworkSource
 from conformance.reference.layer import Tensors
-from conformance.suite.cases.layer import prefixed
+from conformance.suite.cases.base import Golden
 from conformance.suite.cases.multi_call import STATES, MultiCallCase, initial_states
+from conformance.suite.cases.prefixes import prefixed
 
 STATELESS = "stateless"
 _CHUNKS = (3, 1, 5, 2)
@@ -20,6 +22,7 @@ _CHUNKS = (3, 1, 5, 2)
 @dataclass(frozen=True, kw_only=True)
 class StreamCase(MultiCallCase):
     family: ClassVar[str] = "stream"
+    model_count: ClassVar[int] = 2
 
     steps: int = 11
     shapes: Literal["static", "dynamic"] = "dynamic"
@@ -32,15 +35,10 @@ class StreamCase(MultiCallCase):
             return "a stream needs dynamic shapes and at least 2 steps"
         return super().conflict(keys)
 
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return "", STATELESS
-
-    def network_of(self, given: Tensors, part: str) -> Network:
-        network = self.network(given)
-        if part == STATELESS:
-            return replace(network, example=replace(network.example, initial_h=None, initial_c=None))
-        return network
+    def models(self, golden: Golden) -> Mapping[str, ModelSource]:
+        network = self.network(golden.given)
+        stateless = replace(network, example=replace(network.example, initial_h=None, initial_c=None))
+        return {"": NetworkSource(network), STATELESS: NetworkSource(stateless)}
 
     def _chunks(self) -> Iterator[slice]:
         start, sizes = 0, cycle(_CHUNKS)

@@ -1,49 +1,37 @@
 """The `training` family: SGD on a stateful layer with a sigmoid head, its state carried and never reset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from conformance.attribution.decide import decide
-from conformance.attribution.evidence import Evidence
-from conformance.attribution.verdicts import Diagnosis
+from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
-from conformance.execution.bench import Bench
+from conformance.execution.sessions import Sessions
+from conformance.exporters.base import ModelSource
+from conformance.exporters.sources import ModuleSource
 from conformance.networks.network import Signature, numpy_dtype
 from conformance.networks.pytorch.parameter_names import parameters_of, with_parameters
-from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Array, Feed, Tensors
 from conformance.reference.program import Run, evaluate, stack
-from conformance.reference.tolerance import Precision
-from conformance.suite.cases.autograd import DIFFERENCES, by_differences, nudged
-from conformance.suite.cases.base import Golden, Mismatch
-from conformance.suite.cases.layer import prefixed, unprefixed
+from conformance.suite.cases.autograd import DIFFERENCES, AutogradCase, by_differences
+from conformance.suite.cases.base import Golden, Mismatch, SecondOpinion, Traits
+from conformance.suite.cases.prefixes import prefixed, unprefixed
 from conformance.suite.cases.recurrent import RecurrentCase
 
 if TYPE_CHECKING:
     import torch
 
 PREDICTION = "prediction"  # by the trained weights, from a zero state
-_SETTABLE = {
-    "family",
-    "cell",
-    "steps",
-    "batch",
-    "input_size",
-    "hidden_size",
-    "updates",
-    "rate",
-    "scale",
-    "seed",
-    "bias",
-}
+_SIZES = {"steps", "batch", "input_size", "hidden_size"}
+_SETTABLE = _SIZES | {"family", "cell", "bias", "scale", "seed", "updates", "rate"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingCase(RecurrentCase):
+class TrainingCase(RecurrentCase, AutogradCase):
     family: ClassVar[str] = "training"
 
     steps: int = 20
@@ -81,7 +69,7 @@ class TrainingCase(RecurrentCase):
         final = unprefixed(f"update {self.updates}/", golden.expected)
         return {name: tensor.astype(numpy_dtype(self.dtype)) for name, tensor in final.items()}
 
-    def _model(self, given: Tensors, parameters: Tensors, dtype: str) -> "torch.nn.Module":
+    def _classifier(self, given: Tensors, parameters: Tensors, dtype: str) -> "torch.nn.Module":
         from conformance.networks.pytorch.classifier import Classifier
 
         return Classifier(with_parameters(self.read_layers(given), parameters), parameters, dtype)
@@ -89,7 +77,7 @@ class TrainingCase(RecurrentCase):
     def _train(self, given: Tensors, dtype: str, device: Any, history: list[Tensors] | None = None) -> Tensors:
         from conformance.networks.pytorch.classifier import predict, train
 
-        model = self._model(given, self._start(given), dtype).to(device)
+        model = self._classifier(given, self._start(given), dtype).to(device)
         losses, norms = [], []
         saved: Tensors = {}
         for number, (loss, parameters) in enumerate(
@@ -104,24 +92,24 @@ class TrainingCase(RecurrentCase):
         series = {"loss": np.array(losses), "norms": np.array(norms, dtype)}
         return series | saved | {PREDICTION: predict(model, given["X"])}
 
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        return self._train(nudged(given, arithmetic), "float64", "cpu")
+    def compute(self, given: Tensors, dtype: str, device: Any, faults: list[Divergence]) -> Tensors:
+        return self._train(given, dtype, device)
 
-    def _program(self, given: Tensors, parameters: Tensors, states: tuple[Array, ...] = ()) -> Run:
+    def _prediction(self, given: Tensors, parameters: Tensors, states: tuple[Array, ...] = ()) -> Run:
         outputs = yield from stack(
             with_parameters(self.read_layers(given), parameters), Feed(given["X"], None, *states)
         )
         logits = outputs["Y_h"][-1] @ parameters["head.weight"].T + parameters["head.bias"]
         return outputs | {PREDICTION: 1 / (1 + np.exp(-logits))}
 
-    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+    def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
         """Every loss is recomputed by the reference, and each checkpoint's update by finite differences of it."""
         given, history = golden.given, [self._start(golden.given)]
         self._train(given, "float64", "cpu", history)
         states: tuple[Array, ...] = ()
 
         def forward(parameters: Tensors) -> Tensors:
-            return evaluate(lambda: self._program(given, parameters, states))
+            return evaluate(lambda: self._prediction(given, parameters, states))
 
         def loss(parameters: Tensors) -> float:
             return float(np.mean((forward(parameters)[PREDICTION] - given["target"]) ** 2))
@@ -140,37 +128,35 @@ class TrainingCase(RecurrentCase):
         confirmed |= {"loss": np.array(losses), PREDICTION: forward(history[-1])[PREDICTION]}
         yield "the reference and its finite differences", confirmed, DIFFERENCES
 
-    @property
-    def exports(self) -> tuple[str | None, ...]:
-        return None, "torchscript"
+    @cached_property
+    def traits(self) -> Traits:
+        return self.traits_with({None: True, "torchscript": True})
 
     def cost(self, export: str | None) -> float:
         return 0.03 if export else 0.01 * self.updates
 
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
-        model = self._model(golden.given, self._trained(golden), self.dtype)
-        return model, Signature({"X": golden.given["X"]}, (PREDICTION,), {}, self.opset)
+    def models(self, golden: Golden) -> Mapping[str, ModelSource]:
+        signature = Signature({"X": golden.given["X"]}, (PREDICTION,), {}, self.opset)
+        return {
+            "": ModuleSource(lambda: (self._classifier(golden.given, self._trained(golden), self.dtype), signature))
+        }
 
     def compared(self, golden: Golden, export: str | None) -> list[str]:
         return [PREDICTION] if export else list(golden.expected)
 
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
-        if bench.export:
-            return bench.load().run({"X": golden.given["X"]})
-        with bench.torch.settings():
-            return self._train(golden.given, self.dtype, bench.torch.device)
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
+        if sessions.export:
+            return sessions.load().run({"X": golden.given["X"]})
+        return super().calls(golden, sessions)
 
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:
         from conformance.attribution.describing.trajectories import departure
-        from conformance.attribution.explain import explain
-        from conformance.attribution.problem import Problem
-        from conformance.suite.cases.layer_diagnosis import BUDGET
+        from conformance.suite.cases.layer_diagnosis import diagnose_program
 
-        golden, observed, comparison = mismatch.golden, mismatch.observed, mismatch.comparison
+        golden, observed = mismatch.golden, mismatch.observed
         if mismatch.export:
             trained = self._trained(golden)
-            problem = Problem(lambda: self._program(golden.given, trained), observed, mismatch.precision)
-            return decide(explain(problem, BUDGET / 4))
+            return diagnose_program(lambda: self._prediction(golden.given, trained), mismatch, share=1 / 4)
         series = {
             name: golden.tolerance(name, mismatch.precision) for name in mismatch.wrong if name in ("loss", "norms")
         }
@@ -181,5 +167,5 @@ class TrainingCase(RecurrentCase):
                 output=f"the norm of {list(unprefixed(f'update {self.updates}/', observed))[place.index[1]]}",
                 index=(),
             )
-        found = decide(Evidence(place=place, error=comparison.error, tolerance=comparison.tolerance))
+        found = mismatch.unexplained(place)
         return found.noting("Steps count training updates from 0.") if place else found

@@ -1,7 +1,8 @@
 """The `model` family: realistic networks around a recurrent layer, compared layer by layer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -10,14 +11,26 @@ from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
-from conformance.execution.bench import Bench
+from conformance.execution.sessions import Sessions
+from conformance.exporters.base import ModelSource
+from conformance.exporters.sources import ModuleSource
 from conformance.networks.network import Signature
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Tensors
-from conformance.reference.tolerance import PRECISIONS, Precision, largest_error
-from conformance.suite.cases.autograd import DIFFERENCES, GRADIENT, by_differences, gradients_in, nudged, read_gradients
-from conformance.suite.cases.base import Case, Golden, Mismatch
-from conformance.suite.cases.layer import prefixed, unprefixed
+from conformance.reference.tolerance import PRECISIONS, largest_error
+from conformance.suite.cases.autograd import (
+    DIFFERENCES,
+    GRADIENT,
+    AutogradCase,
+    by_differences,
+    gradients_in,
+    nudged,
+    read_gradients,
+)
+from conformance.suite.cases.base import Golden, Mismatch, SecondOpinion, Traits
+from conformance.suite.cases.forward.space import FORWARD
+from conformance.suite.cases.optional import KeySpace, Shrinkable
+from conformance.suite.cases.prefixes import prefixed, unprefixed
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +43,7 @@ _OPSET = 18
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelCase(Case):
+class ModelCase(AutogradCase, Shrinkable):
     family: ClassVar[str] = "model"
 
     model: Literal["tagger", "crnn", "enhancer", "matcher"] = "tagger"
@@ -55,7 +68,7 @@ class ModelCase(Case):
 
         return load(self.model, given, dtype)
 
-    def _pass(
+    def compute(
         self, given: Tensors, dtype: str, device: Any, faults: list[Divergence], noise: Arithmetic = EXACT
     ) -> Tensors:
         import torch
@@ -84,9 +97,9 @@ class ModelCase(Case):
         return outputs
 
     def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        return self._pass(nudged(given, arithmetic), "float64", "cpu", [], arithmetic)
+        return self.compute(nudged(given, arithmetic), "float64", "cpu", [], arithmetic)
 
-    def second_opinions(self, golden: Golden) -> Iterator[tuple[str, Tensors, Precision]]:
+    def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
         given, expected = golden.given, golden.expected
         statistics = self._statistics(golden)
         if self.gradients:
@@ -99,7 +112,7 @@ class ModelCase(Case):
         from conformance.exporters.torch_export import TorchScriptExporter
         from conformance.graphs.interpreting.evaluator import evaluator
 
-        module, signature = self.module(golden, LAYERS)
+        module, signature = self._module(golden, LAYERS)
         results: Any = evaluator(TorchScriptExporter().export_module(module, signature)).run(None, signature.example)
         layers = prefixed(f"{LAYERS}/", dict(zip(signature.outputs, results, strict=True)))
         yield "onnx.reference", statistics | layers, PRECISIONS["float32"]
@@ -117,22 +130,20 @@ class ModelCase(Case):
             moved[STATISTICS + name] = before + 0.1 * self.gradients * (batch - before)
         return moved
 
-    @property
-    def exports(self) -> tuple[str | None, ...]:
-        if self.gradients:
-            return (None,)
-        return (None, "torchscript", "dynamo") if self.dynamo else (None, "torchscript")
+    @cached_property
+    def traits(self) -> Traits:
+        exports = {None: True, "torchscript": not self.gradients, "dynamo": self.dynamo and not self.gradients}
+        # A gradient jumps at the kink of a relu or a max.
+        return self.traits_with(exports, model_count=2, has_jumps=self.gradients)
 
     @property
-    def parts(self) -> tuple[str, ...]:
-        return "", LAYERS
+    def space(self) -> KeySpace:
+        return FORWARD
 
-    @property
-    def suits_tf32(self) -> bool:
-        """Coarse rounding can move a value across the kink of a relu or a max, where the gradient jumps."""
-        return not self.gradients
+    def models(self, golden: Golden) -> Mapping[str, ModelSource]:
+        return {part: ModuleSource(partial(self._module, golden, part)) for part in ("", LAYERS)}
 
-    def module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
+    def _module(self, golden: Golden, part: str) -> tuple["torch.nn.Module", Signature]:
         model = self._build(golden.given, self.dtype)
         model.shows_layers = part == LAYERS
         return model, Signature({"x": golden.given["x"]}, tuple(model.stages) if part else (OUTPUT,), {}, _OPSET)
@@ -140,12 +151,11 @@ class ModelCase(Case):
     def compared(self, golden: Golden, export: str | None) -> list[str]:
         return [name for name in golden.expected if not (export and name.startswith(STATISTICS))]
 
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
         inputs = {"x": golden.given["x"]}
-        if bench.export:
-            return prefixed(f"{LAYERS}/", bench.load(LAYERS).run(inputs)) | bench.load().run(inputs)
-        with bench.torch.settings():
-            return self._pass(golden.given, self.dtype, bench.torch.device, bench.faults)
+        if sessions.export:
+            return prefixed(f"{LAYERS}/", sessions.load(LAYERS).run(inputs)) | sessions.load().run(inputs)
+        return super().calls(golden, sessions)
 
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:
         golden, observed, wrong = mismatch.golden, mismatch.observed, mismatch.wrong
@@ -173,15 +183,14 @@ class ModelCase(Case):
 
     def _attribute(self, mismatch: Mismatch, cell: Any, x: np.ndarray, y: np.ndarray) -> Diagnosis:
         """The recurrent layer alone, on the input that it really had. Both are batch first."""
-        from conformance.attribution.explain import explain
         from conformance.attribution.problem import Problem
         from conformance.networks.pytorch.parameter_names import layer_from
         from conformance.reference.layer import Feed
         from conformance.reference.program import LayerCall
-        from conformance.suite.cases.layer_diagnosis import BUDGET
+        from conformance.suite.cases.layer_diagnosis import diagnose_problem
 
         layer = layer_from(cell, {name.removeprefix(f"{cell}.core."): t for name, t in mismatch.golden.given.items()})
         if y.shape == (*x.shape[:2], layer.directions * layer.output_size):
             y = y.reshape(*x.shape[:2], layer.directions, -1).transpose(1, 2, 0, 3)
         call = LayerCall(cell, layer, Feed(x.swapaxes(0, 1)))
-        return decide(explain(Problem.of_call(call, {"Y": y}, mismatch.precision), BUDGET))
+        return diagnose_problem(Problem.of_call(call, {"Y": y}, mismatch.precision))

@@ -12,8 +12,8 @@ from typing import Any
 
 from conformance.errors import InputError
 from conformance.files.toml_files import read_tables
-from conformance.suite.cases import FAMILIES, Case
-from conformance.suite.cases.base import LABELS
+from conformance.suite.cases import FAMILIES
+from conformance.suite.cases.seeded import LABELS, SeededCase
 from conformance.suite.catalogue.pairwise import cover
 from conformance.suite.records import read_value
 
@@ -21,14 +21,14 @@ MOST_CASES = 100_000
 _STRENGTHS = {"pairwise": 2, "each": 1}
 
 
-def load_catalogue(folder: Path) -> list[Case]:
+def load_catalogue(folder: Path) -> list[SeededCase]:
     """In the order of the files' names, and then of the groups. A case that several groups give counts once."""
     paths = sorted(path for path in folder.glob("*.toml") if not path.name.startswith("."))
     if folder.is_file():
         paths = [folder]
     if not paths:
         raise InputError(f"there is no catalogue in {folder}: expected a folder of .toml files")
-    cases: dict[str, Case] = {}
+    cases: dict[str, SeededCase] = {}
     for path in paths:
         for number, group in enumerate(read_tables(path, "cases"), 1):
             try:
@@ -45,12 +45,12 @@ def load_catalogue(folder: Path) -> list[Case]:
     return list(cases.values())
 
 
-def _merged(first: Case, second: Case) -> Case:
+def _merged(first: SeededCase, second: SeededCase) -> SeededCase:
     labels = [key for key in LABELS if key in first.defaults()]
     return replace(first, **{key: getattr(first, key) or getattr(second, key) for key in labels})
 
 
-def expand(group: Mapping[str, Any]) -> list[Case]:
+def expand(group: Mapping[str, Any]) -> list[SeededCase]:
     """Lists multiply. `with` lists tables to merge in turn. `pairwise` and `each` are covered, not multiplied."""
     plain = dict(group)
     family = str(plain.pop("family", "forward"))
@@ -82,7 +82,7 @@ def expand(group: Mapping[str, Any]) -> list[Case]:
 
 
 def _combinations(
-    kind: type[Case], plain: Mapping[str, Any], variations: list[dict[str, Any]], rows: int
+    kind: type[SeededCase], plain: Mapping[str, Any], variations: list[dict[str, Any]], rows: int
 ) -> Iterator[dict[str, Any]]:
     tables = [_listed(kind, {**plain, **variation}) for variation in variations]
     if rows * sum(math.prod(map(len, table.values())) for table in tables) > MOST_CASES:
@@ -91,7 +91,7 @@ def _combinations(
         yield from (dict(zip(table, values, strict=True)) for values in product(*table.values()))
 
 
-def _listed(kind: type[Case], table: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _listed(kind: type[SeededCase], table: Mapping[str, Any]) -> dict[str, list[Any]]:
     listed = {}
     for key, values in table.items():
         if not isinstance(values, list):
@@ -101,11 +101,11 @@ def _listed(kind: type[Case], table: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 @cache
-def _types(kind: type[Case]) -> dict[str, Any]:
+def _types(kind: type[SeededCase]) -> dict[str, Any]:
     return {field.name: field.type for field in fields(kind)}
 
 
-def _checked(kind: type[Case], key: str, value: Any) -> Any:
+def _checked(kind: type[SeededCase], key: str, value: Any) -> Any:
     types = _types(kind)
     if key not in types:
         close = difflib.get_close_matches(key, types, 1)
@@ -114,7 +114,7 @@ def _checked(kind: type[Case], key: str, value: Any) -> Any:
     return read_value(key, value, types[key])
 
 
-def entry_for(case: Case) -> str:
+def entry_for(case: SeededCase) -> str:
     """The group that expands to this case alone."""
     keys = {key: value for key, value in case.definition.items() if (key, value) != ("family", "forward")}
     if case.dynamo:

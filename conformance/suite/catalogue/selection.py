@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from conformance.errors import InputError
-from conformance.suite.cases import Case
+from conformance.suite.cases.base import Case
 
 Test = Callable[[str], bool]
 
@@ -19,7 +19,7 @@ def select(
     if not chosen:
         raise InputError(f"no case matches -k {pattern!r}; `conformance list` shows the ids" if pattern else "no cases")
     if quick:
-        chosen = [case for case in chosen if case.quick]
+        chosen = [case for case in chosen if case.traits.is_quick]
         if not chosen:
             raise InputError("--quick runs the cases that have `quick = true`, and none of the selected cases has")
     if shard:

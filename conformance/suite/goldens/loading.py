@@ -9,32 +9,40 @@ from conformance.files.atomic import write_bytes
 from conformance.reference.layer import Tensors
 from conformance.suite.cache import cache_folder
 from conformance.suite.cases.base import Case, Golden
+from conformance.suite.cases.optional import PartlyStored
 from conformance.suite.goldens import archives
 from conformance.suite.goldens.golden_store import checksum, read_stored
+from conformance.suite.goldens.making import completed, stored_golden, unmeasured_golden
 from conformance.suite.goldens.samples import Sample, distinct
 
 
-def load_golden(case: Case, path: Path, later_calls: bool = True) -> Golden:
-    """The arrays may be shared with other callers, so leave them as they are."""
+def golden_of(case: Case, source: Golden | Path | None, later_calls: bool = True) -> Golden:
+    """Return the golden that is given, the one in a file, or with None one computed now. Leave its arrays unchanged."""
+    if isinstance(source, Golden):
+        return source
+    if source is None:
+        return unmeasured_golden(case) if later_calls else stored_golden(case)
     try:
-        status = path.stat()
+        status = source.stat()
         version = (status.st_ino, status.st_mtime_ns, status.st_size)
     except OSError:
         version = None  # `read_stored` finds it elsewhere, or says what is wrong
-    return _loaded(case, path, later_calls, version)
+    return _loaded(case, source, later_calls, version)
 
 
 @lru_cache(maxsize=1)  # the checks of one case follow each other
 def _loaded(case: Case, path: Path, later_calls: bool, version: object) -> Golden:
     stored = read_stored(path)
     if isinstance(stored, Golden):
-        return case.with_later_calls(stored) if later_calls else stored
+        return completed(case, stored) if later_calls else stored
+    if not isinstance(case, PartlyStored):
+        raise InputError(f"the golden {path} is only a sample. `conformance regenerate-golden` mends it")
     golden = _redrawn(case, stored, path)
     return golden if later_calls else case.stored_part(golden)
 
 
-def _redrawn(case: Case, sample: Sample, path: Path) -> Golden:
-    given = case.draw_given()
+def _redrawn(case: PartlyStored, sample: Sample, path: Path) -> Golden:
+    given = case.given()
     given |= case.later_inputs(given)
     entry = cache_folder() / "goldens" / f"{checksum(archives.encode(sample))[:32]}.npz"
     expected = _cached(entry)

@@ -12,9 +12,11 @@ from conformance.execution.pool import Crash, Lane, Pool
 from conformance.reference.comparison import largest_error
 from conformance.reference.tolerance import PRECISIONS
 from conformance.suite.cases.base import Case, Golden
+from conformance.suite.cases.optional import PartlyStored
 from conformance.suite.catalogue.locations import Locations
 from conformance.suite.goldens import archives, golden_store, staging
 from conformance.suite.goldens.golden_store import ManifestEntry
+from conformance.suite.goldens.making import completed, stored_golden
 from conformance.suite.goldens.samples import Sample, distinct
 from conformance.suite.records import DamagedFileError
 
@@ -83,16 +85,17 @@ class _Make:
     def __call__(self) -> _Made:
         case = self.case
         try:
-            golden = case.stored_golden()
+            golden = stored_golden(case)
             case.vet(golden)
             agreed = cross_check(case, golden)
         except (InputError, RefusedError) as error:
             return _Made(rejection=str(error))
-        complete = case.with_later_calls(golden) if case.is_large else golden
+        is_large = isinstance(case, PartlyStored) and case.is_large
+        complete = completed(case, golden) if is_large else golden
         defect = self._defect(golden, complete)
         if defect is None:
             return _Made(agreed)
-        return _Made(agreed, defect, archives.encode(Sample.of(complete) if case.is_large else golden))
+        return _Made(agreed, defect, archives.encode(Sample.of(complete) if is_large else golden))
 
     def _defect(self, golden: Golden, complete: Golden) -> str | None:
         """A large case that an earlier release stored whole stays as it is."""

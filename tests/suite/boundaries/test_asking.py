@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from conformance.reports import finding_text
-from conformance.suite.boundaries.probing import smallest_check
+from conformance.suite.boundaries.finding import smallest_check
 from conformance.suite.conditions.ranges import Range
 from conformance.suite.results import known
 from conformance.suite.results.findings import findings
@@ -87,9 +87,9 @@ def test_a_case_is_not_searched_when_a_simpler_one_was_in_vain():
 
 def test_the_smallest_case_is_a_reproducer():
     report = tail_run()[0]
-    engine = smallest_check(findings(report)[0].boundaries[0], report.checks[0]).engine()
-    assert engine.case.hidden_size == 17
-    assert "Y" in engine.compare(engine.observe()).wrong
+    check = smallest_check(findings(report)[0].boundaries[0], report.checks[0])
+    assert check.case.hidden_size == 17
+    assert "Y" in check.compare(check.observe()).wrong
 
 
 def test_a_known_range_excuses_only_what_lies_in_it(tmp_path):

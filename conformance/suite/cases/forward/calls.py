@@ -5,21 +5,21 @@ the reference computes their outputs when the golden is loaded.
 """
 
 from abc import ABC
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from conformance.errors import InputError
-from conformance.execution.bench import Bench
+from conformance.execution.sessions import Sessions
 from conformance.networks.network import FEED_NAMES, Network, WrittenOut, numpy_dtype, weight_name
-from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.program import evaluate
-from conformance.suite.cases.base import Golden, T
-from conformance.suite.cases.forward.sessions import Memory, furthest, in_threads, laid_out
+from conformance.reference.program import Run, evaluate
+from conformance.suite.cases.base import Golden
+from conformance.suite.cases.forward.calling import Memory, furthest, in_threads, laid_out
 from conformance.suite.cases.forward.values import ValuesCase
+from conformance.suite.cases.optional import PartlyStored, T
 from conformance.suite.cases.prefixes import prefixed, unprefixed
 from conformance.suite.cases.recurrent import LENGTHS
 
@@ -49,7 +49,7 @@ _COUNT_LIMITS = {"repeats": 100_000, "threads": 64}
 
 
 @dataclass(frozen=True, kw_only=True)
-class CallsCase(ValuesCase, ABC):
+class CallsCase(ValuesCase, PartlyStored, ABC):
     repeats: int = 1  # how often the first call is made again
     threads: int = 1
     memory: Memory = "contiguous"  # of every input
@@ -68,8 +68,8 @@ class CallsCase(ValuesCase, ABC):
             return "overridable needs `fed`, to say which weights"
         return super().conflict(keys)
 
-    def own_words(self) -> Iterator[str]:
-        yield from super().own_words()
+    def family_words(self) -> Iterator[str]:
+        yield from super().family_words()
         if self.repeats > 1:
             yield f"repeats{self.repeats}"
         if self.threads > 1:
@@ -86,13 +86,7 @@ class CallsCase(ValuesCase, ABC):
         return self.repeats > 1 or self.threads > 1 or self.memory != "contiguous" or self.overridable
 
     @property
-    def needs(self) -> tuple[str, ...]:
-        wanted = {"thread_safe": self.threads > 1, "overrides_initializers": self.overridable}
-        return tuple(name for name, is_wanted in wanted.items() if is_wanted)
-
-    @property
-    def calls(self) -> tuple[str, ...]:
-        """Those that are stored."""
+    def stored_calls(self) -> tuple[str, ...]:
         return (FIRST, RESIZED) if self.is_dynamic else (FIRST,)
 
     @property
@@ -133,8 +127,6 @@ class CallsCase(ValuesCase, ABC):
         usual = self.with_usual_values()
         return replace(usual, name="", outputs="all", lengths=lengths, scale=1.0, seed=self.seed + 1, **sizes)
 
-    # The golden.
-
     def draw(self, random: np.random.RandomState) -> Tensors:
         weights, feed = self.draw_weights(random), self.draw_feed(random, self.steps, self.batch)
         self.plant_non_finite(feed)
@@ -156,36 +148,34 @@ class CallsCase(ValuesCase, ABC):
             steps = max(self.steps - _MORE_STEPS, min(self.steps, 1))
             later |= prefixed(SHORTER, self.draw_feed(random, steps, self.batch + _MORE_ROWS))
             later |= prefixed(SMALLER, self.draw_feed(random, steps, max(self.batch - 1, 1)))
-        return self._representable(later)
+        return self.in_dtype(later)
 
     def _other_lengths(self, lengths: Array) -> Array:
         """Of the same kind: as many rows are full, short or empty, and sorted rows stay sorted."""
         shortened = np.where((lengths > 1) & (lengths < self.steps), lengths - 1, lengths)
         return shortened if self.lengths == "ragged" else np.roll(shortened, 1)
 
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        expected: Tensors = {}
-        for call in self.distinct_calls(given):
-            expected |= self._expect_call(given, call, arithmetic)
-        return self.with_repeats(expected)
+    def program(self, given: Tensors) -> Run:
+        return self.with_repeats((yield from self._program_of(self.distinct_calls(given), given)))
 
-    def _expect_call(self, given: Tensors, call: str, arithmetic: Arithmetic = EXACT) -> Tensors:
-        network = self.network(self.alone(given, call))
-        outputs = evaluate(lambda: network.run(network.example), arithmetic=arithmetic)
-        return prefixed(call, network.in_layout({name: outputs[name] for name in network.outputs}))
+    def _program_of(self, calls: Sequence[str], given: Tensors) -> Run:
+        outputs: Tensors = {}
+        for call in calls:
+            network = self.network(self.alone(given, call))
+            answer = yield from network.run(network.example)
+            outputs |= prefixed(call, network.in_layout({name: answer[name] for name in network.outputs}))
+        return outputs
 
     def with_later_calls(self, stored: Golden) -> Golden:
         given = stored.given | self.later_inputs(stored.given)
-        later: Tensors = {}
-        for call in (OTHER, SHORTER, SMALLER):
-            if call + "X" in given:
-                later |= self._expect_call(given, call)
+        calls = [call for call in self.distinct_calls(given) if call not in self.stored_calls]
+        later = evaluate(lambda: self._program_of(calls, given))
         gains = stored.gains | dict.fromkeys(later, np.inf)
         return Golden(given, self.with_repeats(stored.expected | later), self.with_repeats(gains))
 
     def stored_part(self, golden: Golden) -> Golden:
         def stored(tensors: dict[str, T]) -> dict[str, T]:
-            return {name: each for name, each in tensors.items() if call_of(name) in self.calls}
+            return {name: value for name, value in tensors.items() if call_of(name) in self.stored_calls}
 
         return Golden(stored(golden.given), stored(golden.expected), stored(golden.gains))
 
@@ -199,8 +189,6 @@ class CallsCase(ValuesCase, ABC):
         if self.threads > 1:
             calls += [THREADED, THREADED_OTHER]
         return {call + name: outputs[SAME_INPUTS.get(call, call) + name] for call in calls for name in names}
-
-    # Running it.
 
     def compared(self, golden: Golden, export: str | None) -> list[str]:
         if export is None and self.fed:  # a torch module keeps the weights that it was built with
@@ -219,8 +207,8 @@ class CallsCase(ValuesCase, ABC):
             inputs[name] = laid_out(own[name].astype(dtype, copy=False), self.memory)
         return inputs
 
-    def drive(self, golden: Golden, bench: Bench) -> Tensors:
-        given, session = golden.given, bench.load()
+    def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
+        given, session = golden.given, sessions.load()
         calls = self.calls_in(given)
         inputs = {call: self.inputs_of(given, call) for call in calls}
         answers: dict[str, Tensors] = {}
@@ -235,7 +223,7 @@ class CallsCase(ValuesCase, ABC):
                 answers[call] = session.run(inputs[call])
         if THREADED in calls:
             both = (THREADED, THREADED_OTHER)
-            gathered = in_threads(bench.load().run, [inputs[call] for call in both], self.threads)
+            gathered = in_threads(sessions.load().run, [inputs[call] for call in both], self.threads)
             for call, own in zip(both, gathered, strict=True):
                 answers[call] = furthest(own, answers[SAME_INPUTS[call]])
         return {call + name: tensor for call, answer in answers.items() for name, tensor in answer.items()}

@@ -17,9 +17,9 @@ from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
 from conformance.reference.comparison import Expected, compare, wrong_elements
 from conformance.reference.layer import Array, Tensors, time_first
 from conformance.suite.cases.base import Golden, Mismatch
+from conformance.suite.cases.forward.calling import ROUNDS
 from conformance.suite.cases.forward.calls import FIRST, SAME_INPUTS, THREADED, THREADED_OTHER, CallsCase, call_of
 from conformance.suite.cases.forward.remembered import what_is_remembered
-from conformance.suite.cases.forward.sessions import ROUNDS
 from conformance.suite.cases.forward.values import LARGEST_IN_FLOAT16
 from conformance.suite.cases.layer_diagnosis import diagnose_calls, problems_of
 from conformance.suite.cases.prefixes import prefixed, unprefixed
@@ -74,7 +74,7 @@ def _fresh_answers(case: CallsCase, mismatch: Mismatch) -> dict[str, Tensors]:
         source = SAME_INPUTS.get(call, call)
         if source not in answers:
             expected = unprefixed(source, mismatch.golden.expected)
-            asked = mismatch.replay(case, Golden(case.alone(given, source), expected, dict.fromkeys(expected, np.inf)))
+            asked = mismatch.replay(case, Golden.unmeasured(case.alone(given, source), expected))
             answers[source] = asked.observed if asked else unprefixed(source, mismatch.observed)
         if _differs(mismatch, call, answers[source]):
             differing[call] = answers[source]
@@ -138,8 +138,7 @@ def _with_stand_in(case: CallsCase, mismatch: Mismatch, number: float) -> Mismat
     """The first call in a fresh session, with this number for every NaN and infinity."""
     given = case.alone(mismatch.golden.given, FIRST)
     finite = {name: np.nan_to_num(tensor, nan=number, posinf=number) for name, tensor in given.items()}
-    outputs = case.expect(finite)
-    return mismatch.replay(case, Golden(finite, outputs, dict.fromkeys(outputs, np.inf)))
+    return mismatch.replay(case, Golden.unmeasured(finite, case.expect(finite)))
 
 
 def _has_made_non_finite(mismatch: Mismatch) -> bool:

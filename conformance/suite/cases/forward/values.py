@@ -64,7 +64,7 @@ class ValuesCase(RecurrentCase, ABC):
         exact_up_to = 2 ** PRECISIONS[self.dtype].bits
         return 0 < self.steps <= min(self.cell_state, _LONGEST_COUNT) and self.cell_state <= exact_up_to
 
-    def own_words(self) -> Iterator[str]:
+    def family_words(self) -> Iterator[str]:
         for key, (word, off) in MAGNITUDES.items():
             if getattr(self, key) != off:
                 yield f"{word}{getattr(self, key):g}".replace("e+", "e")

@@ -7,31 +7,30 @@ from msgspec.structs import replace
 
 from conformance.suite.boundaries import numbers
 from conformance.suite.boundaries.numbers import Fails, Seen
+from conformance.suite.cases.optional import KeySpace
 from conformance.suite.conditions.condition import Condition, Keys
 from conformance.suite.conditions.ranges import Range
 
 T = TypeVar("T")
 Questions = Generator[Keys, Fails, T]
 
-SIZES = ("hidden_size", "input_size", "batch", "steps")
-_COUNTS = ("repeats", "threads", "layers")
-MAGNITUDES = ("preactivation", "cell_state", "hidden_state", "input_scale", "row_scale")
-_CELLS = ("rnn", "gru-before", "gru-after", "lstm")
-# What to try where a key cannot go back to its usual value.
-_PLAINER = {"direction": ("reverse",), "fed": ("W", "R", "B"), "lengths": ("unsorted", "empty")}
 _OTHER_SEEDS = (1, 2, 3)
 _MOST_OTHER_VALUES = 7  # of one key
 _MOST_PASSING_CASES, _MOST_OF_THEIR_KEYS = 40, 16
 
 
-class Inquiry:
-    """`failing` and `passing` are the run's other cases. They suggest questions, and decide nothing."""
+class BoundarySearch:
+    """Shrinks a failing case, and then finds the values of each remaining key at which it fails.
+
+    It yields the keys of each case to try, and is sent whether that fails in the same way. `failing` and `passing` are
+    the run's other cases. They suggest questions, and decide nothing.
+    """
 
     def __init__(
-        self, start: Keys, usual: Keys, failing: Sequence[Keys], passing: Sequence[Keys], has_name: bool
+        self, space: KeySpace, start: Keys, failing: Sequence[Keys], passing: Sequence[Keys], has_name: bool
     ) -> None:
-        self._has_name = has_name
-        self.keys, self._usual, self._failing, self._passing = dict(start), usual, failing, passing
+        self.keys, self._space, self._usual = dict(start), space, space.usual
+        self._failing, self._passing, self._has_name = failing, passing, has_name
         self._answers: dict[tuple[Any, ...], Fails] = {}
         self._conditions: dict[str, Condition] = {}
 
@@ -42,9 +41,9 @@ class Inquiry:
             return None
         if not self._has_name and not (yield from self._is_steady({})):
             return None
-        for key in self._unusual():
+        for key in self._space.unusual(self.keys):
             yield from self._bound(key)
-        yield from self._try_values("cell", _CELLS)
+        yield from self._try_values("cell", self._space.cells)
         yield from self._try_values("export", self._values_in_the_run("export"))
         yield from self._account_for_passes()
         return tuple(self._conditions.values())
@@ -60,7 +59,9 @@ class Inquiry:
         """If the case still fails with them."""
         if not (yield from self._fails(changed)):
             return False
-        loses_a_magnitude = any(key in MAGNITUDES and value != self.keys[key] for key, value in changed.items())
+        loses_a_magnitude = any(
+            key in self._space.magnitudes and value != self.keys[key] for key, value in changed.items()
+        )
         if loses_a_magnitude and not (yield from self._is_steady(changed)):
             return False
         self.keys.update(changed)
@@ -73,9 +74,6 @@ class Inquiry:
                 return False
         return True
 
-    def _unusual(self) -> list[str]:
-        return [key for key, usual in self._usual.items() if key != "cell" and self.keys[key] != usual]
-
     def _along(self, key: str, search: numbers.Asking[T]) -> Questions[T]:
         try:
             value = next(search)
@@ -87,46 +85,49 @@ class Inquiry:
 
     def _shrink(self) -> Questions[None]:
         """Sizes go first, which makes the other questions cheap."""
-        if "," in self.keys["lengths"]:  # a length for each row ties the sizes
-            yield from self._simplify("lengths")
-        yield from self._adopt({key: self._usual[key] for key in SIZES})
-        for key in SIZES:
+        for key in self._space.untied(self.keys):
             yield from self._simplify(key)
-        yield from self._adopt({key: self._usual[key] for key in self._unusual() if key not in SIZES})
+        yield from self._adopt({key: self._usual[key] for key in self._space.sizes})
+        for key in self._space.sizes:
+            yield from self._simplify(key)
+        yield from self._adopt(
+            {key: self._usual[key] for key in self._space.unusual(self.keys) if key not in self._space.sizes}
+        )
         before = None
         while before != self.keys:  # one key may only go once another has
             before = dict(self.keys)
-            for key in self._unusual():
+            for key in self._space.unusual(self.keys):
                 yield from self._simplify(key)
 
     def _simplify(self, key: str) -> Questions[None]:
         value, usual = self.keys[key], self._usual[key]
         if value == usual or (yield from self._adopt({key: usual})):
             return
-        if key in SIZES:
+        if key in self._space.sizes:
             self.keys[key] = yield from self._along(key, numbers.smaller_size(value, usual, {}))
-        for plainer in _PLAINER.get(key, ()):
+        for plainer in self._space.plainer.get(key, ()):
             if plainer == value or (yield from self._adopt({key: plainer})):
                 return
 
     def _bound(self, key: str) -> Questions[None]:
-        if key not in (*SIZES, *_COUNTS, *MAGNITUDES) or not self.keys[key]:
+        space = self._space
+        if key not in (*space.sizes, *space.counts, *space.magnitudes) or not self.keys[key]:
             yield from self._try_values(key, [self._usual[key], *self._values_in_the_run(key)])
             return
         value, usual = self.keys[key], self._usual[key]
         seen = self._seen_along(key)
-        if key in SIZES:
+        if key in space.sizes:
             span = yield from self._along(key, numbers.size_range(value, seen))
-        elif key in _COUNTS:
+        elif key in space.counts:
             span = yield from self._along(key, numbers.count_range(value, usual, seen))
         else:
             span = yield from self._along(key, numbers.magnitude_range(value, seen))
         wrong, right = (tuple(sorted(v for v, fails in seen.items() if fails is each)) for each in (True, False))
         condition = Condition(key, wrong, right, span, is_usual=usual in span)
-        if key in SIZES and span.min == span.max and (other := (yield from self._coincidence(key))):
+        if key in space.sizes and span.min == span.max and (other := (yield from self._coincidence(key))):
             condition = replace(condition, range=None, equals=other)
         # Just past a threshold of magnitude the error is barely visible, so the case keeps the one that it had.
-        if key not in MAGNITUDES and span.min is not None and usual < span.min < value:
+        if key not in space.magnitudes and span.min is not None and usual < span.min < value:
             self.keys[key] = span.min
         self._conditions[key] = condition
 
@@ -141,7 +142,7 @@ class Inquiry:
     def _coincidence(self, key: str) -> Questions[str | None]:
         """Another size that only has to be the same as this one."""
         size = self.keys[key]
-        for other in SIZES:
+        for other in self._space.sizes:
             if other != key and self.keys[other] == size and (yield from self._fails({key: size + 2, other: size + 2})):
                 return other
         return None
@@ -191,7 +192,7 @@ class Inquiry:
             self._conditions[key] = replace(
                 earlier, range=span, equals=None, excluded=(*(earlier.excluded or ()), passing)
             )
-        elif key in SIZES:
+        elif key in self._space.sizes:
             yield from self._bound(key)
         else:
             yield from self._try_values(key, [passing])

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _WATCHED_CALLS = 8  # whose results are kept and rechecked: longer than a ring of buffers, and cheap for a long stream
 
 
-class Bench:
+class Sessions:
     def __init__(self, pipeline: Pipeline, models: Mapping[str, Model]) -> None:
         self._pipeline, self._models = pipeline, models
         self._sessions: list[_GuardedSession] = []

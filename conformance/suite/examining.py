@@ -1,0 +1,182 @@
+"""The workers' jobs that turn a check into a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.attribution.decide import decide
+from conformance.attribution.effort import Effort, current_effort, spending
+from conformance.attribution.evidence import Evidence
+from conformance.attribution.experience import Experience, Suspect
+from conformance.attribution.observation import Observation, with_breaches
+from conformance.attribution.verdicts import Diagnosis
+from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
+from conformance.execution import worker
+from conformance.execution.observing import Refusal
+from conformance.execution.pool import Crash, Lane
+from conformance.exporters.registry import maker_of
+from conformance.suite.cases.base import Mismatch
+from conformance.suite.cases.optional import space_of
+from conformance.suite.check import Check
+from conformance.suite.goldens.making import is_fair, stored_golden
+from conformance.suite.results.check_result import CheckResult, Status
+
+_DIAGNOSIS_SECONDS = 900.0  # the time limit is for the runtime, not for our own search
+_MOST_KEPT_BYTES = 2**18  # of outputs; a run may have thousands of failures
+_GOLDEN_COST = 3  # times that of a check whose golden is stored
+
+
+class Examined(NamedTuple):
+    result: CheckResult
+    is_open: bool = False  # the numbers are wrong, and a search, or a further one, might yet say why
+    seen: Observation | None = None  # of an open one, unless it is large
+    compared: Sequence[str] = ()  # the outputs, in the order of the calls
+    wrong: Sequence[str] = ()
+    largest_preactivations: Sequence[float] = ()  # of an open one, for each activation function
+    met: Sequence[Suspect] = ()  # the causes that a search named
+
+
+@dataclass(frozen=True)
+class Examine:
+    """Runs a check, and diagnoses a mismatch with the help of what simpler cases have shown of the runtime."""
+
+    check: Check
+    experience: Experience
+    seen: Observation | None = None  # what the runtime gave, if it has been run already
+    is_audited: bool = False  # its exporter has been cleared
+
+    @property
+    def lane(self) -> Lane:
+        return self.check.lane
+
+    @property
+    def cost(self) -> float:
+        return self.check.cost
+
+    def __call__(self) -> Examined:
+        check, experience = self.check, replace(self.experience, met={})
+        check = replace(check, golden_source=check.golden)  # loaded now, on the time that a new process is given
+        check.pipeline.start()
+        with spending(Effort(experience=experience)):
+            examined = _examine(check, self.seen, self.is_audited)
+        diagnosis = examined.result.diagnosis
+        if diagnosis is None:
+            return examined
+        names = {cause.change for causes in (diagnosis.causes, *diagnosis.alternatives) for cause in causes}
+        return examined._replace(met=experience.met_among(names))
+
+
+@dataclass(frozen=True)
+class ExamineMadeUp:
+    """Examines a case that is in no catalogue. It gives None if a right runtime could fail that case."""
+
+    check: Check
+    experience: Experience
+
+    @property
+    def lane(self) -> Lane:
+        return self.check.lane
+
+    @property
+    def cost(self) -> float:
+        return self.check.cost + _GOLDEN_COST * self.check.case.cost(self.check.export)
+
+    def __call__(self) -> Examined | None:
+        worker.allow(_DIAGNOSIS_SECONDS)
+        check = replace(self.check, golden_source=self.check.golden)
+        worker.allow(None)
+        examined = Examine(check, self.experience)()
+        if examined.is_open and not is_fair(check.case, stored_golden(check.case)):
+            return None
+        return examined._replace(seen=None)
+
+
+@dataclass(frozen=True)
+class AuditCrash:
+    """Finds out whether an exported graph, on which a runtime died, was itself at fault."""
+
+    check: Check
+    crash: CheckResult
+    cost = 0.05
+
+    @property
+    def lane(self) -> Lane:
+        return self.check.lane
+
+    def __call__(self) -> CheckResult:
+        return _blame_exporter(self.check, self.crash) or self.crash
+
+
+def judge(check: Check) -> CheckResult:
+    """Return the result of a check by itself, in this process and with a whole search."""
+    return _examine(check).result
+
+
+def _examine(check: Check, earlier: Observation | None = None, is_audited: bool = False) -> Examined:
+    seen = earlier or check.observe()
+    if isinstance(seen, Refusal | Crash):
+        status: Status = "unsupported" if isinstance(seen, Refusal) else "crash"
+        failed = replace(check.blank, status=status, message=seen.message)
+        return Examined(_blame_exporter(check, failed) or failed)
+    worker.allow(_DIAGNOSIS_SECONDS)
+    mismatch, notes = check.compare(seen), seen.notes
+    if seen.elsewhere is None:
+        notes += (f"The runtime cannot show that it computed on {check.target.provider}; its word is taken.",)
+    comparison, moved = mismatch.comparison, ", ".join(seen.elsewhere or ()) or None
+    result = replace(check.blank, error=comparison.error, tolerance=comparison.tolerance, message=moved, notes=notes)
+    if comparison.passes and not seen.breaches:
+        return Examined(replace(result, status="fallback") if moved else result)
+
+    watched = with_breaches(Evidence(agrees=True), seen)
+    if comparison.passes:
+        diagnosis = decide(watched)
+    elif not is_audited and (blamed := _blame_exporter(check, result)):
+        return Examined(blamed)
+    else:
+        diagnosis = _held_to_the_graph(check.diagnose(mismatch), check, mismatch).beside(watched.seen)
+    status = "mismatch"
+    if diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes):
+        status = "fallback" if moved else "variant"
+    result = replace(result, status=status, diagnosis=diagnosis)
+    examined = Examined(result, compared=list(mismatch.expected.values), wrong=comparison.wrong)
+    unsettled = ["unexplained"] if current_effort().experience.search_share else ["unexplained", "inconclusive"]
+    if diagnosis.verdict not in unsettled or comparison.malformed:
+        return examined
+    is_small = sum(getattr(tensor, "nbytes", 0) for tensor in seen.outputs.values()) <= _MOST_KEPT_BYTES
+    space = space_of(check.case)
+    largest = space.largest_preactivations(check.case, mismatch) if space and mismatch.wrong else ()
+    return examined._replace(is_open=True, seen=seen if is_small else None, largest_preactivations=largest)
+
+
+def _held_to_the_graph(found: Diagnosis, check: Check, mismatch: Mismatch) -> Diagnosis:
+    """Withdraw the allowed readings unless a recurrent operator ran. Only one of them lets a NaN appear."""
+    if not any(cause.allowed for cause in found.causes):
+        return found
+    observed, expected = mismatch.observed, mismatch.expected.values
+    is_as_finite = all(np.array_equal(np.isfinite(observed[name]), np.isfinite(expected[name])) for name in observed)
+    is_as_finite |= any(cause.change == ZERO_PEEPHOLES.name for cause in found.causes)
+    others_remain = not all(cause.allowed for cause in found.causes)
+    if _has_operator(check) and (is_as_finite or others_remain):
+        return found
+    return replace(found, causes=tuple(replace(cause, allowed=False) for cause in found.causes))
+
+
+def _has_operator(check: Check) -> bool:
+    """Return whether the runtime is given an RNN, GRU or LSTM node, rather than primitives or a torch module."""
+    from conformance.graphs.nodes import recurrent_nodes
+
+    return check.export is not None and any(True for _ in recurrent_nodes(check.model()))
+
+
+def _blame_exporter(check: Check, result: CheckResult) -> CheckResult | None:
+    """Return the result as the exporter's fault, if its graph is wrong whoever runs it, or refuses to."""
+    if not maker_of(check.export):
+        return None
+    from conformance.suite.export_check import audit  # it imports onnx.reference, which most workers never need
+
+    worker.allow(_DIAGNOSIS_SECONDS)
+    with spending(Effort()):  # what the runtime has shown says nothing of the exporter
+        fault = audit(check)
+    return replace(result, status="mismatch", blame="exporter", diagnosis=fault) if fault else None

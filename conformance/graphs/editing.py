@@ -1,6 +1,6 @@
 """Changing a graph that someone else wrote: choosing names that it lacks, and taking out what is left unused."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import onnx
@@ -29,6 +29,12 @@ def tidy(graph: onnx.GraphProto, kept: Iterable[str] = ()) -> None:
     _keep(graph.node, nodes)
     _keep(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in used])
     _keep(graph.value_info, [value for value in graph.value_info if value.name in made])
+
+
+def remove_initializers(graph: onnx.GraphProto, names: Collection[str]) -> None:
+    """Remove these initializers, and the optional inputs whose defaults they are."""
+    for field in (graph.initializer, graph.input):
+        _keep(field, [entry for entry in field if entry.name not in names])
 
 
 def _keep(field: Any, messages: list[Any]) -> None:

@@ -18,6 +18,7 @@ from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution.pool import Crash, Lane, Pool
 from conformance.execution.targets import lane_of
 from conformance.files.models import write_model
+from conformance.graphs.editing import remove_initializers
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.nodes import origin_of, recurrent_nodes
 from conformance.graphs.quantised.model import is_quantised
@@ -125,9 +126,7 @@ def _drop_folded_inputs(model: onnx.ModelProto, fused: onnx.ModelProto) -> list[
             f"nothing was written, as the fused model would ignore what is fed to {listed(folded)}. Remove the "
             "initializer of such an input to have it fed, or the input to have it fixed"
         )
-    for field in (fused.graph.input, fused.graph.initializer):
-        for entry in [entry for entry in field if entry.name in folded]:
-            field.remove(entry)
+    remove_initializers(fused.graph, folded)
     return folded
 
 

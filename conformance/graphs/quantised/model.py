@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from conformance.graphs.editing import remove_initializers
 from conformance.graphs.nodes import recurrent_nodes
 from conformance.graphs.quantised.lowering import lower
 from conformance.graphs.quantised.rounded_signals import Form, RoundingWriter
@@ -42,7 +43,8 @@ class QuantisedModel:
         self.recurrent = frozenset(found.recurrent)
         self.unread = [words for name, words in found.unread.items() if name in used | _outputs(model)]
         self._fresh = found.fresh
-        _drop_unused(self._lowered, used)
+        stored = {tensor.name for tensor in model.graph.initializer}
+        remove_initializers(self._lowered.graph, stored - used - _outputs(model))
 
     @cached_property
     def meant(self) -> onnx.ModelProto:
@@ -115,12 +117,3 @@ def _copies(weights: list[Weight]) -> dict[str, str]:
         else:
             originals.append(weight)
     return copies
-
-
-def _drop_unused(model: onnx.ModelProto, used: set[str]) -> None:
-    graph = model.graph
-    unused = {tensor.name for tensor in graph.initializer} - used - {value.name for value in graph.output}
-    for values in (graph.initializer, graph.input):
-        for position in reversed(range(len(values))):
-            if values[position].name in unused:
-                del values[position]

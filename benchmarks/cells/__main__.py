@@ -41,7 +41,7 @@ def score_spellings(options):
 
 def score_lookalikes():
     inspections = {build.__name__: inspect(lookalike(build)) for build in LOOKALIKES}
-    found = [name for name, each in inspections.items() if each.layers or each.others]
+    found = [name for name, inspection in inspections.items() if inspection.layers or inspection.others]
     print(f"Found a cell in {len(found)} of {len(LOOKALIKES)} look-alikes. {', '.join(found)}")
 
 

@@ -147,8 +147,8 @@ class Cell:
         if style.form == "unrolled":
             shown = {}
             for time in sorted(range(network.steps), reverse=backward):
-                own, live = [*(g.Gather(each, time, axis=1) for each in sequences), None][:2]
-                shown[time], *states = self.masked_step(g, states, own, time, live)
+                frame, live = [*(g.Gather(sequence, time, axis=1) for sequence in sequences), None][:2]
+                shown[time], *states = self.masked_step(g, states, frame, time, live)
             return [g.Concat(*(g.Unsqueeze(shown[time], [1]) for time in sorted(shown)), axis=1), *states]
         body = Graph(g)
         if style.form == "loop":
@@ -157,7 +157,7 @@ class Cell:
         carried = [body.input("", [None, network.hidden]) for _ in states]
         if style.form == "loop":
             time = body.Sub(body.Sub(steps, 1), time) if backward else time
-            slices = [body.Gather(each, time, axis=1) for each in sequences]
+            slices = [body.Gather(sequence, time, axis=1) for sequence in sequences]
         else:
             time = body.input("", [], np.int64)
             slices = [body.input("", [None, None], dtype) for dtype in (np.float32, bool)[: len(sequences)]]
@@ -190,6 +190,6 @@ def written(network, style, cell=Cell):
         x = g.Concat(*y, axis=2) if network.steps else states[0][0]
     if network.steps:
         g.output(x, "y", ["batch", *time, H * len(network.directions)])
-    for name, own in zip(network.state_names, states, strict=True):
-        g.output(g.Concat(*own, axis=1), name, ["batch", H * len(own)])
+    for name, finals in zip(network.state_names, states, strict=True):
+        g.output(g.Concat(*finals, axis=1), name, ["batch", H * len(finals)])
     return g.model()

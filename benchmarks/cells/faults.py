@@ -15,7 +15,7 @@ class Fault(NamedTuple):
     ignored: tuple = ()  # inputs that the faulty side takes as zero
 
     def run(self, feed):
-        return self.network.run({name: each * (name not in self.ignored) for name, each in feed.items()})
+        return self.network.run({name: array * (name not in self.ignored) for name, array in feed.items()})
 
 
 def faults_of(network, random):
@@ -45,10 +45,10 @@ def faults_of(network, random):
         yield Fault("recurrent bias dropped", "bias", edited(["Rb"], np.zeros_like))
     if count > 1:
         order = np.roll(np.arange(count), random.integers(1, count))
-        yield Fault("gates rotated", "gate-order", edited(TENSORS, lambda each: each.reshape(count, -1)[order]))
+        yield Fault("gates rotated", "gate-order", edited(TENSORS, lambda tensor: tensor.reshape(count, -1)[order]))
         swapped = [1, 0, *range(2, count)]
         yield Fault("two gates swapped in R", "gate-order", edited(["R"], lambda R: R.reshape(count, -1)[swapped]))
-        interleaved = edited(TENSORS, lambda each: each.reshape(H, count, -1).swapaxes(0, 1))
+        interleaved = edited(TENSORS, lambda tensor: tensor.reshape(H, count, -1).swapaxes(0, 1))
         yield Fault("gates interleaved", "weight-layout", interleaved)
         if network.gate == "sigmoid":
             yield Fault("hard sigmoid", "activation", setting(gate="hard_sigmoid"))

@@ -54,10 +54,10 @@ def works(fixed, options, target, pool):
         inputs["sequence_lens"] = np.array([2, 5, 6], np.int32)
     if options.get("activations") == ["ThresholdedRelu"]:  # onnxruntime has this fault itself
         plain = node_model(**options, activation_alpha=[1.0])[0]
-    own = inputs | {"X": np.ascontiguousarray(inputs["X"].swapaxes(0, 1))} if options.get("layout") else inputs
+    native = inputs | {"X": np.ascontiguousarray(inputs["X"].swapaxes(0, 1))} if options.get("layout") else inputs
     jobs = [
         Observe(Pipeline(Target("onnxruntime")), {"": plain.SerializeToString()}, partial(single_call, inputs)),
-        Observe(Pipeline(target), {"": fixed.SerializeToString()}, partial(single_call, own)),
+        Observe(Pipeline(target), {"": fixed.SerializeToString()}, partial(single_call, native)),
     ]
     right, seen = (outcome for _, outcome in sorted(pool.run(jobs), key=lambda pair: pair[0]))
     if not isinstance(seen, Observation) or seen.elsewhere:

@@ -1,1 +1,1 @@
-"""ONNX graphs: build, export, walk and rewrite."""
+"""ONNX graphs: walk, build, edit, run, and find the cells in them."""

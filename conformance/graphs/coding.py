@@ -18,7 +18,10 @@ _ARITHMETIC_TYPES = ("float16", "bfloat16", "float32", "float64")
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """value = (code - zero_point) x scale, with a pair for the tensor, each slice along `axis` or each block."""
+    """How codes stand for values.
+
+    value = (code - zero_point) x scale, with a pair for the tensor, each slice along `axis` or each block.
+    """
 
     scale: Array  # both in float64
     zero_point: Array
@@ -35,7 +38,7 @@ class Coding:
 
     @classmethod
     def of_quantiser(cls, scale: Array, zero_point: Array | None, attributes: Mapping[str, Any]) -> "Coding":
-        """The coding of a QuantizeLinear node. The arrays have the types that the model declares."""
+        """Return the coding of a QuantizeLinear node. The arrays have the types that the model declares."""
         dtype = _stated(attributes, "output_dtype", np.dtype(np.uint8) if zero_point is None else zero_point.dtype)
         return cls._of_node(scale, zero_point, dtype, attributes, _stated(attributes, "precision", scale.dtype))
 
@@ -43,7 +46,7 @@ class Coding:
     def of_dequantiser(
         cls, dtype: DType, scale: Array, zero_point: Array | None, attributes: Mapping[str, Any]
     ) -> "Coding":
-        """The coding of a DequantizeLinear node whose codes have this type."""
+        """Return the coding of a DequantizeLinear node whose codes have this type."""
         return cls._of_node(scale, zero_point, dtype, attributes, _stated(attributes, "output_dtype", scale.dtype))
 
     @classmethod
@@ -101,7 +104,7 @@ class Coding:
         return np.minimum(first, last), np.maximum(first, last)
 
     def spread(self, parameter: Array, shape: Sequence[int]) -> Array:
-        """Scales or zero points, arranged so that they broadcast over a tensor of this shape."""
+        """Return scales or zero points, arranged so that they broadcast over a tensor of this shape."""
         if parameter.size == 1:
             return parameter.reshape(())
         axis = 0 if len(shape) == 1 else self.axis
@@ -122,14 +125,14 @@ class Coding:
         return parameter.reshape([-1 if at == axis % len(shape) else 1 for at in range(len(shape))])
 
     def decode(self, codes: Array) -> Array:
-        """The values, in float64."""
-        scale, zero_point = (self.spread(each, codes.shape) for each in (self.scale, self.zero_point))
+        """Return the values, in float64."""
+        scale, zero_point = (self.spread(parameter, codes.shape) for parameter in (self.scale, self.zero_point))
         with np.errstate(invalid="ignore"):
             return np.asarray((codes.astype(np.float64) - zero_point) * scale)
 
     def encode(self, values: Array) -> Array:
-        """The codes, in float64."""
-        scale, zero_point = (self.spread(each, values.shape) for each in (self.scale, self.zero_point))
+        """Return the codes, in float64."""
+        scale, zero_point = (self.spread(parameter, values.shape) for parameter in (self.scale, self.zero_point))
         with np.errstate(all="ignore"):
             ratio = np.asarray(values.astype(self.precision) / scale.astype(self.precision), np.float64)
             codes = (ratio if self.is_float else np.rint(ratio)) + zero_point
@@ -140,7 +143,10 @@ class Coding:
         return np.asarray(codes, np.float64)
 
     def steps(self, codes: Array) -> Array:
-        """The distance from each code's value to the next. That of floating-point codes grows with their size."""
+        """Return the distance from each code's value to the next.
+
+        That of floating-point codes grows with their size.
+        """
         steps = np.broadcast_to(np.abs(self.spread(self.scale, codes.shape)), codes.shape)
         if self.is_float:
             sizes = np.clip(np.nan_to_num(np.abs(codes)), float(self.limits.smallest_normal), self.highest)
@@ -148,7 +154,7 @@ class Coding:
         return steps
 
     def same_as(self, other: "Coding") -> bool:
-        """Whether each decodes what the other encodes. int8 and uint8 may code one range."""
+        """Return whether each decodes what the other encodes. int8 and uint8 may code one range."""
         arranged_alike = self.is_per_tensor or (self.axis, self.block_size) == (other.axis, other.block_size)
         if not arranged_alike or not np.array_equal(self.scale, other.scale):
             return False

@@ -8,7 +8,7 @@ from conformance.graphs.walking import all_nodes
 
 
 def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model itself, unless one of its functions holds a recurrent node."""
+    """Return the model itself, unless one of its functions holds a recurrent node."""
     if not _holds_recurrence(model):
         return model
     inlined = with_functions_inlined(model)
@@ -23,7 +23,7 @@ def with_recurrence_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """As far as their opsets allow."""
+    """Return the model with its functions inlined, as far as their opsets allow."""
     if not model.functions:
         return model
     from onnx.inliner import inline_local_functions
@@ -44,24 +44,34 @@ def _holds_recurrence(model: onnx.ModelProto) -> bool:
 
 
 def _spell_out_defaults(model: onnx.ModelProto) -> None:
-    """The inliner drops an attribute that a call leaves to the function's default."""
-    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    """Give each call of a function the attributes that it omits.
+
+    The inliner drops an attribute that a call leaves to the function's default.
+    """
+    defaults = {
+        (function.domain, function.name, function.overload): function.attribute_proto for function in model.functions
+    }
     for node in (node for body in (model.graph, *model.functions) for node in all_nodes(body)):
-        given = {each.name for each in node.attribute}
-        own = defaults.get((node.domain, node.op_type, node.overload), ())
-        node.attribute.extend(each for each in own if each.name not in given)
+        given = {attribute.name for attribute in node.attribute}
+        stated = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(attribute for attribute in stated if attribute.name not in given)
 
 
 def _align_opsets(model: onnx.ModelProto) -> None:
-    """The inliner skips a function of another opset, even if none of its operators differs between the two."""
-    version = next((each.version for each in model.opset_import if not each.domain), None)
+    """Give each function the model's opset, where that changes none of its operators.
+
+    The inliner skips a function of another opset, even if none of its operators differs between the two.
+    """
+    version = next((entry.version for entry in model.opset_import if not entry.domain), None)
     if not version:
         return
     for function in model.functions:
         operators = {node.op_type for node in all_nodes(function) if not node.domain}
-        for own in function.opset_import:
-            if not own.domain and all(_since(name, own.version) == _since(name, version) for name in operators):
-                own.version = version
+        for imported in function.opset_import:
+            if not imported.domain and all(
+                _since(name, imported.version) == _since(name, version) for name in operators
+            ):
+                imported.version = version
 
 
 def _since(operator: str, opset: int) -> int:

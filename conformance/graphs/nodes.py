@@ -17,28 +17,28 @@ RECURRENT_OPERATORS = ("RNN", "GRU", "LSTM")
 INPUT_NAMES = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 OUTPUT_NAMES = ("Y", "Y_h", "Y_c")
 
-Form = Literal["node", "loop", "scan", "unrolled", "step"]
+LayerForm = Literal["node", "loop", "scan", "unrolled", "step"]
 _ORIGIN_KEY = "conformance.origin"
 
 
-class Origin(NamedTuple):
+class CellOrigin(NamedTuple):
     """What a node stands for, if it was lifted from primitive operators. The node carries this as metadata."""
 
     label: str  # shared by the nodes that have the same weights
-    form: Form  # of this node: a step inside a Loop is a step
+    form: LayerForm  # of this node: a step inside a Loop is a step
     steps: int  # 0 in a Loop or Scan, which may run any number
     gates: str  # the order in which the model stores them
     update_keeps: bool  # in the model's own GRU. The node's weights are for ONNX's, which does.
 
 
-def origin_of(node: onnx.NodeProto) -> Origin | None:
+def origin_of(node: onnx.NodeProto) -> CellOrigin | None:
     for entry in node.metadata_props:
         if entry.key == _ORIGIN_KEY:
-            return Origin(*json.loads(entry.value))
+            return CellOrigin(*json.loads(entry.value))
     return None
 
 
-def set_origin(node: onnx.NodeProto, origin: Origin) -> None:
+def set_origin(node: onnx.NodeProto, origin: CellOrigin) -> None:
     del node.metadata_props[:]
     node.metadata_props.add(key=_ORIGIN_KEY, value=json.dumps(origin))
 
@@ -59,18 +59,20 @@ def is_recurrent(node: onnx.NodeProto) -> bool:
 
 
 def holds_recurrence(node: onnx.NodeProto) -> bool:
-    return is_recurrent(node) or any(is_recurrent(each) for inner in subgraphs(node) for each in all_nodes(inner))
+    return is_recurrent(node) or any(
+        is_recurrent(inner_node) for inner in subgraphs(node) for inner_node in all_nodes(inner)
+    )
 
 
 def recurrent_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Those inside If, Loop and Scan included."""
+    """Return the recurrent nodes, those inside If, Loop and Scan included."""
     return [node for node in all_nodes(model.graph) if is_recurrent(node)]
 
 
 def node_attributes(node: onnx.NodeProto) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, list):
-            return [plain(each) for each in value]
+            return [plain(item) for item in value]
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         return value
@@ -79,7 +81,7 @@ def node_attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def attributes_of(layer: Layer) -> dict[str, Any]:
-    """The node attributes for a layer. Defaults are left out, as exporters leave them out."""
+    """Return the node attributes for a layer. Defaults are left out, as exporters leave them out."""
     names, alphas, betas = to_attributes(layer.activations)
     attributes: dict[str, Any] = {"hidden_size": layer.hidden_size}
     if layer.direction != "forward":
@@ -100,7 +102,7 @@ def attributes_of(layer: Layer) -> dict[str, Any]:
 
 
 def read_layer(node: onnx.NodeProto, inputs: Sequence[Array | None]) -> Layer:
-    """`inputs` are the node's input values in order; only the weights are needed."""
+    """Return a node's layer. `inputs` are its input values in order; only the weights are needed."""
     given, attributes = dict(zip(INPUT_NAMES, inputs, strict=False)), node_attributes(node)
     W, R, direction = given.get("W"), given.get("R"), attributes.get("direction", "forward")
     names = attributes.get("activations", [])

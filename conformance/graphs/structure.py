@@ -24,7 +24,7 @@ FLOAT_TYPES = {  # coarsest first
 
 
 def labels_of(model: onnx.ModelProto) -> list[tuple[str, onnx.NodeProto]]:
-    """Each recurrent node after its name. One with no name, or a shared one, is numbered.
+    """Return each recurrent node after its name. One with no name, or a shared one, is numbered.
 
     Nodes that were lifted from steps with the same weights have the same label.
     """
@@ -41,7 +41,7 @@ def labels_of(model: onnx.ModelProto) -> list[tuple[str, onnx.NodeProto]]:
 
 
 def labelled(model: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
-    """The first recurrent node with each label."""
+    """Return the first recurrent node with each label."""
     nodes: dict[str, onnx.NodeProto] = {}
     for label, node in labels_of(model):
         nodes.setdefault(label, node)
@@ -49,7 +49,7 @@ def labelled(model: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
 
 
 def may_reverse_time(model: onnx.ModelProto) -> bool:
-    """Whether an operator other than a recurrent one could turn a sequence round."""
+    """Return whether an operator other than a recurrent one could turn a sequence round."""
     return _may_reverse_time(model.graph, opset_of(model), None)
 
 
@@ -68,7 +68,7 @@ def _may_reverse_time(graph: onnx.GraphProto, opset: int, outer: Constants | Non
 
 
 def float_types(graph: onnx.GraphProto, types: dict[str, int] | None = None) -> dict[str, int]:
-    """The type that each value has, if it is a floating-point one. Others may be listed too."""
+    """Return the type that each value has, if it is a floating-point one. Others may be listed too."""
     types = {} if types is None else types
     declared = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     declared |= {tensor.name: tensor.data_type for tensor in graph.initializer}
@@ -95,7 +95,7 @@ def declared_dtype(types: Mapping[str, int], name: str) -> np.dtype[Any]:
 
 
 def _stated_type(node: onnx.NodeProto) -> int:
-    """The type that its attributes give its outputs, or 0."""
+    """Return the type that its attributes give its outputs, or 0."""
     for attribute in node.attribute:
         if attribute.HasField("t"):
             return int(attribute.t.data_type)
@@ -107,7 +107,7 @@ def _stated_type(node: onnx.NodeProto) -> int:
 
 
 def quantized_recurrence(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Operators such as DynamicQuantizeLSTM, which are recurrent but not ONNX's own."""
+    """Return operators such as DynamicQuantizeLSTM, which are recurrent but not ONNX's own."""
     return [
         node
         for node in all_nodes(model.graph)

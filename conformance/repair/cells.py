@@ -11,9 +11,9 @@ from conformance.graphs.constants import stored_tensors
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.nodes import origin_of
 from conformance.graphs.recognition.lifting import Lifted, lift
-from conformance.graphs.recognition.reading.weights import effective_bias
-from conformance.graphs.recognition.rewriting.layers import graph_at
-from conformance.graphs.recognition.rewriting.storage import NotStoredError, Place
+from conformance.graphs.recognition.reading.cell_weights import effective_bias
+from conformance.graphs.recognition.rewriting.rewriter import graph_at
+from conformance.graphs.recognition.rewriting.storage import NotStoredError, TensorPlace
 from conformance.graphs.walking import all_graphs, all_nodes
 from conformance.reference.convention import ONNX, Convention, Conventions
 from conformance.reference.layer import Array, Layer
@@ -26,8 +26,11 @@ _ROUNDINGS = 8  # that may lie between a wanted weight and the one that is store
 def with_stored_weights_changed(
     lifted: Lifted, calls: Mapping[str, LayerCall], conventions: Mapping[str, Conventions]
 ) -> onnx.ModelProto | None:
-    """None unless that is all it takes. The conventions are for lifted cells."""
-    tensors: dict[Place, Array] = {}
+    """Return the original model with other stored weights, or None if the repair takes more than that.
+
+    The conventions are for lifted cells.
+    """
+    tensors: dict[TensorPlace, Array] = {}
     wanted = {label: cell.layer for label, cell in lifted.cells.items()}
     for label, pair in conventions.items():
         cell = lifted.cells[label]
@@ -35,10 +38,10 @@ def with_stored_weights_changed(
             return None
         wanted[label] = layer = weights_under(calls[label].layer, pair)
         for side, storage in enumerate(cell.storage):
-            own = slice(side, side + 1)
-            B = None if layer.B is None else layer.B[own]
+            rows = slice(side, side + 1)
+            B = None if layer.B is None else layer.B[rows]
             try:
-                storage.write(Layer(layer.cell, layer.W[own], layer.R[own], B), tensors)
+                storage.write(Layer(layer.cell, layer.W[rows], layer.R[rows], B), tensors)
             except NotStoredError:
                 return None
     fixed = onnx.ModelProto()
@@ -55,7 +58,7 @@ def with_stored_weights_changed(
 
 
 def _without_weights(model: onnx.ModelProto) -> list[object]:
-    """All that a lifted model is, apart from its lifted nodes' weights."""
+    """Return all that a lifted model is, apart from its lifted nodes' weights."""
     nodes = list(all_nodes(model.graph))
     weights = {name for node in nodes if origin_of(node) for name in (*node.input[1:4], *node.input[7:])}
     tensors = [

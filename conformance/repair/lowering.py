@@ -7,7 +7,7 @@ from conformance.graphs.building.folding import FoldingBuilder
 from conformance.graphs.building.primitives import Repetition, add_primitives
 from conformance.graphs.constants import Constants
 from conformance.graphs.editing import tidy, unused_prefix
-from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, Origin, by_role, origin_of, read_layer
+from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, CellOrigin, by_role, origin_of, read_layer
 from conformance.graphs.walking import all_graphs, opset_of
 from conformance.reference.layer import WEIGHT_NAMES
 
@@ -26,7 +26,7 @@ def lower(model: onnx.ModelProto) -> None:
         tidy(graph)
 
 
-def _add_in_place_of(node: onnx.NodeProto, origin: Origin, added: FoldingBuilder, constants: Constants) -> None:
+def _add_in_place_of(node: onnx.NodeProto, origin: CellOrigin, added: FoldingBuilder, constants: Constants) -> None:
     inputs = by_role(INPUT_NAMES, node.input)
     for role, name in inputs.items():
         if role in WEIGHT_NAMES and name not in added.known:

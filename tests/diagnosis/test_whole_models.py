@@ -55,7 +55,9 @@ def test_a_repair_that_leaves_one_cause_out_is_not_written(tmp_path):
     module = Packing(with_head=False)
     module.forward = lambda tokens: module.lstm(module.embedding(tokens))[0]
     other = Packing(with_head=False)
-    other.load_state_dict({name: 0 * each if "bias" in name else each for name, each in module.state_dict().items()})
+    other.load_state_dict(
+        {name: 0 * tensor if "bias" in name else tensor for name, tensor in module.state_dict().items()}
+    )
     result = conformance.diagnose(export(module, tokens()), tokens(), other(tokens()), fix=tmp_path / "fixed.onnx")
     assert set(changes(result)) == {"padding.lengths-applied", "bias.dropped"}
     assert "Nothing was written: padding.lengths-applied" in result.repair

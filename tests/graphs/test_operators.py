@@ -34,11 +34,11 @@ POOLS = [
     {"kernel_shape": [2, 3], "auto_pad": "SAME_LOWER"},
 ]
 WINDOWED = [
-    *((name, each) for name in ("Conv", "ConvTranspose") for each in CONVOLUTIONS),
+    *((name, attributes) for name in ("Conv", "ConvTranspose") for attributes in CONVOLUTIONS),
     ("ConvTranspose", {"strides": [2, 3], "output_padding": [1, 2]}),
     ("ConvTranspose", {"strides": [2, 2], "output_shape": [12, 13]}),
-    *((name, each) for name in ("MaxPool", "AveragePool") for each in POOLS),
-    *(("AveragePool", each | {"count_include_pad": 1}) for each in POOLS),
+    *((name, attributes) for name in ("MaxPool", "AveragePool") for attributes in POOLS),
+    *(("AveragePool", attributes | {"count_include_pad": 1}) for attributes in POOLS),
 ]
 
 
@@ -215,8 +215,10 @@ def scan_model():
     return model_of([scan], weights={"start": drawn(2, 3)})
 
 
-@pytest.mark.parametrize(("runtime", "own"), [("onnxruntime", "onnxruntime"), ("onnx-reference", "onnx.reference")])
-def test_a_runtime_is_not_compared_with_itself(runtime, own, monkeypatch):
+@pytest.mark.parametrize(
+    ("runtime", "under_test"), [("onnxruntime", "onnxruntime"), ("onnx-reference", "onnx.reference")]
+)
+def test_a_runtime_is_not_compared_with_itself(runtime, under_test, monkeypatch):
     used, first_run = set(), Evaluator.first_run
 
     def recording(evaluator, node, values):
@@ -226,7 +228,7 @@ def test_a_runtime_is_not_compared_with_itself(runtime, own, monkeypatch):
     monkeypatch.setattr(Evaluator, "first_run", recording)
     report = str(conformance.diagnose(scan_model(), INPUTS, runtime=runtime))
     assert len(used) == 2
-    assert own not in used
+    assert under_test not in used
     assert "agree with float64" in report
     assert "one row" not in report
     assert "one step" not in report

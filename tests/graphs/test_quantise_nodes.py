@@ -22,7 +22,7 @@ DEQUANTISING = [name for name in CASES if name.startswith("test_dequantizelinear
 def unpacked(name):
     case = CASES[name]
     inputs, (expected,) = (
-        [numpy_helper.to_array(each) if isinstance(each, TensorProto) else np.asarray(each) for each in arrays]
+        [numpy_helper.to_array(array) if isinstance(array, TensorProto) else np.asarray(array) for array in arrays]
         for arrays in case.data_sets[0]
     )
     (node,) = case.model.graph.node
@@ -45,7 +45,9 @@ def computed(model, fed):
 
 
 def with_decoder(node):
-    arrangement = {each.name: each.i for each in node.attribute if each.name in ("axis", "block_size")}
+    arrangement = {
+        attribute.name: attribute.i for attribute in node.attribute if attribute.name in ("axis", "block_size")
+    }
     return [node, helper.make_node("DequantizeLinear", [node.output[0], *node.input[1:]], ["values"], **arrangement)]
 
 

@@ -15,7 +15,7 @@ from benchmarks.cells.writing import Graph
 from conformance.graphs.building.build import build
 from conformance.graphs.recognition import lifting
 from conformance.graphs.recognition.lifting import lift
-from conformance.graphs.recognition.reading import weights
+from conformance.graphs.recognition.reading import cell_weights
 from conformance.graphs.walking import all_nodes
 from conformance.suite.cases.layer import LayerCase
 
@@ -174,7 +174,7 @@ def test_a_rewrite_that_suits_only_the_made_up_sizes_is_not_taken(most):
 
 
 def test_weights_that_were_misread_are_not_accepted(monkeypatch):
-    monkeypatch.setattr(weights, "_halves", lambda *_: ([], []))
+    monkeypatch.setattr(cell_weights, "_halves", lambda *_: ([], []))
     lifted = lift(written(Network("ifgo", steps=3, hidden=3), Style()))
     assert not lifted.cells
 

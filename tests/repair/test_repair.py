@@ -49,7 +49,7 @@ def unrepaired(case, wanted):
     names = [value.name for value in model.graph.output]
     program = Interpreter(model, names).program(inputs)
     call = next(program())
-    changes = {each.name: each for each in changes_across([call])}
+    changes = {change.name: change for change in changes_across([call])}
     failed, repaired = [], 0
     for chosen in wanted(changes):
         conventions = conventions_for(changes[name] for name in chosen)
@@ -74,8 +74,8 @@ def unrepaired(case, wanted):
 def test_each_change_is_repaired_or_refused(case):
     def singles(changes):
         # One order of the gates stands for all, in each of its scopes.
-        order = next((each.label for each in changes.values() if each.kind == "gate-order"), "")
-        return [(name,) for name, each in changes.items() if each.kind != "gate-order" or order in name]
+        order = next((change.label for change in changes.values() if change.kind == "gate-order"), "")
+        return [(name,) for name, change in changes.items() if change.kind != "gate-order" or order in name]
 
     assert unrepaired(case, singles) == []
 
@@ -91,8 +91,8 @@ def test_no_repair_reverses_a_row_of_length_zero():
     model, inputs = build(network), network.inputs(network.example)
     assert inputs["sequence_lens"].max() == case.steps
     call = next(Interpreter(model, ["Y"]).program(inputs)())
-    changes = [each for each in changes_across([call]) if each.name == "direction.output-left-reversed"]
+    changes = [change for change in changes_across([call]) if change.name == "direction.output-left-reversed"]
     fixed = rewritten(model, {call.node: call}, conventions_for(changes))
     names = [node.input[1] for node in fixed.graph.node if node.op_type == "ReverseSequence"]
     lengths = evaluate(Interpreter(fixed, names).program(inputs))
-    assert min(each.min() for each in lengths.values()) == 1
+    assert min(array.min() for array in lengths.values()) == 1

@@ -58,7 +58,7 @@ class _Timed:
         runtime = open_runtime(self.target)
         try:
             session = runtime.load(onnx.load_from_string(self.model))
-            outputs = [session.run(each) for each in self.inputs]
+            outputs = [session.run(feed) for feed in self.inputs]
             times: list[float] = []
             while len(times) < _WARM_UP_RUNS + _FEWEST_RUNS or (
                 sum(times[_WARM_UP_RUNS:]) < _TIMING_SECONDS and len(times) < _MOST_RUNS
@@ -72,7 +72,7 @@ class _Timed:
 
 
 def fuse(model: onnx.ModelProto, out: Path, given: Given, target: Target, sizes: Sizes, seed: int) -> str:
-    """Says what was written and how it was checked."""
+    """Write the model with its cells as nodes, and return what was written and how it was checked."""
     if is_quantised(model):
         raise InputError("a quantised model cannot be fused; fuse the floating-point one, and then quantise that")
     known = matched_inputs(model, given, complete=False)[0].arrays
@@ -89,7 +89,9 @@ def fuse(model: onnx.ModelProto, out: Path, given: Given, target: Target, sizes:
         probes = probes_of(graph, inputs, seed)
     except NotExpressibleError as error:
         raise NotExpressibleError(f"nothing was written: {error}") from error
-    jobs = [_Timed(target, each.SerializeToString(), [probe.inputs for probe in probes]) for each in (model, fused)]
+    jobs = [
+        _Timed(target, version.SerializeToString(), [probe.inputs for probe in probes]) for version in (model, fused)
+    ]
     with Pool(1, TIMEOUT) as pool:
         outcomes = dict(pool.run(jobs))
     before, after = _ran(outcomes[0], "the original"), _ran(outcomes[1], "the fused model")
@@ -119,7 +121,7 @@ def _drop_folded_inputs(model: onnx.ModelProto, fused: onnx.ModelProto) -> list[
     """
     stored = {tensor.name for tensor in model.graph.initializer}
     optional = [value.name for value in model.graph.input if value.name in stored]
-    before, after = ({name for node in each.graph.node for name in operands(node)} for each in (model, fused))
+    before, after = ({name for node in version.graph.node for name in operands(node)} for version in (model, fused))
     folded = [name for name in optional if name in before - after]
     if folded and len(optional) < len(stored):
         raise NotExpressibleError(
@@ -150,7 +152,10 @@ def _ran(outcome: _Outcome | RefusedError | Crash, which: str) -> _Outcome:
 
 
 def _difference(probe: Probe, before: Tensors, after: Tensors) -> float:
-    """The original is the yardstick, since the reference itself rests on what was recognised."""
+    """Return how far the fused model is from the original, or raise if that is more than rounding.
+
+    The original is the yardstick, since the reference itself rests on what was recognised.
+    """
     comparison = compare(after, replace(probe.expected, values={name: before[name] for name in probe.expected.values}))
     if not comparison.passes:
         raise NotExpressibleError(

@@ -8,7 +8,9 @@ from conformance.wording import listed
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeFacts:
+    """What hazards depend on, of a recurrent node or of the one that a cell would become."""
+
     layer: Layer
     dtype: str
     layout: int = 0
@@ -23,13 +25,13 @@ class Node:
 
     @property
     def omits_threshold(self) -> bool:
-        return any(each.name == "ThresholdedRelu" and each.alpha is None for each in self.layer.activations)
+        return any(function.name == "ThresholdedRelu" and function.alpha is None for function in self.layer.activations)
 
 
 @dataclass(frozen=True)
 class _Feature:
     words: str  # what follows "This GRU"
-    is_in: Callable[[Node], object]
+    is_in: Callable[[NodeFacts], object]
     off_cuda: bool = False  # onnxruntime's CUDA provider hands the node to the CPU
     ignored_by: tuple[str, ...] = ()
     otherwise: str = ""
@@ -73,8 +75,8 @@ _FEATURES = (
 )
 
 
-def hazards_of(node: Node, subject: str) -> list[str]:
-    """Sentences that begin with `subject`."""
+def hazards_of(node: NodeFacts, subject: str) -> list[str]:
+    """Return sentences that begin with `subject`."""
     sentences = []
     for feature in _FEATURES:
         if not feature.is_in(node):

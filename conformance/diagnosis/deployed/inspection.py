@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from conformance.diagnosis.deployed.hazards import Node, hazards_of
+from conformance.diagnosis.deployed.hazards import NodeFacts, hazards_of
 from conformance.errors import InputError
 from conformance.graphs.inlining import with_functions_inlined
-from conformance.graphs.nodes import INPUT_NAMES, Form, by_role, node_attributes, read_layer
+from conformance.graphs.nodes import INPUT_NAMES, LayerForm, by_role, node_attributes, read_layer
 from conformance.graphs.quantised.model import QuantisedModel, is_quantised
-from conformance.graphs.recognition.cells import FoundCell
+from conformance.graphs.recognition.found_cells import FoundCell
 from conformance.graphs.recognition.lifting import lift
-from conformance.graphs.recognition.reading.others import OtherCell
+from conformance.graphs.recognition.reading.other_cells import OtherCell
 from conformance.graphs.recognition.reading.ports import Ports, shown_in
 from conformance.graphs.recognition.tracing.sizes import best_trace
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.graphs.structure import labelled, quantized_recurrence
 from conformance.reference.layer import WEIGHT_NAMES, Layer
 from conformance.wording import counted
@@ -25,7 +25,9 @@ _FORMS = {"node": "a node", "loop": "in a Loop", "scan": "in a Scan", "step": "a
 
 
 @dataclass(frozen=True)
-class Convention:
+class ShownConvention:
+    """A layer's convention, as `inspect` shows it."""
+
     gates: str  # in the order in which they are stored
     reset: str | None  # a GRU's: "before" or "after" the product
     activations: list[str]
@@ -36,11 +38,11 @@ class Convention:
     update_weights_candidate: bool  # a GRU's z, which in ONNX weights the old state
 
     @classmethod
-    def of(cls, layer: Layer) -> "Convention":
+    def of(cls, layer: Layer) -> "ShownConvention":
         reset = None
         if layer.cell == "gru":
             reset = "after" if layer.reset_after else "before"
-        functions = [str(each) for side in range(layer.directions) for each in layer.activations_of(side)]
+        functions = [str(function) for side in range(layer.directions) for function in layer.activations_of(side)]
         has_bias, has_peepholes = layer.B is not None, layer.P is not None
         return cls(
             layer.gates, reset, functions, has_bias, layer.clip, has_peepholes, layer.coupled, not layer.update_keeps
@@ -63,15 +65,17 @@ class Convention:
 
 @dataclass(frozen=True)
 class InspectedLayer:
+    """One recurrent layer, as `inspect` shows it."""
+
     name: str
-    form: Form
+    form: LayerForm
     cell: str
     input_size: int
     hidden_size: int
     direction: str
     steps: int | None  # if they are written out
     masked: bool  # whether rows have lengths or masks
-    convention: Convention
+    convention: ShownConvention
     state_inputs: dict[str, str]  # the model's, by "h" and "c"
     state_outputs: dict[str, str]
     warnings: list[str]
@@ -98,6 +102,8 @@ class InspectedLayer:
 
 @dataclass(frozen=True)
 class Inspection:
+    """All that `inspect` found in a model."""
+
     layers: list[InspectedLayer]
     others: list[OtherCell]  # recurrent, but none of the three
     notes: list[str]
@@ -108,8 +114,8 @@ class Inspection:
 
     def to_json(self) -> dict[str, Any]:
         others = [
-            {"place": each.place, "form": each.form, "operators": list(each.operators), "summary": str(each)}
-            for each in self.others
+            {"place": other.place, "form": other.form, "operators": list(other.operators), "summary": str(other)}
+            for other in self.others
         ]
         return {"schema": 1, "layers": list(map(asdict, self.layers)), "unrecognised": others, "notes": self.notes}
 
@@ -137,7 +143,7 @@ def inspect(model: onnx.ModelProto) -> Inspection:
 
 def _of_cell(label: str, cell: FoundCell) -> InspectedLayer:
     layer, name = cell.layer, cell.layer.cell.upper()
-    node = Node(layer, cell.dtype, has_lengths=cell.is_masked and cell.is_whole and cell.form != "step")
+    node = NodeFacts(layer, cell.dtype, has_lengths=cell.is_masked and cell.is_whole and cell.form != "step")
     warnings = [f"No runtime can use its own {name} kernel for this; `conformance fuse` writes it as a node."]
     if not cell.is_whole:
         warnings.append("Its steps cannot be taken together, so it would be a node for each step.")
@@ -150,7 +156,7 @@ def _of_cell(label: str, cell: FoundCell) -> InspectedLayer:
         layer.direction,
         cell.steps,
         cell.is_masked,
-        Convention.of(layer.reordered(cell.stored_order).with_update(cell.update_keeps)),
+        ShownConvention.of(layer.reordered(cell.stored_order).with_update(cell.update_keeps)),
         cell.state_inputs,
         cell.state_outputs,
         warnings + hazards_of(node, f"As a node, this {name}"),
@@ -164,7 +170,7 @@ class _Nodes:
         self.by_label = labelled(model)
         self._trace = best_trace(model, {})
         self._ports = Ports(self._trace)
-        self._outputs: dict[int, dict[str, Value]] = {}
+        self._outputs: dict[int, dict[str, TracedValue]] = {}
         for value in self._trace.elements.values:
             if value.operator is not None and value.role == "other":
                 self._outputs.setdefault(id(value.operator.node), {}).setdefault(value.name, value)
@@ -187,9 +193,9 @@ class _Nodes:
                 state_inputs[state] = ports[0]
         for state, name in zip("hc", node.output[1:], strict=False):
             shown = self._ports.showing(outputs[name]) if name in outputs else []
-            if ports := [self._ports.name_of(each) for each in shown if each[0] is self._trace.top]:
+            if ports := [self._ports.name_of(output) for output in shown if output[0] is self._trace.top]:
                 state_outputs[state] = ports[0]
-        facts = Node(
+        facts = NodeFacts(
             layer,
             weights["W"].dtype.name,
             attributes.get("layout", 0),
@@ -206,7 +212,7 @@ class _Nodes:
             layer.direction,
             None,
             facts.has_lengths,
-            Convention.of(layer),
+            ShownConvention.of(layer),
             state_inputs,
             state_outputs,
             hazards_of(facts, f"This {node.op_type}"),

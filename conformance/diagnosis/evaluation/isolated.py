@@ -12,7 +12,7 @@ from conformance.execution.observing import Observe, Refusal
 from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Crash, Pool
 from conformance.execution.script import single_call
-from conformance.graphs.interpreting.node_evaluation import Compute, Evaluator, from_a_library
+from conformance.graphs.interpreting.node_evaluation import ComputeNode, Evaluator, from_a_library
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Target
 
@@ -24,14 +24,17 @@ _IN_USE = threading.Lock()
 
 @cache
 def _pool_of(process: int) -> Pool:
-    """Started on first use and kept, as a start costs more than most runs. A forked process gets its own."""
+    """Return this process's worker for onnxruntime.
+
+    Started on first use and kept, as a start costs more than most runs. A forked process gets its own.
+    """
     pool = Pool(1, TIMEOUT)
     atexit.register(pool.__exit__)
     return pool
 
 
 def run_on_onnxruntime(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
-    """On the CPU, with no graph optimisation. Raises `RefusedError`, for a crash too."""
+    """Run a model on the CPU, with no graph optimisation. Raises `RefusedError`, for a crash too."""
     job = Observe(_AS_WRITTEN, {"": model.SerializeToString()}, partial(single_call, inputs))
     with _IN_USE:
         pool = _pool_of(os.getpid())
@@ -46,7 +49,7 @@ def run_on_onnxruntime(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
     return outcome.outputs
 
 
-def _loaded(model: onnx.ModelProto) -> Compute:
+def _loaded(model: onnx.ModelProto) -> ComputeNode:
     def run(feed: Tensors) -> list[object]:
         outputs = run_on_onnxruntime(model, feed)
         return [outputs[value.name] for value in model.graph.output]

@@ -33,6 +33,8 @@ _NUDGE, _MOST_GAIN = 1e-9, 1e3
 
 
 class Probe(NamedTuple):
+    """One call on which to check a model: its inputs, and what it should give."""
+
     inputs: Tensors
     expected: Expected
 
@@ -61,8 +63,8 @@ def require_read_rightly(model: onnx.ModelProto, inputs: Tensors) -> None:
 def probe_of(graph: Interpreter, inputs: Tensors) -> Probe:
     """Return the inputs with the graph's outputs in float64, and their tolerances."""
     program = graph.program(inputs)
-    outputs = {name: each for name, each in evaluate(program).items() if not isinstance(each, list)}
-    exact = {name: np.asarray(each, np.float64) for name, each in outputs.items()}
+    outputs = {name: output for name, output in evaluate(program).items() if not isinstance(output, list)}
+    exact = {name: np.asarray(output, np.float64) for name, output in outputs.items()}
 
     def compute(arithmetic: Arithmetic) -> Tensors:
         moved = evaluate(program, arithmetic=arithmetic)

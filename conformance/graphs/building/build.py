@@ -56,7 +56,7 @@ BUILDERS: dict[str, AddLayer] = {"node": add_node, "scan": add_primitives}
 
 
 def build(network: Network, export: str = "node") -> onnx.ModelProto:
-    """The layers have to be in ONNX's gate order."""
+    """Return the network as a model. Its layers have to be in ONNX's gate order."""
     assert all(layer.gates == ONNX_GATES[layer.cell] for layer in network.layers)
     graph = GraphBuilder(numpy_dtype(network.dtype))
     given, fed = network.inputs(network.example), network.weights(fed=True)
@@ -99,8 +99,8 @@ def _add_stack(graph: GraphBuilder, network: Network, given: dict[str, str], add
             outputs["Y"] = "Y"
         for name in ("initial_h", "initial_c"):
             if name in given:
-                own = graph.integers(range(depth * layer.directions, (depth + 1) * layer.directions))
-                inputs[name] = graph.op("Gather", name, own, axis=state_axis)
+                rows = graph.integers(range(depth * layer.directions, (depth + 1) * layer.directions))
+                inputs[name] = graph.op("Gather", name, rows, axis=state_axis)
         add_layer(graph, layer, inputs, outputs, network.layout)
         for name, parts in finals.items():
             parts.append(outputs[name])

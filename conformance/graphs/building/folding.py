@@ -19,6 +19,8 @@ _LONGEST_SETTING = 8  # a constant of more values than this is no list of axes o
 
 
 class FoldingBuilder(GraphBuilder):
+    """Stores the result of a node whose inputs are all `known`, in place of that node."""
+
     @cached_property
     def known(self) -> dict[str, Array]:
         """The constants, by name. Add to it those that the graph has already."""

@@ -8,7 +8,10 @@ from conformance.networks.network import Network, numpy_dtype
 
 
 def build_step(network: Network, export: str, packed: bool, masked: bool) -> onnx.ModelProto:
-    """The state is [states, N, H], or when `packed` [N, states, H]. When `masked`, rows of zeros keep theirs."""
+    """Return a model of one step of the network's only layer.
+
+    The state is [states, N, H], or when `packed` [N, states, H]. When `masked`, rows of zeros keep theirs.
+    """
     (layer,), graph = network.layers, GraphBuilder(numpy_dtype(network.dtype))
     states, batch = "hc" if layer.cell == "lstm" else "h", network.example.batch
     before = graph.op("Transpose", "state", perm=[1, 0, 2]) if packed else "state"

@@ -37,7 +37,7 @@ class Decisions:
                 self._deciding += [*node.input, *node.output]
 
     def independent_of(self, data: Iterable[str]) -> set[str]:
-        """The values that lead to a decision, and depend neither on `data` nor on a recurrent node."""
+        """Return the values that lead to a decision, and depend neither on `data` nor on a recurrent node."""
         if not self._deciding:
             return set()
         dependent = _reached([*data, *self._recurrent], self._results, ())
@@ -45,7 +45,7 @@ class Decisions:
 
 
 def is_data(value: onnx.ValueInfoProto) -> bool:
-    """Whether an input holds data. A number, or one for each row, is a setting such as a length or a rate."""
+    """Return whether an input holds data. A number, or one for each row, is a setting such as a length or a rate."""
     tensor = value.type.tensor_type
     sizes = [axis.dim_value for axis in tensor.shape.dim]
     return not tensor.HasField("shape") or (len(sizes) > 1 and set(sizes) != {1})
@@ -58,7 +58,7 @@ def _decides(node: onnx.NodeProto) -> bool:
 
 
 def _flows(node: onnx.NodeProto) -> Iterator[tuple[str, str]]:
-    """Pairs of a value and one that is computed from it."""
+    """Yield pairs of a value and one that is computed from it."""
     graphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
     if node.op_type in ("If", "Loop", "Scan"):
         for graph in graphs:

@@ -16,7 +16,7 @@ from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.interpreting.decisions import Decisions, is_data
 from conformance.graphs.interpreting.node_evaluation import FirstRun, Values, by_first_that_can, with_floats_as
 from conformance.graphs.interpreting.other_weights import rounded_weights
-from conformance.graphs.interpreting.segments import Segment, Setting
+from conformance.graphs.interpreting.segments import RunSettings, Segment
 from conformance.graphs.nodes import (
     INPUT_NAMES,
     OUTPUT_NAMES,
@@ -58,19 +58,19 @@ class Interpreter:
         self.lifted = Lifted(model, model)
         # Lifting takes an initializer for a constant.
         if lifts and not {tensor.name for tensor in model.graph.initializer} & set(fed):
-            shapes = {name: np.shape(each) for name, each in fed.items()} if isinstance(fed, Mapping) else {}
+            shapes = {name: np.shape(array) for name, array in fed.items()} if isinstance(fed, Mapping) else {}
             self.lifted = lift(model, shapes, wanted)
         model = self.lifted.model  # with a recurrent node for each cell that is made of primitive operators
         self.model, self.wanted, self.nodes = model, list(wanted), labelled(model)
         self._labelled = labels_of(model)  # kept, so that each node stays the same object
         self.labels = {id(node): label for label, node in self._labelled}
         self.types = float_types(model.graph)
-        self.varying = {value.name for value in model.graph.input} - {each.name for each in model.graph.initializer}
+        self.varying = {value.name for value in model.graph.input} - {tensor.name for tensor in model.graph.initializer}
         self.varying |= set(fed)  # values that depend on an input
         # Values that depend on a recurrent node. Where there is none, everything is computed in float64.
         self.downstream = set(carried) if self.nodes else set(self.varying)
         decisions, data = Decisions(model), {value.name for value in model.graph.input if is_data(value)} & self.varying
-        self.setting = Setting(
+        self.settings = RunSettings(
             model,
             self.types,
             self.panel,
@@ -90,7 +90,7 @@ class Interpreter:
 
     @property
     def overhead(self) -> float:
-        """Known after the first run."""
+        """Microseconds, roughly, that a replay spends outside the recurrent nodes. Known after the first run."""
         return _RUN_MICROSECONDS + sum(segment.cost for segment in self.segments)
 
     def program(self, inputs: Tensors) -> Program:
@@ -114,7 +114,7 @@ class _GraphProgram:
         return dict(zip(self.owner.wanted, (yield from self.plan.run(self.inputs, ())), strict=True))
 
     def stored_by(self, device: Device) -> Program:
-        """Of the top graph's constants, which a fed value replaces."""
+        """Return the program with the top graph's other weights rounded as the device holds them."""
         rounded = rounded_weights(self.owner.operators, self.plan.constants, self.owner.downstream, device)
         return replace(self, inputs=rounded | self.inputs)
 
@@ -123,7 +123,10 @@ class _GraphProgram:
 
 
 class RecurrentStep:
-    """Gives the same `Layer` and `Feed` objects for as long as it can, so that replays can be batched."""
+    """Makes a recurrent node's call from its inputs.
+
+    Gives the same `Layer` and `Feed` objects for as long as it can, so that replays can be batched.
+    """
 
     def __init__(self, label: str, node: onnx.NodeProto) -> None:
         self.label, self.node, self.layout = label, node, node_attributes(node).get("layout", 0)
@@ -198,10 +201,10 @@ class _Plan:
             if at:
                 self._steps.append(cuts[at - 1])
             for source in _Source:
-                if own := stages.get((at, source)):
-                    made = [name for node in own for name in node.output]
+                if staged := stages.get((at, source)):
+                    made = [name for node in staged for name in node.output]
                     later = {name for name in made if name in cut_needs or last_use.get(name, (0,)) > (at, source)}
-                    self._steps.append(self._segment(own, later, source))
+                    self._steps.append(self._segment(staged, later, source))
 
     def _source_of(self, needs: Sequence[str]) -> _Source:
         if not self._owner.downstream.isdisjoint(needs):
@@ -210,11 +213,11 @@ class _Plan:
             return _Source.INPUTS
         return _Source.CONSTANTS
 
-    def _segment(self, own: list[onnx.NodeProto], later: set[str], source: _Source) -> Segment:
+    def _segment(self, nodes: list[onnx.NodeProto], later: set[str], source: _Source) -> Segment:
         owner, outside = self._owner, {*self._wanted, *later}
-        outputs = [name for node in own for name in node.output if name in outside]
-        setting = replace(owner.setting, rounds=source < _Source.RECURRENCE)
-        owner.segments.append(Segment(own, outputs, setting))
+        outputs = [name for node in nodes for name in node.output if name in outside]
+        settings = replace(owner.settings, rounds=source < _Source.RECURRENCE)
+        owner.segments.append(Segment(nodes, outputs, settings))
         return owner.segments[-1]
 
     def _step(self, node: onnx.NodeProto) -> "_Step":
@@ -226,7 +229,7 @@ class _Plan:
         if node.op_type not in CONTROL_FLOW:
             raise InputError(f'a recurrent node inside the {node.op_type} "{node.name}" cannot be analysed')
         plans = {}
-        for attribute in (each for each in node.attribute if each.HasField("g")):
+        for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
             for values in (owner.varying, owner.downstream):
                 values.update(value.name for value in attribute.g.input)
             plans[attribute.name] = _Plan(owner, attribute.g, [value.name for value in attribute.g.output])

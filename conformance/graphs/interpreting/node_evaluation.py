@@ -15,13 +15,15 @@ from conformance.graphs.structure import FLOAT_TYPES, declared_dtype
 from conformance.graphs.walking import ONNX_DOMAINS, operands, opset_of
 
 Values = dict[str, Any]  # arrays, and lists of them for ONNX's sequences
-Compute = Callable[[Values], Sequence[Any]]  # from the values so far, a node's named outputs
+ComputeNode = Callable[[Values], Sequence[Any]]  # from the values so far, a node's named outputs
 _FLOATS = {helper.tensor_dtype_to_np_dtype(kind) for kind in FLOAT_TYPES}
 _NEWEST_IR = 10  # onnxruntime refuses a version that is newer than itself
 
 
 @dataclass(frozen=True, eq=False)
 class NodeInModel:
+    """An ordinary node, with what is needed to run it by itself."""
+
     node: onnx.NodeProto
     model: onnx.ModelProto
     types: Mapping[str, int]  # of floating-point values, as the model declares them
@@ -58,13 +60,17 @@ class Computed(NamedTuple):
     """The first run of a node."""
 
     evaluator: "Evaluator"
-    compute: Compute  # for the later runs
+    compute: ComputeNode  # for the later runs
     results: Sequence[Any]
 
 
 class Evaluator(NamedTuple):
+    """One way to compute ordinary nodes."""
+
     name: str
-    prepare: Callable[[NodeInModel], Compute]  # it, or what it gives, raises NotImplementedError for a node it lacks
+    prepare: Callable[
+        [NodeInModel], ComputeNode
+    ]  # it, or what it gives, raises NotImplementedError for a node it lacks
     cost: float  # microseconds for one node, roughly
 
     def first_run(self, node: NodeInModel, values: Values) -> Computed:
@@ -94,7 +100,7 @@ def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_sequence_value_info(name, kind, None)
 
 
-def _from_the_table(placed: NodeInModel) -> Compute:
+def _from_the_table(placed: NodeInModel) -> ComputeNode:
     node, changed = placed.node, {}
     if node.op_type == "Cast" and node_attributes(node).get("to") in FLOAT_TYPES:
         changed["to"] = TensorProto.DOUBLE  # whoever runs the node decides whether it rounds
@@ -111,9 +117,9 @@ def _from_the_table(placed: NodeInModel) -> Compute:
     return compute
 
 
-def from_a_library(load: Callable[[onnx.ModelProto], Compute], node: NodeInModel) -> Compute:
+def from_a_library(load: Callable[[onnx.ModelProto], ComputeNode], node: NodeInModel) -> ComputeNode:
     """Compute a node in float64 if the library that `load`s models can, and otherwise in the declared types."""
-    loaded: list[tuple[bool, Compute]] = []
+    loaded: list[tuple[bool, ComputeNode]] = []
 
     def first_run(values: Values, as_declared: bool) -> Sequence[Any]:
         feed = node.feed(values, as_declared)
@@ -134,7 +140,7 @@ def from_a_library(load: Callable[[onnx.ModelProto], Compute], node: NodeInModel
     return compute
 
 
-def _on_onnx_reference(model: onnx.ModelProto) -> Compute:
+def _on_onnx_reference(model: onnx.ModelProto) -> ComputeNode:
     from conformance.graphs.operators.borrowed import onnx_reference
 
     loaded = onnx_reference(model)

@@ -17,8 +17,11 @@ _BIASES = {"Gemm": (2,), "Conv": (2,), "ConvTranspose": (2,), "Add": (0, 1)}
 def rounded_weights(
     nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Any], downstream: Collection[str], device: Device
 ) -> Tensors:
-    """By name, as the device holds them. `downstream` are the values that depend on a recurrent node."""
-    floats = {name: each for name, each in constants.items() if each.dtype.kind == "f"}
+    """Return the weights by name, as the device holds them.
+
+    `downstream` are the values that depend on a recurrent node.
+    """
+    floats = {name: array for name, array in constants.items() if array.dtype.kind == "f"}
     rounded = {}
     for node in nodes:
         if device.other_layers == "later" and node.output[0] not in downstream:

@@ -13,7 +13,7 @@ from conformance.errors import InputError
 from conformance.graphs.constants import constants_of
 from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.interpreting.decisions import READS_NO_VALUES
-from conformance.graphs.interpreting.node_evaluation import Compute, FirstRun, NodeInModel, Values, with_floats_as
+from conformance.graphs.interpreting.node_evaluation import ComputeNode, FirstRun, NodeInModel, Values, with_floats_as
 from conformance.graphs.walking import ONNX_DOMAINS, needed_nodes, operands
 
 _MICROSECONDS_PER_ELEMENT = 2e-3
@@ -23,7 +23,7 @@ _REMEMBERED_BYTES = 2**23
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class RunSettings:
     """What every node of a segment is run with.
 
     Each is computed in float64. With `rounds`, its results are then rounded to the type that the model declares, so
@@ -43,13 +43,16 @@ class Setting:
 
 
 class Segment:
-    """Runs again only when its inputs change. Its floating-point outputs are float64."""
+    """Ordinary nodes that run together, between two recurrent ones.
 
-    def __init__(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], setting: Setting) -> None:
+    Runs again only when its inputs change. Its floating-point outputs are float64.
+    """
+
+    def __init__(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], settings: RunSettings) -> None:
         made = {name for node in nodes for name in node.output}
         self._inputs = list(dict.fromkeys(name for node in nodes for name in operands(node) if name not in made))
-        self._outputs, self._rounds = outputs, setting.rounds
-        self._operations = _operations(nodes, outputs, setting)
+        self._outputs, self._rounds = outputs, settings.rounds
+        self._operations = _operations(nodes, outputs, settings)
         self._given: list[Any] = [None] * len(self._inputs)
         self._widened: Values = {}
         self._results: Values | None = None
@@ -92,19 +95,21 @@ class Segment:
 
 
 class _Operation:
-    def __init__(self, node: onnx.NodeProto, setting: Setting, spent: Collection[str]) -> None:
+    def __init__(self, node: onnx.NodeProto, settings: RunSettings, spent: Collection[str]) -> None:
         """No later node needs the `spent` values."""
-        self._node, self._setting, self._spent = NodeInModel(node, setting.model, setting.types), setting, spent
+        self._node, self._settings, self._spent = NodeInModel(node, settings.model, settings.types), settings, spent
         self._outputs = self._node.outputs
-        floats = [name for name in self._outputs if name in setting.types]
-        self._rounded = {name for name in floats if setting.rounds or name in setting.rounded}
+        floats = [name for name in self._outputs if name in settings.types]
+        self._rounded = {name for name in floats if settings.rounds or name in settings.rounded}
         computes = node.op_type not in CONTROL_FLOW and node.op_type not in READS_NO_VALUES
-        self._as_declared = computes and any(name in setting.as_declared for name in self._outputs)
-        self._compute: Compute | None = None
+        self._as_declared = computes and any(name in settings.as_declared for name in self._outputs)
+        self._compute: ComputeNode | None = None
         self._bodies: dict[str, _Body] = {}
         self._cost = 0.0
         if node.op_type in CONTROL_FLOW and node.domain in ONNX_DOMAINS:
-            self._bodies = {each.name: _Body(each.g, setting) for each in node.attribute if each.HasField("g")}
+            self._bodies = {
+                attribute.name: _Body(attribute.g, settings) for attribute in node.attribute if attribute.HasField("g")
+            }
             self._compute = self._run_bodies
 
     @property
@@ -128,9 +133,9 @@ class _Operation:
             del values[name]
 
     def _first_run(self, values: Values) -> Sequence[Any]:
-        evaluator, self._compute, results = self._setting.first_run(self._node, values)
+        evaluator, self._compute, results = self._settings.first_run(self._node, values)
         touched = [*results, *(values[name] for name in self._node.node.input if name)]
-        self._cost = evaluator.cost + _MICROSECONDS_PER_ELEMENT * sum(getattr(each, "size", 0) for each in touched)
+        self._cost = evaluator.cost + _MICROSECONDS_PER_ELEMENT * sum(getattr(array, "size", 0) for array in touched)
         return results
 
     def _run_bodies(self, values: Values) -> Sequence[Any]:
@@ -149,12 +154,12 @@ class _Operation:
 class _Body:
     """A graph of an If, Loop or Scan."""
 
-    def __init__(self, graph: onnx.GraphProto, setting: Setting) -> None:
+    def __init__(self, graph: onnx.GraphProto, settings: RunSettings) -> None:
         self._inputs = [value.name for value in graph.input]
         self._outputs = [value.name for value in graph.output]
         constants, nodes = constants_of(graph, needed_nodes(graph, self._outputs), self._outputs)
         self._constants = {name: with_floats_as(value, np.float64) for name, value in constants.items()}
-        self._operations = _operations(nodes, self._outputs, setting)
+        self._operations = _operations(nodes, self._outputs, settings)
         self.runs = 0  # in the latest run of its node
 
     @property
@@ -171,11 +176,11 @@ class _Body:
         return [values[name] for name in self._outputs]
 
 
-def _operations(nodes: Sequence[onnx.NodeProto], kept: Sequence[str], setting: Setting) -> list[_Operation]:
+def _operations(nodes: Sequence[onnx.NodeProto], kept: Sequence[str], settings: RunSettings) -> list[_Operation]:
     operations = []
     needed_later = set(kept)
     for node in reversed(nodes):
         spent = set(operands(node)) - needed_later
         needed_later |= spent
-        operations.append(_Operation(node, setting, spent))
+        operations.append(_Operation(node, settings, spent))
     return operations[::-1]

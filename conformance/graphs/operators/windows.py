@@ -12,21 +12,23 @@ from numpy.lib.stride_tricks import sliding_window_view
 from conformance.graphs.operators.moving import padded
 from conformance.reference.layer import Array
 
-Sizes = Sequence[int]
+AxisSizes = Sequence[int]
 _MOST_PATCH_VALUES = 2**20
 
 
 class _Geometry(NamedTuple):
     """The geometry of a kernel, with one entry for each spatial axis."""
 
-    kernel: Sizes
-    strides: Sizes
-    dilations: Sizes
-    before: Sizes  # padding
-    after: Sizes
+    kernel: AxisSizes
+    strides: AxisSizes
+    dilations: AxisSizes
+    before: AxisSizes  # padding
+    after: AxisSizes
 
     @classmethod
-    def of(cls, kernel_shape: Sizes, strides: Sizes = (), dilations: Sizes = (), pads: Sizes = ()) -> "_Geometry":
+    def of(
+        cls, kernel_shape: AxisSizes, strides: AxisSizes = (), dilations: AxisSizes = (), pads: AxisSizes = ()
+    ) -> "_Geometry":
         rank = len(kernel_shape)
         pads = pads or [0] * 2 * rank
         return cls(kernel_shape, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
@@ -63,7 +65,7 @@ def _with_bias(y: Array, bias: Array | None) -> Array:
 
 
 def _conv(
-    x: Array, w: Array, bias: Array | None = None, *, group: int = 1, auto_pad: str = "NOTSET", **geometry: Sizes
+    x: Array, w: Array, bias: Array | None = None, *, group: int = 1, auto_pad: str = "NOTSET", **geometry: AxisSizes
 ) -> Array:
     if x.ndim != w.ndim or x.shape[1] != w.shape[1] * group:
         raise ValueError(f"a kernel of shape {list(w.shape)} does not fit an input of shape {list(x.shape)}")
@@ -90,9 +92,9 @@ def _conv_transpose(
     *,
     group: int = 1,
     auto_pad: str = "NOTSET",
-    output_padding: Sizes = (),
-    output_shape: Sizes = (),
-    **geometry: Sizes,
+    output_padding: AxisSizes = (),
+    output_shape: AxisSizes = (),
+    **geometry: AxisSizes,
 ) -> Array:
     window = _Geometry.of(**geometry | {"kernel_shape": w.shape[2:]})
     sizes = np.array(x.shape[2:])
@@ -123,7 +125,7 @@ def _rounded_up(window: _Geometry, x: Array) -> _Geometry:
 
 
 def _max_pool(
-    x: Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, storage_order: int = 0, **geometry: Sizes
+    x: Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, storage_order: int = 0, **geometry: AxisSizes
 ) -> Array:
     window = _Geometry.of(**geometry).padded_for(x, auto_pad)
     if ceil_mode:
@@ -134,7 +136,7 @@ def _max_pool(
 
 
 def _average_pool(
-    x: Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Sizes
+    x: Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0, **geometry: AxisSizes
 ) -> Array:
     stated = _Geometry.of(**geometry).padded_for(x, auto_pad)
     window = _rounded_up(stated, x) if ceil_mode else stated

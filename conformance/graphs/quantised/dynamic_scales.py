@@ -7,10 +7,10 @@ import numpy as np
 from onnx import helper
 
 from conformance.graphs.nodes import node_attributes
-from conformance.graphs.quantised.scope import Node, Scope, padded
+from conformance.graphs.quantised.graph import Node, QuantisedGraph, padded
 
 
-def _lstm(scope: Scope, node: Node) -> bool:
+def _lstm(scope: QuantisedGraph, node: Node) -> bool:
     inputs = padded(node.input, 12)
     W, R = _lstm_weight(scope, inputs[1], *inputs[8:10]), _lstm_weight(scope, inputs[2], *inputs[10:12])
     if W is None or R is None:
@@ -23,24 +23,27 @@ def _lstm(scope: Scope, node: Node) -> bool:
     return True
 
 
-def _lstm_weight(scope: Scope, name: str, scale: str, zero_point: str) -> str | None:
-    """Its codes are [direction, input, gate row], with a scale for each direction or for each of its gate rows."""
+def _lstm_weight(scope: QuantisedGraph, name: str, scale: str, zero_point: str) -> str | None:
+    """Return the name of W or R in floating point, if it is stored.
+
+    Its codes are [direction, input, gate row], with a scale for each direction or for each of its gate rows.
+    """
     codes = scope.value(name)
     coding = None if codes is None else scope.decoding(codes.dtype, scale, zero_point, {"axis": 0})
     if codes is None or coding is None:
         return None
     if coding.scale.ndim == 2:
-        scales, zero_points = (each[:, None] for each in np.broadcast_arrays(coding.scale, coding.zero_point))
+        scales, zero_points = (parameter[:, None] for parameter in np.broadcast_arrays(coding.scale, coding.zero_point))
         coding = replace(coding, scale=scales, zero_point=zero_points, axis=1, block_size=codes.shape[1])
     return scope.coded_weight((name, scale, zero_point), codes, coding, transposed=True).name
 
 
-def _dynamic_product(scope: Scope, node: Node) -> bool:
+def _dynamic_product(scope: QuantisedGraph, node: Node) -> bool:
     source, codes, scale, zero_point, bias = padded(node.input, 5)
     return _product(scope, "MatMul", source, (codes, scale, zero_point), bias, node.output[0])
 
 
-def _product_to_float(scope: Scope, node: Node) -> bool:
+def _product_to_float(scope: QuantisedGraph, node: Node) -> bool:
     rounded, codes, _, scale, _, zero_point, bias = padded(node.input, 7)
     maker = scope.made_by(rounded, "DynamicQuantizeLinear")
     return maker is not None and _product(
@@ -48,8 +51,8 @@ def _product_to_float(scope: Scope, node: Node) -> bool:
     )
 
 
-def _rescaled_product(scope: Scope, node: Node) -> bool:
-    """Cast(MatMulInteger(x, w)) x (x's scale x w's scale), and the same for ConvInteger."""
+def _rescaled_product(scope: QuantisedGraph, node: Node) -> bool:
+    """Rewrite Cast(MatMulInteger(x, w)) x (x's scale x w's scale), and the same for ConvInteger."""
     for total, factor in (node.input, node.input[::-1]):
         cast, scales = scope.made_by(total, "Cast"), scope.made_by(factor, "Mul")
         if cast is None or scales is None:
@@ -66,8 +69,8 @@ def _rescaled_product(scope: Scope, node: Node) -> bool:
     return False
 
 
-def _without_bias(scope: Scope, total: str, scales: Node) -> tuple[Node | None, str]:
-    """Older tools add Reshape(Cast(Floor(bias / scales))) to the integer sum. Gives the product, and that bias."""
+def _without_bias(scope: QuantisedGraph, total: str, scales: Node) -> tuple[Node | None, str]:
+    """Return the integer product and its bias. Older tools add Reshape(Cast(Floor(bias / scales))) to the sum."""
     addition = scope.made_by(total, "Add")
     if addition is None:
         return scope.made_by(total, "MatMulInteger", "ConvInteger"), ""
@@ -85,7 +88,13 @@ def _without_bias(scope: Scope, total: str, scales: Node) -> tuple[Node | None, 
 
 
 def _product(
-    scope: Scope, operator: str, source: str, stored: tuple[str, str, str], bias: str, result: str, **attributes: Any
+    scope: QuantisedGraph,
+    operator: str,
+    source: str,
+    stored: tuple[str, str, str],
+    bias: str,
+    result: str,
+    **attributes: Any,
 ) -> bool:
     weight = scope.weight(*stored, {"axis": 0 if operator == "Conv" else -1})
     if weight is None:

@@ -6,10 +6,10 @@ import numpy as np
 from onnx import numpy_helper
 
 from conformance.graphs.nodes import node_attributes
-from conformance.graphs.quantised.scope import BINARY, POINTWISE, Node, Scope, described, padded
+from conformance.graphs.quantised.graph import BINARY, POINTWISE, Node, QuantisedGraph, described, padded
 
 
-def _quantise(scope: Scope, node: Node) -> bool:
+def _quantise(scope: QuantisedGraph, node: Node) -> bool:
     source, scale, zero_point = padded(node.input, 3)
     values, attributes = scope.value(source), node_attributes(node)
     coding = scope.encoding(scale, zero_point, attributes)
@@ -24,7 +24,7 @@ def _quantise(scope: Scope, node: Node) -> bool:
     return True
 
 
-def _dequantise(scope: Scope, node: Node) -> bool:
+def _dequantise(scope: QuantisedGraph, node: Node) -> bool:
     name, scale, zero_point = padded(node.input, 3)
     attributes, result = node_attributes(node), node.output[0]
     maker = scope.made_by(name, "DynamicQuantizeLinear")
@@ -46,7 +46,7 @@ def _dequantise(scope: Scope, node: Node) -> bool:
     return True
 
 
-def _binary(scope: Scope, node: Node) -> bool:
+def _binary(scope: QuantisedGraph, node: Node) -> bool:
     inputs, is_conv = padded(node.input, 9), node.op_type == "QLinearConv"
     axis = 0 if is_conv else -1
     operands = [scope.decoded(inputs[0], inputs[1], inputs[2]), scope.decoded(inputs[3], inputs[4], inputs[5], axis)]
@@ -57,7 +57,7 @@ def _binary(scope: Scope, node: Node) -> bool:
     return True
 
 
-def _gemm(scope: Scope, node: Node) -> bool:
+def _gemm(scope: QuantisedGraph, node: Node) -> bool:
     inputs, attributes = padded(node.input, 9), node_attributes(node)
     axis = 0 if attributes.get("transB") else 1
     operands = [scope.decoded(inputs[0], inputs[1], inputs[2]), scope.decoded(inputs[3], inputs[4], inputs[5], axis)]
@@ -71,8 +71,8 @@ def _gemm(scope: Scope, node: Node) -> bool:
     return True
 
 
-def _sum_bias(scope: Scope, name: str, first_scale: str, second_scale: str) -> str:
-    """Its scale is that of the products that it is added to."""
+def _sum_bias(scope: QuantisedGraph, name: str, first_scale: str, second_scale: str) -> str:
+    """Return the values of a bias, whose scale is that of the products that it is added to."""
     first, second = scope.value(first_scale), scope.value(second_scale)
     if first is None or second is None or name not in scope.constants.tensors:
         raise ValueError("its bias and scales have to be constants")
@@ -81,14 +81,14 @@ def _sum_bias(scope: Scope, name: str, first_scale: str, second_scale: str) -> s
     return scope.decoded(name, scale, "", axis=-1)
 
 
-def _pointwise(scope: Scope, node: Node) -> bool:
+def _pointwise(scope: QuantisedGraph, node: Node) -> bool:
     name, scale, zero_point, *result = padded(node.input, 5)
     values = scope.add(POINTWISE[node.op_type], [scope.decoded(name, scale, zero_point)], **node_attributes(node))
     scope.encode(values, result[0], result[1], node.output[0])
     return True
 
 
-def _concat(scope: Scope, node: Node) -> bool:
+def _concat(scope: QuantisedGraph, node: Node) -> bool:
     parts = [scope.decoded(*node.input[at : at + 3]) for at in range(2, len(node.input), 3)]
     scope.encode(scope.add("Concat", parts, **node_attributes(node)), node.input[0], node.input[1], node.output[0])
     return True

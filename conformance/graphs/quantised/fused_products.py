@@ -7,14 +7,14 @@ rounds its input to int8 in blocks, unless the session's `session.qdq_matmulnbit
 from onnx import helper
 
 from conformance.graphs.nodes import node_attributes
-from conformance.graphs.quantised.scope import Node, Scope
+from conformance.graphs.quantised.graph import Node, QuantisedGraph
 from conformance.graphs.quantised.tensors import Signal
 
 _USUAL_BLOCK = 32  # for a weight that has no blocks of its own
 _LEAST_BLOCK = 16
 
 
-def _product(scope: Scope, node: Node) -> bool:
+def _product(scope: QuantisedGraph, node: Node) -> bool:
     attributes, source = node_attributes(node), node.input[0]
     if attributes.get("transA") or attributes.get("transB") or scope.made_by(source, "DequantizeLinear"):
         return False
@@ -28,8 +28,8 @@ def _product(scope: Scope, node: Node) -> bool:
     return True
 
 
-def _blocks(scope: Scope, name: str) -> tuple[int, int] | None:
-    """The length of the product's sums and of their blocks, if this operand is a weight that the optimiser fuses."""
+def _blocks(scope: QuantisedGraph, name: str) -> tuple[int, int] | None:
+    """Return the length of the product's sums and of their blocks, if the optimiser fuses this weight."""
     summed = 0  # the axis of the codes that the product sums over
     while scope.has_one_user(name) and (maker := scope.made_by(name, "Identity", "Cast", "Transpose")):
         if maker.op_type == "Transpose" and list(node_attributes(maker).get("perm", [1, 0])) == [1, 0]:

@@ -10,10 +10,10 @@ from onnx import numpy_helper
 
 from conformance.graphs.editing import remove_initializers
 from conformance.graphs.nodes import recurrent_nodes
-from conformance.graphs.quantised.lowering import lower
-from conformance.graphs.quantised.rounded_signals import Form, RoundingWriter
-from conformance.graphs.quantised.scope import MOVING
+from conformance.graphs.quantised.graph import MOVING
+from conformance.graphs.quantised.rounded_signals import QuantisedForm, RoundingWriter
 from conformance.graphs.quantised.tensors import Signal, Weight
+from conformance.graphs.quantised.to_float import to_float
 from conformance.graphs.structure import float_types
 from conformance.graphs.walking import all_nodes, opset_of
 from conformance.reference.layer import Array, Tensors
@@ -26,17 +26,19 @@ def is_quantised(model: onnx.ModelProto) -> bool:
 
 
 def has_float_layers(model: onnx.ModelProto) -> bool:
-    """Whether the recurrent nodes are ONNX's own, so that the model as it is written has one right answer."""
+    """Return whether the recurrent nodes are ONNX's own, so that the model as it is written has one right answer."""
     operators = {node.op_type for node in all_nodes(model.graph)}
     return bool(recurrent_nodes(model)) and "DynamicQuantizeLSTM" not in operators
 
 
 class QuantisedModel:
+    """A quantised model's weights and rounded signals, and the floating-point models that stand for it."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self.original = model
         self._lowered = onnx.ModelProto()
         self._lowered.CopyFrom(model)
-        found = lower(self._lowered)
+        found = to_float(self._lowered)
         used = {name for node in all_nodes(self._lowered.graph) for name in node.input}
         self.weights: list[Weight] = [weight for weight in found.weights.values() if weight.name in used]
         self.signals: list[Signal] = [signal for signal in found.signals.values() if signal.result in used]
@@ -51,38 +53,38 @@ class QuantisedModel:
         return self.form("meant")
 
     def unfused(self) -> "QuantisedModel":
-        """For outputs that onnxruntime's optimiser had no part in: without the rounding that its fused kernels add."""
+        """Return it without the rounding of fused kernels, for outputs that onnxruntime's optimiser had no part in."""
         unfused = copy(self)
         unfused.signals = [signal for signal in self.signals if not signal.is_fused]
         return unfused
 
     def mended(self, values: Mapping[str, Array]) -> "QuantisedModel":
-        """With these weights rounded afresh from their true values, by name."""
+        """Return it with these weights rounded afresh from their true values, by name."""
         mended = copy(self)
         vars(mended).pop("meant", None)
         mended.weights = [
-            each.rounded_from(values[each.name]) if each.name in values else each for each in self.weights
+            weight.rounded_from(values[weight.name]) if weight.name in values else weight for weight in self.weights
         ]
         return mended
 
     def range_of(self, name: str) -> tuple[float, float] | None:
-        """The range that an input was calibrated for, if the first thing that it meets is a fixed scale."""
+        """Return the range that an input was calibrated for, if the first thing that it meets is a fixed scale."""
         reached = {name}
         for node in all_nodes(self._lowered.graph):
             if node.op_type in MOVING and node.input and node.input[0] in reached:
                 reached.update(node.output)
-        ends = [each.coding.ends for each in self.signals if each.coding and each.source in reached]
+        ends = [signal.coding.ends for signal in self.signals if signal.coding and signal.source in reached]
         if not ends:
             return None
         return max(float(low.max()) for low, _ in ends), min(float(high.min()) for _, high in ends)
 
     @property
     def values(self) -> Tensors:
-        """Of the weights, as the forms hold them."""
+        """The values of the weights, as the forms hold them."""
         return {weight.name: weight.as_used(weight.values) for weight in self.weights}
 
-    def form(self, form: Form, values: Tensors | None = None) -> onnx.ModelProto:
-        """A floating-point model. `values` stand in for those of the weights."""
+    def form(self, form: QuantisedForm, values: Tensors | None = None) -> onnx.ModelProto:
+        """Return a floating-point model. `values` stand in for those of the weights."""
         model = onnx.ModelProto()
         model.CopyFrom(self._lowered)
         copies = _copies(self.weights) if form == "meant" else {}
@@ -103,10 +105,15 @@ def _outputs(model: onnx.ModelProto) -> set[str]:
 
 
 def _copies(weights: list[Weight]) -> dict[str, str]:
-    """Each step of an unrolled cell gets the one bias with a scale of its own. Maps the coarser ones to the finest."""
+    """Map the coarser copies of each bias to the finest.
+
+    Each step of an unrolled cell gets the one bias with a scale of its own.
+    """
     copies: dict[str, str] = {}
     originals: list[Weight] = []
-    for weight in sorted((each for each in weights if each.is_bias), key=lambda each: each.steps.max(initial=0)):
+    for weight in sorted(
+        (weight for weight in weights if weight.is_bias), key=lambda weight: weight.steps.max(initial=0)
+    ):
         for original in originals:
             if original.codes.shape != weight.codes.shape:
                 continue

@@ -14,7 +14,7 @@ from conformance.graphs.walking import subgraphs
 from conformance.reference.layer import Array
 
 # `meant` rounds no signal; `rounded` does, but lets none saturate or be misread; `written` is the model itself.
-Form = Literal["meant", "rounded", "written"]
+QuantisedForm = Literal["meant", "rounded", "written"]
 _DYNAMIC_STEPS = 255
 _SYMMETRIC_STEPS = 127
 _AXES_AS_INPUT = 18  # the opset from which ReduceMax takes them so
@@ -27,7 +27,7 @@ class RoundingWriter(GraphBuilder):
         super().__init__(FLOAT32, prefix, opset)
         self._types = types
 
-    def rewrite(self, graph: onnx.GraphProto, signals: Mapping[str, Signal], form: Form) -> None:
+    def rewrite(self, graph: onnx.GraphProto, signals: Mapping[str, Signal], form: QuantisedForm) -> None:
         nodes = []
         for node in graph.node:
             for inner in subgraphs(node):
@@ -41,7 +41,7 @@ class RoundingWriter(GraphBuilder):
         del graph.node[:]
         graph.node.extend(ordered.node)
 
-    def _passed(self, x: str, signal: Signal, form: Form) -> str:
+    def _passed(self, x: str, signal: Signal, form: QuantisedForm) -> str:
         kind = self._types.get(x, TensorProto.FLOAT)
         if signal.rectified:
             x = self.op("Relu", x)
@@ -65,7 +65,7 @@ class RoundingWriter(GraphBuilder):
         return self._to_multiples(x, self.op("Div", self.op("Sub", high, low), self.number(_DYNAMIC_STEPS)))
 
     def _in_blocks(self, x: str, length: int, block_size: int) -> str:
-        """Symmetric int8, with a scale for each block along the last axis."""
+        """Round to symmetric int8, with a scale for each block along the last axis."""
         members = np.minimum(np.arange(0, length, block_size)[:, None] + np.arange(block_size), length - 1)
         blocks = self.op("Gather", self.op("Abs", x), self.constant(members), axis=-1)
         if self.opset >= _AXES_AS_INPUT:
@@ -80,7 +80,7 @@ class RoundingWriter(GraphBuilder):
         return self.op("Mul", self.op("Round", self.op("Div", x, step)), step)
 
     def _to_float_type(self, x: str, dtype: DType) -> str:
-        """Rounds to the digits of this type, at any size. A Cast would also cut off, and is not always run."""
+        """Round to the digits of this type, at any size. A Cast would also cut off, and is not always run."""
         limits = float_limits(dtype)
         size = self.op("Max", self.op("Abs", x), self.number(float(limits.smallest_normal)))
         exponent = self.op("Floor", self.op("Div", self.op("Log", size), self.number(float(np.log(2)))))
@@ -88,7 +88,7 @@ class RoundingWriter(GraphBuilder):
         return self._to_multiples(x, step)
 
     def _codes(self, x: str, coding: Coding) -> str:
-        """The codes as floats, not yet held to their range."""
+        """Return the codes as floats, not yet held to their range."""
         zero_point, is_coarse = self._spread(coding.zero_point, coding, x), coding.precision.itemsize < FLOAT32.itemsize
         scale = self._spread(coding.scale.astype(coding.precision), coding, x)
         if is_coarse:
@@ -113,7 +113,7 @@ class RoundingWriter(GraphBuilder):
         return self.op("Mul", centred, self._spread(coding.scale, coding, codes))
 
     def _spread(self, parameter: Array, coding: Coding, x: str) -> str:
-        """The parameter for each value of x. Its shape is known only at run time, so ones are dequantised."""
+        """Return the parameter for each value of x. Its shape is known only at run time, so ones are dequantised."""
         if parameter.size == 1:
             return self.number(float(parameter))
         ones = self.op("Expand", self.constant(np.ones((), np.int8)), self.op("Shape", x))

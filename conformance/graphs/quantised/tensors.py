@@ -10,6 +10,8 @@ from conformance.reference.layer import Array
 
 @dataclass(frozen=True, eq=False)
 class Weight:
+    """A stored tensor of codes."""
+
     name: str  # of its values in the floating-point model
     stored_as: str  # the name of its codes in the quantised one
     codes: Array
@@ -24,7 +26,7 @@ class Weight:
 
     @property
     def values(self) -> Array:
-        """In the order of the codes."""
+        """What the codes stand for, in their order."""
         return self.coding.decode(self.codes)
 
     @property
@@ -39,7 +41,7 @@ class Weight:
 
     @property
     def is_bias(self) -> bool:
-        """A bias is added to a sum of products, and so is as wide as that sum."""
+        """Whether it is a bias. That is added to a sum of products, and so is as wide as that sum."""
         return self.coding.dtype == np.int32
 
     @property
@@ -49,7 +51,10 @@ class Weight:
         return is_int8 and bool(2 * np.abs(self.codes).max(initial=0) * 255 > np.iinfo(np.int16).max)
 
     def rounded_from(self, values: Array) -> "Weight":
-        """Symmetric, with one scale. Integers get 8 bits at least, as fewer would need a scale for each block."""
+        """Return the weight quantised afresh from these values.
+
+        Symmetric, with one scale. Integers get 8 bits at least, as fewer would need a scale for each block.
+        """
         coding = Coding(np.ones(()), np.zeros(()), self.coding.dtype)
         if not coding.is_float:
             coding = replace(coding, dtype=np.dtype(f"int{max(8, coding.limits.bits)}"))
@@ -58,7 +63,7 @@ class Weight:
         return replace(self, codes=codes, coding=replace(coding, precision=self.coding.precision), ties=False)
 
     def as_used(self, values: Array) -> Array:
-        """Values in the order of the codes, as the floating-point model holds them."""
+        """Return values in the order of the codes, as the floating-point model holds them."""
         return (values.swapaxes(-1, -2) if self.transposed else values).astype(self.coding.precision)
 
 

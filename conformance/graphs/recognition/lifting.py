@@ -12,16 +12,16 @@ from conformance.errors import InputError
 from conformance.files.limits import PROTOBUF_BYTES
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.nodes import recurrent_nodes
-from conformance.graphs.recognition.cells import FoundCell, described
-from conformance.graphs.recognition.reading.others import OtherCell, other_cells
+from conformance.graphs.recognition.found_cells import FoundCell, described
+from conformance.graphs.recognition.reading.other_cells import OtherCell, other_cells
 from conformance.graphs.recognition.reading.passes import Pass, PassReader
 from conformance.graphs.recognition.reading.ports import Ports
-from conformance.graphs.recognition.rewriting.layers import Rewriter, Rewritten, loops_around, step_by_step
+from conformance.graphs.recognition.rewriting.rewriter import Rewriter, Rewritten, loops_around, step_by_step
 from conformance.graphs.recognition.screening import may_hold_cells
 from conformance.graphs.recognition.tracing.other_sizes import UncheckableError, at_other_sizes
 from conformance.graphs.recognition.tracing.sizes import best_trace, traced
 from conformance.graphs.recognition.tracing.trace import FAILURES, Trace
-from conformance.graphs.recognition.tracing.values import Path, Shape, Value
+from conformance.graphs.recognition.tracing.values import Path, Shape, TracedValue
 
 _REMEMBERED = 4  # models. One diagnosis asks about its model several times, and then about the repaired one.
 _NOT_LIFTED = "is an {}, but its tensors are arranged in a way that cannot be followed"
@@ -29,6 +29,8 @@ _NOT_LIFTED = "is an {}, but its tensors are arranged in a way that cannot be fo
 
 @dataclass(frozen=True, eq=False)
 class Lifted:
+    """A model with recurrent nodes in place of its cells of primitive operators, and what was found in it."""
+
     model: onnx.ModelProto  # with the same inputs and outputs; the original itself if it has no such cell
     original: onnx.ModelProto
     cells: Mapping[str, FoundCell] = field(default_factory=dict)  # by label
@@ -42,7 +44,7 @@ _latest: dict[object, Lifted] = {}
 def lift(
     model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None, kept: Iterable[str] = (), pairs: bool = True
 ) -> Lifted:
-    """Neither model may be changed afterwards.
+    """Return the model with its recognised cells as recurrent nodes. Neither model may be changed afterwards.
 
     `shapes` are those of real inputs, which help where the model declares too little. `kept` names values of the top
     graph that are wanted beside its outputs. Without `pairs`, two passes never become one bidirectional layer.
@@ -71,7 +73,10 @@ def lift(
 
 @contextmanager
 def _collection_paused() -> Iterator[None]:
-    """A trace is many small objects that all stay alive, and Python would search them again and again."""
+    """Pause the garbage collector.
+
+    A trace is many small objects that all stay alive, and Python would search them again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -99,8 +104,8 @@ def _lifted(model: onnx.ModelProto, shapes: Mapping[str, Shape], kept: Collectio
         model = with_functions_inlined(model)
     reading = _Reading(best_trace(model, shapes), kept)
     others = other_cells(reading.trace, reading.curves, reading.ports, reading.passes)
-    # A loop whose cell is a stranger might, once sealed, show a part of it that is not.
-    strangers = {other.place for other in others}
+    # A loop with an unknown cell might, once sealed, show a part of it that passes for a known one.
+    unknown_cells = {other.place for other in others}
     is_cautious, found = False, reading.passes
     while reading.passes:
         result = _rewritten(reading, kept, pairs, is_cautious)
@@ -117,10 +122,10 @@ def _lifted(model: onnx.ModelProto, shapes: Mapping[str, Shape], kept: Collectio
             break
         trace = reading.trace
         reading = _Reading(traced(model, trace.sizes, shapes, {*trace.sealed, *sealed}), kept)
-        reading.passes = [each for each in reading.passes if strangers.isdisjoint(_loop_names(each))]
-    for each in {each.weights: each for each in found}.values():
-        reason = _NOT_LIFTED.format(each.weights.layer.cell.upper())
-        others.append(OtherCell(each.links[0].root.name, "step", reason=reason))
+        reading.passes = [steps for steps in reading.passes if unknown_cells.isdisjoint(_loop_names(steps))]
+    for steps in {steps.weights: steps for steps in found}.values():
+        reason = _NOT_LIFTED.format(steps.weights.layer.cell.upper())
+        others.append(OtherCell(steps.links[0].root.name, "step", reason=reason))
     return Lifted(model, model, others=tuple(others))
 
 
@@ -129,25 +134,31 @@ def _loop_names(steps: Pass) -> list[str]:
 
 
 def _loops_to_seal(passes: list[Pass]) -> set[Path]:
-    """Then each step is lifted where it stands, inside the loop."""
+    """Return the outermost loop around each pass.
+
+    Once that is sealed, each step is lifted where it stands, inside it.
+    """
     sealed = set()
-    for each in passes:
-        sealed.update([loop.path for loop in loops_around(each) if not loop.is_sealed][:1])
+    for steps in passes:
+        sealed.update([loop.path for loop in loops_around(steps) if not loop.is_sealed][:1])
     return sealed
 
 
 def _rewritten(reading: _Reading, kept: Collection[str], pairs: bool, is_cautious: bool) -> Rewritten:
-    """Unrolled steps that cannot be one node become a node each. All do, if `is_cautious`."""
-    apart: set[Value] = set()
+    """Return the model with nodes in place of the passes, or the passes that failed.
+
+    Unrolled steps that cannot be one node become a node each. All do, if `is_cautious`.
+    """
+    apart: set[TracedValue] = set()
     more = reading.passes if is_cautious else []
     while True:
-        apart.update(each.links[0].root for each in more)
+        apart.update(steps.links[0].root for steps in more)
         passes = step_by_step(reading.passes, apart)
         try:
             result = Rewriter(reading.trace, passes, kept, pairs).rewritten()
         except InputError:  # a cycle: a tensor that a layer takes also holds something that it gives
             result = Rewritten(reading.trace.model, failed=passes)
-        more = [each for each in result.failed if len(each.links) > 1]
+        more = [steps for steps in result.failed if len(steps.links) > 1]
         if not more or _loops_to_seal(result.failed):
             return result
 

@@ -14,7 +14,10 @@ _VARIES, _WEIGHTED, _JOINED = 1, 2, 4
 
 
 def may_hold_cells(model: onnx.ModelProto) -> bool:
-    """Every cell has an activation of a product, which takes in two things that vary: x and the state."""
+    """Return whether the model is worth tracing.
+
+    Every cell has an activation of a product, which takes in two things that vary: x and the state.
+    """
     if any(node.op_type in _PRODUCTS for function in model.functions for node in function.node):
         return True
     stored = {tensor.name for tensor in model.graph.initializer}
@@ -23,28 +26,31 @@ def may_hold_cells(model: onnx.ModelProto) -> bool:
 
 
 def _has_gate(graph: onnx.GraphProto, history: dict[str, int], has_nodes: bool) -> bool:
-    """Beside recurrent nodes, a convolution with a real kernel is taken for a front end and not for a cell."""
+    """Return whether the graph has an activation of a product that joins two varying values.
+
+    Beside recurrent nodes, a convolution with a real kernel is taken for a front end and not for a cell.
+    """
     for node in graph.node:
         kind, varying = node.op_type, [history[name] for name in node.input if name in history]
-        own = 0
-        for each in varying:
-            own |= each
+        marks = 0
+        for mark in varying:
+            marks |= mark
         for inner in subgraphs(node):
-            own |= _VARIES
-            history.update((value.name, own) for value in inner.input)
+            marks |= _VARIES
+            history.update((value.name, marks) for value in inner.input)
             if _has_gate(inner, history, has_nodes):
                 return True
-        if not own or kind in ("Shape", "Size"):
+        if not marks or kind in ("Shape", "Size"):
             continue
         if has_nodes and kind == "Conv" and set(node_attributes(node).get("kernel_shape", [1])) != {1}:
-            own = _VARIES
+            marks = _VARIES
         elif kind in _PRODUCTS:
-            own |= _WEIGHTED
+            marks |= _WEIGHTED
         if kind in _JOINS and len(varying) > 1:
-            own |= _JOINED
-        if kind in _CURVES and own == _VARIES | _WEIGHTED | _JOINED:
+            marks |= _JOINED
+        if kind in _CURVES and marks == _VARIES | _WEIGHTED | _JOINED:
             return True
         if kind in FORMULAS or kind in RECURRENT_OPERATORS or kind == "Sqrt":
-            own = _VARIES
-        history.update(dict.fromkeys(node.output, own))
+            marks = _VARIES
+        history.update(dict.fromkeys(node.output, marks))
     return False

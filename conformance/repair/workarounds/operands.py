@@ -52,7 +52,10 @@ def constant_weights(operation: Operation) -> list[str]:
 
 
 def weights_all_fed(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
-    """A runtime that packs constant weights ahead of time may overlook those that are fed. Now none is constant."""
+    """Make the constant weights depend on a fed one.
+
+    A runtime that packs constant weights ahead of time may overlook those that are fed.
+    """
     flat = graph.op("Reshape", operation.inputs[min(operation.fed)], graph.integers([-1]))
     zero = graph.op("Mul", graph.sliced(flat, 0, 0, 1), graph.number(0))
     tied = {role: graph.op("Add", operation.inputs[role], zero) for role in constant_weights(operation)}
@@ -65,7 +68,10 @@ def can_uncouple(operation: Operation) -> bool:
 
 
 def gates_uncoupled(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
-    """1 - sigmoid(a) is sigmoid(-a), so the forget gate gets the input gate's weights with the other sign."""
+    """Write a coupled LSTM as an ordinary one.
+
+    1 - sigmoid(a) is sigmoid(-a), so the forget gate gets the input gate's weights with the other sign.
+    """
     H = operation.layer.hidden_size
     blocks = {"W": "iofg", "R": "iofg", "B": "iofg" * 2, "P": "iof"}
     rebuilt = {}

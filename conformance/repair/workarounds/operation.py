@@ -13,6 +13,8 @@ from conformance.reference.layer import Layer
 
 @dataclass(frozen=True, eq=False)
 class Operation:
+    """A recurrent node's attributes, inputs and outputs, as the rewrites so far have left them."""
+
     layer: Layer  # for its attributes and sizes
     inputs: Mapping[str, str]  # the graph's values, by the specification's names
     outputs: Mapping[str, str]

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import combinations
 
 from conformance.graphs.building.folding import FoldingBuilder
-from conformance.repair.workarounds import operands, time_axis
+from conformance.repair.workarounds import operands, sequences
 from conformance.repair.workarounds.operation import Operation, Write, as_node, as_primitives
 
 _MOST_UNROLLED_STEPS = 2000
@@ -15,6 +15,8 @@ _MOST_COMBINED = 3  # beyond that, only all the rewrites together are tried
 
 @dataclass(frozen=True)
 class Rewrite:
+    """A change to a node that keeps its meaning."""
+
     words: str
     applies: Callable[[Operation], object]
     apply: Callable[[FoldingBuilder, Operation, Write], None]
@@ -22,58 +24,62 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class Form:
+class FinalForm:
+    """What the node is written as, once the rewrites are done."""
+
     words: str
     write: Write
 
 
 def _has_parameters(operation: Operation) -> bool:
-    return any(each.parameters != (each.alpha, each.beta) for each in operation.layer.activations)
+    return any(function.parameters != (function.alpha, function.beta) for function in operation.layer.activations)
 
 
-TIME_FIRST = Rewrite("its axes are transposed to time first", lambda each: each.layout, time_axis.time_first)
+TIME_FIRST = Rewrite("its axes are transposed to time first", lambda operation: operation.layout, sequences.time_first)
 SPLIT = Rewrite(
     "each direction is a node of its own",
-    lambda each: each.layer.directions == 2,
-    time_axis.directions_split,
+    lambda operation: operation.layer.directions == 2,
+    sequences.directions_split,
     (TIME_FIRST,),
 )
 REVERSED = Rewrite(
     "the sequence is reversed outside the node",
-    lambda each: each.layer.direction != "forward",
-    time_axis.reversed_outside,
+    lambda operation: operation.layer.direction != "forward",
+    sequences.reversed_outside,
     (TIME_FIRST, SPLIT),
 )
 REWRITES = (  # in the order in which they are applied
-    Rewrite("its weights are stored, not computed", lambda each: each.computed, operands.weights_stored),
+    Rewrite("its weights are stored, not computed", lambda operation: operation.computed, operands.weights_stored),
     Rewrite("the forget gate has weights of its own", operands.can_uncouple, operands.gates_uncoupled),
     TIME_FIRST,
     SPLIT,
     REVERSED,
     Rewrite(
         "the lengths are applied by masking",
-        time_axis.can_mask_lengths,
-        time_axis.lengths_masked,
+        sequences.can_mask_lengths,
+        sequences.lengths_masked,
         (TIME_FIRST, SPLIT, REVERSED),
     ),
     Rewrite("omitted inputs are given as zeros", operands.omitted_inputs, operands.zeros_given, (TIME_FIRST,)),
     Rewrite(
         "its constant weights are computed at each call, like the fed ones",
-        lambda each: each.fed and operands.constant_weights(each),
+        lambda operation: operation.fed and operands.constant_weights(operation),
         operands.weights_all_fed,
     ),
     Rewrite("the activations' parameters are written out", _has_parameters, operands.attributes_written_out),
     Rewrite("all its outputs are named", operands.unnamed_outputs, operands.outputs_named),
 )
-NODE = Form("its attributes are written in the usual way", as_node)
-SCAN = Form("it is a Scan of primitive operators", partial(as_primitives, "scan"))
-LOOP = Form("it is a Loop of primitive operators", partial(as_primitives, "loop"))
-UNROLLED = Form("it is unrolled into primitive operators", partial(as_primitives, "unrolled"))
+NODE = FinalForm("its attributes are written in the usual way", as_node)
+SCAN = FinalForm("it is a Scan of primitive operators", partial(as_primitives, "scan"))
+LOOP = FinalForm("it is a Loop of primitive operators", partial(as_primitives, "loop"))
+UNROLLED = FinalForm("it is unrolled into primitive operators", partial(as_primitives, "unrolled"))
 
 
 @dataclass(frozen=True)
 class Plan:
-    form: Form
+    """One way to write a node: some rewrites, and then a form."""
+
+    form: FinalForm
     rewrites: tuple[Rewrite, ...] = ()
 
     def __str__(self) -> str:
@@ -97,9 +103,14 @@ class Plan:
 
 
 def plans_for(operations: Sequence[Operation]) -> Iterator[Plan]:
-    """Those that keep a recurrent node, and so the runtime's fast kernel, come first."""
+    """Yield the plans that are worth trying for these nodes.
+
+    Those that keep a recurrent node, and so the runtime's fast kernel, come first.
+    """
     useful = [rewrite for rewrite in REWRITES if any(map(rewrite.applies, operations))]
-    choices = [each for count in range(_MOST_COMBINED + 1) for each in combinations(useful, count)] + [tuple(useful)]
+    choices = [choice for count in range(_MOST_COMBINED + 1) for choice in combinations(useful, count)] + [
+        tuple(useful)
+    ]
     completed = []
     for choice in choices:
         needed = {*choice, *(earlier for rewrite in choice for earlier in rewrite.after)}

@@ -39,9 +39,9 @@ def with_recent_opset(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def operations_of(graph: Interpreter) -> dict[str, Operation]:
-    """Of the nodes that the interpreter has run, by their labels."""
+    """Return the nodes that the interpreter has run, taken apart, by their labels."""
     model, operations = graph.model, {}
-    stored = {tensor.name for each in all_graphs(model.graph) for tensor in each.initializer}
+    stored = {tensor.name for inner in all_graphs(model.graph) for tensor in inner.initializer}
     shapes = _static_sizes(model)
     is_static = all(None not in shapes.get(value.name, [None]) for value in model.graph.input)
     for label, step in graph.steps.items():
@@ -62,7 +62,7 @@ def operations_of(graph: Interpreter) -> dict[str, Operation]:
 
 
 def _depends_on_values(model: onnx.ModelProto) -> bool:
-    """Whether fixed input shapes might still give shapes that vary, as cutting a batch to its longest row does."""
+    """Return whether fixed input shapes might give shapes that vary, as cutting a batch to its longest row does."""
     has_integers = any(value.name not in float_types(model.graph) for value in model.graph.input)
     return has_integers or any(node.op_type in ("NonZero", "Compress", "Loop") for node in all_nodes(model.graph))
 
@@ -81,7 +81,7 @@ def _static_sizes(model: onnx.ModelProto) -> dict[str, list[int | None]]:
 def rewritten(
     model: onnx.ModelProto, operations: Mapping[str, Operation], plans: Mapping[str, Plan]
 ) -> onnx.ModelProto:
-    """A copy, with the same inputs and outputs. Nodes that have no plan stay as they are."""
+    """Return a copy, with the same inputs and outputs. Nodes that have no plan stay as they are."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
     nodes, types = labelled(result), float_types(result.graph)
@@ -94,7 +94,7 @@ def rewritten(
                 added.known[operation.inputs[role]] = getattr(operation.layer, role).astype(dtype)
         plan.write(added, operation)
         node = nodes[label]
-        graph = next(graph for graph in all_graphs(result.graph) if any(each is node for each in graph.node))
+        graph = next(graph for graph in all_graphs(result.graph) if any(other is node for other in graph.node))
         del node.output[:]  # nothing needs it now, so it is tidied away
         added.append_to(graph, result.ir_version)
     for graph in reversed(list(all_graphs(result.graph))):

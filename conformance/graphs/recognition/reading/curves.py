@@ -9,8 +9,8 @@ import numpy as np
 
 from conformance.graphs.operators.table import OPERATORS
 from conformance.graphs.recognition.reading.vectors import Vector
-from conformance.graphs.recognition.tracing.operators import LINEAR
-from conformance.graphs.recognition.tracing.values import Elements, Value
+from conformance.graphs.recognition.tracing.operator_kinds import LINEAR
+from conformance.graphs.recognition.tracing.values import Elements, TracedValue
 from conformance.reference.activations import FORMULAS, Activation
 from conformance.reference.layer import Array
 
@@ -31,8 +31,8 @@ _INVERSES: dict[str, tuple[Callable[[Array], Array], float, float]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
-    """function(scale * argument + shift), which is `result`."""
+class TracedCurve:
+    """An activation in a trace: `result` is function(scale * argument + shift)."""
 
     function: Activation
     argument: Vector
@@ -44,66 +44,73 @@ class Curve:
 class _Chain(NamedTuple):
     """A value as a function of one other, element by element."""
 
-    base: Value
+    base: TracedValue
     formula: Any  # None for the base, a number, or a tuple of an operator, its attributes and its inputs' formulas
     length: int
     is_linear: bool
 
 
 def tolerance_for(dtype: np.dtype[Any]) -> float:
-    """A graph's constants, such as a sixth, are rounded to its type."""
+    """Return how far a cell of this type may be from its formula.
+
+    A graph's constants, such as a sixth, are rounded to its type.
+    """
     return 1e-5 if dtype.itemsize > 2 else 1e-2
 
 
 class Curves:
+    """Finds the activations in a trace."""
+
     def __init__(self, elements: Elements) -> None:
-        self._chains: dict[Value, _Chain] = {}
+        self._chains: dict[TracedValue, _Chain] = {}
         for value in elements.values:
             if value.role == "map" and not value.is_known and (chain := self._chain(value)):
                 self._chains[value] = chain
 
-    def is_curve(self, value: Value) -> bool:
+    def is_curve(self, value: TracedValue) -> bool:
         return (
             value.role == "map"
             and value.operator is not None
             and (value.operator.kind in FORMULAS or self._fit(value) is not None)
         )
 
-    def at(self, vector: Vector) -> Curve | None:
+    def at(self, vector: Vector) -> TracedCurve | None:
         source = vector.source
         if source is None or source.operator is None or not vector.kind:
             return None
         if vector.kind in FORMULAS:
             given = source.operator.attributes
             function = Activation(vector.kind, given.get("alpha"), given.get("beta"))
-            return Curve(Activation(function.name, *function.parameters), vector.inputs[0], vector)
+            return TracedCurve(Activation(function.name, *function.parameters), vector.inputs[0], vector)
         if fit := self._fit(source):
-            return Curve(fit[0], vector.beside(self._chains[source].base), vector, *fit[1:])
+            return TracedCurve(fit[0], vector.beside(self._chains[source].base), vector, *fit[1:])
         return None
 
-    def _fit(self, value: Value) -> tuple[Activation, float, float] | None:
+    def _fit(self, value: TracedValue) -> tuple[Activation, float, float] | None:
         chain = self._chains.get(value)
         if chain is None or chain.is_linear:
             return None
         return _fitted(chain.formula, tolerance_for(value.dtype))
 
-    def _chain(self, value: Value) -> _Chain | None:
+    def _chain(self, value: TracedValue) -> _Chain | None:
         assert value.operator is not None
-        varying = [each for each in value.parents if not each.is_known]
-        if any(each.shape != value.shape for each in varying):
+        varying = [parent for parent in value.parents if not parent.is_known]
+        if any(parent.shape != value.shape for parent in varying):
             return None
-        if any(each.is_known and each.scalar is None for each in value.parents):
+        if any(parent.is_known and parent.scalar is None for parent in value.parents):
             return None
-        chains = {each: self._chains.get(each, _Chain(each, None, 0, True)) for each in varying}
-        if len({each.base for each in chains.values()}) > 1:
+        chains = {parent: self._chains.get(parent, _Chain(parent, None, 0, True)) for parent in varying}
+        if len({chain.base for chain in chains.values()}) > 1:
             return None
-        if max(each.length for each in chains.values()) >= _LONGEST_CHAIN:
+        if max(chain.length for chain in chains.values()) >= _LONGEST_CHAIN:
             return None
         formulas = []
-        for each in value.inputs:
-            formulas.append("omitted" if each is None else chains[each].formula if each in chains else each.scalar)
-        kind, length = value.operator.kind, 1 + max(each.length for each in chains.values())
-        is_linear = kind in LINEAR and all(each.is_linear for each in chains.values())
+        for operand in value.inputs:
+            formulas.append(
+                "omitted" if operand is None else chains[operand].formula if operand in chains else operand.scalar
+            )
+        kind, length = value.operator.kind, 1 + max(chain.length for chain in chains.values())
+        is_linear = kind in LINEAR and all(chain.is_linear for chain in chains.values())
         if kind == "Div" and value.parents[1] in chains:
             is_linear = False
         formula = (kind, tuple(value.operator.attributes.items()), *formulas)
@@ -123,7 +130,7 @@ def _evaluated(formula: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _fitted(formula: Any, tolerance: float) -> tuple[Activation, float, float] | None:
-    """The function, and the scale and shift of its argument."""
+    """Return the function, and the scale and shift of its argument."""
     with np.errstate(all="ignore"):
         try:
             y = np.asarray(_evaluated(formula), np.float64)
@@ -136,7 +143,7 @@ def _fitted(formula: Any, tolerance: float) -> tuple[Activation, float, float] |
             inside = (y / height > low + _EDGE) & (y / height < high - _EDGE)
             if inside.sum() < 3:
                 continue
-            scale, shift = (_tidy(each) for each in np.polyfit(x[inside], inverse(y[inside] / height), 1))
+            scale, shift = (_tidy(number) for number in np.polyfit(x[inside], inverse(y[inside] / height), 1))
             if scale <= 0:  # 1 - sigmoid(x) is left to the algebra, which has to see it as the same gate
                 continue
             function = Activation(name)
@@ -151,6 +158,6 @@ def _fitted(formula: Any, tolerance: float) -> tuple[Activation, float, float] |
 
 
 def _tidy(number: float) -> float:
-    """Without the noise of a fit, or of float32 constants that were multiplied."""
+    """Return a number without the noise of a fit, or of float32 constants that were multiplied."""
     nearest = round(number)
     return float(nearest) if abs(number - nearest) < 1e-6 else float(np.float32(number))

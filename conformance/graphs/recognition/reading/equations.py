@@ -6,33 +6,36 @@ from itertools import permutations
 
 import numpy as np
 
-from conformance.graphs.recognition.reading.curves import Curve, Curves
+from conformance.graphs.recognition.reading.curves import Curves, TracedCurve
 from conformance.graphs.recognition.reading.polynomials import Expansion, Polynomial, equal, polynomial
 from conformance.graphs.recognition.reading.vectors import Vector
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.reference.layer import Array, Cell
 
-State = Vector | Array  # an array where it is a constant
+TracedState = Vector | Array  # an array where it is a constant
 
 
 @dataclass(frozen=True, eq=False)
-class Equations:
+class StepEquations:
     """The end of a step. A GRU's reset gate lies further in, and is found with its weights."""
 
     cell: Cell
     new_h: Vector
-    gates: dict[str, Curve]  # by ONNX's letters
+    gates: dict[str, TracedCurve]  # by ONNX's letters
     floor: int  # the level of the gates
-    passed: Collection[Value] = ()  # what lies between them and the new h
-    h: State | None = None  # only a GRU shows it here
-    c: State | None = None
-    output: Curve | None = None  # of an LSTM; its argument is the new c
+    passed: Collection[TracedValue] = ()  # what lies between them and the new h
+    h: TracedState | None = None  # only a GRU shows it here
+    c: TracedState | None = None
+    output: TracedCurve | None = None  # of an LSTM; its argument is the new c
     negated: str = ""  # the gate that is used as one minus itself
     is_coupled: bool = False
 
 
-def gated_equations(curves: Curves, new_h: Vector, is_linear: bool) -> Iterator[Equations]:
-    """The ways in which this could be a GRU's or an LSTM's new hidden state. `is_linear` is as for `Expansion`."""
+def gated_equations(curves: Curves, new_h: Vector, is_linear: bool) -> Iterator[StepEquations]:
+    """Return the ways in which this could be a GRU's or an LSTM's new hidden state.
+
+    `is_linear` is as for `Expansion`.
+    """
     level = new_h.holder.level
     expansion = Expansion(curves, level, is_linear=is_linear)
     whole = expansion.of(new_h)
@@ -47,11 +50,13 @@ def gated_equations(curves: Curves, new_h: Vector, is_linear: bool) -> Iterator[
             expansion = Expansion(curves, floor, is_linear=is_linear)
             whole = expansion.of(new_h)
         for z, n, h, keeps in _blends(expansion, whole):
-            yield Equations("gru", new_h, {"z": z, "n": n}, floor, expansion.passed, h, negated="" if keeps else "z")
+            yield StepEquations(
+                "gru", new_h, {"z": z, "n": n}, floor, expansion.passed, h, negated="" if keeps else "z"
+            )
 
 
-def _blends(expansion: Expansion, whole: Polynomial) -> Iterator[tuple[Curve, Curve, State, bool]]:
-    """The gate, the candidate and the old state, and whether the gate weights the old state or the candidate."""
+def _blends(expansion: Expansion, whole: Polynomial) -> Iterator[tuple[TracedCurve, TracedCurve, TracedState, bool]]:
+    """Return the gate, the candidate and the old state, and whether the gate weights the old state or the candidate."""
     if len(expansion.gates) != 2 or len(expansion.others) > 1:
         return
     for gate, candidate in permutations(expansion.gates.values()):
@@ -69,15 +74,21 @@ def _blends(expansion: Expansion, whole: Polynomial) -> Iterator[tuple[Curve, Cu
                 yield gate, candidate, rest, False
 
 
-def _lstm(curves: Curves, new_h: Vector, o: Curve, output: Curve, is_linear: bool) -> Iterator[Equations]:
+def _lstm(
+    curves: Curves, new_h: Vector, o: TracedCurve, output: TracedCurve, is_linear: bool
+) -> Iterator[StepEquations]:
     if (output.scale, output.shift) != (1, 0):
         return
     floor = new_h.holder.level
     expansion = Expansion(curves, floor, is_linear=is_linear)
     whole = expansion.of(output.argument)
 
-    def found(gates: dict[str, Curve], c: State, negated: str = "", is_coupled: bool = False) -> Equations:
-        return Equations("lstm", new_h, gates | {"o": o}, floor, expansion.passed, None, c, output, negated, is_coupled)
+    def found(
+        gates: dict[str, TracedCurve], c: TracedState, negated: str = "", is_coupled: bool = False
+    ) -> StepEquations:
+        return StepEquations(
+            "lstm", new_h, gates | {"o": o}, floor, expansion.passed, None, c, output, negated, is_coupled
+        )
 
     # i and g enter alike, so i is the one with the output gate's function.
     gates = sorted(expansion.gates.values(), key=lambda gate: gate.function != o.function)

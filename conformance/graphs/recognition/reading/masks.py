@@ -7,28 +7,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.graphs.recognition.reading.curves import Curves
-from conformance.graphs.recognition.reading.equations import State
+from conformance.graphs.recognition.reading.equations import TracedState
 from conformance.graphs.recognition.reading.polynomials import Expansion, Polynomial
 from conformance.graphs.recognition.reading.steps import Step
 from conformance.graphs.recognition.reading.vectors import MismatchError, Vector, arrangements
-from conformance.graphs.recognition.tracing.values import Elements, Value
+from conformance.graphs.recognition.tracing.values import Elements, TracedValue
 from conformance.reference.layer import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Mask:
+    """Says which rows of the batch take a step."""
+
     flags: Vector  # [rows, 1]
     is_inverted: bool  # a row is live where its flag is false
 
     @property
     def key(self) -> tuple[bytes, bool]:
-        """Equal for the same comparison of lengths, however often it is made."""
+        """A key that is equal for the same comparison of lengths, however often it is made."""
         if compared := self.as_lengths():
             return compared[0].key + str(compared[1]).encode(), False
         return self.flags.key, self.is_inverted
 
     def as_lengths(self) -> tuple[Vector, int] | None:
-        """The lengths and the time, if a row is live where its length is above that time."""
+        """Return the lengths and the time, if a row is live where its length is above that time."""
         kind = self.flags.kind
         if kind not in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"):
             return None
@@ -46,26 +48,26 @@ class Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
-    """`result` is a step's result in the live rows."""
+class MaskedChoice:
+    """A choice by a mask: `result` is a step's result in the live rows, and `otherwise` in the rest."""
 
     result: Vector
     mask: Mask
-    otherwise: State
+    otherwise: TracedState
 
 
-def find_choices(elements: Elements, curves: Curves, steps: Iterable[Step]) -> dict[bytes, list[Choice]]:
-    """By the key of the new h or c that they choose."""
+def find_choices(elements: Elements, curves: Curves, steps: Iterable[Step]) -> dict[bytes, list[MaskedChoice]]:
+    """Return the masked choices, by the key of the new h or c that they choose."""
     chosen: dict[bytes, bytes] = {}  # what is some step's result in the live rows, and that result
     stops: set[bytes] = set()
     for step in steps:
-        chosen |= {each.key: each.key for each in (step.new_h, step.new_c) if each is not None}
+        chosen |= {result.key: result.key for result in (step.new_h, step.new_c) if result is not None}
         stops |= {operand.vector.key for operand in step.operands}
-        stops |= {each.key for each in (step.equations.c,) if isinstance(each, Vector)}
+        stops |= {state.key for state in (step.equations.c,) if isinstance(state, Vector)}
     stops |= chosen.keys()
-    choices: dict[bytes, list[Choice]] = {}
+    choices: dict[bytes, list[MaskedChoice]] = {}
     masks: dict[bytes, Mask] = {}
-    flagged: set[Value] = set()
+    flagged: set[TracedValue] = set()
     for value in elements.values:
         if value.is_known or not value.size:
             continue
@@ -85,7 +87,7 @@ def find_choices(elements: Elements, curves: Curves, steps: Iterable[Step]) -> d
                         continue
                     if masks.get(taken.key, mask).key != mask.key or _is_later(otherwise, taken, chosen):
                         continue
-                    choices.setdefault(chosen[taken.key], []).append(Choice(vector, mask, otherwise))
+                    choices.setdefault(chosen[taken.key], []).append(MaskedChoice(vector, mask, otherwise))
                     chosen[vector.key], masks[vector.key] = chosen[taken.key], mask
                     if isinstance(otherwise, Vector):  # mask * h alone may be just the first half of a choice
                         stops.add(vector.key)
@@ -94,26 +96,29 @@ def find_choices(elements: Elements, curves: Curves, steps: Iterable[Step]) -> d
     return choices
 
 
-def _is_later(otherwise: State, taken: Vector, chosen: dict[bytes, bytes]) -> bool:
-    """Both may be steps' results. It is the newer one that is taken."""
+def _is_later(otherwise: TracedState, taken: Vector, chosen: dict[bytes, bytes]) -> bool:
+    """Return whether `otherwise` is the result of a later step.
+
+    Of two steps' results, it is the newer that is taken.
+    """
     return isinstance(otherwise, Vector) and otherwise.key in chosen and otherwise.numbers[0, 0] > taken.numbers[0, 0]
 
 
-def _branches(curves: Curves, vector: Vector, stops: set[bytes]) -> tuple[Vector, State, State]:
-    """The flags, and the result where they are true and where they are false."""
-    branches: list[State]
+def _branches(curves: Curves, vector: Vector, stops: set[bytes]) -> tuple[Vector, TracedState, TracedState]:
+    """Return the flags, and the result where they are true and where they are false."""
+    branches: list[TracedState]
     if vector.kind == "Where":
         flags, *rest = vector.inputs
-        branches = [each if each.known is None else each.known for each in rest]
+        branches = [branch if branch.known is None else branch.known for branch in rest]
         while flags.kind == "Not":
             flags, branches = flags.inputs[0], branches[::-1]
     else:
         expansion = Expansion(curves, 0, _Apart(stops, vector.key))
         whole = expansion.of(vector)
-        found = [each for each in expansion.others.values() if each.source and each.source.dtype.kind == "b"]
-        if len({Mask(each, False).key for each in found}) != 1:
+        found = [other for other in expansion.others.values() if other.source and other.source.dtype.kind == "b"]
+        if len({Mask(flag, False).key for flag in found}) != 1:
             raise MismatchError
-        flags, keys = found[0], {each.key for each in found}
+        flags, keys = found[0], {flag.key for flag in found}
         branches = [_when(whole, keys, is_true, expansion) for is_true in (True, False)]
     if flags.known is not None or (flags.numbers != flags.numbers[:, :1]).any():
         raise MismatchError
@@ -131,7 +136,7 @@ class _Apart:
         return key != self.left_out and key in self.keys
 
 
-def _when(whole: Polynomial, flags: set[bytes], is_true: bool, expansion: Expansion) -> State:
+def _when(whole: Polynomial, flags: set[bytes], is_true: bool, expansion: Expansion) -> TracedState:
     rest: dict[tuple[bytes, ...], Array] = {}
     for monomial, coefficient in whole.items():
         if is_true or flags.isdisjoint(monomial):
@@ -146,8 +151,8 @@ def _when(whole: Polynomial, flags: set[bytes], is_true: bool, expansion: Expans
     return expansion.others[monomial[0]]
 
 
-def is_same(first: State, second: State) -> bool:
+def is_same(first: TracedState, second: TracedState) -> bool:
     if isinstance(first, Vector) and isinstance(second, Vector) and first.key == second.key:
         return True
-    one, other = (each.settled if isinstance(each, Vector) else each for each in (first, second))
+    one, other = (state.settled if isinstance(state, Vector) else state for state in (first, second))
     return one is not None and other is not None and bool(np.allclose(one, other, rtol=1e-5, atol=1e-6))

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from conformance.graphs.recognition.reading.equations import State
+from conformance.graphs.recognition.reading.cell_weights import CellWeights, computes, inputs_of, read_weights
+from conformance.graphs.recognition.reading.equations import TracedState
 from conformance.graphs.recognition.reading.lone_steps import LoneSteps
 from conformance.graphs.recognition.reading.masks import Mask, find_choices, is_same
 from conformance.graphs.recognition.reading.ports import Ports, depends_on
 from conformance.graphs.recognition.reading.steps import Operand, Step, StepReader
 from conformance.graphs.recognition.reading.vectors import MismatchError, Vector
-from conformance.graphs.recognition.reading.weights import Weights, computes, inputs_of, read_weights
 from conformance.graphs.recognition.tracing.trace import Trace
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.reference.layer import ONNX_GATES
 
 _BLENDING = ("Add", "Sub", "Sum", "Mul", "Where")  # what masks, zoneout and dropout do to a state between steps
@@ -21,13 +21,13 @@ _DEEPEST_BLEND = 4
 
 
 @dataclass(eq=False)
-class Link:
+class LinkedStep:
     """A step with its roles settled."""
 
     step: Step
     x: list[Vector]
-    h: State
-    c: State | None
+    h: TracedState
+    c: TracedState | None
     mask: Mask | None = None
     held: dict[str, list[Vector]] = field(default_factory=dict)  # by state: the new one in live rows, else the old
     zeroed: list[Vector] = field(default_factory=list)  # the new h in live rows, else zero
@@ -38,17 +38,21 @@ class Link:
         return {"h": self.step.new_h} if new_c is None else {"h": self.step.new_h, "c": new_c}
 
     @property
-    def root(self) -> Value:
+    def root(self) -> TracedValue:
         return self.step.new_h.holder
 
 
 @dataclass(eq=False)
 class Pass:
-    weights: Weights
-    links: list[Link]
+    """The steps of one direction of one layer, in the order in which they run."""
+
+    weights: CellWeights
+    links: list[LinkedStep]
 
 
 class PassReader:
+    """Links the steps of a trace into passes."""
+
     def __init__(self, trace: Trace, ports: Ports) -> None:
         self._ports, self._reader = ports, StepReader(trace.elements)
         self.curves = self._reader.curves
@@ -59,11 +63,11 @@ class PassReader:
             for result in filter(None, (step.new_h, step.new_c)):
                 self._makers[result.key] = step
                 self._makers |= {choice.result.key: step for choice in self._choices.get(result.key, ())}
-        self._weights: dict[object, Weights | None] = {}
-        self._distinct: dict[bytes, list[Weights]] = {}
+        self._weights: dict[object, CellWeights | None] = {}
+        self._distinct: dict[bytes, list[CellWeights]] = {}
 
     def passes(self) -> list[Pass]:
-        """In the order of their first steps. Those with the same weights have the same `Weights` object."""
+        """Return the passes, by their first steps. Those with the same weights have the same `CellWeights` object."""
         ends: dict[Step, Pass] = {}
         passes: list[Pass] = []
         linked: set[Step] = set()
@@ -74,34 +78,34 @@ class PassReader:
                 if before is None or weights is None:
                     continue
                 if before in ends:
-                    own = ends[before]
+                    current = ends[before]
                 elif before not in linked and (first := self._as_first(before, weights)):
-                    own = Pass(weights, [first])
+                    current = Pass(weights, [first])
                 else:
                     continue
-                if state.vector.key == before.new_h.key and len(own.links) == 1:
+                if state.vector.key == before.new_h.key and len(current.links) == 1:
                     # A zeroed output passes for a held state while the state is still zero.
-                    own.links[0] = replace(own.links[0], mask=None, held={}, zeroed=[])
-                link = self._link(step, state, own.links[-1])
-                if own.weights is weights and _follows(link, own.links[-1]):
+                    current.links[0] = replace(current.links[0], mask=None, held={}, zeroed=[])
+                link = self._link(step, state, current.links[-1])
+                if current.weights is weights and _follows(link, current.links[-1]):
                     if ends.pop(before, None) is None:
-                        passes.append(own)
-                    own.links.append(link)
-                    ends[step] = own
+                        passes.append(current)
+                    current.links.append(link)
+                    ends[step] = current
                     linked |= {before, step}
                     break
         passes += self._alone([step for step in self._steps if step not in linked], passes)
         passes += self._first_steps(passes)
-        passes = [each for each in passes if any(link.root in self._ports.needed for link in each.links)]
-        return _without_strangers(sorted(passes, key=lambda each: each.links[0].root.order))
+        passes = [steps for steps in passes if any(link.root in self._ports.needed for link in steps.links)]
+        return _without_unknown_cells(sorted(passes, key=lambda steps: steps.links[0].root.order))
 
-    def _weights_of(self, step: Step, state: Operand) -> Weights | None:
-        """Read and checked once for each spelling."""
-        biases = [*(bias for own in step.biases.values() for bias in own), *(step.inner_biases or ())]
+    def _weights_of(self, step: Step, state: Operand) -> CellWeights | None:
+        """Return the step's weights if `state` is its old h. They are read and checked once for each spelling."""
+        biases = [*(bias for gate_biases in step.biases.values() for bias in gate_biases), *(step.inner_biases or ())]
         spelling = (
             tuple((operand.signature, operand is state) for operand in step.operands),
             tuple(bias.total.tobytes() for bias in biases),
-            tuple(each.tobytes() for each in step.peepholes.values()),
+            tuple(peephole.tobytes() for peephole in step.peepholes.values()),
             (step.functions, step.clip, step.inner_biases is None),
         )
         if spelling not in self._weights:
@@ -110,18 +114,20 @@ class PassReader:
                 weights = read_weights(step, state)
             except MismatchError:
                 return None
-            if computes(weights.layer, step, [each.vector for each in weights.inputs], state.vector, step.equations.c):
+            if computes(
+                weights.layer, step, [operand.vector for operand in weights.inputs], state.vector, step.equations.c
+            ):
                 alike = self._distinct.setdefault(self._reader.digest(step, state), [])
-                self._weights[spelling] = next((each for each in alike if each.equals(weights)), weights)
+                self._weights[spelling] = next((other for other in alike if other.equals(weights)), weights)
                 alike.append(weights)
         return self._weights[spelling]
 
-    def _link(self, step: Step, state: Operand, before: Link | None = None) -> Link:
-        x = [each.vector for each in inputs_of(step, state)]
-        return self._masked(Link(step, x, state.vector, step.equations.c), before)
+    def _link(self, step: Step, state: Operand, before: LinkedStep | None = None) -> LinkedStep:
+        x = [operand.vector for operand in inputs_of(step, state)]
+        return self._masked(LinkedStep(step, x, state.vector, step.equations.c), before)
 
-    def _masked(self, link: Link, before: Link | None = None) -> Link:
-        """A step is masked if its old state is kept in some rows."""
+    def _masked(self, link: LinkedStep, before: LinkedStep | None = None) -> LinkedStep:
+        """Fill in the step's mask, if its old state is kept in some rows."""
         for name, result in link.results.items():
             olds = [link.h if name == "h" else link.c, *(before.held.get(name, ()) if before else ())]
             for choice in self._choices.get(result.key, ()):
@@ -137,8 +143,8 @@ class PassReader:
                     link.zeroed.append(choice.result)
         return link
 
-    def _as_first(self, step: Step, weights: Weights) -> Link | None:
-        """The step as the first of a pass with these weights, if it is one."""
+    def _as_first(self, step: Step, weights: CellWeights) -> LinkedStep | None:
+        """Return the step as the first of a pass with these weights, if it is one."""
         layer = weights.layer
         if step.equations.cell != layer.cell or step.new_h.width != layer.hidden_size:
             return None
@@ -151,15 +157,18 @@ class PassReader:
             return None
         for h in _constant_states(step, weights):
             if computes(layer, step, x, h, c):
-                return self._masked(Link(step, x, h, c))
+                return self._masked(LinkedStep(step, x, h, c))
         return None
 
     def _alone(self, steps: list[Step], passes: list[Pass]) -> list[Pass]:
-        """Steps that are linked to no other. A layer with the same weights, or else the ports, say which is h."""
-        known = {self._reader.digest(each.links[-1].step, each.weights.state) for each in passes}
+        """Return steps that are linked to no other.
+
+        A layer with the same weights, or else the ports, say which is h.
+        """
+        known = {self._reader.digest(steps.links[-1].step, steps.weights.state) for steps in passes}
         lone, alone = LoneSteps(steps, self._ports, self._choices, self._makers), []
         for step in steps:
-            states = [each for each in step.possible_states() if self._reader.digest(step, each) in known]
+            states = [operand for operand in step.possible_states() if self._reader.digest(step, operand) in known]
             state = lone.state_of(step, states)
             if state is not None and (weights := self._weights_of(step, state)):
                 alone.append(Pass(weights, [self._link(step, state)]))
@@ -167,10 +176,10 @@ class PassReader:
         return alone
 
     def _first_steps(self, passes: list[Pass]) -> list[Pass]:
-        """Steps from a constant state that hand theirs on otherwise than directly, as through a mask of floats."""
-        known = list(dict.fromkeys(each.weights for each in passes))
+        """Return steps from a constant state that hand theirs on indirectly, as through a mask of floats."""
+        known = list(dict.fromkeys(steps.weights for steps in passes))
         taken = {
-            link.step.curves[gate].result.key for each in passes for link in each.links for gate in link.step.curves
+            link.step.curves[gate].result.key for steps in passes for link in steps.links for gate in link.step.curves
         }
         firsts = []
         for step in self._steps:
@@ -185,19 +194,19 @@ class PassReader:
         return firsts
 
 
-def _follows(link: Link, before: Link) -> bool:
+def _follows(link: LinkedStep, before: LinkedStep) -> bool:
     if (link.mask is None) != (before.mask is None):
         return False
     for name, result in before.results.items():
         taken = link.h if name == "h" else link.c
         handed = [result] if before.mask is None else before.held.get(name, [])
-        if not isinstance(taken, Vector) or all(taken.key != each.key for each in handed):
+        if not isinstance(taken, Vector) or all(taken.key != given.key for given in handed):
             return False
     return True
 
 
-def _constant_states(step: Step, weights: Weights) -> Iterator[State]:
-    """Guesses at a first h that is a constant."""
+def _constant_states(step: Step, weights: CellWeights) -> Iterator[TracedState]:
+    """Yield guesses at a first h that is a constant."""
     if step.equations.h is not None:
         yield step.equations.h
         return
@@ -213,24 +222,24 @@ def _constant_states(step: Step, weights: Weights) -> Iterator[State]:
         yield np.linalg.lstsq(R, seen.T)[0].T
 
 
-def _without_strangers(passes: list[Pass]) -> list[Pass]:
-    """Leaves out cells that do more to their state between steps than blend it, such as project or normalise it."""
-    latest: dict[Weights, Link] = {}
-    strangers = set()
-    for each in passes:
-        first, before = each.links[0], latest.pop(each.weights, None)
+def _without_unknown_cells(passes: list[Pass]) -> list[Pass]:
+    """Leave out cells that do more to their state between steps than blend it, such as project or normalise it."""
+    latest: dict[CellWeights, LinkedStep] = {}
+    unknown_cells = set()
+    for steps in passes:
+        first, before = steps.links[0], latest.pop(steps.weights, None)
         if before is not None and isinstance(first.h, Vector) and not _is_blend(first.h, {before.root}):
             taken = [state.source or state.holder for state in (first.h, first.c) if isinstance(state, Vector)]
             if depends_on(taken, {result.source or result.holder for result in before.results.values()}):
-                strangers.add(each.weights)
-        if len(each.links) == 1:
-            latest[each.weights] = first
-    return [each for each in passes if each.weights not in strangers]
+                unknown_cells.add(steps.weights)
+        if len(steps.links) == 1:
+            latest[steps.weights] = first
+    return [steps for steps in passes if steps.weights not in unknown_cells]
 
 
-def _is_blend(vector: Vector, sources: Collection[Value | None], depth: int = 0) -> bool:
+def _is_blend(vector: Vector, sources: Collection[TracedValue | None], depth: int = 0) -> bool:
     if vector.source is not None and vector.source in sources:
         return True
     if vector.kind not in _BLENDING or depth == _DEEPEST_BLEND:
         return False
-    return any(_is_blend(each, sources, depth + 1) for each in vector.inputs)
+    return any(_is_blend(operand, sources, depth + 1) for operand in vector.inputs)

@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from conformance.graphs.recognition.reading.curves import Curve, Curves
+from conformance.graphs.recognition.reading.curves import Curves, TracedCurve
 from conformance.graphs.recognition.reading.vectors import MismatchError, Vector
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Array
 
@@ -28,9 +28,9 @@ class Expansion:
         With `is_linear`, anything new that a gate multiplies is taken for the result of the identity activation.
         """
         self._curves, self._floor, self._stops, self._is_linear = curves, floor, stops, is_linear
-        self.gates: dict[bytes, Curve] = {}
+        self.gates: dict[bytes, TracedCurve] = {}
         self.others: dict[bytes, Vector] = {}
-        self.passed: set[Value] = set()  # the sums and products that were multiplied out
+        self.passed: set[TracedValue] = set()  # the sums and products that were multiplied out
 
     def of(self, vector: Vector, depth: int = 0) -> Polynomial:
         if vector.known is not None:
@@ -48,7 +48,10 @@ class Expansion:
         if kind not in ("Add", "Sum", "Sub", "Neg", "Mul"):
             return self._other(vector)
         self.passed.add(source)
-        parts = [self._factor(each, depth + 1) if kind == "Mul" else self.of(each, depth + 1) for each in vector.inputs]
+        parts = [
+            self._factor(operand, depth + 1) if kind == "Mul" else self.of(operand, depth + 1)
+            for operand in vector.inputs
+        ]
         if kind == "Mul":
             pairs = product(parts[0].items(), parts[1].items())
             return _sum([{tuple(sorted(first + second)): a * b} for (first, a), (second, b) in pairs])
@@ -61,7 +64,7 @@ class Expansion:
             return self.of(vector, depth)
         if self._curves.at(vector) or (vector.kind == "Sub" and vector.inputs[0].known is not None):
             return self.of(vector, depth)  # a gate, or one minus a gate
-        self.gates[vector.key] = Curve(_IDENTITY, vector, vector)
+        self.gates[vector.key] = TracedCurve(_IDENTITY, vector, vector)
         return {(vector.key,): _ONE}
 
     def _other(self, vector: Vector) -> Polynomial:
@@ -84,7 +87,7 @@ def _sum(parts: list[Polynomial]) -> Polynomial:
 
 
 def polynomial(*terms: tuple[Array | float, *tuple[bytes, ...]]) -> Polynomial:
-    """From terms that are each a coefficient and its factors."""
+    """Return the sum of terms that are each a coefficient and its factors."""
     return _sum([{tuple(sorted(factors)): np.asarray(coefficient)} for coefficient, *factors in terms])
 
 

@@ -7,16 +7,16 @@ from math import prod
 import numpy as np
 
 from conformance.graphs.recognition.reading.vectors import MismatchError
-from conformance.graphs.recognition.tracing.operators import einsum_labels
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.operator_kinds import einsum_labels
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.reference.layer import Array
 
 
 @dataclass(frozen=True)
-class Matrix:
+class StoredMatrix:
     """A constant, read as [outputs, inputs]."""
 
-    value: Value
+    value: TracedValue
     order: tuple[int, ...]  # of its axes
     shape: tuple[int, int]
 
@@ -25,35 +25,39 @@ class Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
-    matrix: Matrix
-    operand: Value
+class MatrixProduct:
+    """A product of a stored matrix with rows of a computed tensor."""
+
+    matrix: StoredMatrix
+    operand: TracedValue
     rows: Array  # [rows, inputs]: positions in the operand
     places: Array  # for each position in the result: row x outputs + output
-    result: Value
+    result: TracedValue
 
     @cached_property
     def factors(self) -> tuple[float, float]:
-        """Of the product and of its addend."""
+        """The factors of the product and of its addend."""
         assert self.result.operator is not None
         given = self.result.operator.attributes
         return given.get("alpha", 1.0), given.get("beta", 1.0)
 
     @property
-    def addend(self) -> Value | None:
+    def addend(self) -> TracedValue | None:
         return [*self.result.inputs, None][2]
 
 
-def read_product(result: Value) -> Product:
+def read_product(result: TracedValue) -> MatrixProduct:
     first, second = result.parents[:2]
     labels = _labels(result, len(first.shape or ()), len(second.shape or ()))
     if first.is_known == second.is_known:
         raise MismatchError
-    weights, operand, own, others = (first, second, *labels[:2]) if first.is_known else (second, first, *labels[1::-1])
+    weights, operand, of_weights, others = (
+        (first, second, *labels[:2]) if first.is_known else (second, first, *labels[1::-1])
+    )
     # An axis of size 1 can be taken for any kind.
     stored, fed, made = (
         {label: size for label, size in zip(names, value.shape or (), strict=True) if size > 1}
-        for names, value in ((own, weights), (others, operand), (labels[2], result))
+        for names, value in ((of_weights, weights), (others, operand), (labels[2], result))
     )
     summed = [label for label in fed if label not in made]
     rows, outputs = [label for label in made if label in fed], [label for label in made if label not in fed]
@@ -67,11 +71,11 @@ def read_product(result: Value) -> Product:
     positions = np.arange(operand.size).reshape(operand.shape or ()).transpose(order(others, rows + summed))
     places = np.arange(result.size).reshape([made[label] for label in rows + outputs])
     places = places.transpose([(rows + outputs).index(label) for label in made]).ravel()
-    matrix = Matrix(weights, tuple(order(own, outputs + summed)), shape)
-    return Product(matrix, operand, positions.reshape(-1, shape[1]), places, result)
+    matrix = StoredMatrix(weights, tuple(order(of_weights, outputs + summed)), shape)
+    return MatrixProduct(matrix, operand, positions.reshape(-1, shape[1]), places, result)
 
 
-def _labels(result: Value, first_rank: int, second_rank: int) -> tuple[str, str, str]:
+def _labels(result: TracedValue, first_rank: int, second_rank: int) -> tuple[str, str, str]:
     operator = result.operator
     assert operator is not None
     if operator.kind == "Einsum":
@@ -88,6 +92,6 @@ def _labels(result: Value, first_rank: int, second_rank: int) -> tuple[str, str,
             second, made = "k", made.replace("n", "")
         equation = f"{first},{second}->{made}"
     labels = einsum_labels(equation, first_rank, second_rank)
-    if any(len(set(each)) < len(each) for each in labels):
+    if any(len(set(names)) < len(names) for names in labels):
         raise MismatchError
     return labels

@@ -8,12 +8,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from conformance.graphs.recognition.reading.curves import Curve, Curves
-from conformance.graphs.recognition.reading.equations import Equations, gated_equations
+from conformance.graphs.recognition.reading.curves import Curves, TracedCurve
+from conformance.graphs.recognition.reading.equations import StepEquations, gated_equations
 from conformance.graphs.recognition.reading.polynomials import Expansion, equal, polynomial
-from conformance.graphs.recognition.reading.sums import Bias, Sum, Sums, Term
+from conformance.graphs.recognition.reading.sums import BiasTerm, Sum, Sums, Term
 from conformance.graphs.recognition.reading.vectors import MismatchError, Vector, arrangements
-from conformance.graphs.recognition.tracing.values import Elements, Value
+from conformance.graphs.recognition.tracing.values import Elements, TracedValue
 from conformance.reference.activations import Activation
 from conformance.reference.layer import ONNX_GATES, Array
 
@@ -46,11 +46,13 @@ class Operand:
 
 @dataclass(eq=False)
 class Step:
-    equations: Equations
-    curves: dict[str, Curve]  # by gate
+    """One step of a cell. Which of its operands is the old h may still be open."""
+
+    equations: StepEquations
+    curves: dict[str, TracedCurve]  # by gate
     operands: list[Operand]
-    biases: dict[str, list[Bias]]
-    inner_biases: list[Bias] | None  # inside a GRU's reset product; None if it resets before it
+    biases: dict[str, list[BiasTerm]]
+    inner_biases: list[BiasTerm] | None  # inside a GRU's reset product; None if it resets before it
     peepholes: dict[str, Array]
     clip: float | None
     is_complete: bool  # False where a constant first state has taken a gate, or the recurrent weights, out of sight
@@ -70,7 +72,7 @@ class Step:
         return (*(self.curves[gate].function for gate in roles), *output)
 
     def possible_states(self) -> list[Operand]:
-        """The operands that could be the old h."""
+        """Return the operands that could be the old h."""
         if not self.is_complete:
             return []
         h = self.equations.h
@@ -85,13 +87,15 @@ class Step:
 
 
 class StepReader:
+    """Finds the steps in a trace."""
+
     def __init__(self, elements: Elements) -> None:
         self._elements, self.curves = elements, Curves(elements)
         self._sums = Sums(self.curves)
         self._digests: dict[object, bytes] = {}
 
     def steps(self) -> list[Step]:
-        """In the order of the trace. Any activation of a product passes for an RNN's step here."""
+        """Return the steps, in the order of the trace. Any activation of a product passes for an RNN's step here."""
         endings, curves = self._candidates()
         gated = self._gated(endings, is_linear=False)
         if not any(step.is_complete for step in gated):  # cells with no activation but their gates are rare
@@ -101,14 +105,18 @@ class StepReader:
         plain = [self._first(value, self._plain) for value in curves if value not in used]
         return sorted([*gated, *filter(None, plain)], key=lambda step: step.new_h.holder.order)
 
-    def _candidates(self) -> tuple[list[Value], list[Value]]:
-        """The values that mix two activations, as the end of a gated step does, and the activations."""
+    def _candidates(self) -> tuple[list[TracedValue], list[TracedValue]]:
+        """Return the values that mix two activations, as the end of a gated step does, and the activations."""
         endings, curves = [], []
-        mixed: dict[Value, int] = {}  # how many activations each value has in it since its last product, up to two
+        mixed: dict[
+            TracedValue, int
+        ] = {}  # how many activations each value has in it since its last product, up to two
         for value in self._elements.values:
             if value.is_known or not value.level or value.role not in ("map", "move") or not value.size:
                 continue
-            mixed[value] = min(2, sum(mixed.get(each, 0) for each in value.parents if each.level >= value.level - 1))
+            mixed[value] = min(
+                2, sum(mixed.get(parent, 0) for parent in value.parents if parent.level >= value.level - 1)
+            )
             if self.curves.is_curve(value):
                 mixed[value] = 1
                 curves.append(value)
@@ -116,10 +124,13 @@ class StepReader:
                 endings.append(value)
         return endings, curves
 
-    def _gated(self, endings: list[Value], is_linear: bool) -> list[Step]:
-        """From the last to the first, since a part of a step looks like a step that starts from zero."""
+    def _gated(self, endings: list[TracedValue], is_linear: bool) -> list[Step]:
+        """Return the GRU and LSTM steps that end in these values.
+
+        They are read from the last to the first, since a part of a step looks like a step that starts from zero.
+        """
         steps: list[Step] = []
-        inside: set[Value] = set()
+        inside: set[TracedValue] = set()
         for value in reversed(endings):
             if value in inside:
                 continue
@@ -129,13 +140,13 @@ class StepReader:
         return steps
 
     def digest(self, step: Step, operand: Operand) -> bytes:
-        """Equal for operands that meet equal weights, in whatever steps."""
+        """Return a digest that is equal for operands that meet equal weights, in whatever steps."""
         if operand.signature not in self._digests:
             matrix = operand.matrix(ONNX_GATES[step.equations.cell], step.new_h.width)
             self._digests[operand.signature] = hashlib.sha256(matrix.tobytes()).digest()
         return self._digests[operand.signature]
 
-    def _first(self, value: Value, equations_of: Callable[[Vector], Iterator[Equations]]) -> Step | None:
+    def _first(self, value: TracedValue, equations_of: Callable[[Vector], Iterator[StepEquations]]) -> Step | None:
         for vector in arrangements(self._elements, value):
             with suppress(MismatchError):
                 for equations in equations_of(vector):
@@ -143,14 +154,14 @@ class StepReader:
                         return self._step(equations)
         return None
 
-    def _plain(self, vector: Vector) -> Iterator[Equations]:
+    def _plain(self, vector: Vector) -> Iterator[StepEquations]:
         if curve := self.curves.at(vector):
-            yield Equations("rnn", vector, {"h": curve}, vector.holder.level)
+            yield StepEquations("rnn", vector, {"h": curve}, vector.holder.level)
 
-    def _step(self, equations: Equations) -> Step:
+    def _step(self, equations: StepEquations) -> Step:
         curves, h, c = dict(equations.gates), equations.h, equations.c
         new_c = None if equations.output is None else equations.output.argument
-        states = {each.key for each in (h, c, new_c) if isinstance(each, Vector)}
+        states = {state.key for state in (h, c, new_c) if isinstance(state, Vector)}
         sums = {}
         for gate, curve in curves.items():
             if gate != "n" or isinstance(h, Vector):  # with h a constant, z alone shows x
@@ -162,7 +173,7 @@ class StepReader:
         if isinstance(h, Vector):
             curves["r"], inner, stand_ins = self._reset_gate(equations, h, sums["n"])
             sums["r"] = self._sums.under(curves["r"], states)
-        if any(each.gated for each in sums.values()) or len({each.clip for each in sums.values()}) > 1:
+        if any(total.gated for total in sums.values()) or len({total.clip for total in sums.values()}) > 1:
             raise MismatchError
         if len({curve.function for gate, curve in curves.items() if gate in "zriof"}) > 1:
             raise MismatchError
@@ -189,9 +200,12 @@ class StepReader:
         return Step(equations, curves, list(operands.values()), biases, inner, peepholes, clip, is_complete)
 
     def _reset_gate(
-        self, equations: Equations, h: Vector, candidate: Sum
-    ) -> tuple[Curve, list[Bias] | None, dict[bytes, Vector]]:
-        """Takes the gate out of the candidate's sum. Also gives the biases inside it, or what stands in for h."""
+        self, equations: StepEquations, h: Vector, candidate: Sum
+    ) -> tuple[TracedCurve, list[BiasTerm] | None, dict[bytes, Vector]]:
+        """Take the reset gate out of the candidate's sum.
+
+        Return it, and the biases inside it or what stands in for h.
+        """
         if candidate.gated:
             if len({gate.result.key for gate, _ in candidate.gated}) > 1:
                 raise MismatchError
@@ -214,14 +228,17 @@ class StepReader:
         raise MismatchError
 
     @staticmethod
-    def _apart_from_z(gate: Curve, equations: Equations) -> Curve:
-        """One gate in both roles makes a minimal gated unit, which is not to be forced into a GRU."""
+    def _apart_from_z(gate: TracedCurve, equations: StepEquations) -> TracedCurve:
+        """Return the reset gate, unless it is the update gate too.
+
+        One gate in both roles makes a minimal gated unit, which is not to be forced into a GRU.
+        """
         if gate.result.key == equations.gates["z"].result.key:
             raise MismatchError
         return gate
 
 
-def _check_operand(operand: Operand, equations: Equations) -> None:
+def _check_operand(operand: Operand, equations: StepEquations) -> None:
     source = operand.vector.source
     if source is None or (source.level >= equations.floor and operand.is_weighted):
         raise MismatchError
@@ -230,5 +247,5 @@ def _check_operand(operand: Operand, equations: Equations) -> None:
         raise MismatchError
 
 
-def _is_lookup(source: Value) -> bool:
+def _is_lookup(source: TracedValue) -> bool:
     return source.operator is not None and source.operator.kind == "Gather"

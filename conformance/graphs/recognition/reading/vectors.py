@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from conformance.graphs.recognition.tracing.values import Elements, Value
+from conformance.graphs.recognition.tracing.values import Elements, TracedValue
 from conformance.reference.layer import Array
 
 _LARGEST_KEPT_WHOLE = 512  # elements; below that, taking a grid apart costs more than it saves
@@ -35,7 +35,9 @@ class _Grid:
 
 
 class Vector:
-    def __init__(self, elements: Elements, holder: Value, positions: Array) -> None:
+    """Elements of a traced tensor, arranged as [rows of the batch, units]."""
+
+    def __init__(self, elements: Elements, holder: TracedValue, positions: Array) -> None:
         """`holder` is the tensor that it is read from, and `positions` [rows, units] are flat ones in that."""
         self.elements, self.holder, self.width = elements, holder, int(positions.shape[1])
         self._positions = _Grid(positions)
@@ -59,8 +61,8 @@ class Vector:
         return self._numbers.key
 
     @cached_property
-    def source(self) -> Value | None:
-        """None if it is joined from several."""
+    def source(self) -> TracedValue | None:
+        """The tensor that computes, feeds or stores its elements. None if it is joined from several."""
         return self.elements.sole_source(self.numbers) if self.holder.role == "move" else self.holder
 
     @property
@@ -85,24 +87,27 @@ class Vector:
             return self.beside(source.parents[0]).known
         return self.known
 
-    def beside(self, value: Value) -> "Vector":
-        """The elements of `value` that broadcasting lines up with these."""
+    def beside(self, value: TracedValue) -> "Vector":
+        """Return the elements of `value` that broadcasting lines up with these."""
         assert self.source is not None
         positions = self.numbers - self.source.start
         if value.shape != self.source.shape:
-            own = np.arange(value.size).reshape(value.shape or ())
-            positions = np.broadcast_to(own, self.source.shape or ()).flat[positions]
+            indices = np.arange(value.size).reshape(value.shape or ())
+            positions = np.broadcast_to(indices, self.source.shape or ()).flat[positions]
         return Vector(self.elements, value, positions)
 
     @cached_property
     def inputs(self) -> "list[Vector]":
-        """Of the elementwise operator that computes it."""
+        """The inputs of the elementwise operator that computes it."""
         assert self.source is not None
         return [self.beside(value) for value in self.source.inputs if value is not None]
 
 
 def _taken(array: Array, positions: Array) -> Array:
-    """`take` is several times as fast as `flat`, but copies an array that is not contiguous."""
+    """Return the elements at these flat positions.
+
+    `take` is several times as fast as `flat`, but copies an array that is not contiguous.
+    """
     return np.asarray(array.take(positions) if array.flags.c_contiguous else array.flat[positions])
 
 
@@ -112,8 +117,8 @@ def _values(array: Array, positions: Array) -> Array:
     return _taken(array, positions).astype(np.float64)
 
 
-def arrangements(elements: Elements, value: Value) -> Iterator[Vector]:
-    """The ways to read a whole tensor as rows of units, the likeliest first."""
+def arrangements(elements: Elements, value: TracedValue) -> Iterator[Vector]:
+    """Yield the ways to read a whole tensor as rows of units, the likeliest first."""
     shape = value.shape or ()
     axes = sorted(range(len(shape)), key=lambda axis: (shape[axis] == 1, -axis))
     positions = np.arange(value.size).reshape(shape)

@@ -9,7 +9,7 @@ from conformance.graphs.building.builder import GraphBuilder
 OLDEST_OPSET = 11  # for Range, CumSum and the operators on elements
 
 
-class Masking:
+class LengthMasking:
     """Masks that are known to be `time < lengths`."""
 
     def __init__(self, graph: GraphBuilder, X: str, lengths: str) -> None:
@@ -22,14 +22,17 @@ class Masking:
 
     @cached_property
     def counts(self) -> str:
-        """[N]. A comparison is content with lengths that the recurrent operators refuse."""
+        """The lengths [N], held to their range.
+
+        A comparison is content with ones that the recurrent operators refuse.
+        """
         op, steps = self._op, self._graph.size_of(self._given, 0)
         lengths = op("Where", op("Greater", self._lengths, steps), steps, self._lengths)
         return op("Where", op("Less", lengths, self._zero), self._zero, lengths)
 
     @cached_property
     def live(self) -> str:
-        """[T, N]."""
+        """The mask, as [T, N]."""
         graph = self._graph
         times = self._op("Range", self._zero, graph.picked(self._op("Shape", self._given), 0), graph.integers(1))
         return self._op("Less", graph.unsqueezed(times, 1), self._lengths)
@@ -46,7 +49,7 @@ class Masking:
         return Y
 
     def held(self, Y: str, first: str, is_backward: bool) -> str:
-        """The state after every step, live or not."""
+        """Return the state after every step, live or not."""
         op, graph = self._op, self._graph
         if is_backward:
             index = op("Sub", self._so_far, self._ones)
@@ -56,7 +59,10 @@ class Masking:
         return op("Where", graph.unsqueezed(has_run, 2), self._at(Y, index), first)
 
     def final(self, state: str, first: str) -> str:
-        """onnxruntime ends a row that has no step with zeros, where the model keeps its first state."""
+        """Return the final state.
+
+        onnxruntime ends a row that has no step with zeros, where the model keeps its first state.
+        """
         has_run = self._graph.unsqueezed(self._op("Greater", self.counts, self._zero), 1)
         return self._op("Where", has_run, state, first)
 
@@ -67,7 +73,7 @@ class Masking:
         return self._op("Expand", self._graph.unsqueezed(times, 2), self._op("Shape", tensor))
 
 
-class AnyMasking(Masking):
+class GappedMasking(LengthMasking):
     """Masks that may have gaps. Each row's live steps are moved to its front, and its outputs back again."""
 
     def __init__(self, graph: GraphBuilder, X: str, live: str) -> None:

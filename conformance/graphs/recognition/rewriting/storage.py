@@ -4,36 +4,36 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from conformance.graphs.recognition.reading.cell_weights import CellWeights
 from conformance.graphs.recognition.reading.steps import Operand
-from conformance.graphs.recognition.reading.sums import Bias
+from conformance.graphs.recognition.reading.sums import BiasTerm
 from conformance.graphs.recognition.reading.vectors import same_in_every_row
-from conformance.graphs.recognition.reading.weights import Weights
 from conformance.graphs.recognition.tracing.trace import Trace
-from conformance.graphs.recognition.tracing.values import Path, Value
+from conformance.graphs.recognition.tracing.values import Path, TracedValue
 from conformance.reference.layer import ONNX_GATES, Array, Layer
 
-Place = tuple[Path, str]  # an initializer or a Constant, by its graph and name
+TensorPlace = tuple[Path, str]  # an initializer or a Constant, by its graph and name
 
 
 class NotStoredError(Exception):
     """A weight that has to change is computed, or is not there at all."""
 
 
-class Storage:
-    """Of one direction."""
+class WeightStorage:
+    """Finds where the model stores the weights of one direction."""
 
-    def __init__(self, weights: Weights, trace: Trace) -> None:
+    def __init__(self, weights: CellWeights, trace: Trace) -> None:
         self._weights, self._elements, self._places = weights, trace.elements, trace.stored
 
-    def write(self, wanted: Layer, tensors: dict[Place, Array]) -> None:
-        """Puts in `tensors` the stored ones that have to change for the cell to have these W, R and B."""
+    def write(self, wanted: Layer, tensors: dict[TensorPlace, Array]) -> None:
+        """Put in `tensors` the stored ones that have to change for the cell to have these W, R and B."""
         for numbers, values in self._changes(wanted):
             for source in self._elements.sources_of(numbers):
                 if source not in self._places:
                     raise NotStoredError
-                own = (numbers >= source.start) & (numbers < source.start + source.size)
+                inside = (numbers >= source.start) & (numbers < source.start + source.size)
                 for place in self._places[source]:
-                    tensors.setdefault(place, source.array.copy()).flat[numbers[own] - source.start] = values[own]
+                    tensors.setdefault(place, source.array.copy()).flat[numbers[inside] - source.start] = values[inside]
 
     def _changes(self, wanted: Layer) -> Iterator[tuple[Array, Array]]:
         weights, old = self._weights, self._weights.layer
@@ -44,24 +44,24 @@ class Storage:
                 yield from _matrix_changes(operand, dict(zip(gates, np.split(matrix, len(gates)), strict=True)))
         if not np.array_equal(wanted.R, old.R):
             yield from _matrix_changes(weights.state, dict(zip(gates, np.split(wanted.R[0], len(gates)), strict=True)))
-        before, after = (np.zeros(2 * len(gates) * H) if each.B is None else each.B for each in (old, wanted))
+        before, after = (np.zeros(2 * len(gates) * H) if layer.B is None else layer.B for layer in (old, wanted))
         differences = (after - before).reshape(2, len(gates), H)
         for gate, halves in weights.halves.items():
             stored = [[bias for bias in half if self._is_writable(bias, H)] for half in halves]
-            own = list(differences[:, gates.index(gate)])
+            shifts = list(differences[:, gates.index(gate)])
             if not (gate == "n" and old.reset_after) and not all(stored):  # only their sum counts
-                stored, own = [stored[0] or stored[1]], [own[0] + own[1]]
-            for biases, difference in zip(stored, own, strict=True):
+                stored, shifts = [stored[0] or stored[1]], [shifts[0] + shifts[1]]
+            for biases, difference in zip(stored, shifts, strict=True):
                 if not difference.any():
                     continue
                 if not biases or biases[0].stored is None:
                     raise NotStoredError
                 yield biases[0].stored.numbers[0], same_in_every_row(biases[0].values) + difference / biases[0].factor
 
-    def _is_writable(self, bias: Bias, hidden_size: int) -> bool:
+    def _is_writable(self, bias: BiasTerm, hidden_size: int) -> bool:
         if bias.stored is None or not np.all(bias.factor) or len(set(bias.stored.numbers[0])) < hidden_size:
             return False
-        sources: list[Value] = self._elements.sources_of(bias.stored.numbers[0])
+        sources: list[TracedValue] = self._elements.sources_of(bias.stored.numbers[0])
         return all(source in self._places for source in sources)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.graphs.building.builder import END, GraphBuilder
-from conformance.graphs.recognition.tracing.values import Scope, Shape, Value
+from conformance.graphs.recognition.tracing.values import Scope, Shape, TracedValue
 from conformance.reference.layer import Array
 
 
@@ -23,6 +23,8 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
+    """Slices and a transposition that give a wanted array from a tensor."""
+
     shape: Shape  # of the tensor
     runs: dict[int, _Run]  # by the wanted array's axes, but for those of size 1
     fixed: dict[int, int]  # the index on each of the tensor's other axes
@@ -37,10 +39,13 @@ class View:
         return any(run.step < 0 for run in self.runs.values())
 
     def add_to(self, graph: GraphBuilder, tensor: str, pinned: int | None = None) -> str:
-        """The `pinned` axis of the result has its present length even if the tensor's may be longer."""
-        for own, (axis, start, step, length) in self.runs.items():
+        """Add the nodes that take this view of a tensor, and return their result.
+
+        The `pinned` axis of the result has its present length even if the tensor's may be longer.
+        """
+        for wanted_axis, (axis, start, step, length) in self.runs.items():
             stop = start + step * length
-            if length == self.shape[axis] and own != pinned:
+            if length == self.shape[axis] and wanted_axis != pinned:
                 if step < 0:
                     tensor = graph.sliced(tensor, axis, -1, -END, -1)
             else:
@@ -58,7 +63,7 @@ class View:
 
 
 def view_of(positions: Array, shape: Shape) -> View | None:
-    """If slicing and transposing a tensor of this shape gives the elements at these flat positions."""
+    """Return the view that gives the elements at these flat positions of a tensor of this shape, if there is one."""
     first = np.array(np.unravel_index(positions.flat[0], shape))
     runs, expected = {}, positions.flat[0]
     for axis, length in enumerate(positions.shape):
@@ -68,10 +73,10 @@ def view_of(positions: Array, shape: Shape) -> View | None:
         moved = np.array(np.unravel_index(second, shape)) - first
         if np.count_nonzero(moved) != 1:
             return None
-        own = int(np.flatnonzero(moved)[0])
-        if not 0 <= first[own] + moved[own] * (length - 1) < shape[own]:
+        moved_axis = int(np.flatnonzero(moved)[0])
+        if not 0 <= first[moved_axis] + moved[moved_axis] * (length - 1) < shape[moved_axis]:
             return None
-        runs[axis] = _Run(own, int(first[own]), int(moved[own]), length)
+        runs[axis] = _Run(moved_axis, int(first[moved_axis]), int(moved[moved_axis]), length)
         expected = expected + (second - positions.flat[0]) * np.arange(length).reshape(
             -1, *[1] * (positions.ndim - axis - 1)
         )
@@ -92,7 +97,7 @@ class Holder:
     positions: Array | None = None  # of each number, if that is not simply its place; several may share one
 
     @classmethod
-    def of(cls, value: Value) -> "Holder":
+    def of(cls, value: TracedValue) -> "Holder":
         return cls(value.shape or (), value.dtype, lambda: value.name, value.numbers.ravel())
 
     @cached_property
@@ -113,7 +118,7 @@ class Holder:
         return None if positions is None else view_of(positions, self.shape)
 
     def unit_axis(self, numbers: Array) -> int | None:
-        """If the tensor is these [rows, units] with the rows spread over several axes."""
+        """Return the axis of the units, if the tensor is these [rows, units] with the rows spread over several axes."""
         if numbers.size == self.numbers.size and self.positions is None:
             for axis in range(len(self.shape)):
                 if (np.moveaxis(self.numbers.reshape(self.shape), axis, -1).ravel() == numbers.ravel()).all():
@@ -121,15 +126,15 @@ class Holder:
         return None
 
 
-def trail(value: Value, number: int, scope: Scope) -> Iterator[Value]:
-    """The tensors that an element came through on its way here, nearest first, as far as `scope` can name them."""
+def trail(value: TracedValue, number: int, scope: Scope) -> Iterator[TracedValue]:
+    """Yield the tensors that an element came through, nearest first, as far as `scope` can name them."""
     while True:
         is_named = value.scope.names.get(value.name) is value or value.role == "port"
         if value.name and is_named and scope.sees(value.scope):
             yield value
         if value.role != "move":
             return
-        parents: Iterable[Value] = value.parents
+        parents: Iterable[TracedValue] = value.parents
         if len(value.parents) > 1:
             parents = (parent for parent in parents if (parent.numbers == number).any())
         value = next(iter(parents))

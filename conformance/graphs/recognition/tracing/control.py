@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from conformance.graphs.recognition.tracing import shapes
-from conformance.graphs.recognition.tracing.operators import Operator
-from conformance.graphs.recognition.tracing.trace import Inputs, Rule, Trace
-from conformance.graphs.recognition.tracing.values import Scope, Value
+from conformance.graphs.recognition.tracing.operator_kinds import Operator
+from conformance.graphs.recognition.tracing.trace import Rule, Trace, TracedInputs
+from conformance.graphs.recognition.tracing.values import Scope, TracedValue
 from conformance.reference.layer import Array
 
 _MOST_ITERATIONS = 20_000  # about ten seconds of tracing; a longer loop is sealed
@@ -26,8 +26,8 @@ def _inner(
     return Scope(operator.attributes[attribute], path, scope, operator, is_iteration, is_sealed)
 
 
-def _if(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
-    """Both branches are traced, since either may hold a cell."""
+def _if(trace: Trace, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
+    """Trace both branches, since either may hold a cell."""
     (condition,) = inputs
     assert condition is not None
     results, failures, before = [], [], trace.failures
@@ -48,7 +48,7 @@ def _if(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> list[
 
 
 def _invariants(body: onnx.GraphProto, first_input: int, first_output: int, count: int) -> set[int]:
-    """The carried values that the body hands on unchanged, as tf2onnx carries weights."""
+    """Return the carried values that the body hands on unchanged, as tf2onnx carries weights."""
     copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
     unchanged = set()
     for at in range(count):
@@ -63,7 +63,7 @@ def _invariants(body: onnx.GraphProto, first_input: int, first_output: int, coun
 class _Loop:
     """What Loop and Scan share. A Loop's body has two inputs and one output before the carried values."""
 
-    def __init__(self, trace: Trace, scope: Scope, operator: Operator, carried: Inputs) -> None:
+    def __init__(self, trace: Trace, scope: Scope, operator: Operator, carried: TracedInputs) -> None:
         self._trace, self._scope, self._operator = trace, scope, operator
         self._body: onnx.GraphProto = operator.attributes["body"]
         self._skipped = int(operator.kind == "Loop")
@@ -71,16 +71,19 @@ class _Loop:
         self._invariant = _invariants(self._body, 2 * self._skipped, self._skipped, len(carried))
         self.is_sealed = _inner(scope, operator, "body").path in trace.sealed
         self.carried = [self._entering(at, value) for at, value in enumerate(self._first)]
-        self.steps: list[list[Value]] = []
+        self.steps: list[list[TracedValue]] = []
 
-    def _entering(self, at: int, value: Value) -> Value:
-        """A constant first state stays a state, so that the first step looks like the rest."""
+    def _entering(self, at: int, value: TracedValue) -> TracedValue:
+        """Return a carried value as the first iteration takes it.
+
+        A constant first state stays a state, so that the first step looks like the rest.
+        """
         if at in self._invariant or not value.is_known or value.dtype.kind in "iub" or not value.shape:
             return value
         name = self._operator.inputs[2 * self._skipped + at]
         return self._trace.source(name, self._scope, "port", value.shape, value.dtype, parents=[value])
 
-    def iterate(self, before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
+    def iterate(self, before: Sequence[TracedValue], after: Sequence[TracedValue]) -> list[TracedValue]:
         trace, inner = self._trace, _inner(self._scope, self._operator, "body", is_iteration=True)
         for port, value in zip(self._body.input, (*before, *self.carried, *after), strict=True):
             inner.names[port.name] = trace.alias(port.name, inner, value)
@@ -88,12 +91,12 @@ class _Loop:
             trace.bodies.append(inner)
         trace.iterations += 1
         results = trace.run(inner)
-        own = results[self._skipped :]
-        self.carried = own[: len(self.carried)]
-        self.steps.append(own[len(self.carried) :])
+        given = results[self._skipped :]
+        self.carried = given[: len(self.carried)]
+        self.steps.append(given[len(self.carried) :])
         return results
 
-    def outputs(self, stacks: Sequence[Callable[[list[Array]], Array]]) -> list[Value]:
+    def outputs(self, stacks: Sequence[Callable[[list[Array]], Array]]) -> list[TracedValue]:
         trace, scope, operator = self._trace, self._scope, self._operator
         finals = [
             trace.alias(name, scope, value, operator)
@@ -103,8 +106,8 @@ class _Loop:
             finals.append(trace.moved(name, scope, [step[at] for step in self.steps], stacks[at], operator=operator))
         return finals
 
-    def _scout(self, before: Sequence[Value], after: Sequence[Value]) -> None:
-        """Takes from a first iteration the shapes that an unknown count would hide, as that of x[t : t + 1]."""
+    def _scout(self, before: Sequence[TracedValue], after: Sequence[TracedValue]) -> None:
+        """Take from a first iteration the shapes that an unknown count would hide, as that of x[t : t + 1]."""
         trace = self._trace
         values, bodies, iterations, failures = (
             len(trace.elements.values),
@@ -123,9 +126,12 @@ class _Loop:
         trace.iterations, trace.failures = iterations, failures
 
     def sealed_outputs(
-        self, before: Sequence[Value], after: Sequence[Value], trips: int, axes: Sequence[int]
-    ) -> list[Value]:
-        """One pass stands for all, so whatever may change between passes is unknown in it."""
+        self, before: Sequence[TracedValue], after: Sequence[TracedValue], trips: int, axes: Sequence[int]
+    ) -> list[TracedValue]:
+        """Trace the body once for all iterations, and return the loop's outputs.
+
+        Whatever may change between iterations is unknown in it.
+        """
         trace, scope, operator = self._trace, self._scope, self._operator
         self._scout(before, after)
         inner = _inner(scope, operator, "body", is_iteration=True, is_sealed=True)
@@ -147,7 +153,7 @@ class _Loop:
         return results
 
 
-def _loop(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
+def _loop(trace: Trace, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
     limit, condition, *carried = [*inputs, None, None][: max(2, len(inputs))]
     loop = _Loop(trace, scope, operator, carried)
     going = condition or trace.constant("", scope, True)
@@ -170,7 +176,7 @@ def _loop(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> lis
     return loop.outputs([np.stack] * count)
 
 
-def _scan(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
+def _scan(trace: Trace, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
     def setting(name: str, position: int) -> int:
         return int(operator.attributes[name][position]) if name in operator.attributes else 0
 
@@ -186,7 +192,7 @@ def _scan(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> lis
     def stack(at: int, arrays: list[Array]) -> Array:
         return np.stack(arrays[::-1] if setting("scan_output_directions", at) else arrays, axes[at])
 
-    def slices(step: int) -> list[Value]:
+    def slices(step: int) -> list[TracedValue]:
         return [trace.moved("", scope, [value], partial(pick, at, step)) for at, value in enumerate(scanned)]
 
     axes = [setting("scan_output_axes", at) for at in range(len(operator.outputs) - states)]
@@ -197,7 +203,7 @@ def _scan(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> lis
     return loop.outputs([partial(stack, at) for at in range(len(axes))])
 
 
-def _sequence_operator(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
+def _sequence_operator(trace: Trace, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
     name, kind, given = operator.outputs[0], operator.kind, [value for value in inputs if value is not None]
     if kind in ("SequenceEmpty", "SequenceConstruct"):
         return [trace.sequence(name, scope, given)]
@@ -219,7 +225,7 @@ def _sequence_operator(trace: Trace, scope: Scope, operator: Operator, inputs: I
     return [trace.sequence(name, scope, [*items[:at], given[1], *items[at:]])]
 
 
-def _split_to_sequence(trace: Trace, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
+def _split_to_sequence(trace: Trace, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
     data, sizes = [*inputs, None][:2]
     if data is None or data.shape is None or (sizes is not None and not sizes.is_known):
         return trace.opaque(scope, operator, inputs)

@@ -11,11 +11,11 @@ from math import ceil
 
 import numpy as np
 
-from conformance.graphs.recognition.tracing.operators import MOVES, Operator
-from conformance.graphs.recognition.tracing.shapes import Sizes
+from conformance.graphs.recognition.tracing.operator_kinds import MOVES, Operator
+from conformance.graphs.recognition.tracing.shapes import FreeSizes
 from conformance.graphs.recognition.tracing.sizes import free_names, traced
-from conformance.graphs.recognition.tracing.trace import Inputs, Trace
-from conformance.graphs.recognition.tracing.values import Shape, Value
+from conformance.graphs.recognition.tracing.trace import Trace, TracedInputs
+from conformance.graphs.recognition.tracing.values import Shape, TracedValue
 
 _NO_LIMIT = 2**31 - 1  # what exporters write for one
 _GROWTH = 8  # of an axis: enough to show through a front end that takes strides
@@ -56,7 +56,7 @@ def at_other_sizes(trace: Trace, shapes: Mapping[str, Shape], only_near: bool = 
             raise UncheckableError
 
 
-def _grown(trace: Trace, longer: Trace, shapes: Mapping[str, Shape], axes: Sizes, growth: int) -> Iterator[Trace]:
+def _grown(trace: Trace, longer: Trace, shapes: Mapping[str, Shape], axes: FreeSizes, growth: int) -> Iterator[Trace]:
     """Yield `longer`, in which the axes are `growth` times as long, and a longer trace if its numbers call for one."""
     yield longer
     needed = _growth_needed(trace, longer, growth)
@@ -79,7 +79,7 @@ def _free_sizes(trace: Trace, shapes: Mapping[str, Shape]) -> dict[str, int]:
     return sizes
 
 
-def _retraced(trace: Trace, shapes: Mapping[str, Shape], sizes: Sizes) -> Trace | None:
+def _retraced(trace: Trace, shapes: Mapping[str, Shape], sizes: FreeSizes) -> Trace | None:
     """Return the trace with these sizes changed, or None if they do not suit the model."""
     other = traced(trace.model, {**trace.sizes, **sizes}, shapes, trace.sealed)
     return other if other.failures <= trace.failures else None
@@ -100,7 +100,7 @@ def _growth_needed(trace: Trace, other: Trace, growth: float) -> float:
     return needed
 
 
-def _numbers_met(trace: Trace, operator: Operator, inputs: Inputs, is_nested: bool) -> list[float]:
+def _numbers_met(trace: Trace, operator: Operator, inputs: TracedInputs, is_nested: bool) -> list[float]:
     """Return the sizes, counts and positions that an operator holds against each other."""
     given = [value for value in inputs if value is not None]
     if operator.kind == "Loop":
@@ -120,7 +120,7 @@ def _numbers_met(trace: Trace, operator: Operator, inputs: Inputs, is_nested: bo
     return [number for value in given for number in _extremes(value)]
 
 
-def _extremes(value: Value | None) -> list[float]:
+def _extremes(value: TracedValue | None) -> list[float]:
     if value is None or not value.is_known or not 0 < value.size <= _MOST_NUMBERS or value.dtype.kind not in "iuf":
         return [0.0, 0.0]
     return [_bounded(float(np.min(value.array))), _bounded(float(np.max(value.array)))]

@@ -9,15 +9,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from conformance.graphs.recognition.tracing.operators import Operator, SizeError, einsum_labels
-from conformance.graphs.recognition.tracing.values import Shape, Value
+from conformance.graphs.recognition.tracing.operator_kinds import Operator, SizeError, einsum_labels
+from conformance.graphs.recognition.tracing.values import Shape, TracedValue
 
-Sizes = Mapping[str, int]  # of the axes that the model leaves free, by their names; "" stands for all the rest
-Declaration = tuple[Shape | None, np.dtype[Any]]
+FreeSizes = Mapping[str, int]  # of the axes that the model leaves free, by their names; "" stands for all the rest
+ShapeAndType = tuple[Shape | None, np.dtype[Any]]
 _LONGEST_SETTING = 64  # a known input of more elements than this is no list of axes, pads or sizes
 
 
-def declared(value: onnx.ValueInfoProto, sizes: Sizes) -> Declaration:
+def declared(value: onnx.ValueInfoProto, sizes: FreeSizes) -> ShapeAndType:
     tensor = value.type.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)
     if not tensor.HasField("shape"):
@@ -35,17 +35,21 @@ def free_axes(value: onnx.ValueInfoProto) -> Iterator[tuple[int, str]]:
             yield at, axis.dim_param or f"{value.name}[{at}]"
 
 
-def inferred(operator: Operator, inputs: Sequence[Value | None], model: onnx.ModelProto) -> dict[str, Declaration]:
-    """For the outputs whose every size onnx can work out."""
+def inferred(
+    operator: Operator, inputs: Sequence[TracedValue | None], model: onnx.ModelProto
+) -> dict[str, ShapeAndType]:
+    """Return the shape and type of each output whose every size onnx can work out."""
     node, given = operator.node, {}
     for name, value in zip(operator.inputs, inputs, strict=True):
         if value is not None:
             given[name] = value
     if node.op_type.startswith("Fused"):  # only its product is asked about
         node = helper.make_node(operator.kind, operator.inputs, operator.outputs)
-        node.attribute.extend(each for each in operator.node.attribute if not each.name.startswith("activation"))
-    opset = next((each.version for each in model.opset_import if each.domain == node.domain), 1)
-    results: dict[str, Declaration] = {}
+        node.attribute.extend(
+            attribute for attribute in operator.node.attribute if not attribute.name.startswith("activation")
+        )
+    opset = next((entry.version for entry in model.opset_import if entry.domain == node.domain), 1)
+    results: dict[str, ShapeAndType] = {}
     with suppress(Exception):  # an operator that onnx lacks, or sizes that do not suit it
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
@@ -77,15 +81,15 @@ SHAPED_AS_INPUTS = {
 }
 
 
-def product_shape(operator: Operator, own: list[Shape]) -> Shape:
+def product_shape(operator: Operator, shapes: list[Shape]) -> Shape:
     given = operator.attributes
     if operator.kind == "Conv":
-        if own[0][1] != own[1][1]:
-            raise SizeError(own[1][1])
-        return (own[0][0], own[1][0], *own[0][2:])
+        if shapes[0][1] != shapes[1][1]:
+            raise SizeError(shapes[1][1])
+        return (shapes[0][0], shapes[1][0], *shapes[0][2:])
     if operator.kind == "Einsum":
-        return _einsum_shape(given["equation"], own[0], own[1])
-    first, second = list(own[0]), list(own[1])
+        return _einsum_shape(given["equation"], shapes[0], shapes[1])
+    first, second = list(shapes[0]), list(shapes[1])
     for shape, flag in ((first, "transA"), (second, "transB")):
         if given.get(flag):
             shape[-2:] = shape[-1], shape[-2]

@@ -6,7 +6,7 @@ from itertools import islice, product
 import onnx
 
 from conformance.graphs.recognition.tracing.control import RULES
-from conformance.graphs.recognition.tracing.shapes import Sizes, declared, free_axes
+from conformance.graphs.recognition.tracing.shapes import FreeSizes, declared, free_axes
 from conformance.graphs.recognition.tracing.trace import Trace
 from conformance.graphs.recognition.tracing.values import Path, Shape
 
@@ -17,8 +17,8 @@ _SIGNAL_LENGTH = 512  # for a model that frames a waveform
 _MOST_GUESSES = 12
 
 
-def traced(model: onnx.ModelProto, sizes: Sizes, shapes: Mapping[str, Shape], sealed: Collection[Path]) -> Trace:
-    """`shapes` are for the inputs that declare none."""
+def traced(model: onnx.ModelProto, sizes: FreeSizes, shapes: Mapping[str, Shape], sealed: Collection[Path]) -> Trace:
+    """Return the model's trace at these sizes. `shapes` are for the inputs that declare none."""
     trace, stored = Trace(model, sizes, RULES, sealed), {tensor.name for tensor in model.graph.initializer}
     for port in model.graph.input:
         if port.name not in stored:
@@ -37,7 +37,10 @@ def free_names(model: onnx.ModelProto) -> list[str]:
 
 
 def best_trace(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> Trace:
-    """At the sizes that suit the most operators. `shapes` are those of real inputs, if there are any."""
+    """Return the trace at the sizes that suit the most operators.
+
+    `shapes` are those of real inputs, if there are any.
+    """
     best = traced(model, {"": _USUAL_SIZE}, shapes, ())
     real = {
         name: shapes[port.name][axis]

@@ -11,14 +11,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 from conformance.graphs.operators.table import function_for
-from conformance.graphs.recognition.tracing import operators, shapes
-from conformance.graphs.recognition.tracing.operators import MAPS, MOVES, Operator, SizeError
-from conformance.graphs.recognition.tracing.values import Elements, Path, Role, Scope, Shape, Value
+from conformance.graphs.recognition.tracing import operator_kinds, shapes
+from conformance.graphs.recognition.tracing.operator_kinds import MAPS, MOVES, Operator, SizeError
+from conformance.graphs.recognition.tracing.values import Elements, Path, Role, Scope, Shape, TracedValue
 from conformance.graphs.walking import operands, opset_of
 from conformance.reference.layer import Array
 
-Inputs = Sequence[Value | None]
-Rule = Callable[["Trace", Scope, Operator, Inputs], list[Value]]
+TracedInputs = Sequence[TracedValue | None]
+Rule = Callable[["Trace", Scope, Operator, TracedInputs], list[TracedValue]]
 _FINGERPRINT = 32  # elements that nearly always tell two weights apart
 _MOST_ELEMENTS = 2**26  # that a move is followed through: their numbers take 512 MB
 # What NumPy raises when the sizes do not suit an operator, or the model is invalid.
@@ -26,30 +26,34 @@ FAILURES = (ArithmeticError, AssertionError, AttributeError, LookupError, NotImp
 
 
 class Trace:
+    """Every tensor of a model at given sizes, with where each of its elements comes from."""
+
     def __init__(
-        self, model: onnx.ModelProto, sizes: shapes.Sizes, rules: Mapping[str, Rule], sealed: Collection[Path]
+        self, model: onnx.ModelProto, sizes: shapes.FreeSizes, rules: Mapping[str, Rule], sealed: Collection[Path]
     ) -> None:
         """`rules` are for control flow and sequences. The loops with `sealed` bodies are not followed round."""
         self.model, self.sizes, self.sealed, self._rules = model, sizes, sealed, rules
         self.elements = Elements()
         self.failures = 0  # operators that these sizes did not suit
         self.needed_sizes: set[int] = set()  # what some of them would have done with
-        self.stored: dict[Value, list[tuple[Path, str]]] = {}  # where each constant is kept; equal ones are one value
+        self.stored: dict[
+            TracedValue, list[tuple[Path, str]]
+        ] = {}  # where each constant is kept; equal ones are one value
         self.bodies: list[Scope] = []  # of loops: the first iteration, or the one that stands for all
         self.unfollowed: set[Path] = set()  # loops that turned out to need sealing only after some iterations
-        self.measured: set[Value] = set()  # sources of tensors whose shapes are taken
+        self.measured: set[TracedValue] = set()  # sources of tensors whose shapes are taken
         self.iterations = 0  # of all loops together
-        self.latest: dict[tuple[Path, int], tuple[Operator, Inputs]] = {}  # each node's last inputs, by its place
-        self.scouted: dict[tuple[Path, str], shapes.Declaration] = {}  # in sealed loops, from a first iteration
+        self.latest: dict[tuple[Path, int], tuple[Operator, TracedInputs]] = {}  # each node's last inputs, by its place
+        self.scouted: dict[tuple[Path, str], shapes.ShapeAndType] = {}  # in sealed loops, from a first iteration
         self.top = Scope(model.graph)
         self._parsed: dict[Path, list[Operator]] = {}
-        self._constants: dict[object, list[Value]] = {}
+        self._constants: dict[object, list[TracedValue]] = {}
         self._declared: dict[Path, dict[str, onnx.ValueInfoProto]] = {}
 
-    def run(self, scope: Scope) -> list[Value]:
-        """The scope has its inputs already."""
+    def run(self, scope: Scope) -> list[TracedValue]:
+        """Trace a graph whose scope has its inputs already, and return its outputs."""
         if scope.path not in self._parsed:
-            self._parsed[scope.path] = list(operators.operators_of(scope.graph))
+            self._parsed[scope.path] = list(operator_kinds.operators_of(scope.graph))
             self._declared[scope.path] = {value.name: value for value in (*scope.graph.value_info, *scope.graph.output)}
         scope.names.update((value.name, value) for value in scope.inputs)
         for tensor in scope.graph.initializer:
@@ -69,7 +73,7 @@ class Trace:
         scope.outputs = [self.find(scope, value.name) for value in scope.graph.output]
         return scope.outputs
 
-    def find(self, scope: Scope, name: str) -> Value:
+    def find(self, scope: Scope, name: str) -> TracedValue:
         if name in scope.names:
             return scope.names[name]
         if scope.outer is None:
@@ -79,10 +83,12 @@ class Trace:
             scope.names[name] = value = self.source(name, scope, "other", value.shape, value.dtype, parents=[value])
         return value
 
-    def source(self, name: str, scope: Scope, role: Role, shape: Shape | None, dtype: Any, **fields: Any) -> Value:
-        return self.elements.add(Value(name, scope, role, shape, np.dtype(dtype), **fields))
+    def source(
+        self, name: str, scope: Scope, role: Role, shape: Shape | None, dtype: Any, **fields: Any
+    ) -> TracedValue:
+        return self.elements.add(TracedValue(name, scope, role, shape, np.dtype(dtype), **fields))
 
-    def constant(self, name: str, scope: Scope, array: Any) -> Value:
+    def constant(self, name: str, scope: Scope, array: Any) -> TracedValue:
         array = np.asarray(array)
         return self.source(name, scope, "constant", array.shape, array.dtype, compute=lambda: array)
 
@@ -90,37 +96,37 @@ class Trace:
         self,
         name: str,
         scope: Scope,
-        data: Sequence[Value],
+        data: Sequence[TracedValue],
         move: Callable[[list[Array]], Array],
         dtype: Any = None,
         operator: Operator | None = None,
-    ) -> Value:
-        """`move` rearranges any arrays that have the shapes of `data`."""
+    ) -> TracedValue:
+        """Return a value that rearranges others. `move` does so with any arrays that have the shapes of `data`."""
         dtype = np.dtype(dtype or data[0].dtype)
         if any(value.shape is None or value.size > _MOST_ELEMENTS for value in data):
             return self.source(name, scope, "other", None, dtype, parents=data, operator=operator)
-        value = Value(name, scope, "move", None, dtype, operator, parents=data)
-        value.arrange = lambda: move([each.numbers for each in data])
-        if all(each.is_known for each in data):
-            array = np.asarray(move([each.array for each in data])).astype(dtype, copy=False)
+        value = TracedValue(name, scope, "move", None, dtype, operator, parents=data)
+        value.arrange = lambda: move([part.numbers for part in data])
+        if all(part.is_known for part in data):
+            array = np.asarray(move([part.array for part in data])).astype(dtype, copy=False)
             value.shape, value.compute = array.shape, lambda: array
         else:
             value.shape = value.numbers.shape
         return self.elements.add(value)
 
-    def alias(self, name: str, scope: Scope, value: Value, operator: Operator | None = None) -> Value:
-        """The same value under another name."""
+    def alias(self, name: str, scope: Scope, value: TracedValue, operator: Operator | None = None) -> TracedValue:
+        """Return the same value under another name."""
         if value.items is not None:
             return self.sequence(name, scope, value.items)
         if value.is_known:
             return value
         return self.moved(name, scope, [value], lambda arrays: arrays[0], operator=operator)
 
-    def sequence(self, name: str, scope: Scope, items: list[Value]) -> Value:
+    def sequence(self, name: str, scope: Scope, items: list[TracedValue]) -> TracedValue:
         return self.source(name, scope, "other", None, np.float32, items=items)
 
-    def opaque(self, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
-        """Values of which no more is known than their shapes, if that."""
+    def opaque(self, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
+        """Return values of which no more is known than their shapes, if that."""
         parents = [self.find(scope, name) for name in operands(operator.node)]
         found = shapes.inferred(operator, inputs, self.model)
         results = []
@@ -132,26 +138,26 @@ class Trace:
             elif (scope.path, name) in self.scouted:
                 shape, dtype = self.scouted[scope.path, name]
             elif alike and None not in alike:
-                shape = np.broadcast_shapes(*(each or () for each in alike))
+                shape = np.broadcast_shapes(*(constant or () for constant in alike))
             elif name in self._declared[scope.path]:
                 shape, dtype = shapes.declared(self._declared[scope.path][name], self.sizes)
             results.append(self.source(name, scope, "other", shape, dtype, operator=operator, parents=parents))
         return results
 
-    def _stored(self, scope: Scope, name: str, tensor: onnx.TensorProto) -> Value:
+    def _stored(self, scope: Scope, name: str, tensor: onnx.TensorProto) -> TracedValue:
         place = (scope.path, name)
         if place not in self._constants:
             array = numpy_helper.to_array(tensor)
             # An exporter may store a weight once for every step.
             alike = self._constants.setdefault((array.shape, array.dtype, array.flat[:_FINGERPRINT].tobytes()), [])
-            same = [each for each in alike if array.ndim > 1 and np.array_equal(each.array, array)]
+            same = [constant for constant in alike if array.ndim > 1 and np.array_equal(constant.array, array)]
             self._constants[place] = same or [self.constant(name, scope, array)]
             if not same:
                 alike += self._constants[place]
             self.stored.setdefault(self._constants[place][0], []).append(place)
         return self._constants[place][0]
 
-    def _results(self, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
+    def _results(self, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
         kind, name = operator.kind, operator.outputs[0]
         given = [value for value in inputs if value is not None]
         if kind in self._rules:
@@ -176,24 +182,24 @@ class Trace:
             return self._computed(scope, operator, inputs)
         # Steps that each turn or cut the same weights are to get the same value.
         settings = tuple(value if value is None or value.size > 4 else _spelled(value) for value in inputs)
-        attributes = tuple(each.SerializeToString() for each in operator.node.attribute)
+        attributes = tuple(attribute.SerializeToString() for attribute in operator.node.attribute)
         key = (kind, attributes, settings, len(operator.outputs))
         if key not in self._constants:
             self._constants[key] = self._computed(scope, operator, inputs)
         return self._constants[key]
 
-    def _computed(self, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
+    def _computed(self, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
         given = [value for value in inputs if value is not None]
         if operator.kind in MOVES:
             return self._moves(scope, operator, inputs)
         name, is_known = operator.outputs[0], all(value.is_known for value in given)
-        own = [value.shape or () for value in given]
+        input_shapes = [value.shape or () for value in given]
         role: Role = "map"
         if operator.kind in MAPS:
-            shape: Shape | None = np.broadcast_shapes(*own)
-            dtype = np.dtype(bool) if operator.kind in operators.COMPARISONS else given[-1].dtype
-        elif operators.is_product(operator, own):
-            role, shape, dtype = "product", shapes.product_shape(operator, own), given[0].dtype
+            shape: Shape | None = np.broadcast_shapes(*input_shapes)
+            dtype = np.dtype(bool) if operator.kind in operator_kinds.COMPARISONS else given[-1].dtype
+        elif operator_kinds.is_product(operator, input_shapes):
+            role, shape, dtype = "product", shapes.product_shape(operator, input_shapes), given[0].dtype
         elif is_known:
             arrays = _evaluated(operator, inputs, self.model)
             return [self.constant(name, scope, array) for name, array in zip(operator.outputs, arrays, strict=False)]
@@ -204,12 +210,14 @@ class Trace:
             return results
         value = self.source(name, scope, role, shape, dtype, operator=operator, inputs=inputs, parents=given)
         if is_known:
-            array = operators.compute(operator, [each and each.array for each in inputs]).astype(dtype, copy=False)
+            array = operator_kinds.compute(operator, [operand and operand.array for operand in inputs]).astype(
+                dtype, copy=False
+            )
             value.compute = lambda: array
         return [value]
 
-    def _moves(self, scope: Scope, operator: Operator, inputs: Inputs) -> list[Value]:
-        data = {at: value for at, value in enumerate(inputs) if value and operators.is_data(operator.kind, at)}
+    def _moves(self, scope: Scope, operator: Operator, inputs: TracedInputs) -> list[TracedValue]:
+        data = {at: value for at, value in enumerate(inputs) if value and operator_kinds.is_data(operator.kind, at)}
         settings = {at: value for at, value in enumerate(inputs) if value and at not in data}
         if not all(value.is_known for value in settings.values()):
             return self.opaque(scope, operator, inputs)
@@ -223,9 +231,11 @@ class Trace:
         latest: list[Any] = []  # so that a Split runs once for all its outputs
 
         def move(output: int, arrays: list[Array]) -> Array:
-            if not latest or any(own is not other for own, other in zip(arrays, latest[0], strict=True)):
-                by_position = dict(zip(data, arrays, strict=True)) | {at: each.array for at, each in settings.items()}
-                latest[:] = arrays, operators.move(operator, [by_position.get(at) for at in range(len(inputs))])
+            if not latest or any(array is not other for array, other in zip(arrays, latest[0], strict=True)):
+                by_position = dict(zip(data, arrays, strict=True)) | {
+                    at: setting.array for at, setting in settings.items()
+                }
+                latest[:] = arrays, operator_kinds.move(operator, [by_position.get(at) for at in range(len(inputs))])
             result: Array = latest[1][output]
             return result
 
@@ -236,17 +246,17 @@ class Trace:
         ]
 
 
-def _spelled(value: Value) -> object:
+def _spelled(value: TracedValue) -> object:
     return value.shape, value.dtype, value.array.tobytes()
 
 
 def _loses_values(before: np.dtype[Any], after: np.dtype[Any]) -> bool:
-    """Beyond rounding. NumPy counts bfloat16 as of the kind V."""
+    """Return whether a cast does more than round. NumPy counts bfloat16 as of the kind V."""
     widths = {"b": 0, "i": 1, "u": 1}
     return widths.get(after.kind, 2) < widths.get(before.kind, 2)
 
 
-def _evaluated(operator: Operator, inputs: Inputs, model: onnx.ModelProto) -> Sequence[Array]:
+def _evaluated(operator: Operator, inputs: TracedInputs, model: onnx.ModelProto) -> Sequence[Array]:
     """Return the outputs of any other operator on known inputs."""
     arrays: list[Any] = [value and value.array for value in inputs]
     size = 0

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from conformance.graphs.recognition.tracing.operators import Operator
+from conformance.graphs.recognition.tracing.operator_kinds import Operator
 from conformance.reference.layer import Array
 
 Path = tuple[tuple[int, str], ...]  # to a subgraph: the position of each node on the way, and its attribute
@@ -33,9 +33,9 @@ class Scope:
     owner: Operator | None = None  # the If, Loop or Scan
     is_iteration: bool = False
     is_sealed: bool = False  # it stands for every iteration, so it sees nothing of how its inputs were made
-    names: "dict[str, Value]" = field(default_factory=dict)
-    inputs: "list[Value]" = field(default_factory=list)
-    outputs: "list[Value]" = field(default_factory=list)
+    names: "dict[str, TracedValue]" = field(default_factory=dict)
+    inputs: "list[TracedValue]" = field(default_factory=list)
+    outputs: "list[TracedValue]" = field(default_factory=list)
 
     @property
     def frame(self) -> "Scope":
@@ -47,18 +47,20 @@ class Scope:
 
 
 @dataclass(eq=False)
-class Value:
+class TracedValue:
+    """One tensor of a trace."""
+
     name: str
     scope: Scope
     role: Role
     shape: Shape | None  # None if it could not be told
     dtype: np.dtype[Any]
     operator: Operator | None = None
-    inputs: "Sequence[Value | None]" = ()
-    parents: "Sequence[Value]" = ()  # the values whose elements it depends on
+    inputs: "Sequence[TracedValue | None]" = ()
+    parents: "Sequence[TracedValue]" = ()  # the values whose elements it depends on
     compute: Callable[[], Array] | None = None  # for one that depends on no input's values, though maybe on its shape
     arrange: Callable[[], Array] | None = None  # for a move: gives its numbers
-    items: "list[Value] | None" = None  # for one of ONNX's sequences
+    items: "list[TracedValue] | None" = None  # for one of ONNX's sequences
     start: int = 0  # a source's first number
     order: int = 0  # in the trace
     level: int = 0  # the most products on any way from an input
@@ -94,12 +96,12 @@ class Elements:
     """Every value of a trace, in order, and the source of each element."""
 
     def __init__(self) -> None:
-        self.values: list[Value] = []
-        self._sources: list[Value] = []
+        self.values: list[TracedValue] = []
+        self._sources: list[TracedValue] = []
         self._starts: list[int] = []
         self._next, self._orders = 0, count()
 
-    def add(self, value: Value) -> Value:
+    def add(self, value: TracedValue) -> TracedValue:
         value.order = next(self._orders)
         value.level = max((parent.level for parent in value.parents), default=0)
         if value.role == "product" and not value.is_known:
@@ -112,22 +114,22 @@ class Elements:
             self._starts.append(value.start)
         return value
 
-    def source_of(self, number: int) -> Value:
+    def source_of(self, number: int) -> TracedValue:
         return self._sources[bisect_right(self._starts, number) - 1]
 
-    def sources_of(self, numbers: Array) -> list[Value]:
+    def sources_of(self, numbers: Array) -> list[TracedValue]:
         sources, left = [], np.unique(numbers)
         while left.size:
             sources.append(self.source_of(int(left[0])))
             left = left[np.searchsorted(left, sources[-1].start + sources[-1].size) :]
         return sources
 
-    def sole_source(self, numbers: Array) -> Value | None:
+    def sole_source(self, numbers: Array) -> TracedValue | None:
         source = self.source_of(int(numbers.min()))
         return source if numbers.max() < source.start + source.size else None
 
     def runs(self, row: Array) -> list[slice]:
-        """The stretches of a row that each come from one source."""
+        """Return the stretches of a row that each come from one source."""
         runs, start = [], 0
         while start < len(row):
             source = self.source_of(int(row[start]))

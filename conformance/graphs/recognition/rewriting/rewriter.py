@@ -9,16 +9,16 @@ import onnx
 
 from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.editing import tidy, unused_prefix
-from conformance.graphs.nodes import Form, Origin
+from conformance.graphs.nodes import CellOrigin, LayerForm
+from conformance.graphs.recognition.reading.cell_weights import CellWeights
 from conformance.graphs.recognition.reading.passes import Pass
 from conformance.graphs.recognition.reading.ports import depends_on
 from conformance.graphs.recognition.reading.vectors import Vector
-from conformance.graphs.recognition.reading.weights import Weights
-from conformance.graphs.recognition.rewriting.node import LiftedNode, Side
-from conformance.graphs.recognition.rewriting.site import NotWholeError, Site, numbers_of
+from conformance.graphs.recognition.rewriting.host_graph import HostGraph, NotWholeError, numbers_of
+from conformance.graphs.recognition.rewriting.lifted_node import LiftedNode, Side
 from conformance.graphs.recognition.tracing.sizes import free_names
 from conformance.graphs.recognition.tracing.trace import Trace
-from conformance.graphs.recognition.tracing.values import Path, Scope, Value
+from conformance.graphs.recognition.tracing.values import Path, Scope, TracedValue
 from conformance.graphs.walking import all_nodes, needed_nodes, opset_of
 
 _JOINING = ("Loop", "Scan", "Concat", "ConcatFromSequence", "ScatterND", "SequenceAt")
@@ -26,13 +26,15 @@ _JOINING = ("Loop", "Scan", "Concat", "ConcatFromSequence", "ScatterND", "Sequen
 
 @dataclass(eq=False)
 class Rewritten:
+    """A model with lifted nodes, or the passes that could not become any."""
+
     model: onnx.ModelProto
     layers: dict[str, list[list[Side]]] = field(default_factory=dict)  # by label: the sides of each of its nodes
     failed: list[Pass] = field(default_factory=list)  # if there are any, `model` is not to be used
 
 
 def loops_around(steps: Pass) -> list[Scope]:
-    """Iterations that the steps lie in, the outermost first. A loop has only one here."""
+    """Return iterations that the steps lie in, the outermost first. A loop has only one here."""
     found: dict[Path, Scope] = {}
     for link in steps.links:
         scope: Scope | None = link.root.scope
@@ -44,7 +46,7 @@ def loops_around(steps: Pass) -> list[Scope]:
 
 
 def _home(steps: Pass) -> Scope:
-    """The graph that the node goes in."""
+    """Return the graph that the node goes in."""
     homes = set()
     for link in steps.links:
         scope = link.root.scope
@@ -55,7 +57,7 @@ def _home(steps: Pass) -> Scope:
     return home
 
 
-def _form(steps: Pass, home: Scope) -> Form:
+def _form(steps: Pass, home: Scope) -> LayerForm:
     scope = steps.links[-1].root.scope
     if scope is not home and scope.owner is not None:
         return "scan" if scope.owner.kind == "Scan" else "loop"
@@ -63,12 +65,12 @@ def _form(steps: Pass, home: Scope) -> Form:
 
 
 def _feeds_itself(sides: Sequence[Pass]) -> bool:
-    """Whether a step's input comes from an earlier step, as in a decoder."""
-    roots = {link.root for each in sides for link in each.links}
+    """Return whether a step's input comes from an earlier step, as in a decoder."""
+    roots = {link.root for side in sides for link in side.links}
     taken: list[object] = []
-    for each in sides:
-        taken += [each.links[0].h, each.links[0].c]
-        taken += [part for link in each.links for part in (*link.x, link.mask and link.mask.flags)]
+    for side in sides:
+        taken += [side.links[0].h, side.links[0].c]
+        taken += [part for link in side.links for part in (*link.x, link.mask and link.mask.flags)]
     return depends_on([vector.source or vector.holder for vector in taken if isinstance(vector, Vector)], roots)
 
 
@@ -80,19 +82,21 @@ def _sequence_key(steps: Pass, is_turned: bool) -> object:
 
 
 class Rewriter:
+    """Makes the model that has a node for each pass, or for each pair of a forward and a backward one."""
+
     def __init__(self, trace: Trace, passes: list[Pass], kept: Collection[str], pairs: bool) -> None:
         self._trace, self._passes, self._kept = trace, passes, kept
         self._prefix = unused_prefix(trace.model.graph, "lifted")
         self._has_free_axes = bool(free_names(trace.model))
-        self._sites: dict[Path, Site] = {}
-        self._labels: dict[Weights, str] = {}
+        self._hosts: dict[Path, HostGraph] = {}
+        self._labels: dict[CellWeights, str] = {}
         self._names = {node.name for node in all_nodes(trace.model.graph) if node.op_type not in ("Loop", "Scan")}
         self._weights: dict[tuple[Path, str], dict[str, str]] = {}
-        uses = Counter(each.weights for each in passes)
-        single = [each for each in passes if pairs and uses[each.weights] == 1 and len(each.links) > 1]
-        self._unpaired = {_sequence_key(each, is_turned=False): each for each in single}
+        uses = Counter(steps.weights for steps in passes)
+        single = [steps for steps in passes if pairs and uses[steps.weights] == 1 and len(steps.links) > 1]
+        self._unpaired = {_sequence_key(steps, is_turned=False): steps for steps in single}
         self._may_pair = set(single)
-        self._joins: dict[Value | None, list[Value]] = {}
+        self._joins: dict[TracedValue | None, list[TracedValue]] = {}
         outputs = set(trace.top.outputs)
         for value in trace.elements.values:
             is_join = value in outputs or (value.operator is not None and value.operator.kind in _JOINING)
@@ -100,16 +104,16 @@ class Rewriter:
                 self._joins.setdefault(trace.elements.source_of(int(value.numbers.flat[0])), []).append(value)
         self._read = self._values_read()
 
-    def _values_read(self) -> set[Value]:
-        """What the outputs need, if each pass is taken as one thing."""
+    def _values_read(self) -> set[TracedValue]:
+        """Return what the outputs need, if each pass is taken as one thing."""
         trace = self._trace
-        owners: dict[Value | None, Pass] = {}
-        for each in self._passes:
-            for link in each.links:
+        owners: dict[TracedValue | None, Pass] = {}
+        for steps in self._passes:
+            for link in steps.links:
                 results = list(link.results.values())
-                if len(each.links) > 1:
-                    results += [*link.zeroed, *(vector for own in link.held.values() for vector in own)]
-                owners |= {vector.source: each for vector in results}
+                if len(steps.links) > 1:
+                    results += [*link.zeroed, *(vector for vectors in link.held.values() for vector in vectors)]
+                owners |= {vector.source: steps for vector in results}
         waiting = [*trace.top.outputs, *(value for scope in trace.bodies if scope.is_sealed for value in scope.outputs)]
         waiting += [trace.top.names[name] for name in self._kept if name in trace.top.names]
         waiting += [value for value in trace.measured if value in owners]  # even its shape is needed
@@ -124,7 +128,7 @@ class Rewriter:
             elif (steps := owners[value]) not in entered:
                 entered.add(steps)
                 taken = [steps.links[0].h, steps.links[0].c, *(part for link in steps.links for part in link.x)]
-                waiting += [each.source or each.holder for each in taken if isinstance(each, Vector)]
+                waiting += [part.source or part.holder for part in taken if isinstance(part, Vector)]
         return read
 
     def rewritten(self) -> Rewritten:
@@ -142,13 +146,13 @@ class Rewriter:
             self._write(result)
         return result
 
-    def _site(self, scope: Scope) -> Site:
-        if scope.path not in self._sites:
+    def _host(self, scope: Scope) -> HostGraph:
+        if scope.path not in self._hosts:
             graph = GraphBuilder(
-                np.dtype(np.float32), f"{self._prefix}/{len(self._sites)}", opset_of(self._trace.model)
+                np.dtype(np.float32), f"{self._prefix}/{len(self._hosts)}", opset_of(self._trace.model)
             )
-            self._sites[scope.path] = Site(scope, self._trace.elements, graph, self._has_free_axes)
-        return self._sites[scope.path]
+            self._hosts[scope.path] = HostGraph(scope, self._trace.elements, graph, self._has_free_axes)
+        return self._hosts[scope.path]
 
     def _sides(self, steps: Pass) -> list[Side]:
         home, first, last = _home(steps), steps.links[0], steps.links[-1]
@@ -160,7 +164,7 @@ class Rewriter:
         if times[0] and times[1]:
             is_backward = times[0][1] > times[1][1]
         else:
-            is_backward = self._site(home).runs_backward(np.stack([numbers_of(link.x) for link in (first, last)]))
+            is_backward = self._host(home).runs_backward(np.stack([numbers_of(link.x) for link in (first, last)]))
         sides = [Side(steps, is_backward)]
         if steps in self._may_pair:
             self._may_pair.remove(steps)
@@ -174,7 +178,7 @@ class Rewriter:
         steps = sides[0].steps
         home, label = _home(steps), self._label(steps)
         form = _form(steps, home)
-        origin = Origin(
+        origin = CellOrigin(
             label,
             form,
             0 if form in ("loop", "scan") else len(steps.links),
@@ -183,12 +187,12 @@ class Rewriter:
         )
         earlier = len(result.layers.get(label, ()))
         name = f"{label} ({earlier + 1})" if earlier else label
-        node = LiftedNode(self._site(home), sides, origin, name, self._weights.setdefault((home.path, label), {}))
+        node = LiftedNode(self._host(home), sides, origin, name, self._weights.setdefault((home.path, label), {}))
         node.take_over(lambda source: self._joins.get(source, []), self._read.__contains__)
         return label
 
     def _label(self, steps: Pass) -> str:
-        """The name of the loop, or else of the first step's last node."""
+        """Return the name of the loop, or else of the first step's last node."""
         if steps.weights not in self._labels:
             root, loops = steps.links[0].root, loops_around(steps)
             operator = loops[-1].owner if loops else root.operator
@@ -204,16 +208,16 @@ class Rewriter:
     def _write(self, result: Rewritten) -> None:
         model = result.model
         model.CopyFrom(self._trace.model)
-        paths = {path[:length] for path in self._sites for length in range(len(path) + 1)}
+        paths = {path[:length] for path in self._hosts for length in range(len(path) + 1)}
         left: dict[Path, set[str]] = {}
         for path in sorted(paths, key=len, reverse=True):  # tidying a graph moves the nodes that paths go by
-            graph, site = graph_at(model, path), self._sites.get(path)
-            if site is not None:
+            graph, host = graph_at(model, path), self._hosts.get(path)
+            if host is not None:
                 for node in graph.node:
                     for at, name in enumerate(node.output):
-                        if name in site.redefined:
+                        if name in host.redefined:
                             node.output[at] = self._retired(name)
-                site.graph.append_to(graph, model.ir_version)
+                host.graph.append_to(graph, model.ir_version)
             needed = needed_nodes(graph, [value.name for value in graph.output])
             left[path] = {name for node in needed for name in node.output}
             tidy(graph, () if path else self._kept)
@@ -225,11 +229,11 @@ class Rewriter:
         return f"{self._prefix}/replaced/{name}"
 
     def _survives(self, steps: Pass, left: dict[Path, set[str]]) -> bool:
-        """Whether the model still needs the steps' own operators, as when it takes every step's c."""
+        """Return whether the model still needs the steps' own operators, as when it takes every step's c."""
         home = _home(steps)
         if len(steps.links) == 1 and steps.links[0].root.scope is home:
             return (
-                steps.links[0].root in self._read and steps.links[0].root.name not in self._sites[home.path].redefined
+                steps.links[0].root in self._read and steps.links[0].root.name not in self._hosts[home.path].redefined
             )
         names: set[str] = set()
         for link in steps.links:
@@ -238,23 +242,23 @@ class Rewriter:
                 names.update(scope.owner.outputs)
             else:
                 names.update(curve.result.source.name for curve in link.step.curves.values() if curve.result.source)
-        redefined = self._sites[home.path].redefined
+        redefined = self._hosts[home.path].redefined
         return any((self._retired(name) if name in redefined else name) in left[home.path] for name in names)
 
 
 def graph_at(model: onnx.ModelProto, path: Path) -> onnx.GraphProto:
     graph: onnx.GraphProto = model.graph
     for position, name in path:
-        graph = next(each.g for each in graph.node[position].attribute if each.name == name)
+        graph = next(attribute.g for attribute in graph.node[position].attribute if attribute.name == name)
     return graph
 
 
-def step_by_step(passes: Iterable[Pass], chosen: Collection[Value]) -> list[Pass]:
-    """Each pass whose first step is among the chosen, as a pass for each of its steps."""
+def step_by_step(passes: Iterable[Pass], chosen: Collection[TracedValue]) -> list[Pass]:
+    """Return each pass whose first step is among the chosen, as a pass for each of its steps."""
     result = []
-    for each in passes:
-        if each.links[0].root in chosen:
-            result += [replace(each, links=[link]) for link in each.links]
+    for steps in passes:
+        if steps.links[0].root in chosen:
+            result += [replace(steps, links=[link]) for link in steps.links]
         else:
-            result.append(each)
-    return sorted(result, key=lambda each: each.links[0].root.order)
+            result.append(steps)
+    return sorted(result, key=lambda steps: steps.links[0].root.order)

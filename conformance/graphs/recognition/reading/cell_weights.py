@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 
 from conformance.graphs.recognition.reading.curves import tolerance_for
-from conformance.graphs.recognition.reading.equations import State
+from conformance.graphs.recognition.reading.equations import TracedState
 from conformance.graphs.recognition.reading.steps import Operand, Step
-from conformance.graphs.recognition.reading.sums import Bias
+from conformance.graphs.recognition.reading.sums import BiasTerm
 from conformance.graphs.recognition.reading.vectors import Vector, same_in_every_row
-from conformance.graphs.recognition.tracing.operators import compute
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.operator_kinds import compute
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.reference.forward import run
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, ONNX_GATES, Array, Feed, Layer
 
@@ -20,22 +20,25 @@ _DEEPEST = 40  # operators from a step's result to its inputs
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
-    """One direction's, in ONNX's order of gates, and where in the graph they were read."""
+class CellWeights:
+    """One direction's weights, in ONNX's order of gates, and where in the graph they were read."""
 
     layer: Layer
     stored_order: str  # of the gates
     update_keeps: bool  # as the graph has a GRU's z
     inputs: list[Operand]
     state: Operand
-    halves: dict[str, tuple[list[Bias], list[Bias]]]  # for each gate, what makes up Wb and Rb
+    halves: dict[str, tuple[list[BiasTerm], list[BiasTerm]]]  # for each gate, what makes up Wb and Rb
 
-    def equals(self, other: "Weights") -> bool:
-        """Steps may add the same biases in different orders, or hold their sum."""
+    def equals(self, other: "CellWeights") -> bool:
+        """Return whether both are the same layer.
+
+        Steps may add the same biases in different orders, or hold their sum.
+        """
         first, second = self.layer, other.layer
         if first.W.shape != second.W.shape or _settings(first) != _settings(second):
             return False
-        peepholes = [0 if each.P is None else each.P for each in (first, second)]
+        peepholes = [0 if layer.P is None else layer.P for layer in (first, second)]
         pairs = (first.W, second.W), (first.R, second.R), peepholes, map(effective_bias, (first, second))
         return all(np.allclose(one, other, rtol=1e-6, atol=1e-7) for one, other in pairs)
 
@@ -45,7 +48,10 @@ def _settings(layer: Layer) -> tuple[object, ...]:
 
 
 def effective_bias(layer: Layer) -> Array:
-    """The two halves count only through their sum, but for the one inside a GRU's reset product."""
+    """Return B with its halves added wherever that changes nothing.
+
+    The two halves count only through their sum, but for the one inside a GRU's reset product.
+    """
     B = np.zeros((layer.directions, 2 * layer.W.shape[1])) if layer.B is None else layer.B
     outer, inner = np.split(B.copy(), 2, axis=1)
     merged = slice(0, 2 * layer.hidden_size if layer.cell == "gru" and layer.reset_after else None)
@@ -58,7 +64,7 @@ def inputs_of(step: Step, state: Operand | None) -> list[Operand]:
     return [operand for operand in step.operands if operand is not state]
 
 
-def read_weights(step: Step, state: Operand) -> Weights:
+def read_weights(step: Step, state: Operand) -> CellWeights:
     equations, H = step.equations, step.new_h.width
     gates, inputs = ONNX_GATES[equations.cell], inputs_of(step, state)
     halves = {gate: _halves(step, gate, state) for gate in step.curves}
@@ -81,11 +87,14 @@ def read_weights(step: Step, state: Operand) -> Weights:
         reset_after=step.inner_biases is not None,
         coupled=equations.is_coupled,
     )
-    return Weights(layer, _stored_order(gates, [*inputs, state]), equations.negated != "z", inputs, state, halves)
+    return CellWeights(layer, _stored_order(gates, [*inputs, state]), equations.negated != "z", inputs, state, halves)
 
 
-def _halves(step: Step, gate: str, state: Operand) -> tuple[list[Bias], list[Bias]]:
-    """A bias goes with the product that it is added to. Of two that are added to the whole sum, the second is Rb."""
+def _halves(step: Step, gate: str, state: Operand) -> tuple[list[BiasTerm], list[BiasTerm]]:
+    """Return the terms of a gate's Wb, and those of its Rb.
+
+    A bias goes with the product that it is added to. Of two that are added to the whole sum, the second is Rb.
+    """
     if gate == "n" and step.inner_biases is not None:
         return step.biases[gate], step.inner_biases
     Wb, Rb, shared, numbers = [], [], [], []
@@ -104,7 +113,7 @@ def _halves(step: Step, gate: str, state: Operand) -> tuple[list[Bias], list[Bia
 
 
 def _stored_order(gates: str, operands: list[Operand]) -> str:
-    """By where the first weight of each gate is kept."""
+    """Return the order of the gates, by where the first weight of each is kept."""
     for operand in operands:
         places = {}
         for gate, (term, *_) in operand.terms.items():
@@ -126,18 +135,18 @@ class _Replay:
     def __init__(self, step: Step, given: list[Vector], size: float) -> None:
         self._elements, self._floor, self._size = step.new_h.elements, step.equations.floor, size
         self._given = {source for vector in given for source in self._elements.sources_of(vector.numbers)}
-        self._computed: dict[Value, Array] = {}
+        self._computed: dict[TracedValue, Array] = {}
 
     def values(self, numbers: Array, lowest: int = 0, depth: int = 0) -> Array:
         values = np.array(self._size * _random_values()[numbers % _RANDOM_VALUES])
         for source in self._elements.sources_of(numbers):
             is_inside = source.role in ("map", "product") and source not in self._given and source.level >= lowest
             if source.is_known or (is_inside and depth < _DEEPEST):
-                own = (numbers >= source.start) & (numbers < source.start + source.size)
-                values[own] = self._of(source, depth).flat[numbers[own] - source.start]
+                inside = (numbers >= source.start) & (numbers < source.start + source.size)
+                values[inside] = self._of(source, depth).flat[numbers[inside] - source.start]
         return values
 
-    def _of(self, source: Value, depth: int) -> Array:
+    def _of(self, source: TracedValue, depth: int) -> Array:
         if source.is_known:
             return source.array
         if source not in self._computed:
@@ -155,11 +164,11 @@ class _Replay:
         return self._computed[source]
 
 
-def computes(layer: Layer, step: Step, x: list[Vector], h: State, c: State | None) -> bool:
-    """Whether the layer equals the step's operators on random inputs, some too small to saturate a gate."""
+def computes(layer: Layer, step: Step, x: list[Vector], h: TracedState, c: TracedState | None) -> bool:
+    """Return whether the layer equals the step's operators on random inputs, some too small to saturate a gate."""
     if sum(part.width for part in x) != layer.input_size:
         return False
-    given = [each for each in (*x, h, c) if isinstance(each, Vector)]
+    given = [part for part in (*x, h, c) if isinstance(part, Vector)]
     reach = float(np.linalg.norm(np.concatenate([layer.W, layer.R], axis=2), axis=2).max())
     tolerance, shape = tolerance_for(step.new_h.holder.dtype), step.new_h.numbers.shape
     for size in {1.0, 1 / max(reach, 1.0)}:

@@ -9,24 +9,24 @@ from onnx import helper
 from conformance.errors import InputError
 from conformance.graphs.constants import Constants
 from conformance.graphs.quantised import dynamic_scales, fixed_scales, fused_products
-from conformance.graphs.quantised.scope import Findings, Scope, described
+from conformance.graphs.quantised.graph import QuantisedGraph, QuantisedTensors, described
 from conformance.graphs.walking import needed_nodes, subgraphs
 
 _REWRITES = fixed_scales.REWRITES | dynamic_scales.REWRITES | fused_products.REWRITES
 
 
-def lower(model: onnx.ModelProto) -> Findings:
-    """Rewrites `model` in place. The weights are left for the caller to store."""
-    findings = Findings(model)
-    _lower(model.graph, findings, None)
-    return findings
+def to_float(model: onnx.ModelProto) -> QuantisedTensors:
+    """Rewrite `model` in place, and return what it quantised. The weights are left for the caller to store."""
+    tensors = QuantisedTensors(model)
+    _to_float(model.graph, tensors, None)
+    return tensors
 
 
-def _lower(graph: onnx.GraphProto, findings: Findings, outer: Constants | None) -> None:
-    scope, outputs = Scope(findings, graph, outer), [value.name for value in graph.output]
+def _to_float(graph: onnx.GraphProto, tensors: QuantisedTensors, outer: Constants | None) -> None:
+    scope, outputs = QuantisedGraph(tensors, graph, outer), [value.name for value in graph.output]
     for node in needed_nodes(graph, outputs):
         for inner in subgraphs(node):
-            _lower(inner, findings, scope.constants)
+            _to_float(inner, tensors, scope.constants)
         rewrite = _REWRITES.get(node.op_type)
         try:
             if rewrite is None or not rewrite(scope, node):

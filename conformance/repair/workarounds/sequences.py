@@ -68,14 +68,20 @@ def reversed_outside(graph: FoldingBuilder, operation: Operation, write: Write) 
 
 
 def can_mask_lengths(operation: Operation) -> bool:
-    """Y shows each row's last h but not its last c, which the gates have to hold through the padding."""
+    """Return whether `lengths_masked` can do without the node's lengths.
+
+    Y shows each row's last h but not its last c, which the gates have to hold through the padding.
+    """
     layer = operation.layer
     holds = layer.clip is None and all(layer.activations_of(side)[0] == SIGMOID for side in range(layer.directions))
     return "sequence_lens" in operation.inputs and ("Y_c" not in operation.outputs or holds)
 
 
 def lengths_masked(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
-    """For a forward layer, in which the padding comes after every step that counts."""
+    """Run every step, and mask the outputs.
+
+    This is for a forward layer, whose padding comes after the steps that count.
+    """
     axes, wanted = _Axes(graph, operation), operation.outputs
     lengths = axes.lengths()
     live = graph.unsqueezed(graph.op("Less", axes.times(), lengths), 2)
@@ -96,7 +102,10 @@ def lengths_masked(graph: FoldingBuilder, operation: Operation, write: Write) ->
 
 
 def _holding_c(graph: FoldingBuilder, operation: Operation, live: str) -> Operation:
-    """One more input feature, 1 in the padding, shuts the input gate and opens the forget gate."""
+    """Return an LSTM that keeps its c through the padding.
+
+    One more input feature, 1 in the padding, shuts the input gate and opens the forget gate.
+    """
     layer = operation.layer
     push = _SATURATING
     if not operation.fed and layer.P is None and layer.activations_of(0)[2] == TANH:  # a smaller one spares exp()
@@ -119,16 +128,16 @@ class _Axes:
         self._batch = graph.length_of(operation.inputs["X"], 1, operation.batch)
 
     def times(self) -> str:
-        """[T, 1]"""
+        """Return the times, as [T, 1]."""
         return self._graph.unsqueezed(self._graph.count_to(self.steps), 1)
 
     def lengths(self) -> str:
-        """[1, N]"""
+        """Return the lengths, as [1, N]."""
         wide = self._graph.cast(self._inputs["sequence_lens"], np.int64)
         return self._graph.unsqueezed(wide, 0)
 
     def pick(self, tensor: str, width: int, times: str) -> str:
-        """Each row's vectors at its own `times`, which are [any, N]. Gather is what most runtimes have."""
+        """Return each row's vectors at its own `times`, which are [any, N]. Gather is what most runtimes have."""
         graph = self._graph
         flat = graph.op("Reshape", tensor, graph.integers([-1, width]))
         return graph.op(

@@ -27,7 +27,7 @@ POINTWISE = {"QLinearSigmoid": "Sigmoid", "QLinearLeakyRelu": "LeakyRelu"}
 _TAKES_CODES = {"DequantizeLinear", "QGemm", "QLinearConcat", *BINARY, *POINTWISE}
 
 
-class Findings:
+class QuantisedTensors:
     """What the graphs of one model quantise."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -46,10 +46,10 @@ class Findings:
         return name
 
 
-class Scope:
+class QuantisedGraph:
     """One graph, and the nodes that will replace its own."""
 
-    def __init__(self, owner: Findings, graph: onnx.GraphProto, outer: Constants | None) -> None:
+    def __init__(self, owner: QuantisedTensors, graph: onnx.GraphProto, outer: Constants | None) -> None:
         self.owner = owner
         self.constants = Constants(graph, owner.opset, ("Cast", *_REARRANGING), outer)
         self._makers = {name: node for node in graph.node for name in node.output}
@@ -76,7 +76,7 @@ class Scope:
         return output
 
     def value(self, name: str) -> Array | None:
-        """A constant, which may have been cast or rearranged. None for anything else."""
+        """Return a constant, which may have been cast or rearranged. None for anything else."""
         return self.constants.array(name)
 
     def made_by(self, name: str, *operators: str) -> Node | None:
@@ -87,20 +87,20 @@ class Scope:
         return len(self._users[name]) == 1
 
     def is_fed(self, name: str) -> bool:
-        """Whether these codes are an input of the graph, so that nothing in the model has rounded them."""
+        """Return whether these codes are an input of the graph, so that nothing in the model has rounded them."""
         while maker := self.made_by(name, *MOVING):
             name = maker.input[0]
         return name in self._inputs
 
     def encoding(self, scale: str, zero_point: str, attributes: Attributes) -> Coding | None:
-        """How a QuantizeLinear with these inputs makes its codes. None unless both are constant."""
+        """Return how a QuantizeLinear with these inputs makes its codes. None unless both are constant."""
         step, zero = self.value(scale), self.value(zero_point)
         if step is None or (zero_point and zero is None):
             return None
         return Coding.of_quantiser(step, zero, attributes)
 
     def decoding(self, dtype: DType, scale: str, zero_point: str, attributes: Attributes) -> Coding | None:
-        """How a DequantizeLinear with these inputs reads codes of this type. None unless both are constant."""
+        """Return how a DequantizeLinear with these inputs reads codes of this type. None unless both are constant."""
         step, zero = self.value(scale), self.value(zero_point)
         if step is None or (zero_point and zero is None):
             return None
@@ -114,7 +114,10 @@ class Scope:
         return self.coded_weight((name, scale, zero_point), codes, coding)
 
     def coded_weight(self, names: Sequence[str], codes: Array, coding: Coding, transposed: bool = False) -> Weight:
-        """`names` are those of its codes, scale and zero point. It is listed once, however often it is read."""
+        """Return the weight with these codes.
+
+        `names` are those of its codes, scale and zero point. It is listed once, however often it is read.
+        """
         arrangement = () if coding.is_per_tensor else (coding.axis % max(codes.ndim, 1), coding.block_size)
         key, name = (*names, *arrangement, coding.precision), names[0]
         if key not in self.owner.weights:
@@ -137,7 +140,10 @@ class Scope:
         return maker.op_type if maker is not None and name in maker.output else ""
 
     def _reaches_a_gate(self, name: str) -> bool:
-        """A gate's input may simply have been positive whenever it was measured."""
+        """Return whether a value goes into a sigmoid or a tanh.
+
+        A gate's input may simply have been positive whenever it was measured.
+        """
         for user in self._users[name]:
             if user.op_type in ("Sigmoid", "Tanh", "QLinearSigmoid"):
                 return True
@@ -147,7 +153,7 @@ class Scope:
         return False
 
     def _is_only_decoded(self, name: str, coding: Coding) -> bool:
-        """Whether nothing would notice if these codes held their values instead."""
+        """Return whether nothing would notice if these codes held their values instead."""
         for user in self._users[name]:
             moves_on = self._moves(user, name, coding) and all(self._is_only_decoded(n, coding) for n in user.output)
             if not self._decodes(user, name) and user.op_type != "Shape" and not moves_on:
@@ -156,11 +162,16 @@ class Scope:
 
     def _decodes(self, user: Node, name: str) -> bool:
         if user.op_type == "DequantizeLinear":
-            return name == user.input[0] and all(self.value(each) is not None for each in user.input[1:] if each)
+            return name == user.input[0] and all(
+                self.value(parameter) is not None for parameter in user.input[1:] if parameter
+            )
         return user.op_type in _TAKES_CODES
 
     def _moves(self, user: Node, name: str, coding: Coding) -> bool:
-        """Whether this node's outputs are codes with the same meaning. Scales along an axis do not move with them."""
+        """Return whether this node's outputs are codes with the same meaning.
+
+        Scales along an axis do not move with them.
+        """
         if user.op_type not in MOVING or not coding.is_per_tensor:
             return False
         if user.op_type != "Concat":
@@ -174,7 +185,7 @@ class Scope:
         return len(parameters) == 1
 
     def known_values(self, name: str, scale: str, zero_point: str, attributes: Attributes) -> str | None:
-        """The values of computed codes, if it is known what they were rounded from."""
+        """Return the values of computed codes, if it is known what they were rounded from."""
         source, made = self._sources.get(name, (name, self._codings.get(name)))
         if made is not None:
             read = self.decoding(made.dtype, scale, zero_point, attributes)
@@ -191,7 +202,7 @@ class Scope:
         return None
 
     def decoded(self, name: str, scale: str, zero_point: str, axis: int = 1) -> str:
-        """The values of an operand that a quantised operator takes as codes."""
+        """Return the values of an operand that a quantised operator takes as codes."""
         if weight := self.weight(name, scale, zero_point, {"axis": axis}):
             return weight.name
         if known := self.known_values(name, scale, zero_point, {"axis": axis}):

@@ -8,7 +8,7 @@ import numpy as np
 from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.recognition.reading.vectors import Vector
 from conformance.graphs.recognition.rewriting.views import Holder, View, trail
-from conformance.graphs.recognition.tracing.values import Elements, Scope, Value
+from conformance.graphs.recognition.tracing.values import Elements, Scope, TracedValue
 from conformance.reference.layer import Array
 
 
@@ -16,13 +16,17 @@ class NotWholeError(Exception):
     """The steps cannot be one node."""
 
 
-class Site:
+class HostGraph:
+    """A graph that lifted nodes go into, with the nodes that are added to it."""
+
     def __init__(self, scope: Scope, elements: Elements, graph: GraphBuilder, has_free_axes: bool) -> None:
         self.scope, self.graph, self._elements, self._has_free_axes = scope, graph, elements, has_free_axes
         self.redefined: set[str] = set()
-        self._lifted: dict[Value, list[Holder]] = {}  # the outputs of layers lifted here, by the sources they stand for
+        self._lifted: dict[
+            TracedValue, list[Holder]
+        ] = {}  # the outputs of layers lifted here, by the sources they stand for
 
-    def offer(self, holder: Holder, sources: Sequence[Value]) -> None:
+    def offer(self, holder: Holder, sources: Sequence[TracedValue]) -> None:
         for source in sources:
             self._lifted.setdefault(source, []).append(holder)
 
@@ -30,14 +34,14 @@ class Site:
         return self._lifted.get(self._elements.source_of(int(numbers.flat[0])), [])
 
     def runs_backward(self, numbers: Array) -> bool:
-        """For a sequence [T, N, I] in the order of its steps."""
+        """Return whether a sequence [T, N, I], given in the order of its steps, goes backward through its tensor."""
         for holder in self._offered(numbers):
             if (positions := holder.locate(numbers[:, 0, 0])) is not None:
                 return bool(positions[0] > positions[-1])
         return bool(numbers[0, 0, 0] > numbers[-1, 0, 0])
 
     def sequence(self, steps: Sequence[Sequence[Vector]], dtype: Any, is_unrolled: bool) -> str:
-        """[T, N, I], from each step's parts."""
+        """Return the name of a sequence [T, N, I] that has each step's parts."""
         if len(steps) > 1:
             if whole := self._at_once(np.stack([numbers_of(parts) for parts in steps]), steps, dtype, is_unrolled):
                 return whole
@@ -61,7 +65,10 @@ class Site:
         return self._viewed(holder, view, dtype, 0 if is_unrolled and self._has_free_axes else None)
 
     def fetch(self, vector: Vector, dtype: Any) -> str:
-        """[N, width]. A tensor that is just this is best; of the others, the earliest owes least to other steps."""
+        """Return the name of a tensor [N, width] that is this vector.
+
+        A tensor that is just this is best; of the others, the earliest owes least to other steps.
+        """
         numbers, best = vector.numbers, None
         for value in trail(vector.holder, int(numbers.flat[0]), self.scope):
             holder = Holder.of(value)
@@ -84,12 +91,12 @@ class Site:
     def _as(self, tensor: str, before: Any, after: Any) -> str:
         return tensor if before == after else self.graph.cast(tensor, after)
 
-    def is_open(self, value: Value | None) -> bool:
-        """Whether it is a value of this graph that has yet to be defined anew."""
+    def is_open(self, value: TracedValue | None) -> bool:
+        """Return whether it is a value of this graph that has yet to be defined anew."""
         return value is not None and self.scope.names.get(value.name) is value and value.name not in self.redefined
 
-    def define(self, value: Value, holders: Sequence[Holder]) -> bool:
-        """Computes the value from the first of the holders that has it, if one does."""
+    def define(self, value: TracedValue, holders: Sequence[Holder]) -> bool:
+        """Compute the value from the first of the holders that has it, and return whether one does."""
         if not self.is_open(value):
             return False
         for holder in holders:
@@ -99,13 +106,13 @@ class Site:
         return False
 
     def define_rows(self, result: Vector, rows: str, like: Vector | None) -> None:
-        """For a step's result whose rows are spread over several axes. `like` is an old state, which may be too."""
+        """Define a step's result whose rows are spread over several axes. `like` is an old state, which may be too."""
         value, graph = result.holder, self.graph
         axis = Holder.of(value).unit_axis(result.numbers)
         if axis is None:
             return
         order = _with_last(axis, len(value.shape or ()))
-        sizes = [(value.shape or ())[each] for each in order]
+        sizes = [(value.shape or ())[at] for at in order]
         sizes[int(np.argmax(np.array(sizes) > 1))] = -1
         shape = graph.integers(sizes)
         if like:
@@ -115,7 +122,7 @@ class Site:
                     break
         self._bind(value, graph.transposed(graph.op("Reshape", rows, shape), *np.argsort(order).tolist()))
 
-    def _bind(self, value: Value, tensor: str) -> None:
+    def _bind(self, value: TracedValue, tensor: str) -> None:
         self.graph.add("Identity", [tensor], [value.name])
         self.redefined.add(value.name)
 
@@ -125,4 +132,4 @@ def numbers_of(parts: Sequence[Vector]) -> Array:
 
 
 def _with_last(axis: int, rank: int) -> list[int]:
-    return [*(each for each in range(rank) if each != axis), axis]
+    return [*(other for other in range(rank) if other != axis), axis]

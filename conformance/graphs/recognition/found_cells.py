@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass
 
-from conformance.graphs.nodes import Form
-from conformance.graphs.recognition.reading.passes import Link
+from conformance.graphs.nodes import LayerForm
+from conformance.graphs.recognition.reading.passes import LinkedStep
 from conformance.graphs.recognition.reading.ports import Ports
 from conformance.graphs.recognition.reading.vectors import Vector
-from conformance.graphs.recognition.rewriting.layers import Rewritten, loops_around
-from conformance.graphs.recognition.rewriting.node import Side, layer_of
-from conformance.graphs.recognition.rewriting.storage import Storage
+from conformance.graphs.recognition.rewriting.lifted_node import Side, layer_of
+from conformance.graphs.recognition.rewriting.rewriter import Rewritten, loops_around
+from conformance.graphs.recognition.rewriting.storage import WeightStorage
 from conformance.graphs.recognition.tracing.trace import Trace
-from conformance.graphs.recognition.tracing.values import Value
+from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.reference.layer import Layer
 
 
 @dataclass(frozen=True, eq=False)
 class FoundCell:
-    form: Form
+    """A layer that was recognised in primitive operators."""
+
+    form: LayerForm
     layer: Layer  # in ONNX's order of gates
     dtype: str
     stored_order: str
@@ -27,7 +29,7 @@ class FoundCell:
     has_input_weights: bool  # otherwise the products with x are fed or looked up, and W only picks them out
     state_inputs: dict[str, str]  # the model's, by "h" and "c"
     state_outputs: dict[str, str]
-    storage: tuple[Storage, ...]  # for each direction
+    storage: tuple[WeightStorage, ...]  # for each direction
 
 
 def described(result: Rewritten, trace: Trace, ports: Ports) -> dict[str, FoundCell]:
@@ -36,8 +38,8 @@ def described(result: Rewritten, trace: Trace, ports: Ports) -> dict[str, FoundC
 
 def _described(nodes: list[list[Side]], trace: Trace, ports: Ports) -> FoundCell:
     sides, weights = nodes[0], nodes[0][0].steps.weights
-    loops, steps = loops_around(sides[0].steps), sum(len(each[0].steps.links) for each in nodes)
-    form: Form = "unrolled" if steps > 1 else "step"
+    loops, steps = loops_around(sides[0].steps), sum(len(node_sides[0].steps.links) for node_sides in nodes)
+    form: LayerForm = "unrolled" if steps > 1 else "step"
     if loops and loops[-1].owner is not None:
         form = "scan" if loops[-1].owner.kind == "Scan" else "loop"
     first, inputs, outputs = sides[0].steps.links[0], {}, {}
@@ -64,16 +66,21 @@ def _described(nodes: list[list[Side]], trace: Trace, ports: Ports) -> FoundCell
         all(operand.is_weighted for operand in weights.inputs),
         inputs,
         outputs,
-        tuple(Storage(side.steps.weights, trace) for side in sides),
+        tuple(WeightStorage(side.steps.weights, trace) for side in sides),
     )
 
 
-def _state_output(last: Link, name: str, earlier: list[Vector], port: Value | None, ports: Ports) -> str | None:
-    """An output that also has one of the `earlier` results is the sequence, not the state."""
+def _state_output(
+    last: LinkedStep, name: str, earlier: list[Vector], port: TracedValue | None, ports: Ports
+) -> str | None:
+    """Return the name of the model's output that holds this final state, if one does.
+
+    An output that also has one of the `earlier` results is the sequence, not the state.
+    """
     top, found = ports.scopes[0], []
     for vector in (*last.held.get(name, ()), last.results[name]):
         for scope, at in ports.left_by(vector):
-            if scope is top and not any((top.outputs[at].numbers == each.numbers[0, 0]).any() for each in earlier):
+            if scope is top and not any((top.outputs[at].numbers == result.numbers[0, 0]).any() for result in earlier):
                 found.append(at)
     found.sort(key=lambda at: port is None or top.outputs[at].shape != port.shape)
     return ports.name_of((top, found[0])) if found else None

@@ -53,7 +53,7 @@ def operators_of(graph: onnx.GraphProto) -> Iterator[Operator]:
 
 
 def _unfused(fused: Operator) -> Iterator[Operator]:
-    """onnxruntime's optimiser joins a product and its activation."""
+    """Yield the product and the activation that onnxruntime's optimiser has joined."""
     given = fused.attributes
     product = [f"{fused.outputs[0]}/before its activation"]
     of_the_product = {name: value for name, value in given.items() if not name.startswith("activation")}
@@ -130,13 +130,13 @@ def compute(operator: Operator, arrays: list[Any]) -> Array:
 
 
 def einsum_labels(equation: str, first_rank: int, second_rank: int) -> tuple[str, str, str]:
-    """A letter for each axis of the two inputs and the output, with any ellipsis spelled out as digits."""
+    """Return a letter for each axis of the two inputs and the output, with any ellipsis spelled out as digits."""
     left, arrow, output = equation.replace(" ", "").partition("->")
     terms, digits = [], ""
     for term, rank in zip(left.split(","), (first_rank, second_rank), strict=True):
-        own = "876543210"[9 - (rank - len(term.replace("...", ""))) :]
-        digits = max(digits, own, key=len)
-        terms.append(term.replace("...", own))
+        spelled = "876543210"[9 - (rank - len(term.replace("...", ""))) :]
+        digits = max(digits, spelled, key=len)
+        terms.append(term.replace("...", spelled))
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     return terms[0], terms[1], output.replace("...", digits)

@@ -25,7 +25,7 @@ from conformance.diagnosis.weights.assumptions import assumptions_of, unused_key
 from conformance.diagnosis.weights.candidates import Data, guessed_candidates, in_the_way, stated_candidates
 from conformance.diagnosis.weights.fitting import Fitted, fed, named_inputs
 from conformance.diagnosis.weights.loading import Weights, check_usable
-from conformance.diagnosis.weights.ranking import Candidate
+from conformance.diagnosis.weights.ranking import Candidate, near_with_a_common_fault
 from conformance.diagnosis.weights.saving import convention_file
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
@@ -40,6 +40,7 @@ from conformance.wording import listed
 _PLAIN_TRIES = 4  # of the likeliest chains, that are compared as they stand before any is searched
 _MOST_RIVALS = 6  # that are searched briefly
 _RIVAL_MULTIPLICATIONS = 1e8  # in one run of each of those together. Beyond that, a brief search is not brief
+_LINK_MICROSECONDS = 20  # of one link in a run, for the search's count of its work
 _BRIEF_SHARE = 0.05  # of the budget: enough for a single fault
 _RUNNER_UP_SHARE = 0.2  # enough for most pairs
 
@@ -88,8 +89,7 @@ class _Job:
         """Return the chain that accounts best for the outputs, and its evidence.
 
         The beginning of the data chooses the chain, and all of them give the verdict. A chain that gives the outputs as
-        it stands is taken at once. Otherwise the likeliest few share one budget, or the likeliest of a large
-        model gets it all.
+        it stands is taken at once. Otherwise the likeliest few share one budget.
         """
         stated = self.weights.parts.stated
         if stated is None:
@@ -103,20 +103,31 @@ class _Job:
                 if self.judged(fit.beginning, 0.0).is_exact:
                     return fit, self.judged(fit, BUDGET)
             candidates = near or candidates
-        return self._searched([candidate.to_judge for candidate in _affordable(candidates)])
+        return self._searched(candidates)
 
-    def _searched(self, fits: list[Fitted]) -> tuple[Fitted, Evidence]:
-        """Search each chain briefly, then the likeliest at length, and then the runner-up, until one is reproduced."""
-        likeliest = fits[0]
-        if len(fits) == 1:
+    def _searched(self, candidates: list[Candidate]) -> tuple[Fitted, Evidence]:
+        """Return the first chain that a search reproduces the outputs with, or else the likeliest.
+
+        The likeliest is searched briefly. A chain that a common fault brings near then gets the rest of the budget.
+        If there is none, some rivals are searched briefly, the likeliest at length, and the runner-up a little more.
+        """
+        likeliest, *rivals = [candidate.to_judge for candidate in _affordable(candidates)]
+        if len(candidates) == 1:
             return likeliest, self.judged(likeliest, BUDGET)
-        long_share = 1 - _BRIEF_SHARE * len(fits) - _RUNNER_UP_SHARE
-        for fit in fits:
-            if found := self._if_reproduced(fit, _BRIEF_SHARE, long_share):
-                return fit, found
-        found = self.judged(likeliest, long_share * BUDGET)
-        if not found.is_reproduced and (other := self._if_reproduced(fits[1], _RUNNER_UP_SHARE, _RUNNER_UP_SHARE)):
-            return fits[1], other
+        share = 1 - _BRIEF_SHARE
+        if found := self._if_reproduced(likeliest, _BRIEF_SHARE, share):
+            return likeliest, found
+        if not current_effort().is_over() and (promising := near_with_a_common_fault(candidates)):
+            return promising.to_judge, self.judged(promising.to_judge, share * BUDGET)
+        for rival in rivals:
+            share -= _BRIEF_SHARE
+            if found := self._if_reproduced(rival, _BRIEF_SHARE, share):
+                return rival, found
+        if not rivals:
+            return likeliest, self.judged(likeliest, share * BUDGET)
+        found = self.judged(likeliest, (share - _RUNNER_UP_SHARE) * BUDGET)
+        if not found.is_reproduced and (other := self._if_reproduced(rivals[0], _RUNNER_UP_SHARE, _RUNNER_UP_SHARE)):
+            return rivals[0], other
         return likeliest, found
 
     def _if_reproduced(self, fit: Fitted, share: float, final_share: float) -> Evidence | None:
@@ -156,14 +167,14 @@ class _Job:
         return as_another_tensor(names[0] or "the output", "that of Y or of a state", named, chain, precision)
 
     def judged(self, fit: Fitted, budget: float) -> Evidence:
-        file = self.weights.file
-        keys = [key for link in fit.links for key in link.keys] + list(self.weights.parts.state_keys.values())
+        file, keys = self.weights.file, self.weights.keys_used_by(fit.links)
         stored = Given(file.arrays, file.resolution).renamed({key: key for key in keys})
         check_usable(stored.arrays)
         precision = _precision([stored, self.inputs], fit.observed)
         perturbed = self._perturbed(fit, stored, precision)
         budget /= max(map(len, fit.ways.values()))  # each reading is searched
-        case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, budget=budget)
+        overhead = _LINK_MICROSECONDS * len(fit.links)
+        case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, overhead, budget)
         return judge_best(cases_for(case, fit.ways))[1]
 
     def _perturbed(self, fit: Fitted, stored: Given, precision: Precision) -> list[Chain]:

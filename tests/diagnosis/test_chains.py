@@ -111,6 +111,15 @@ def test_a_module_states_the_chain_that_its_state_dict_does_not():
         assert [cause.change for cause in causes] == ["wiring.skip-left-out"]
 
 
+def test_a_common_fault_does_not_hide_the_right_chain():
+    def forward(m, x):
+        return m.out(m.hidden(m.rnn(m.front(x).relu())[0].mean(1)).tanh()).tanh()
+
+    module = Net(forward, front=nn.Linear(4, 6), rnn=gru(6, 5), hidden=nn.Linear(5, 7), out=nn.Linear(7, 8))
+    result = conformance.diagnose(module.state_dict(), X, output(swapped(module), X), batch_first=True)
+    assert [cause.kind for cause in result.causes] == ["gate-order"]
+
+
 def test_a_module_states_its_division_by_the_length():
     module = Net(lambda m, x: normalize(m.lin(m.rnn(x)[0]), dim=-1), rnn=gru(4, 5), lin=nn.Linear(5, 6))
     forgetful = module.lin(module.rnn(torch.tensor(X))[0])

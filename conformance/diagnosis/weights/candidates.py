@@ -15,7 +15,6 @@ from conformance.reference.layer import Tensors
 from conformance.wording import listed
 
 _MOST_ORDERS = 24  # that are completed with activations; all the orders of four square layers
-_MOST_COMPLETIONS = 4000  # of all orders together
 _AS_NEAR = 3.0  # a plainer chain that is within this factor of the nearest goes first
 
 
@@ -115,7 +114,7 @@ def _likeliest_first(fits: list[Fitted], data: Data, skips: bool | None) -> list
     for fit in fits:
         for candidate, distance in _completed(fit, data, skips, runs):
             distances[candidate] = distance
-            if runs.is_spent or len(distances) >= _MOST_COMPLETIONS:
+            if runs.is_spent:
                 break  # each further fit still gets its plainest completion
     if not distances:
         return []

@@ -3,7 +3,7 @@
 import copy
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from conformance.files.sources import is_floating
 from conformance.files.tensors import TensorFile, arrays_from, read_tensors
 from conformance.files.toml_files import read_toml
 from conformance.frameworks.chains.chain import Links
+from conformance.frameworks.chains.links import Link
 from conformance.frameworks.chains.parts import Parts, parts_of
 from conformance.frameworks.finding.detection import detected
 from conformance.frameworks.finding.keys import chosen_by
@@ -53,6 +54,10 @@ class Weights:
     def stored(self) -> list[Array]:
         """The arrays of the recurrent layers."""
         return [self.file.arrays[key] for piece in self.unpacked.pieces for key in piece.keys]
+
+    def keys_used_by(self, links: Iterable[Link]) -> list[str]:
+        """Return the keys of these links' weights, and of the learned initial states."""
+        return [*(key for link in links for key in link.keys), *self.parts.state_keys.values()]
 
     def read_as(self, framework: Framework) -> "Weights":
         return replace(self, framework=framework)

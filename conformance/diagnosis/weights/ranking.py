@@ -1,22 +1,28 @@
 """How near each of many chains comes to the outputs, at little more than the cost of running one."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from conformance.attribution.search.hypotheses import changes_across, conventions_for
 from conformance.diagnosis.weights.fitting import Fitted
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.links import Keep, Recurrent
+from conformance.reference.convention import AS_DECLARED, Conventions
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, drive
 
 _NEAR = 0.02  # of the range of an output: more than half precision or three printed digits account for
 _CLEARLY_NEARER = 0.5  # of the likeliest reading's distance, for an unusual order of axes to be judged at all
+_EXPLAINED = 0.05  # of the least distance without a fault, which the right chain and fault have to get below
 _MOST_KEPT_BYTES = 2**27
+_MOST_UNDER_A_FAULT = 200  # of the likeliest chains, that are run again with each common fault
 # Work is counted in multiplications, of which one core makes about 1e10 in a second.
 _MOST_WORK = 3e10
+_RUN_WORK = 3e6  # for Python's part in running one chain and comparing it
 _STEP_WORK = 3e5  # for Python's part in one step of a recurrent layer
 _VALUE_WORK = 200  # for one value of a recurrent layer's Y, which a head reduces or puts through a function
 
@@ -24,13 +30,14 @@ _VALUE_WORK = 200  # for one value of a recurrent layer's Y, which a head reduce
 class SharedRuns:
     """Runs chains on one set of inputs. A recurrent layer is computed once for all the chains that begin alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, conventions: Mapping[str, Conventions] | None = None, work: float = 0.0) -> None:
+        """`conventions` has those of the layers that are not computed as declared. `work` was done before."""
+        self._conventions, self.work = conventions or {}, work
         self._replies: dict[tuple[bool, int, Links], Tensors] = {}
-        self._work = 0.0
 
     @property
     def is_spent(self) -> bool:
-        return self._work > _MOST_WORK
+        return self.work > _MOST_WORK
 
     def outputs(self, fit: Fitted) -> Tensors:
         links = tuple(link for link in fit.links if not isinstance(link, Keep))
@@ -41,12 +48,13 @@ class SharedRuns:
             key = fit.batch_first, steps, links[: places[call.node] + 1]
             if key not in self._replies:
                 self._make_room()
-                self._replies[key] = run(call.layer, call.feed)
-                self._work += steps * (batch * key[2][-1].weight_count + _STEP_WORK * call.layer.directions)
-            self._work += _VALUE_WORK * self._replies[key]["Y"].size / len(places)
+                self._replies[key] = run(call.layer, call.feed, self._conventions.get(call.node, AS_DECLARED))
+                self.work += steps * (batch * key[2][-1].weight_count + _STEP_WORK * call.layer.directions)
+            self.work += _VALUE_WORK * self._replies[key]["Y"].size / len(places)
             return self._replies[key]
 
-        self._work += steps * batch * sum(link.weight_count for link in links if not isinstance(link, Recurrent))
+        other_weights = sum(link.weight_count for link in links if not isinstance(link, Recurrent))
+        self.work += _RUN_WORK + steps * batch * other_weights
         with np.errstate(all="ignore"):
             return drive(fit.chain(), reply)
 
@@ -100,6 +108,34 @@ class Candidate:
                 name: [way.arrange(fit.observed.arrays[name]).astype(np.float64) - outputs[name] for way in ways]
                 for name, ways in fit.ways.items()
             }
+
+
+def near_with_a_common_fault(candidates: Sequence[Candidate]) -> Candidate | None:
+    """Return a chain that comes near the outputs if all its recurrent layers have one of the commonest faults.
+
+    A fault can hide the right chain far down the ranking, and running each is far cheaper than searching each.
+    """
+    calls: list[LayerCall] = []
+
+    def record(call: LayerCall) -> Tensors:
+        calls.append(call)
+        return run(call.layer, call.feed)
+
+    drive(candidates[0].fit.beginning.chain(), record)
+    runs, least = SharedRuns(), min(candidate.distance for candidate in candidates)
+    for change in changes_across(calls):
+        if len(change.nodes) < len(calls) or change.kind == "axes":  # those may give outputs of other shapes
+            continue
+        runs = SharedRuns(conventions_for([change]), runs.work)
+        distances = {}
+        for candidate in candidates[:_MOST_UNDER_A_FAULT]:
+            if runs.is_spent:
+                return None
+            distances[candidate] = Candidate(candidate.fit, runs).distance
+        nearest = min(distances, key=distances.__getitem__)
+        if distances[nearest] < _EXPLAINED * least:
+            return nearest
+    return None
 
 
 def _rms(difference: Array) -> float:

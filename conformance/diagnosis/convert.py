@@ -168,8 +168,7 @@ def _origin(
     if forget_bias is not None and (loaded.framework.chooses_forget_bias or not target.chooses_forget_bias):
         loaded, forget_bias = loaded.read_as(with_forget_bias(loaded.framework, forget_bias)), None
     arrays, parts = loaded.file.arrays, loaded.parts
-    used = [*(key for link in parts.recurrent for key in link.keys), *parts.state_keys.values()]
-    check_usable({key: arrays[key] for key in used})
+    check_usable({key: arrays[key] for key in loaded.keys_used_by(parts.recurrent)})
     count = sum(layer.directions for layer in loaded.unpacked.layers)
     states = {role: arrays[key] for role, key in parts.state_keys.items()}
     if len({layer.hidden_size for layer in loaded.unpacked.layers}) == 1:

@@ -14,7 +14,7 @@ from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.diagnosis.arrays.matching import Given, apart, load_given
 from conformance.diagnosis.arrays.sources import files_read, is_onnx, is_path, load_model
-from conformance.diagnosis.result import DiagnoseResult
+from conformance.diagnosis.result import NOTHING_TO_REPAIR, DiagnoseResult
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import refuse_overwriting
 from conformance.files.formats.registry import is_weights_file
@@ -212,8 +212,8 @@ def against_source(
     from conformance.graphs.quantised.model import is_quantised
 
     loaded, given = load_model(model), _optional(inputs, raw_dtype)
-    read = partial(SourceWeights, against, convention, raw_dtype, unpacking)
     whole = load_model(against) if is_onnx(against) else None
+    read = partial(SourceWeights, whole or against, convention, raw_dtype, unpacking)
     if is_quantised(loaded):
         from conformance.diagnosis.quantised.float_source import against_float
 
@@ -290,14 +290,7 @@ def repaired(found: Evidence, fix: Path | None, repair: "Callable[[], tuple[onnx
     if fix is None:
         return DiagnoseResult(diagnosis)
     if found.agrees:
-        return DiagnoseResult(diagnosis, repair="Nothing was written: there is nothing to repair.")
+        return DiagnoseResult(diagnosis, repair=NOTHING_TO_REPAIR)
     if not found.explanations:
         return DiagnoseResult(diagnosis, repair="Nothing was written: no cause is known.")
-    try:
-        fixed, checked = repair()
-    except NotExpressibleError as error:
-        return DiagnoseResult(diagnosis, repair=f"Nothing was written: {error}.")
-    from conformance.files.models import write_model
-
-    write_model(fixed, fix)
-    return DiagnoseResult(diagnosis, fix, f"Wrote {fix}. {checked}")
+    return DiagnoseResult(diagnosis).with_repair(fix, repair)

@@ -1,13 +1,18 @@
 """What `diagnose` found, and what it did about it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from conformance.attribution.verdicts import Diagnosis, Verdict
 from conformance.causes.cause import Cause
-from conformance.errors import InputError
+from conformance.errors import InputError, NotExpressibleError
+
+if TYPE_CHECKING:
+    import onnx
+
+NOTHING_TO_REPAIR = "Nothing was written: there is nothing to repair."
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,17 @@ class DiagnoseResult:
         if self.accepted_error is None or diagnosis.error is None:
             return False
         return diagnosis.turns_on_the_error and diagnosis.error <= self.accepted_error
+
+    def with_repair(self, path: Path, repair: "Callable[[], tuple[onnx.ModelProto, str]]") -> "DiagnoseResult":
+        """Write the model that `repair` gives, and return this with its words for how that was checked."""
+        from conformance.files.models import write_model
+
+        try:
+            fixed, checked = repair()
+        except NotExpressibleError as error:
+            return replace(self, repair=f"Nothing was written: {error}.")
+        write_model(fixed, path)
+        return replace(self, fixed=path, repair=f"Wrote {path}. {checked}")
 
     def to_json(self) -> dict[str, Any]:
         own: dict[str, Any] = {

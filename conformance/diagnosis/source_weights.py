@@ -1,10 +1,8 @@
 """A model's weights against the ones that it was made from. Both are run on a probe, so no outputs are needed."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,12 +26,11 @@ from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.kinship import share_numbers
 from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
 from conformance.diagnosis.arrays.pairing import Pairing, module_of, paired
+from conformance.diagnosis.arrays.sources import is_onnx, load_model
 from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.weights.loading import Weights, convention_named, load_weights
 from conformance.errors import InputError, NotExpressibleError
-from conformance.files.models import read_model
 from conformance.frameworks.finding.keys import chosen_by, is_sorted
-from conformance.graphs.inlining import with_recurrence_inlined
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.structure import labelled, may_reverse_time
 from conformance.reference.activations import TANH
@@ -60,7 +57,8 @@ class SourceWeights:
         self.modules: Sequence[str] = unpacking.get("modules") or ()
         self.is_narrowed = bool(self.modules or unpacking.get("keys"))
         self.whole = None if self.is_narrowed else whole
-        if (model := _as_model(weights)) is not None:
+        if is_onnx(weights):
+            model = load_model(weights)
             self._framework = convention_named(convention or "onnx")
             lifted = lift(model).model
             self.others = tensors_in_graph(lifted, self.modules)
@@ -254,12 +252,6 @@ def _matrices(layer: Layer) -> tuple[Array, Array]:
     """As an ONNX node has them."""
     ordered = layer.reordered()
     return ordered.W, ordered.R
-
-
-def _as_model(source: Any) -> onnx.ModelProto | None:
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx":
-        source = read_model(Path(source))
-    return with_recurrence_inlined(source) if isinstance(source, onnx.ModelProto) else None
 
 
 def _call(label: str, layer: Layer, clip: float | None = None) -> LayerCall:

@@ -1,4 +1,4 @@
-"""Layers as a framework's arrays. `unpack` is the inverse."""
+"""Layers as a framework's arrays. `unpacking` is the inverse."""
 
 import math
 from collections import Counter
@@ -13,8 +13,6 @@ from conformance.frameworks.presets import framework_with_layout
 from conformance.frameworks.schema import Form, Framework
 from conformance.frameworks.slots import write_slots
 from conformance.frameworks.unpacking import RESET_KEY
-from conformance.frameworks.unpacking import Unpacked as Unpacked
-from conformance.frameworks.unpacking import unpack as unpack
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Array, Layer
 

@@ -8,7 +8,8 @@ import conformance
 from conformance.errors import InputError
 from conformance.files.tensors import arrays_from
 from conformance.frameworks.finding.detection import detected
-from conformance.frameworks.packing import pack, settings, unpack
+from conformance.frameworks.packing import pack, settings
+from conformance.frameworks.unpacking import unpack
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Feed
 from conformance.reference.program import joined_directions, run_stack

@@ -8,7 +8,8 @@ import torch
 
 from conformance import convert
 from conformance.files.tensors import arrays_from, read_tensors, write_tensors
-from conformance.frameworks.packing import pack, unpack
+from conformance.frameworks.packing import pack
+from conformance.frameworks.unpacking import unpack
 from conformance.reference.forward import run
 from conformance.reference.layer import Feed
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from conformance.errors import InputError, NotExpressibleError
-from conformance.frameworks.packing import pack, settings, unpack
+from conformance.frameworks.packing import pack, settings
 from conformance.frameworks.presets import FRAMEWORKS
+from conformance.frameworks.unpacking import unpack
 from conformance.reference.activations import SIGMOID, TANH, Activation
 from conformance.reference.forward import run
 from conformance.reference.layer import ONNX_GATES, Feed, Layer

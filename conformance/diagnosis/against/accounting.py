@@ -13,7 +13,9 @@ from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.against import forms
 from conformance.diagnosis.against.forms import Form, holds, orders, plain
-from conformance.diagnosis.against.tensors import Tensor, is_numbered_before, namesakes
+from conformance.diagnosis.against.order import doubts_of_order
+from conformance.diagnosis.against.tensors import Tensor, namesakes
+from conformance.frameworks.finding.keys import is_numbered_before
 from conformance.reference.layer import Array
 from conformance.reference.tolerance import PRECISIONS, errors
 from conformance.wording import counted, listed
@@ -203,16 +205,8 @@ class _Ledger:
             for constant, held in self.held.items()
             if constant.layout and not self.named[constant] and len({form.parts[0] for form in held}) == 1
         ]
-        firsts = {tensor: constant for constant, tensor in reversed(chosen) if tensor.is_asked}
-        for (early, user), (late, later_user) in permutations(firsts.items(), 2):
-            if early.values.shape != late.values.shape:
-                continue
-            if later_user.comes_after(user):
-                if _is_listed_before(late, early):
-                    return [doubts.order_of_weights(early.name, late.name)]
-            elif not user.comes_after(later_user):
-                return [doubts.parallel_branches(early.name, late.name)]
-        return []
+        first_uses = {tensor: user.position for user, tensor in reversed(chosen) if tensor.is_asked and user.position}
+        return doubts_of_order(first_uses, lambda one, other: one.values.shape == other.values.shape, _is_listed_before)
 
     def _doubts_of_folds(self) -> list[Doubt]:
         """Layers and the BatchNorms that are folded into them have to be in the same order in the source."""
@@ -283,4 +277,4 @@ def _is_listed_before(first: Tensor, second: Tensor) -> bool:
     by_number = None if first.node else is_numbered_before(first.name, second.name)
     if by_number is not None:
         return by_number
-    return first.position is not None and second.position is not None and first.position < second.position
+    return first.position is not None and second.position is not None and first.position.index < second.position.index

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from conformance.diagnosis.against.order import Position
 from conformance.diagnosis.against.tensors import Layout, NamePath, Tensor, names_of, path_of
 from conformance.files.sources import is_floating
 from conformance.frameworks.finding.keys import chosen_by, parent
@@ -36,11 +37,7 @@ class Place:
     """Where a recurrent node stands."""
 
     module: str  # empty if nothing names it
-    position: int
-    upstream: int  # a bit for the position of each node that it depends on
-
-    def comes_after(self, other: "Place") -> bool:
-        return bool(self.upstream >> other.position & 1)
+    position: Position
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ def places_of(model: onnx.ModelProto) -> list[Place]:
     """Return the place of each recurrent node, in the order of `labelled`."""
     nodes = labelled(model)
     places = _Walk(model, {}).places
-    return [places.get(tuple(node.output), Place(_module_of(node), 0, 0)) for node in nodes.values()]
+    return [places.get(tuple(node.output), Place(_module_of(node), Position(0))) for node in nodes.values()]
 
 
 def _module_of(node: onnx.NodeProto) -> str:
@@ -112,12 +109,12 @@ class _Walk:
             for name in operands(node):
                 upstream |= self._upstream.get(name, 0)
             if is_recurrent(node):
-                self.places[tuple(node.output)] = Place(_recurrent_module(node), position, upstream)
+                self.places[tuple(node.output)] = Place(_recurrent_module(node), Position(position, upstream))
             for index, name in _other_inputs(node):
                 if name in constants and node.op_type not in _SETTINGS:
                     use = _used(constants[name], node, index)
                     self.tensors.append(
-                        replace(use, module=use.module or str(position), position=position, upstream=upstream)
+                        replace(use, module=use.module or str(position), position=Position(position, upstream))
                     )
             for inner in subgraphs(node):
                 upstream |= self._visit(inner, constants, upstream)

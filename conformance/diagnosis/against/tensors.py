@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from conformance.diagnosis.against.order import Position
 from conformance.diagnosis.weights.loading import Weights
-from conformance.frameworks.finding.keys import is_sorted, natural, parent, slashed
+from conformance.frameworks.finding.keys import is_sorted, parent, slashed
 from conformance.frameworks.finding.trained import trained_keys
 from conformance.reference.layer import Array
 
@@ -39,12 +40,7 @@ class Tensor:
     is_asked: bool = True  # false outside the modules that the user has named
     node: str = ""  # that uses it
     operator: str = ""
-    position: int | None = None  # among the nodes, or in a file that keeps the model's order
-    upstream: int = 0  # a bit for the position of each node that its node depends on
-
-    def comes_after(self, other: "Tensor") -> bool:
-        """Return whether its node depends on the other's."""
-        return other.position is not None and bool(self.upstream >> other.position & 1)
+    position: Position | None = None  # of its node, or in a file that keeps the model's order
 
     def __str__(self) -> str:
         return f'"{self.name}" in node "{self.node}"' if self.node else self.name
@@ -66,9 +62,9 @@ def tensors_in_file(weights: Weights, modules: Sequence[str]) -> list[Tensor]:
             _layout(key, weights),
             weights.file.resolution.get(key, 0.0),
             is_asked=key in asked and not is_picked,
-            position=position if is_ordered else None,
+            position=Position(index) if is_ordered else None,
         )
-        for position, key in enumerate(trained_keys(arrays, ()))
+        for index, key in enumerate(trained_keys(arrays, ()))
         if key in others and not _COUNTER.search(slashed(key))
     ]
 
@@ -89,13 +85,6 @@ def namesakes(path: NamePath, tensors: Sequence[Tensor]) -> list[Tensor]:
     scores = [max((_likeness(path, other) for other in tensor.paths), default=0) for tensor in tensors]
     best = max(scores, default=0)
     return [tensor for tensor, score in zip(tensors, scores, strict=True) if best and score == best]
-
-
-def is_numbered_before(first: str, second: str) -> bool | None:
-    """Return which comes first of two names that differ only in their numbers, and None for other names."""
-    if re.sub(r"_?\d+", "", first) != re.sub(r"_?\d+", "", second):
-        return None
-    return natural(first) < natural(second)
 
 
 def _likeness(first: NamePath, second: NamePath) -> int:

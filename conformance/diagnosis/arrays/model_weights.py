@@ -9,7 +9,7 @@ from onnx import helper
 
 from conformance.errors import InputError
 from conformance.frameworks.finding.stacking import feeds
-from conformance.frameworks.packing import Unpacked
+from conformance.frameworks.unpacking import Unpacked
 from conformance.graphs.building.build import build
 from conformance.graphs.editing import Additions, opset_of, tidy
 from conformance.graphs.interpreting.evaluator import evaluator

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 import numpy as np
 
-from conformance.attribution.doubts import Doubt, order_of_weights, parallel_branches
+from conformance.attribution.doubts import Doubt
 from conformance.diagnosis.against.graph import Place
-from conformance.diagnosis.against.tensors import is_numbered_before
+from conformance.diagnosis.against.order import doubts_of_order
+from conformance.frameworks.finding.keys import is_numbered_before
 from conformance.frameworks.finding.same_module import same_modules
 from conformance.frameworks.unpacking import Unpacked
 from conformance.reference.layer import TENSOR_NAMES, Layer
@@ -41,17 +41,16 @@ class Pairing:
 
     def doubts(self, places: Sequence[Place], is_ordered: bool) -> list[Doubt]:
         """Return the doubt about two layers that their values alone have paired, unless their order bears that out."""
-        firsts = {layer: node for node, layer in sorted(self.chosen.items(), reverse=True) if node not in self.named}
-        for (early, node), (late, later_node) in permutations(firsts.items(), 2):
-            if late not in self.rivals(node) or late.index == early.index:
-                continue
-            is_listed_later = (is_ordered and late.index < early.index) or is_numbered_before(late.name, early.name)
-            if places[later_node].comes_after(places[node]):
-                if is_listed_later:
-                    return [order_of_weights(early.name, late.name)]
-            elif not places[node].comes_after(places[later_node]):
-                return [parallel_branches(early.name, late.name)]
-        return []
+
+        def are_alike(one: SourceLayer, other: SourceLayer) -> bool:
+            return one.index != other.index and _shape(one.layer) == _shape(other.layer)
+
+        def is_listed_before(one: SourceLayer, other: SourceLayer) -> bool:
+            return (is_ordered and one.index < other.index) or bool(is_numbered_before(one.name, other.name))
+
+        unnamed = sorted(self.chosen.keys() - self.named, reverse=True)
+        first_uses = {self.chosen[node]: places[node].position for node in unnamed}
+        return doubts_of_order(first_uses, are_alike, is_listed_before)
 
 
 def paired(

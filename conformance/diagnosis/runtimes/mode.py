@@ -11,11 +11,10 @@ from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes
 from conformance.diagnosis.on_runtime import RuntimeEvidence, examine_on_runtime
 from conformance.diagnosis.quantised import mode as quantised
-from conformance.diagnosis.result import DiagnoseResult
+from conformance.diagnosis.result import NOTHING_TO_REPAIR, DiagnoseResult
 from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, not_run, survey
-from conformance.errors import NotExpressibleError, RefusedError
-from conformance.files.models import write_model
+from conformance.errors import RefusedError
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
 from conformance.runtimes.base import Target
 
@@ -58,10 +57,5 @@ def on_targets(
     if fix is None or workaround is None:
         return result
     if result.verdict in ("match", "precision"):
-        return replace(result, repair="Nothing was written: there is nothing to repair.")
-    try:
-        fixed, checked = workaround(targets)
-    except NotExpressibleError as error:
-        return replace(result, repair=f"Nothing was written: {error}.")
-    write_model(fixed, fix)
-    return replace(result, fixed=fix, repair=f"Wrote {fix}. {checked}")
+        return replace(result, repair=NOTHING_TO_REPAIR)
+    return result.with_repair(fix, lambda: workaround(targets))

@@ -9,7 +9,7 @@ from conformance.diagnosis.weights.loading import Weights
 from conformance.frameworks.chains import guessing
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.links import Keep, Link, Recurrent, Reduction
-from conformance.frameworks.finding.keys import is_positional, is_sorted, natural
+from conformance.frameworks.finding.keys import is_numbered_before, is_positional, is_sorted
 from conformance.frameworks.finding.trained import trained_keys
 
 
@@ -31,13 +31,12 @@ def assumptions_of(weights: Weights, links: Links) -> list[Assumption]:
 
 def unused_keys(weights: Weights, links: Links) -> list[str]:
     """Return the keys of the file's tensors, trained or not, that the chain does not use."""
-    used = {key for link in links for key in link.keys} | set(weights.parts.state_keys.values())
+    used = weights.keys_used_by(links)
     return [key for key in weights.unpacked.unused if key not in used and weights.file.arrays[key].ndim]
 
 
 def _unused_trained_keys(weights: Weights, links: Links) -> list[str]:
-    arrays = weights.file.arrays
-    used = {key for link in links for key in link.keys} | set(weights.parts.state_keys.values())
+    arrays, used = weights.file.arrays, weights.keys_used_by(links)
     recurrent = [key for link in weights.parts.recurrent for key in link.keys]
     trained = trained_keys(arrays, recurrent, weights.options.get("modules", ()))
     return [key for key in trained if key in weights.unpacked.unused and key not in used]
@@ -84,6 +83,6 @@ def _names(links: Links | list[Link]) -> set[str]:
 
 def _comes_before(first: Link, second: Link, keys: list[str]) -> bool:
     """By their numbers where the names differ in nothing else, and else by the file's order, unless it is sorted."""
-    if re.sub(r"_?\d+", "", first.name) == re.sub(r"_?\d+", "", second.name):
-        return natural(first.name) < natural(second.name)
+    if (by_number := is_numbered_before(first.name, second.name)) is not None:
+        return by_number
     return not is_sorted(keys) and keys.index(first.keys[0]) < keys.index(second.keys[0])

@@ -19,6 +19,13 @@ def natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
 
 
+def is_numbered_before(first: str, second: str) -> bool | None:
+    """Return which comes first of two names that differ only in their numbers, and None for other names."""
+    if re.sub(r"_?\d+", "", first) != re.sub(r"_?\d+", "", second):
+        return None
+    return natural(first) < natural(second)
+
+
 def slashed(key: str) -> str:
     """With "/" between the parts, whichever mark the writer used. Keras 2 on Windows used backslashes."""
     return re.sub(r"(?::\d+|/+value)$", "", re.sub(r"[./\\]+", "/", key)).strip("/")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 from conformance.execution import worker
 from conformance.exporters.base import ModelSource
 from conformance.exporters.registry import open_exporter
+from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Runtime, Session, Target, refusals
 from conformance.runtimes.registry import open_runtime
 
@@ -22,6 +23,7 @@ class Pipeline:
     target: Target
     exporter: str | None = None  # with none, torch runs a source's module itself
     stand_in: Runtime | None = None  # takes the place of the runtime that `target` names
+    forgets: bool = False  # every call gets a session of its own, so that none can depend on those before it
 
     @property
     def runtime(self) -> Runtime:
@@ -41,6 +43,8 @@ class Pipeline:
         return replace(self, target=target)
 
     def load(self, model: Model) -> Session:
+        if self.forgets:
+            return _FreshForEachCall(replace(self, forgets=False), model)
         if self.exporter is None and not isinstance(model, bytes):
             return self.torch.load_module(*model.module())
         runtime, exported = self.runtime, self.exported(model)
@@ -54,3 +58,11 @@ class Pipeline:
             return onnx.load_from_string(model)
         assert self.exporter is not None
         return open_exporter(self.exporter).export(model)
+
+
+class _FreshForEachCall(Session):
+    def __init__(self, pipeline: Pipeline, model: Model) -> None:
+        self._pipeline, self._model = pipeline, model
+
+    def run(self, inputs: Tensors) -> Tensors:
+        return self._pipeline.load(self._model).run(inputs)

@@ -97,8 +97,8 @@ class Check:
     def model(self, part: str = "") -> "onnx.ModelProto":
         return self.pipeline.exported(self.models[part])
 
-    def observe(self) -> Observation | Refusal | Crash:
-        return observe(self.pipeline, self.models, partial(self.case.calls, self.golden))
+    def observe(self, forgets: bool = False) -> Observation | Refusal | Crash:
+        return observe(replace(self.pipeline, forgets=forgets), self.models, partial(self.case.calls, self.golden))
 
     def expected_values(self) -> Tensors:
         return {name: self.golden.expected[name] for name in self.case.compared(self.golden, self.export)}
@@ -120,7 +120,7 @@ class Check:
             comparison = comparison._replace(malformed=Malformed(seen.faults[0].output, seen.faults[0].pattern))
         observed = {name: seen.outputs[name] for name in values if name in seen.outputs}
         expected = Expected(values, {name: limits[first[name]] for name in values}, dtypes)
-        asking = (self._ask_again, self._replay)
+        asking = (self._ask_again, self._replay, partial(self._answer, forgets=True))
         return Mismatch(self.golden, self.export, self.precision, observed, expected, comparison, *asking)
 
     def _ask_again(self, case: Case) -> Mismatch | None:
@@ -132,8 +132,8 @@ class Check:
         asked = replace(self, case=case, golden_source=golden)._answer()
         return None if asked is None or asked.comparison.malformed else asked
 
-    def _answer(self) -> Mismatch | None:
-        seen = self.observe() if self.pipeline.runtime.is_live else None
+    def _answer(self, forgets: bool = False) -> Mismatch | None:
+        seen = self.observe(forgets) if self.pipeline.runtime.is_live else None
         return self.compare(seen) if isinstance(seen, Observation) else None
 
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:

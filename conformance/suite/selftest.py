@@ -125,7 +125,8 @@ class _Host:
 
         dtype = numpy_dtype(self.case.dtype)
         rounded = {name: tensor.astype(dtype) for name, tensor in self.outputs_with([fault]).items()}
-        return replace(self.check.compare(Observation(rounded)), ask_again=ask_again, replay=lambda *_: None)
+        mismatch = self.check.compare(Observation(rounded))
+        return replace(mismatch, ask_again=ask_again, replay=lambda *_: None, afresh=lambda: None)
 
     def is_same_function(self, fault: str, named: Sequence[str]) -> bool:
         """On fresh data with the case's features, two names for one function still agree."""

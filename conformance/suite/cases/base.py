@@ -149,6 +149,7 @@ class Mismatch:
     comparison: Comparison
     ask_again: Callable[[Case], "Mismatch | None"]  # with another case; None if the runtime cannot run it
     replay: Callable[[Case, Golden], "Mismatch | None"]  # in a fresh session of the same models, with other inputs
+    afresh: Callable[[], "Mismatch | None"]  # the same calls, each in a session of its own
 
     @property
     def wrong(self) -> list[str]:

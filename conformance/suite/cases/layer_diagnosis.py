@@ -1,11 +1,17 @@
 """A case's calls of recurrent layers, as problems for the search to explain."""
 
+from contextlib import suppress
+
 from conformance.attribution.decide import decide
+from conformance.attribution.edits import offered_edits
 from conformance.attribution.effort import current_effort
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
+from conformance.attribution.search.hypotheses import changes_across
 from conformance.attribution.several_calls import Calls, explain_calls
+from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Diagnosis
+from conformance.errors import ConformanceError
 from conformance.networks.network import Network
 from conformance.reference.layer import Feed, Tensors
 from conformance.reference.program import LayerCall, Program
@@ -15,6 +21,7 @@ from conformance.suite.cases.forward.calls import CallsCase, call_of
 from conformance.suite.cases.prefixes import unprefixed
 
 BUDGET = 1.5e6  # a quarter of the usual: a run may hold hundreds of mismatches, and its cases are small
+_REMEMBERS = "Every call is right in a session of its own, so the session keeps something from earlier calls."
 
 
 def diagnose_problem(problem: Problem, share: float = 1.0) -> Diagnosis:
@@ -23,7 +30,24 @@ def diagnose_problem(problem: Problem, share: float = 1.0) -> Diagnosis:
 
 
 def diagnose_program(program: Program, mismatch: Mismatch, share: float = 1.0) -> Diagnosis:
-    return diagnose_problem(Problem(program, mismatch.observed, mismatch.precision), share)
+    """Search for the cause of a mismatch in a program's outputs, unless an experiment shows that to be in vain."""
+    problem = Problem(program, mismatch.observed, mismatch.precision)
+    if current_effort().experience.may_search and _remembers_more_than_a_state(problem, mismatch):
+        return mismatch.unexplained().noting(_REMEMBERS)
+    return diagnose_problem(problem, share)
+
+
+def _remembers_more_than_a_state(problem: Problem, mismatch: Mismatch) -> bool:
+    """Return whether fresh sessions are right, and yet no kept state fits. A search can name no other memory."""
+    fresh = mismatch.afresh()
+    if fresh is None or not fresh.comparison.passes:
+        return False
+    for change in [*changes_across(problem.calls), *offered_edits(problem, Trial(problem))]:
+        keeps_state = change.kind == "state" and (change.effect or change.family == ("state", "leaked"))
+        with suppress(ConformanceError, ValueError):  # it gives a shape that the program cannot take
+            if keeps_state and Trial(problem, [change]).fits():
+                return False
+    return True
 
 
 def problem_of(network: Network, feed: Feed, observed: Tensors, precision: Precision) -> Problem:

@@ -11,7 +11,7 @@ from conformance.errors import InputError, UnavailableError
 
 @dataclass(frozen=True)
 class Plugin:
-    """What is known without importing it."""
+    """What is known of a runtime or an exporter without importing it."""
 
     location: str  # module:attribute
     requirement: str  # for pip
@@ -25,7 +25,7 @@ Row = TypeVar("Row", bound=Plugin)
 
 
 class Registry(dict[str, Row]):
-    """The built-in rows. With an entry-point `group`, other packages' names and module:attribute load too."""
+    """The built-in plug-ins by name. With an entry-point `group`, other packages' and module:attribute load too."""
 
     def __init__(self, kind: str, rows: dict[str, Row], group: str | None = None, hint: str = "") -> None:
         super().__init__(rows)

@@ -33,7 +33,7 @@ _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
-        """An output that cannot be written must not end in status 1, which says that something does not conform."""
+        """Run a command. An output that cannot be written must not end in status 1, which means "does not conform"."""
         try:
             try:
                 return super().main(*arguments, **options)
@@ -59,7 +59,7 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Each summary whole, wrapped if need be. click would cut it off at the end of the line."""
+        """List each summary whole, wrapped if need be. click would cut it off at the end of the line."""
         commands = {name: self.get_command(ctx, name) for name in COMMANDS}
         with formatter.section("Commands"):
             formatter.write_dl(

@@ -43,7 +43,7 @@ def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str
 
 
 def targets(command: F) -> F:
-    """What is tested, and what is excused."""
+    """Add the options that say what is tested, and what is excused."""
     options = [
         click.option(
             "--provider",

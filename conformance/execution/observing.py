@@ -25,7 +25,7 @@ class Refusal:
 
 
 def observe(pipeline: Pipeline, models: Mapping[str, Model], script: Script | Drive) -> Observation | Refusal | Crash:
-    """In fresh sessions. `models` are by part. If the process dies, the pool gives the `Crash`."""
+    """Run a script in fresh sessions of these models, which are by part. If the process dies, the pool says so."""
     sessions = Sessions(pipeline, models)
     try:
         return sessions.observation(script(sessions) if callable(script) else sessions.play(script))
@@ -40,7 +40,7 @@ def observe(pipeline: Pipeline, models: Mapping[str, Model], script: Script | Dr
 
 @dataclass(frozen=True)
 class Observe:
-    """A job for the pool. A generator cannot be sent to a worker, so `script` makes one there."""
+    """The pool's job for `observe`. A generator cannot be sent to a worker, so `script` makes one there."""
 
     pipeline: Pipeline
     models: Mapping[str, Model]

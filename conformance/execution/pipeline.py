@@ -34,7 +34,7 @@ class Pipeline:
         return cast("TorchRuntime", self.runtime)
 
     def start(self) -> None:
-        """In a worker: import the runtime before the clock for a job's answer starts."""
+        """Import the runtime in a worker, before the clock for a job's answer starts."""
         if self.stand_in is None:
             open_runtime(self.target)
         worker.started()

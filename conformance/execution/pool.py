@@ -41,7 +41,7 @@ _NOT_ALONE = "{}. It survives alone, so an earlier case may have harmed the proc
 
 @dataclass(frozen=True)
 class Lane:
-    """Jobs of one lane may share a process."""
+    """The kind of worker that a job needs. Only jobs of the same kind share a process."""
 
     name: str
     startup: float = 0.3  # seconds, roughly: another process joins only if more work than this is left
@@ -59,7 +59,7 @@ class Job(Protocol[Outcome]):
 
     @property
     def cost(self) -> float:
-        """Seconds, roughly."""
+        """Its time in seconds, roughly."""
 
     def __call__(self) -> Outcome: ...
 
@@ -152,7 +152,7 @@ def ending_of(status: int) -> str:
 
 
 class Pool:
-    """Use from one thread, as a context manager: on leaving, no worker is left running."""
+    """Runs jobs in worker processes. Use it from one thread, as a context manager: leaving it ends them all."""
 
     def __init__(self, size: int | None = None, timeout: float = 60.0) -> None:
         self._size, self._timeout = size or cores(), timeout
@@ -174,7 +174,7 @@ class Pool:
             self._workers.append(_Worker(self._events, lane))
 
     def run(self, jobs: Sequence[Job[Outcome]]) -> Iterator[tuple[int, Outcome | Crash]]:
-        """Each job's position and outcome, as they finish. A `ConformanceError` in a job is raised here.
+        """Yield each job's position and outcome, as they finish. A `ConformanceError` in a job is raised here.
 
         A job that hangs, or dies after other jobs, gets a second try in a fresh process. A hang that does not recur is
         forgotten, as a busy machine gives those too. A death is not.
@@ -255,7 +255,7 @@ class Pool:
             self._give(worker, batch)
 
     def _free_worker(self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]) -> _Worker | None:
-        """An idle worker whose lane has work, or else a new one for the lane that needs it most."""
+        """Return an idle worker whose lane has work, or else a new one for the lane that needs it most."""
         open_lanes = [lane for lane, waiting in queues.items() if waiting]
         idle = [worker for worker in self._workers if not worker.pending and worker.lane in open_lanes]
         if idle:

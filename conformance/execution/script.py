@@ -25,7 +25,7 @@ def single_call(inputs: Tensors) -> Script:
 
 
 def repeated_call(inputs: Tensors, times: int) -> Script:
-    """The same call again and again, in one session. `answers_of` takes the result apart."""
+    """Make the same call again and again, in one session. `answers_of` takes the result apart."""
     outputs: Tensors = {}
     for number in range(times):
         answer = yield ModelCall(inputs)
@@ -42,7 +42,7 @@ def answers_of(outputs: Tensors, times: int) -> list[Tensors]:
 
 
 def taken(answer: Tensors, name: str, shape: tuple[int, ...]) -> Array:
-    """An output that the script goes on to use."""
+    """Return an output that the script goes on to use, or raise if it is missing or misshapen."""
     if name not in answer:
         raise MisshapenError(name, "the output is missing")
     if answer[name].shape != shape:

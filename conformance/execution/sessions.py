@@ -25,6 +25,8 @@ _WATCHED_CALLS = 8  # whose results are kept and rechecked: longer than a ring o
 
 
 class Sessions:
+    """Loads the models of one observation, and collects what their sessions do besides answering."""
+
     def __init__(self, pipeline: Pipeline, models: Mapping[str, Model]) -> None:
         self._pipeline, self._models = pipeline, models
         self._sessions: list[_GuardedSession] = []
@@ -39,11 +41,11 @@ class Sessions:
 
     @property
     def torch(self) -> "TorchRuntime":
-        """For a case that drives torch by itself, on `torch.device` and within `torch.settings()`."""
+        """The runtime, for a case that drives torch by itself: on `torch.device` and within `torch.settings()`."""
         return self._pipeline.torch
 
     def load(self, part: str = "", target: Target | None = None) -> Session:
-        """`target` puts this session on another device; its placement is then held to that device."""
+        """Return a fresh session. `target` puts it on another device, to which its placement is then held."""
         pipeline = self._pipeline.on(target or self.target)
         self._sessions.append(_GuardedSession(pipeline, self._models[part], self._memory))
         return self._sessions[-1]
@@ -51,7 +53,7 @@ class Sessions:
     def play(
         self, script: Script, devices: Sequence[Target] = (), prepare: Callable[[Tensors], Tensors] = dict
     ) -> Tensors:
-        """Each part has one session on each device. `prepare` turns a call's inputs into what the model takes."""
+        """Run a script, with one session for each part on each device. `prepare` makes inputs what the model takes."""
         devices = devices or [self.target]
         sessions: dict[tuple[str, int], Session] = {}
         try:
@@ -78,7 +80,7 @@ class Sessions:
 
 
 class _GuardedSession(Session):
-    """Raises only this package's errors, and returns arrays that no later call can touch. Threads may share it."""
+    """A session that raises only our errors, and returns arrays that no later call can touch. Threads may share it."""
 
     def __init__(self, pipeline: Pipeline, model: Model, memory: "_MemoryWatch") -> None:
         self._target, self._memory, self._has_answered = pipeline.target, memory, False
@@ -124,7 +126,7 @@ class _Result(NamedTuple):
 
 
 class _MemoryWatch:
-    """Inputs have to be unchanged after a call, and results have to outlive later calls, of any session."""
+    """Watches that inputs are unchanged after a call, and that results outlive the later calls of any session."""
 
     def __init__(self) -> None:
         self.breaches: dict[str, Breach] = {}  # the first of each kind

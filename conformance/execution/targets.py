@@ -14,7 +14,7 @@ _DEVICE_STARTUP = 3.0  # seconds, roughly, to load a GPU's libraries and make a 
 def targets_for(
     runtimes: Sequence[str], providers: Sequence[str], options: Mapping[str, str], optimization: str | None
 ) -> list[Target]:
-    """Each runtime on each of the providers that it has, in each of the variants that its adapter declares."""
+    """Return each runtime on each of the providers that it has, in each of the variants that its adapter declares."""
     providers = list(dict.fromkeys(name.lower().removesuffix("executionprovider") for name in providers or ["cpu"]))
     runtimes = runtimes or [name for name in DEFAULT_RUNTIMES if any(has_provider(name, each) for each in providers)]
     with_options = _given_options(runtimes, providers, options, optimization)
@@ -40,7 +40,7 @@ def targets_for(
 def _given_options(
     runtimes: Sequence[str], providers: Sequence[str], options: Mapping[str, str], optimization: str | None
 ) -> list[str]:
-    """The runtimes that the options are for: onnxruntime if it is tested, and otherwise the plug-ins."""
+    """Return the runtimes that the options are for: onnxruntime if it is tested, and otherwise the plug-ins."""
     built_in = [runtime for runtime in runtimes if adapter_of(runtime).takes_options]
     if not built_in:
         plug_ins = [runtime for runtime in runtimes if runtime not in ADAPTERS]
@@ -62,7 +62,7 @@ def has_provider(runtime: str, provider: str) -> bool:
 
 
 def mode_of(target: Target) -> str | None:
-    """Which kernels ran, where the adapter's variants make that a choice."""
+    """Return which kernels ran, where the adapter's variants make that a choice."""
     variants = adapter_of(target.runtime).variants.get(target.provider, ())
     if not any("cudnn" in variant for variant in variants):
         return None
@@ -70,7 +70,10 @@ def mode_of(target: Target) -> str | None:
 
 
 def lane_of(target: Target, preloaded: str = "conformance.suite.examining") -> Lane:
-    """Runtimes never share a process, so that one cannot spoil another. `preloaded` is the module of its jobs."""
+    """Return a target's workers. Runtimes never share a process, so that one cannot spoil another.
+
+    `preloaded` is the module of its jobs.
+    """
     adapter = adapter_of(target.runtime)
     startup = adapter.startup
     if target.provider != "cpu":

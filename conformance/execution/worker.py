@@ -40,7 +40,7 @@ def allow(seconds: float | None) -> None:
 
 @cache
 def started() -> None:
-    """The runtime is imported: the extra time that a new process gets for that is over."""
+    """Tell the parent that the runtime is imported, which ends the extra time that a new process gets."""
     allow(None)
     _mark_output()
 

@@ -34,11 +34,11 @@ class ModelSource(ABC):
 
 
 class Exporter(ABC):
-    """Importing its module raises `ImportError` if this machine lacks its library."""
+    """Turns a model into ONNX. Importing its module raises `ImportError` if this machine lacks its library."""
 
     @abstractmethod
     def export(self, source: ModelSource) -> "onnx.ModelProto":
-        """With the inputs and outputs of the source's signature. Raises what `export_error` returns."""
+        """Return a model with the source's inputs and outputs, or raise what `export_error` returns."""
 
 
 def export_error(error: Exception) -> ConformanceError:
@@ -49,7 +49,7 @@ def export_error(error: Exception) -> ConformanceError:
 
 
 def _message(error: BaseException) -> str:
-    """The first line of the innermost cause: the outer ones are pages of advice."""
+    """Return the first line of the innermost cause: the outer ones are pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__
     text = re.sub(r"\x1b\[[0-9;]*m|^Exception encountered when calling .*", "", str(error))  # Keras's preamble

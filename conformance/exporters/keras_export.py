@@ -46,7 +46,10 @@ class KerasExporter(Exporter):
 
 
 def keras_model(network: Network) -> Any:
-    """With the network's own inputs and outputs. Keras's layers are batch first, and take a mask for the lengths."""
+    """Return the network in Keras, with its own inputs and outputs.
+
+    Keras's layers are batch first, and take a mask for the lengths.
+    """
     inputs = {}
     for name, tensor in network.signature.example.items():
         shape = [size if isinstance(size, int) else None for size in network.shape(name)]
@@ -85,7 +88,7 @@ def _rows_last(name: str, tensor: Any) -> Any:
 
 
 def _initial_states(given: dict[str, Any], states: list[tuple[str, int]]) -> list[Any] | None:
-    """Keras takes all of a layer's states, or none."""
+    """Return all of a layer's initial states or none, as Keras takes them."""
     present = [given[name] for name in ("initial_h", "initial_c") if name in given]
     if not present:
         return None
@@ -127,7 +130,7 @@ def _keras_layer(layer: Layer) -> Any:
 
 
 def _name_outputs(graph: onnx.GraphProto, names: tuple[str, ...]) -> None:
-    """Keras calls them Identity:0, Identity_1:0 and so on, in order."""
+    """Rename the outputs, which Keras calls Identity:0, Identity_1:0 and so on, in order."""
     for output, name in zip(graph.output, names, strict=True):
         graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
         output.name = name

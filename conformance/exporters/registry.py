@@ -68,7 +68,7 @@ BUILT_EXPORTS = tuple(name for name, row in EXPORTERS.items() if not row.maker)
 
 
 def maker_of(export: str | None) -> str:
-    """Empty for the graphs that this package writes, and for no export at all."""
+    """Return the framework whose exporter it is. Empty for the graphs that this package writes, and for no export."""
     if export is None or export not in EXPORTERS:
         return ""
     return EXPORTERS[export].maker

@@ -33,7 +33,7 @@ class TorchExporter(Exporter):
         opset: int | None = None,
         axes: Axes | None = None,
     ) -> onnx.ModelProto:
-        """`module` takes `inputs` in order, and returns a tuple. What is not given is left to torch."""
+        """Export a module that takes `inputs` in order, and returns a tuple. What is not given is left to torch."""
         options = {"input_names": list(inputs), "output_names": list(outputs) or None, "opset_version": opset}
         try:
             with warnings.catch_warnings(), redirect_stdout(io.StringIO()):

@@ -91,7 +91,7 @@ def fuzz(
     optimization: str | None = None,
     timeout: float = TIMEOUT,
 ) -> Campaign:
-    """It ends at the first limit that it meets. With `cases` alone, no clock has a say in what is tried."""
+    """Try random cases until the first limit is met. With `cases` alone, no clock has a say in what is tried."""
     if seconds is None and cases is None:
         seconds = SECONDS
     targets = targets_for(runtimes, providers, provider_options or {}, optimization)
@@ -117,7 +117,7 @@ def fuzz(
 
 
 def _fault_keys(result: CheckResult, case: LayerCase) -> list[_FaultKey]:
-    """Failures that share one are taken for the same."""
+    """Return a key for each fault that a result shows. Failures that share one are taken for the same."""
     diagnosis = result.diagnosis
     if diagnosis and diagnosis.is_named:
         # A change's scope, such as one direction, varies with the case.

@@ -76,7 +76,7 @@ def layer_keys(draw: st.DrawFn) -> dict[str, Any]:
 
 
 def _sometimes(*lists: tuple[dict[str, Any], ...]) -> st.SearchStrategy[dict[str, Any]]:
-    """No addition is twice as likely as one from any given list."""
+    """Draw one addition or none. None is twice as likely as one from any given list."""
     return st.sampled_from([({},), ({},), *lists]).flatmap(st.sampled_from)
 
 
@@ -91,7 +91,7 @@ def _activations(draw: st.DrawFn, cell: str) -> str:
 
 @st.composite
 def _sizes(draw: st.DrawFn, keys: dict[str, Any]) -> dict[str, int]:
-    """All small, or some of them near a larger width."""
+    """Draw sizes that are all small, or some of them near a larger width."""
     sizes = {key: draw(st.sampled_from(_SIZES)) for key in _SIZE_KEYS}
     for _ in range(draw(st.sampled_from((0, 0, 1, 3)))):
         key = draw(st.sampled_from(_SIZE_KEYS))

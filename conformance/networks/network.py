@@ -39,7 +39,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class Network:
-    """Inputs and outputs have ONNX's names and shapes. States are [layers x directions, N, H]; Y is the top layer's."""
+    """A stack of layers with ONNX's names and shapes. States are [layers x directions, N, H]; Y is the top layer's."""
 
     layers: tuple[Layer, ...]
     example: Feed
@@ -53,7 +53,7 @@ class Network:
     written_out: WrittenOut = "none"
 
     def inputs(self, feed: Feed) -> Tensors:
-        """What a call is given, fed weights aside."""
+        """Return what a call is given, fed weights aside."""
         given = dict(zip(FEED_NAMES, (feed.X, feed.lengths, feed.initial_h, feed.initial_c), strict=True))
         return {
             name: np.ascontiguousarray(tensor, np.int32 if name == "sequence_lens" else numpy_dtype(self.dtype))
@@ -96,12 +96,12 @@ class Network:
         return Signature(example, self.outputs, axes if self.dynamic else {}, self.opset)
 
     def run(self, feed: Feed) -> Run:
-        """The reference's program for one call, time first."""
+        """Return the reference's program for one call, time first."""
         return stack(self.layers, feed)
 
 
 def torch_nonlinearity(activations: tuple[Activation, ...]) -> str | None:
-    """What `nn.RNN` calls these, if it has them."""
+    """Return what `nn.RNN` calls these, if it has them."""
     if set(activations) <= {TANH}:
         return "tanh"
     if set(activations) == {Activation("Relu")}:

@@ -50,7 +50,7 @@ _OR_REFUSE = " A runtime that lacks this should refuse the model."
 
 
 def rule_broken(cause: Cause) -> str:
-    """Empty for a reading that the specification allows."""
+    """Return the rule that a cause breaks, or nothing for a reading that the specification allows."""
     starts = [start for start in (*_SPECIFIED, *_OTHER_RULES) if cause.change.startswith(start)]
     if cause.allowed or not starts:
         return ""

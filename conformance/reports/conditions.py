@@ -24,7 +24,7 @@ def when(rules: Sequence[Rule]) -> str:
 
 
 def in_common(cases: Sequence[Mapping[str, Any]]) -> str:
-    """What all these cases have that a bare cell has not. Empty if there is nothing."""
+    """Return what all these cases have that a bare cell has not. Empty if there is nothing."""
     shared = frozenset.intersection(*map(departures, cases))
     keys = sorted(key for key, _ in shared if key not in _IMPLIED)
     phrases = [phrase(key, sorted({features[key] for features in cases})) for key in keys]

@@ -24,7 +24,7 @@ _HEADINGS = {
 
 
 def explain(diagnosis: Diagnosis, compared: str = "outputs") -> list[str]:
-    """Each cause once, however many nodes have it. A line that is not indented is a heading."""
+    """Return a diagnosis as lines, each cause once however many nodes have it. One not indented is a heading."""
     if diagnosis.verdict == "ambiguous":
         lines = [f"ambiguous   {len(diagnosis.alternatives)} explanations fit these data, the likeliest first"]
         for number, causes in enumerate(diagnosis.alternatives, 1):
@@ -56,7 +56,7 @@ def tolerance_line(diagnosis: Diagnosis, accepted_error: float, is_accepted: boo
 
 
 def searching(place: Divergence) -> str:
-    """The line that is printed at once, as the search for a cause may take a while."""
+    """Return the line that is printed at once, as the search for a cause may take a while."""
     return printable(f"Looking for the cause of a difference in {place}.").replace("\n", "\\n")
 
 

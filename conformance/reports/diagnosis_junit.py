@@ -9,7 +9,7 @@ from conformance.reports.text import printable
 
 
 def render(result: DiagnoseResult, model: str, name: str) -> str:
-    """`name` is that of the one test, where there are not several runtimes."""
+    """Return the XML. `name` is that of the one test, where there are not several runtimes."""
     root = Element("testsuites", name="conformance")
     suite = SubElement(root, "testsuite", name=printable(model))
     rows = {f"{row.runtime}.{row.provider}": row for row in result.runtimes} or {name: RuntimeResult("", "", result)}

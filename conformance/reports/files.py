@@ -11,7 +11,7 @@ from conformance.suite.results.report import Report
 
 
 def write_reports(report: Report, paths: Mapping[str, Path | None]) -> None:
-    """`paths` is by format. One that cannot be written does not cost the others."""
+    """Write a file for each format in `paths`. One that cannot be written does not cost the others."""
     errors = []
     for kind, path in paths.items():
         try:

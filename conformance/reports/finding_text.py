@@ -21,7 +21,7 @@ def label(finding: Finding) -> str:
 
 
 def gist(finding: Finding, report: Report) -> list[str]:
-    """What happens, and when."""
+    """Return what happens, and when."""
     return [what_happens(finding), *condition(finding, report)]
 
 
@@ -32,7 +32,7 @@ def what_happens(finding: Finding) -> str:
 
 
 def condition(finding: Finding, report: Report, brief: bool = False) -> list[str]:
-    """A boundary was shown by asking the runtime. Triggers only describe the cases that were run."""
+    """Return when it happens: by its boundary, which the runtime was asked for, or else by the cases that ran."""
     if finding.boundaries:
         return list(dict.fromkeys(each.headline if brief else str(each) for each in finding.boundaries))
     is_by_design = finding.status in ("unsupported", "fallback")
@@ -79,7 +79,7 @@ def _evidence(finding: Finding) -> list[str]:
 
 
 def account(result: CheckResult) -> list[str]:
-    """Everything about one result."""
+    """Return everything about one result."""
     lines = []
     if result.message:
         lines.append(result.message)
@@ -93,7 +93,7 @@ def account(result: CheckResult) -> list[str]:
 
 
 def for_its_author(diagnosis: Diagnosis) -> Diagnosis:
-    """With the rule that each cause breaks, in place of the remedy for a model's owner."""
+    """Return the diagnosis with the rule that each cause breaks, in place of the remedy for a model's owner."""
 
     def advised(causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
         return tuple(replace(cause, remedy=rule_broken(cause)) for cause in causes)

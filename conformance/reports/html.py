@@ -89,7 +89,7 @@ def _card(finding: Finding, report: Report) -> dict[str, Any]:
 
 
 def _zipped_reproducer(finding: Finding, report: Report) -> str | None:
-    """In base64. Only for a wrong result that was run here, and that needs no framework imported to write it."""
+    """Return the reproducer in base64, for a wrong result that was run here and needs no framework imported."""
     if not report.checks or report.partial or finding.status not in ("mismatch", "crash"):
         return None
     if starts_from_a_framework(finding):

@@ -34,7 +34,7 @@ def render(report: Report) -> str:
 
 
 def _add_outcome(test: Element, result: CheckResult, report: Report) -> None:
-    """A result that neither passes nor fails the run is skipped: a fallback must never look like a pass."""
+    """Mark a test as failed, or as skipped if it neither passes nor fails: a fallback must not look like a pass."""
     if result.status == "pass":
         return
     label = f"known {result.status}" if result.known else result.status

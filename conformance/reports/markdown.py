@@ -15,7 +15,7 @@ _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 
 
 def text(value: str) -> str:
-    """Plain text that no renderer takes for markup."""
+    """Return the text escaped, so that no renderer takes it for markup."""
     escaped = re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)", r"\\\g<0>", printable(value))
     return " ".join(re.sub("[<>&]", lambda found: _ENTITIES[found.group()], escaped).split())
 
@@ -32,7 +32,7 @@ def table(rows: Sequence[Iterable[str]]) -> Iterator[str]:
 
 
 def matrix_table(matrix: Matrix) -> list[str]:
-    """With its legend."""
+    """Return the matrix as a table, under its legend."""
     rows = [["feature", *(f"{column.name} {column.provider or 'export'}" for column in matrix.columns)]]
     for row, cells in matrix.rows.items():
         rows.append([row.label, *(f"{SIGNS[cell.state]} {cell.scope}" for cell in cells)])

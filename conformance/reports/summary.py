@@ -20,7 +20,7 @@ def verdict(report: Report) -> str:
 
 
 def untested(report: Report) -> list[str]:
-    """Sentences for the headline, so that a verdict is not taken for more than it covers."""
+    """Return sentences for the headline, so that a verdict is not taken for more than it covers."""
     gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
     for gap in report.untested():
         gaps[gap.runtime, gap.provider].append(str(gap))
@@ -37,7 +37,7 @@ def untested(report: Report) -> list[str]:
 
 
 def hardware(report: Report) -> str:
-    """Empty without CUDA."""
+    """Return a sentence on the GPU, or nothing without CUDA."""
     environment = report.environment
     if not any(provider == "cuda" for _, provider in report.asked):
         return ""
@@ -45,7 +45,7 @@ def hardware(report: Report) -> str:
 
 
 def count_table(report: Report) -> list[list[str]]:
-    """With its header."""
+    """Return the number of results of each status, as rows under a header."""
     known = Counter((each.runtime, each.provider, each.status) for each in report.results if each.known)
     rows = [["runtime", "provider", *STATUSES]]
     for (runtime, provider), counts in report.counts().items():
@@ -60,7 +60,7 @@ def count_table(report: Report) -> list[list[str]]:
 
 
 def settings(report: Report) -> dict[str, str]:
-    """The environment, flattened."""
+    """Return the environment, flattened."""
     environment = report.environment
     flat = {key: str(environment[key]) for key in ("date", "python", "platform")} | environment["versions"]
     flat |= {"gpus": ", ".join(environment["gpus"]) or "none", "driver": environment["driver"] or "none"}
@@ -76,7 +76,7 @@ def stale_line(entry: StaleDeviation) -> str:
 
 
 def changes(report: Report) -> list[str]:
-    """Since the baseline, if there is one. Results that changed in the same way share a line."""
+    """Return what changed since the baseline, if there is one. Results that changed alike share a line."""
     since = report.changes
     if since is None:
         return []
@@ -98,13 +98,13 @@ def changes(report: Report) -> list[str]:
 
 
 def notes(report: Report) -> list[str]:
-    """What targets and results have to say whatever their status, such as the devices they used."""
+    """Return what targets and results have to say whatever their status, such as the devices they used."""
     warnings = [target["warning"] for target in report.environment["targets"] if "warning" in target]
     return list(dict.fromkeys([*warnings, *(note for result in report.results for note in result.notes)]))
 
 
 def lists(report: Report) -> dict[str, list[str]]:
-    """By title, those that have anything in them."""
+    """Return the report's lists by title, without the empty ones."""
     titled = {
         "Since the baseline": changes(report),
         "Known deviations to remove": [stale_line(entry) for entry in report.stale],

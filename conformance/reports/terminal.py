@@ -32,7 +32,7 @@ class _Screen:
         self._said: set[str] = set()
 
     def say(self, sentences: Iterable[str], indent: str = "", colour: str | None = None, bold: bool = False) -> None:
-        """As one paragraph, without those that have been said."""
+        """Add the sentences as one paragraph, without those that have been said."""
         new = [sentence for sentence in dict.fromkeys(sentences) if sentence and sentence not in self._said]
         self._said.update(new)
         text = _plain(" ".join(new))
@@ -44,7 +44,7 @@ class _Screen:
         self.lines += wrapped
 
     def command(self, command: str, lead: str) -> None:
-        """Never wrapped, so that it can be copied."""
+        """Add a command on one line, so that it can be copied."""
         if command not in self._said:
             self._said.add(command)
             self.lines.append(f"{lead}{_plain(command)}")
@@ -55,7 +55,7 @@ class _Screen:
 
 
 def render(report: Report, verbose: bool = False) -> str:
-    """With colour codes, which `click.echo` drops where they do not belong. No status depends on them."""
+    """Return the text with colour codes, which `click.echo` drops where they do not belong. No status needs them."""
     screen, found = _Screen(), findings(report)
     is_small = len(report.results) <= _FEW_RESULTS
     verbose = verbose or is_small
@@ -91,7 +91,7 @@ def _plain(text: str) -> str:
 
 
 def _alike_together(found: Sequence[Finding]) -> list[Finding]:
-    """A fault is described once, so the other runtimes that have it come next."""
+    """Sort the findings so that runtimes with the same fault are adjacent, as it is described only once."""
     subjects = list(dict.fromkeys((finding.status, finding.subject) for finding in found))
     return sorted(found, key=lambda finding: subjects.index((finding.status, finding.subject)))
 
@@ -124,7 +124,7 @@ def _head(screen: _Screen, finding: Finding) -> None:
 
 
 def _tolerated(screen: _Screen, found: Sequence[Finding], report: Report, verbose: bool) -> None:
-    """The findings that do not fail the run."""
+    """Add the findings that do not fail the run."""
     if verbose:
         for finding in found:
             screen.gap()
@@ -147,7 +147,7 @@ def _tolerated(screen: _Screen, found: Sequence[Finding], report: Report, verbos
 
 
 def _matrix(screen: _Screen, matrix: Matrix) -> None:
-    """The rows in which something is not right. Where words do not fit, signs and numbered columns do."""
+    """Add the rows in which something is not right. Where words do not fit, signs and numbered columns do."""
     rows = {
         row.label: cells
         for row, cells in matrix.rows.items()

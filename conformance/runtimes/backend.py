@@ -55,7 +55,7 @@ class StandardBackend(Runtime):
 
 
 def _declared_by(backend: Any) -> Capabilities:
-    """A backend makes its promises as attributes. One of the same name that means something else is no promise."""
+    """Return the promises that a backend makes as attributes. One that means something else is no promise."""
     switches = [field.name for field in fields(Capabilities) if field.default is False]
     promises: dict[str, Any] = {name: getattr(backend, name, False) is True for name in switches}
     precision = getattr(backend, "default_precision", None)

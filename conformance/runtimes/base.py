@@ -49,16 +49,16 @@ class Session(ABC):
         """
 
     def elsewhere(self) -> list[str] | None:
-        """The recurrent operations that ran off the target's provider, or None if the runtime cannot tell."""
+        """Return the recurrent operations that ran off the target's provider, or None if the runtime cannot tell."""
         return None
 
     def copies(self) -> list[str] | None:
-        """The copies between host and device that the runtime inserted, or None if it cannot tell."""
+        """Return the copies between host and device that the runtime inserted, or None if it cannot tell."""
         return None
 
 
 class Runtime(ABC):
-    """The constructor raises `UnavailableError` if this machine cannot run the target."""
+    """An adapter for one target. The constructor raises `UnavailableError` if this machine cannot run that."""
 
     capabilities = Capabilities()
     is_live = True  # whether it can be given any model, and not only replay answers
@@ -68,7 +68,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
-        """The `version`, and every setting that bears on precision.
+        """Return the `version`, and every setting that bears on precision.
 
         With `built_on`, it inherits that runtime's known deviations: those of `built_on_version`, or else of the
         installed release. A `warning` is shown among the report's notes.
@@ -76,7 +76,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def load(self, model: "onnx.ModelProto") -> Session:
-        """Raises `RefusedError` with the runtime's own message."""
+        """Return a fresh session, or raise `RefusedError` with the runtime's own message."""
 
     def require_cpu(self) -> None:
         if self.target.provider != "cpu":

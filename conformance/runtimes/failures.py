@@ -40,7 +40,7 @@ class RuntimeFailedError(ConformanceError):
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """Around a call into a runtime, which may raise anything."""
+    """Turn whatever a runtime raises in this block into a refusal, a crash or a missing package."""
     try:
         yield
     except Exception as error:
@@ -57,7 +57,7 @@ def message_of(error: BaseException) -> str:
 
 
 def is_machine_failure(error: BaseException) -> bool:
-    """Whether memory, a file or a package was lacking, which says nothing of the model."""
+    """Return whether memory, a file or a package was lacking, which says nothing of the model."""
     chain = list(_chain(error))
     if re.search(_EXHAUSTED, _words(chain[-1:])) or any(map(_is_breakdown, chain)):
         return True
@@ -102,7 +102,7 @@ def _is_breakdown(error: BaseException) -> bool:
 
 
 def _is_missing_submodule(error: ImportError) -> bool:
-    """As when a runtime looks for each operator in a module of its own, and has none for this one."""
+    """Return whether it lacks only a submodule, as a runtime does that has a module for each operator."""
     return isinstance(error, ModuleNotFoundError) and "." in (error.name or "")
 
 

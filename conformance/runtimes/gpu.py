@@ -28,7 +28,7 @@ def gpu_names() -> list[str]:
 
 
 def missing_gpu() -> str | None:
-    """Why no GPU can be used, if none can."""
+    """Return why no GPU can be used, if none can."""
     return _survey()[1]
 
 

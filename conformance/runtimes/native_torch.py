@@ -48,7 +48,7 @@ class TorchRuntime(Runtime):
 
     @contextmanager
     def settings(self) -> Iterator[None]:
-        """Around any work on this target."""
+        """Set torch up for this target, around any work on it."""
         with switches(self.target), refusals(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
@@ -60,7 +60,7 @@ def _precision(target: Target) -> str:
 
 @contextmanager
 def switches(target: Target) -> Iterator[None]:
-    """torch's switches for TF32 and cuDNN are global, and targets share a process."""
+    """Set torch's switches for TF32 and cuDNN within a block. They are global, and targets share a process."""
     cudnn = torch.backends.cudnn
     owners: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
     mkldnn: Any = torch.backends.mkldnn

@@ -86,7 +86,10 @@ class OnnxRuntime(Runtime):
         return session
 
     def _try_provider(self) -> None:
-        """A provider is listed as available even when its libraries are missing; a session then uses the CPU."""
+        """Raise unless the provider starts.
+
+        It is listed even when its libraries are missing, and the CPU is then used.
+        """
         graph = GraphBuilder(np.dtype(np.float32))
         graph.add("Tanh", ["x"], ["y"])
         model = model_of(graph.graph("probe", [graph.value("x", [1])], [graph.value("y", [1])]), 14)
@@ -137,7 +140,7 @@ class OrtSession(Session):
         ]
 
     def trace(self) -> list[Placed]:
-        """Every node that ran for the last inputs, inserted copies included, from a profile of one more run."""
+        """Return every node that ran for the last inputs, inserted copies included, from a profile of one more run."""
         with tempfile.TemporaryDirectory() as folder:
             session = self._runtime.open(self._model, profile=Path(folder, "trace"))
             _run(session, self._inputs)

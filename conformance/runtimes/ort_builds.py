@@ -9,7 +9,10 @@ _MODULE = "onnxruntime/__init__.py"
 
 
 def installed_builds() -> dict[str, str]:
-    """Each distribution that wrote the `onnxruntime` folder, with its version. Two overwrite each other's files."""
+    """Return each distribution that wrote the `onnxruntime` folder, with its version.
+
+    Two overwrite each other's files.
+    """
     spec = util.find_spec("onnxruntime")
     if spec is None or spec.origin is None:
         return {}
@@ -32,7 +35,7 @@ def clash(builds: dict[str, str]) -> str | None:
 
 
 def cuda_advice(version: str, built_for: str | None) -> str:
-    """For a CUDA provider that does not start. `built_for` is the CUDA release that the build names."""
+    """Return advice for a CUDA provider that does not start. `built_for` is the CUDA release that the build names."""
     libraries = {each.name: each.version for each in metadata.distributions() if _is_cuda_library(each.name or "")}
     found = ", ".join(f"{name} {libraries[name]}" for name in sorted(libraries)) or "none from pip"
     return (

@@ -8,12 +8,12 @@ _ON = ("1", "true")
 
 
 def fuses_quantised_products(target: Target) -> bool:
-    """Whether a product with a quantised weight may run as MatMulNBits, which rounds its other operand to int8."""
+    """Return whether a quantised weight's product may run as MatMulNBits, which rounds its other operand to int8."""
     return target.runtime in ("onnxruntime", "onnxruntime-web") and target.optimization not in ("none", "basic")
 
 
 def documented_precision(provider: str, options: Mapping[str, str]) -> str | None:
-    """None for float32 itself. CUDA is not here: its cases run both with and without TF32."""
+    """Return the narrower precision, or None for float32. CUDA's cases run both with and without TF32 instead."""
     lowered = {key: str(value).lower() for key, value in options.items()}
 
     def is_on(key: str, default: str = "0") -> bool:

@@ -54,7 +54,7 @@ def write_test_data(
     export: Literal["node", "scan"] = "node",
     convention: str | None = None,
 ) -> int:
-    """Returns how many cases could be expressed, and were written."""
+    """Write the cases that can be expressed as files, and return how many they are."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder; old results in it could be taken for new ones")
     chosen, written, refusal = exportable(cases, export), {}, "only the forward family can be exported"

@@ -34,7 +34,7 @@ _DEVICE_SECONDS = 0.01  # roughly, that a session on a GPU adds
 
 @dataclass(frozen=True)
 class Check:
-    """A run plans these and sends them to workers. Nothing is loaded until a worker asks for it."""
+    """One case on one target, through one export. Nothing is loaded until a worker asks for it."""
 
     case: Case
     golden_source: Golden | Path | None = field(compare=False)  # with None, it is computed from the case

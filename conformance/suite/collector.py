@@ -27,7 +27,7 @@ Progress = Callable[[int, int], None]
 
 @dataclass
 class Collector:
-    """What `run` and `run --outputs` share."""
+    """Gets checks done and makes their report, for `run` and `run --outputs` alike."""
 
     started: float
     progress: Progress | None
@@ -46,7 +46,7 @@ class Collector:
         self._partial = True
 
     def run(self, pool: Pool, checks: Sequence[Check], targets: Sequence[Target], flags: Sequence[str]) -> Report:
-        """`flags` are those that a rerun needs, beyond the files. Raises `Interrupted` on Ctrl-C."""
+        """Return the report, or raise `Interrupted` on Ctrl-C. A rerun needs `flags`, besides the files."""
         golden_store.verify(list({check.case.id: check.case for check in checks}.values()), self.locations)
         with suppress(KeyboardInterrupt):
             if not any(check.stand_in for check in checks):

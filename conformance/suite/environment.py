@@ -21,7 +21,7 @@ _PACKAGES = ("rnn-conformance", "numpy", "onnx", "onnxscript", "onnx-ir", "torch
 
 @cache
 def package_version(name: str) -> str | None:
-    """Without importing it."""
+    """Return an installed package's version, without importing it."""
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -80,7 +80,7 @@ def environment(described: Mapping[Target, Description], exports: Collection[str
 
 
 def describe(pool: Pool, targets: Sequence[Target]) -> dict[Target, Description]:
-    """Raises before any check if this machine cannot run one of them."""
+    """Return what each target says of itself. Raises, before any check, if this machine cannot run one."""
     described = {}
     for position, outcome in pool.run([Describe(target) for target in targets]):
         if isinstance(outcome, Crash):

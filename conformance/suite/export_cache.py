@@ -67,7 +67,7 @@ class Export:
 
 @cache
 def _toolchain(exporter: str) -> bytes:
-    """Everything besides the case that an export depends on."""
+    """Return everything besides the case that an export depends on."""
     package = Path(__file__).parent.parent
     versions = [package_version(name) for name in EXPORTERS[exporter].packages]
     sources = [path.read_bytes() for pattern in SOURCES for path in sorted(package.glob(pattern))]
@@ -82,7 +82,10 @@ def _entry(export: Export) -> Path:
 
 
 def _is_lasting(export: Export, exported: Exported) -> bool:
-    """Whether another try would give the same. A refusal may be the machine's doing, unless its class says not."""
+    """Return whether another try would give the same.
+
+    A refusal may be the machine's doing, unless its class says not.
+    """
     if exported.refusal is None:
         return bool(exported.models)
     return exported.refusal.partition(":")[0] in EXPORTERS[export.exporter].model_errors

@@ -71,7 +71,7 @@ def _fixed_axis(model: onnx.ModelProto, inputs: Tensors) -> str | None:
 
 
 def audit(failed: Check) -> Diagnosis | None:
-    """The exporter's fault, if it has one."""
+    """Return the exporter's fault, if it has one."""
     case, exporter, runtime = failed.case, failed.export, SpecifiedRuntime()
     check = runtime.standing_in(failed)
     frozen = export_fault(FROZEN_SIZE, exporter)

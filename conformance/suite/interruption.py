@@ -19,7 +19,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def one_interruption() -> Iterator[Callable[[], None]]:
-    """The first SIGINT or SIGTERM is a Ctrl-C, so that a cancelled job gets its partial report too.
+    """Treat the first SIGINT or SIGTERM as a Ctrl-C, so that a cancelled job gets its partial report too.
 
     Later ones are ignored, lest they cut its writing short: `timeout` sends two. So are all, after a call of the
     function that is yielded.

@@ -14,7 +14,7 @@ from conformance.suite.goldens.golden_store import file_name
 
 
 def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequence[str], golden: Path) -> list[Check]:
-    """`golden` is the folder of goldens."""
+    """Return a check for each case, target and export that go together. `golden` is the folder of goldens."""
     for export in exports:
         EXPORTERS.require(export)
     checks = []
@@ -35,7 +35,7 @@ def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequen
 
 
 def exports_of(case: Case, exports: Sequence[str]) -> list[str]:
-    """Those that can express the case."""
+    """Return those of the exports that can express the case."""
     traits, possible = case.traits, []
     for export in exports:
         applies = EXPORTERS[export].applies
@@ -45,7 +45,7 @@ def exports_of(case: Case, exports: Sequence[str]) -> list[str]:
 
 
 def within_promises(checks: Sequence[Check], promises: Mapping[Target, Capabilities]) -> list[Check]:
-    """Without those that ask more of a runtime than it promises, and the rest judged at the precision that it does."""
+    """Drop the checks that ask more than a runtime promises, and set the rest to the precision that it does."""
     kept = []
     for check in checks:
         case, promised = check.case, promises[check.target]

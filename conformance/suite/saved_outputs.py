@@ -75,7 +75,7 @@ def judge_outputs(
 
 
 def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:
-    """Without an index, every selected case has to be there."""
+    """Return the export and each case's digest. Without an index, every selected case has to be there."""
     path = folder / INDEX
     if not path.exists():
         return "node", None

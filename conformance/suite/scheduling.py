@@ -31,7 +31,7 @@ def run_checks(
     is_known: IsKnown | None = None,
     provisional: Callable[[Done], None] = lambda done: None,
 ) -> Iterator[Done]:
-    """Each check once, failures last. `provisional` hears of those at once, in case the run is interrupted.
+    """Yield each check's result once, failures last. `provisional` hears of those at once, in case of Ctrl-C.
 
     With `is_known`, the runtime is asked for the boundaries of the failures that it does not excuse.
     """
@@ -72,7 +72,7 @@ def _failure(position: int, check: Check, outcome: Examined | Crash) -> Failure:
 
 
 def _side_by_side(pool: Pool, triages: Sequence[Rounds[None]]) -> None:
-    """The jobs that all of them are waiting for go to the pool together."""
+    """Run these to their ends. The jobs that all of them are waiting for go to the pool together."""
     answers: dict[Rounds[None], Any] = dict.fromkeys(triages)
     while answers:
         asked: dict[Rounds[None], list[Job[Any]]] = {}
@@ -85,7 +85,7 @@ def _side_by_side(pool: Pool, triages: Sequence[Rounds[None]]) -> None:
 
 
 def _first_look(pool: Pool, checks: Sequence[Check]) -> Iterator[_Seen]:
-    """Every check is run and compared, and no cause is searched for."""
+    """Run and compare every check, and search for no cause."""
     needs = {
         position: Export(check.case, check.golden_source, check.export)
         for position, check in enumerate(checks)

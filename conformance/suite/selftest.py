@@ -94,7 +94,7 @@ class _Host:
 
     @cached_property
     def offered(self) -> dict[str, dict[str, Change]]:
-        """By call and name. Where a change can befall several layers, the one that befalls them all counts."""
+        """The changes by call and name. Where one can befall several layers, that which befalls them all counts."""
         offered = {}
         for call, problem in self._problems.items():
             right = problem.observed
@@ -129,7 +129,7 @@ class _Host:
         return replace(mismatch, ask_again=ask_again, replay=lambda *_: None, afresh=lambda: None)
 
     def is_same_function(self, fault: str, named: Sequence[str]) -> bool:
-        """On fresh data with the case's features, two names for one function still agree."""
+        """Return whether the named changes and the fault still agree on fresh data with the case's features."""
         fresh = self.case.probe() if isinstance(self.case, LayerCase) else replace(self.case, seed=self.case.seed + 1)
         host = _Host(fresh, stored_golden(fresh))
         return not _differ(host.outputs_with([fault]), host.outputs_with(named))
@@ -183,7 +183,10 @@ def _outcome(host: _Host, fault: str, sets: list[list[str]]) -> Outcome:
 
 
 def vocabulary() -> dict[tuple[str, str], list[str]]:
-    """The faults of each family and cell. A change that matters only beside another one is no fault by itself."""
+    """Return the faults of each family and cell.
+
+    A change that matters only beside another one is no fault by itself.
+    """
     faults: dict[tuple[str, str], list[str]] = {}
     for case in (case for group in (_SPECIMENS, *_OTHER_SPECIMENS) for case in expand(group)):
         assert isinstance(case, RecurrentCase)
@@ -218,7 +221,7 @@ def _shows_least(case: RecurrentCase) -> tuple[bool, ...]:
 def selftest(
     locations: Locations, pattern: str = "", jobs: int | None = None, progress: Callable[[int, int], None] | None = None
 ) -> list[PlantedOutcome]:
-    """`pattern` is a part of a fault's name."""
+    """Plant each fault that has `pattern` in its name, and return what became of it."""
     cases = [case for case in load_catalogue(locations.models) if isinstance(case, RecurrentCase) and _is_small(case)]
     golden_store.verify(cases, locations)
     cases.sort(key=_shows_least)

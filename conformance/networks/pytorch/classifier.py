@@ -26,7 +26,7 @@ class Classifier(nn.Module):
 
 
 def train(model: Any, X: Array, target: Array, rate: float, updates: int) -> Iterator[tuple[Array, Tensors]]:
-    """For each update, the loss before it and the parameters after it."""
+    """Yield, for each update, the loss before it and the parameters after it."""
     x, wanted = (to_torch(array).to(model.head.weight) for array in (X, target))
     state = None
     for _ in range(updates):

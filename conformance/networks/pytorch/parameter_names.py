@@ -12,7 +12,7 @@ _SUFFIXES = ("", "_reverse")
 
 
 def parameters_of(layers: Sequence[Layer]) -> Tensors:
-    """As in the `state_dict` of torch's layer."""
+    """Return the weights as in the `state_dict` of torch's layer."""
     state = {}
     for depth, layer in enumerate(each.reordered(GATES[each.cell]) for each in layers):
         Wb, Rb = (None, None) if layer.B is None else np.split(layer.B, 2, axis=1)
@@ -32,7 +32,7 @@ def parameters_of(layers: Sequence[Layer]) -> Tensors:
 
 
 def with_parameters(layers: Sequence[Layer], state: Tensors) -> tuple[Layer, ...]:
-    """The inverse of `parameters_of`: the same layers with these weights."""
+    """Return the same layers with these weights: the inverse of `parameters_of`."""
 
     def rebuilt(depth: int, layer: Layer) -> Layer:
         def read(name: str) -> np.ndarray:
@@ -49,7 +49,7 @@ def with_parameters(layers: Sequence[Layer], state: Tensors) -> tuple[Layer, ...
 
 
 def layer_from(cell: Cell, state: Tensors) -> Layer:
-    """One of torch's single layers with biases and its usual activations."""
+    """Return one of torch's single layers with biases and its usual activations."""
     directions = 1 + ("weight_ih_l0_reverse" in state)
     W, R, B = (np.stack([state[f"{name}_l0"]] * directions) for name in ("weight_ih", "weight_hh", "bias_ih"))
     direction: Direction = "bidirectional" if directions == 2 else "forward"

@@ -21,7 +21,7 @@ def to_torch(array: Array) -> Tensor:
 
 
 def shared_with_torch(array: Array) -> Tensor:
-    """The same memory with the same strides, where torch can take it so."""
+    """Return the same memory with the same strides, where torch can take it so."""
     if array.dtype.name == "bfloat16" or not array.flags.writeable or min(array.strides, default=0) < 0:
         return to_torch(array)
     return torch.from_numpy(array)
@@ -35,7 +35,7 @@ def to_numpy(tensor: Tensor) -> Array:
 
 
 def torch_layers(layers: Sequence[Layer], batch_first: bool = False, any_length: bool = False) -> nn.Module:
-    """The stack in float64. The reset-before GRU is always time first."""
+    """Return the stack in float64. The reset-before GRU is always time first."""
     first = layers[0]
     sizes = (first.input_size, first.hidden_size, len(layers))
     options: dict[str, Any] = {"bias": first.B is not None}

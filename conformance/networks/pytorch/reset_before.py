@@ -6,7 +6,7 @@ from torch.nn.functional import linear
 
 
 class ResetBeforeGRU(nn.Module):
-    """Parameters are named and ordered (r, z, n) as in `nn.GRU`. Tensors are time first."""
+    """A reset-before GRU, whose parameters are named and ordered (r, z, n) as in `nn.GRU`. Tensors are time first."""
 
     def __init__(
         self,
@@ -17,7 +17,7 @@ class ResetBeforeGRU(nn.Module):
         direction: str = "forward",
         any_length: bool = False,
     ) -> None:
-        """A trace unrolls the loop at the example's length. With `any_length`, the loop is scripted instead."""
+        """With `any_length`, the loop is scripted. A trace would unroll it at the example's length."""
         super().__init__()
         self.hidden_size, self.num_layers, self.any_length = hidden_size, num_layers, any_length
         self.passes = [("", direction == "reverse")]

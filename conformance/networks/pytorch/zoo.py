@@ -140,7 +140,7 @@ _MODELS = {
 
 
 def draw(name: str, random: np.random.RandomState) -> Tensors:
-    """The weights, the input `x`, and the `upstream` gradient of the output."""
+    """Return the weights, the input `x`, and the `upstream` gradient of the output."""
     stages, shape = _MODELS[name]
     model = Staged(stages())
 

@@ -92,12 +92,12 @@ def matrix_of(report: Report) -> Matrix:
 
 
 def pair_of(target: Mapping[str, Any]) -> tuple[str, str]:
-    """Its runtime and provider, as results name them. onnxruntime describes itself with the provider's long name."""
+    """Return a target's runtime and provider as results name them. onnxruntime gives the provider's long name."""
     return target["runtime"], target["provider"].lower().removesuffix("executionprovider")
 
 
 def version_of(report: Report, runtime: str, provider: str) -> str:
-    """Empty if it is not known. In a merged report, each provider may have its own."""
+    """Return a runtime's version, or nothing if it is unknown. In a merged report, each provider may have its own."""
     for target in report.environment["targets"]:
         if pair_of(target) == (runtime, provider) and target["version"] != "unknown":
             return str(target["version"])
@@ -154,7 +154,7 @@ def _scope(deciding: Sequence[_Entry], judged: Sequence[_Entry]) -> str:
 
 
 def _accounted_for_by(entry: _Entry, broken: Sequence[_Entry]) -> list[_Entry]:
-    """The failures of simpler features that this result only repeats. None if it shows anything more."""
+    """Return the failures of simpler features that this result only repeats. None if it shows anything more."""
     if entry.state == "right" or entry.result.export == "scan":  # a Scan shares no kernel with the operator
         return []
     alike = [other for other in broken if other.state == entry.state and other.row != entry.row]

@@ -58,7 +58,7 @@ def order_of(row: Row) -> tuple[int, int, str]:
 
 
 def row_of(result: CheckResult, features: Features) -> Row:
-    """In a runtime's column. Only the operator's own node, or native torch, speaks for a feature."""
+    """Return a result's row in a runtime's column. Only the operator's node, or native torch, speaks for a feature."""
     if result.export == "scan":
         return Row(GRAPHS, "a Scan of primitive operators", is_isolated=False)
     if maker_of(result.export):
@@ -82,7 +82,7 @@ def feature_row(features: Features) -> Row:
 
 
 def departures(features: Features) -> Departures:
-    """From the bare cell. A case builds on each case whose departures are a part of its own."""
+    """Return how a case departs from the bare cell. It builds on each case whose departures are among its own."""
     plain = _plain_features()
     found = set()
     for key, value in features.items():

@@ -20,7 +20,7 @@ _LONGEST_NAME = 90  # characters of a folder's name
 
 
 def write_reproducers(report: Report, folder: Path) -> list[tuple[Finding, Path]]:
-    """Folders that exist already are left alone: a new one gets a number."""
+    """Write a folder for each finding. Those that exist already are left alone: a new one gets a number."""
     written = []
     for finding in findings(report):
         stem = folder_name(finding)
@@ -66,7 +66,10 @@ def files_of(finding: Finding, report: Report) -> dict[str, bytes]:
 
 
 def _example(finding: Finding, report: Report) -> tuple[CheckResult, Check]:
-    """The smallest case that a boundary found. Failing that a forward case, whose script is surest to stand alone."""
+    """Return the smallest case that a boundary found.
+
+    Failing that a forward case, whose script is surest to stand alone.
+    """
     checks = {id(result): check for result, check in zip(report.results, report.checks, strict=True)}
     forward = (result for result in finding.results if isinstance(checks[id(result)].case, Exportable))
     result = next(forward, finding.example)

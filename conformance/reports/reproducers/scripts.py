@@ -42,12 +42,12 @@ def runnable(check: Check, finding: Finding, report: Report) -> dict[str, bytes]
 
 
 def starts_from_a_framework(finding: Finding) -> bool:
-    """Whether its script builds a module, for which the framework has to be imported here too."""
+    """Return whether its script builds a module, for which the framework has to be imported here too."""
     return finding.example.export is None or finding.example.blame == "exporter"
 
 
 def _kind(check: Check, finding: Finding, report: Report) -> str | None:
-    """Which template loads the model, if any can."""
+    """Return which template loads the model, if any can."""
     runtime = check.target.runtime
     if starts_from_a_framework(finding):
         if not isinstance(check.case, LayerCase):
@@ -111,7 +111,7 @@ def _standing_alone(check: Check, finding: Finding, kind: str) -> dict[str, byte
 
 
 def _torch_sources() -> dict[str, str]:
-    """The code that ran, so that the script cannot drift from it."""
+    """Return the code that ran, so that the script cannot drift from it."""
     from conformance.networks.pytorch.recurrent import RecurrentModule  # torch is slow to import
     from conformance.networks.pytorch.reset_before import ResetBeforeGRU
 
@@ -136,7 +136,7 @@ def _model_name(part: str) -> str:
 
 
 def _npz(tensors: Tensors) -> bytes:
-    """NumPy cannot store bfloat16, and float32 holds it exactly."""
+    """Return the arrays as an .npz file. NumPy cannot store bfloat16, and float32 holds it exactly."""
     arrays: dict[str, Any] = {n: t.astype(np.float32) if t.dtype.name == "bfloat16" else t for n, t in tensors.items()}
     written = io.BytesIO()
     np.savez_compressed(written, **arrays)

@@ -66,7 +66,7 @@ def _refuse_other_set_ups(reports: Named) -> None:
 
 
 def _set_up(report: Report) -> dict[tuple[str, str, Any], dict[str, Any]]:
-    """The facts of each variant of each target, and the version of each exporter whose graphs it ran."""
+    """Return the facts of each variant of each target, and the version of each exporter whose graphs it ran."""
     facts: dict[tuple[str, str, Any], dict[str, Any]] = {}
     for target in report.environment["targets"]:
         variant = (target.get("tf32"), target.get("cudnn") == "off")
@@ -83,7 +83,7 @@ def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
 
 
 def _results(reports: Named) -> tuple[CheckResult, ...]:
-    """A check that several reports hold is kept once, if they agree on it."""
+    """Return all results. A check that several reports hold is kept once, if they agree on it."""
     first: dict[tuple[Any, ...], tuple[str, CheckResult]] = {}
     for name, report in reports.items():
         for result in report.results:
@@ -107,7 +107,7 @@ def _outcome(result: CheckResult) -> str:
 
 
 def _joined(values: Iterable[Any]) -> str:
-    """Each once, also when some are themselves joined."""
+    """Join the distinct values with slashes, also when some are themselves joined."""
     return " / ".join(dict.fromkeys(part for value in values if value for part in str(value).split(" / ")))
 
 
@@ -125,7 +125,7 @@ def _environment(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _missing_shards(parts: Sequence[Report]) -> list[str]:
-    """Such as "2/4 of torch on cpu"."""
+    """Return the shards that no report holds, such as "2/4 of torch on cpu"."""
     present: dict[tuple[str, str, int], set[int]] = defaultdict(set)
     for part in parts:
         number, count = part.shard or (1, 1)
@@ -140,7 +140,7 @@ def _missing_shards(parts: Sequence[Report]) -> list[str]:
 
 
 def _stale(parts: Sequence[Report]) -> tuple[StaleDeviation, ...]:
-    """An entry that one run did not meet is still needed if another did."""
+    """Return the deviations that no run met. One that a single run did not meet may still be needed."""
     reasons = {result.known for part in parts for result in part.results if result.known}
     entries = {entry.source: entry for part in parts for entry in part.stale}
     return tuple(entry for entry in entries.values() if not any(entry.reason in reason for reason in reasons))

@@ -35,7 +35,7 @@ class _Environment(TypedDict):
 
 
 class _Report(msgspec.Struct):
-    """The keys that have defaults are those that an earlier release did not write."""
+    """A JSON report. The keys that have defaults are those that an earlier release did not write."""
 
     schema: int
     conforms: bool

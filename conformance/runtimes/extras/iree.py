@@ -39,7 +39,7 @@ class Iree(Runtime):
 
 
 def _imported(model: onnx.ModelProto) -> str:
-    """As `iree-import-onnx` does it."""
+    """Return the model as MLIR, as `iree-import-onnx` writes it."""
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     inferred.graph.name = _ENTRY
     info = onnx_importer.ModelInfo(inferred)

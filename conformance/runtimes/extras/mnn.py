@@ -56,7 +56,7 @@ class _Session(Session):
 
 
 def _reason(lines: list[str]) -> str:
-    """The end of MNN's log, without the time of day."""
+    """Return the end of MNN's log, without the time of day."""
     return re.sub(r"\[[\d:]+\] \S*:\d+: ", "", " ".join(lines[-3:]))
 
 
@@ -69,7 +69,7 @@ def _variable(tensor: Array) -> Any:
 
 
 class _Result:
-    """`read()` gives a view of a variable's memory but no hold on it. An array made from this keeps it alive."""
+    """Keeps a variable alive for as long as an array made from this. `read()` gives a view with no hold on it."""
 
     def __init__(self, variable: Any) -> None:
         self._variable = MNN.expr.convert(variable, MNN.expr.NCHW)

@@ -43,6 +43,6 @@ class _Session(Session):
             return {name: self._typed(results[at], at) for at, name in enumerate(self._outputs)}
 
     def _typed(self, result: Array, position: int) -> Array:
-        """OpenVINO hands bfloat16 over as raw bits in a float16 array."""
+        """Return a result in its true type. OpenVINO hands bfloat16 over as raw bits in a float16 array."""
         is_bfloat16 = self._compiled.outputs[position].get_element_type() == openvino.Type.bf16
         return result.view(numpy_dtype("bfloat16")) if is_bfloat16 else result

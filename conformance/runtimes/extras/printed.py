@@ -12,7 +12,7 @@ STDOUT, STDERR = 1, 2
 
 @contextmanager
 def captured(descriptor: int) -> Iterator[Callable[[], list[str]]]:
-    """Gives a function that returns the lines printed so far."""
+    """Capture what is printed to a descriptor, and yield a function that returns the lines so far."""
     c_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
     with tempfile.TemporaryFile(buffering=0) as log:
 

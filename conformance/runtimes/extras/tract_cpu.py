@@ -27,7 +27,7 @@ class Tract(Runtime):
 
 
 class _Session(Session):
-    """With fixed shapes, the model is optimised for the sizes of each call, which tract calls its input facts."""
+    """Runs the model, with fixed shapes optimised for the sizes of each call, which tract calls its input facts."""
 
     def __init__(self, model: onnx.ModelProto, fixed_shapes: bool) -> None:
         self._model, self._fixed_shapes = model, fixed_shapes
@@ -46,7 +46,7 @@ class _Session(Session):
 
 
 def _optimised(model: onnx.ModelProto, shapes: dict[str, tuple[int, ...]]) -> tuple[Any, list[str]]:
-    """The runnable model, and its inputs in order."""
+    """Return the runnable model, and its inputs in order."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         path.write_bytes(model.SerializeToString())

@@ -28,7 +28,7 @@ def _ask(value: float, seen: Seen) -> Asking[Fails]:
 
 
 def smaller_size(size: int, least: int, seen: Seen) -> Asking[int]:
-    """A smaller one that fails too, and so is cheaper to ask about. Those tried keep its remainders."""
+    """Return a smaller size that fails too, and so is cheaper to ask about. Those tried keep its remainders."""
     alike: set[int] = {size % width + multiple * width for width in _WIDTHS for multiple in (0, 1, 2)}
     for candidate in sorted(each for each in alike if least < each < size):
         if (yield from _ask(candidate, seen)):
@@ -37,7 +37,10 @@ def smaller_size(size: int, least: int, seen: Seen) -> Asking[int]:
 
 
 def size_range(size: int, seen: Seen) -> Asking[Range]:
-    """`size` fails. Sizes above it show the pattern, since no threshold is in the way; then the start is bisected."""
+    """Return the sizes that fail, given one that does.
+
+    Sizes above it show the pattern, since no threshold is in the way; then the start is bisected.
+    """
     seen[size] = True
     pattern = yield from _pattern(size, seen)
     if pattern is None:
@@ -49,7 +52,7 @@ def size_range(size: int, seen: Seen) -> Asking[Range]:
 
 
 def _patterns(size: int, reach: int) -> list[Range]:
-    """Those that `size` has, the simplest first."""
+    """Return the patterns that `size` has, the simplest first."""
     widths = [width for width in (*_WIDTHS, *_ODD_WIDTHS) if size + width <= reach]
     patterns = [Range()]
     patterns += [Range(not_multiple_of=width) for width in widths if size % width]
@@ -80,7 +83,7 @@ def _pattern(size: int, seen: Seen) -> Asking[Range | None]:
 
 
 def _most_telling(candidates: Iterable[int], patterns: list[Range]) -> int | None:
-    """The smallest of those on which the patterns disagree most, if they ever do."""
+    """Return the smallest size on which the patterns disagree most, if they ever do."""
 
     def minority(size: int) -> int:
         failing = sum(size in pattern for pattern in patterns)
@@ -91,7 +94,10 @@ def _most_telling(candidates: Iterable[int], patterns: list[Range]) -> int | Non
 
 
 def _first_failing(values: list[int], seen: Seen) -> Asking[int]:
-    """The last of `values` fails. A threshold tends to lie at a power of two, so the last one's neighbour is first."""
+    """Bisect `values`, of which the last fails.
+
+    A threshold tends to lie at a power of two, so the last one's neighbour is tried first.
+    """
     failing = len(values) - 1
     passing = max((at for at, value in enumerate(values[:-1]) if seen.get(value) is False), default=-1)
     middle = failing - 1
@@ -105,7 +111,7 @@ def _first_failing(values: list[int], seen: Seen) -> Asking[int]:
 
 
 def _run_around(size: int, seen: Seen) -> Asking[Range]:
-    """No pattern was borne out, so the range ends where the first larger size passes."""
+    """Return the unbroken run of failing sizes around `size`, for a failure that has no pattern."""
     start = yield from _first_failing(list(range(1, size + 1)), seen)
     above = [int(value) for value, fails in seen.items() if value > size and fails is False]
     if not above:
@@ -115,13 +121,13 @@ def _run_around(size: int, seen: Seen) -> Asking[Range]:
 
 
 def count_range(count: int, usual: int, seen: Seen) -> Asking[Range]:
-    """For calls, threads and layers, where more only shows more."""
+    """Return the counts that fail: of calls, threads or layers, where more only shows more."""
     seen[count] = True
     return Range(min=(yield from _first_failing(list(range(usual, count + 1)), seen)))
 
 
 def magnitude_range(magnitude: float, seen: Seen) -> Asking[Range]:
-    """From `magnitude`, which fails, towards 1."""
+    """Return the magnitudes that fail, searching from one that does towards 1."""
     seen[magnitude] = True
     is_tiny = magnitude < 1
     failing, passing = magnitude, None

@@ -35,7 +35,10 @@ class BoundarySearch:
         self._conditions: dict[str, Condition] = {}
 
     def conditions(self) -> Questions[tuple[Condition, ...] | None]:
-        """None if the failure does not recur, or only by chance. Afterwards, `keys` is the smallest failing case."""
+        """Return the conditions, and leave `keys` at the smallest failing case.
+
+        None if the failure does not recur, or only by chance.
+        """
         yield from self._shrink()
         if not (yield from self._fails({})):
             return None
@@ -56,7 +59,7 @@ class BoundarySearch:
         return self._answers[identity]
 
     def _adopt(self, changed: Keys) -> Questions[bool]:
-        """If the case still fails with them."""
+        """Change these keys if the case still fails with them, and return whether it does."""
         if not (yield from self._fails(changed)):
             return False
         loses_a_magnitude = any(
@@ -68,7 +71,10 @@ class BoundarySearch:
         return True
 
     def _is_steady(self, changed: Keys) -> Questions[bool]:
-        """Whether it fails with other numbers too. Sizes and features would seem to matter to one that does not."""
+        """Return whether it fails with other numbers too.
+
+        Sizes and features would seem to matter to one that does not.
+        """
         for seed in _OTHER_SEEDS:
             if (yield from self._fails({**changed, "seed": seed})) is False:
                 return False
@@ -84,7 +90,7 @@ class BoundarySearch:
             return found
 
     def _shrink(self) -> Questions[None]:
-        """Sizes go first, which makes the other questions cheap."""
+        """Put back the usual value of every key that can have it. Sizes go first, which makes later questions cheap."""
         for key in self._space.untied(self.keys):
             yield from self._simplify(key)
         yield from self._adopt({key: self._usual[key] for key in self._space.sizes})
@@ -140,7 +146,7 @@ class BoundarySearch:
         }
 
     def _coincidence(self, key: str) -> Questions[str | None]:
-        """Another size that only has to be the same as this one."""
+        """Return another size that only has to be the same as this one, if there is any."""
         size = self.keys[key]
         for other in self._space.sizes:
             if other != key and self.keys[other] == size and (yield from self._fails({key: size + 2, other: size + 2})):
@@ -166,7 +172,7 @@ class BoundarySearch:
             self._conditions[key] = Condition(key, tuple(wrong), tuple(right), is_usual=is_usual)
 
     def _account_for_passes(self) -> Questions[None]:
-        """A case that meets the conditions and passed lacks something that the failure needs. Ask what."""
+        """Narrow the conditions until they leave out the run's passing cases, by asking what those lack."""
         nearest = sorted(self._passing, key=lambda keys: len(self._differences(keys)))
         asked: set[tuple[str, Any]] = set()
         cases = 0

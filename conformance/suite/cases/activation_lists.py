@@ -18,7 +18,7 @@ _SHORT = {"Sigmoid": "sig", "HardSigmoid": "hardsig", "LeakyRelu": "leaky", "Thr
 
 @cache
 def parse(text: str, cell: Cell) -> tuple[tuple[Activation, ...], ...]:
-    """One list for each direction that is given. Of three functions, a GRU takes two and an RNN the candidate's."""
+    """Return the functions of each direction that is given. Of three, a GRU takes two and an RNN the candidate's."""
     if not text.strip():
         return ()
     wanted = len(DEFAULT_ACTIVATIONS[cell])

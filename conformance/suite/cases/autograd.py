@@ -44,12 +44,12 @@ class AutogradCase(SeededCase):
 
 
 def nudged(given: Tensors, arithmetic: Arithmetic) -> Tensors:
-    """Autograd's roundings cannot be jittered one by one, so every number that goes in is."""
+    """Return the numbers jittered as they go in, since autograd's roundings cannot be jittered one by one."""
     return {n: arithmetic.activation(t.astype(float)) if t.dtype.kind == "f" else t for n, t in given.items()}
 
 
 def by_differences(loss: Callable[[Tensors], float], point: Tensors, gradients: Tensors) -> Tensors:
-    """Each gradient, moved by however far it is from a central difference of `loss` in a random direction."""
+    """Return each gradient, moved by however far it is from a central difference of `loss` in a random direction."""
     random, moved = np.random.RandomState(0), {}
     for name, gradient in gradients.items():
         direction = random.uniform(0.5, 1, gradient.shape) * random.choice([-1, 1], gradient.shape)
@@ -63,7 +63,7 @@ def gradients_in(tensors: Tensors) -> Tensors:
 
 
 def read_gradients(leaves: Mapping[str, "torch.Tensor"], faults: list[Divergence]) -> Tensors:
-    """Adds to `faults` each gradient that is absent, should be absent, or lies on another device."""
+    """Return the gradients. Add to `faults` each that is absent, should be absent, or lies on another device."""
     from conformance.networks.pytorch.recurrent import to_numpy
 
     found = {}

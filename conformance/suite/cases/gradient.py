@@ -109,7 +109,7 @@ class GradientCase(RecurrentCase, AutogradCase):
         return decide(explain_gradients(self.backward_program(golden), observed, mismatch.expected, mismatch.precision))
 
     def backward_program(self, golden: Golden) -> Program:
-        """Its calls only tell of the layers: the gradients are autograd's."""
+        """Return a program that gives the golden's gradients. Its calls only tell the search of the layers."""
         network = self.network(golden.given)
         layers = [layer.reordered(GATES[self.kind]) for layer in network.layers]
 

@@ -39,7 +39,7 @@ class LayerCase(CallsCase, Exportable):
         return self.values > _MOST_STORED
 
     def vet(self, golden: Golden) -> None:
-        """The later calls too, if `golden` has them."""
+        """Refuse a case that is chaotic or saturated, in the later calls too if `golden` has them."""
         gains = dict(golden.gains)
         if unmeasured := {name: golden.expected[name] for name, gain in gains.items() if gain == np.inf}:
             gains |= measure_gains(lambda jitter: self.expect(golden.given, jitter), unmeasured)

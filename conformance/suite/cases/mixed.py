@@ -34,7 +34,7 @@ _WIDTHS = (2, 16, 16, 1)
 
 @dataclass(frozen=True, kw_only=True)
 class MixedCase(AutogradCase):
-    """A tanh network on the device sees the state and one scalar from the host.
+    """A recurrence in which a tanh network on the device sees the state and one scalar from the host.
 
     `ode` solves y' = network(y, t) - y / 2 by Runge-Kutta on the host. `join` keeps y on the device, and sets it to
     y / 2 + network(y, u) for a host input u.
@@ -69,7 +69,7 @@ class MixedCase(AutogradCase):
         return NeuralOde(given, dtype, DECAY, STEP_SIZE) if self.model == "ode" else HostJoin(given, dtype, DECAY)
 
     def _solve(self, given: Tensors, dtype: str, device: Any, faults: list[Divergence]) -> tuple[Tensors, int]:
-        """The outputs, and how many single numbers were read from the device's tensors."""
+        """Return the outputs, and how many single numbers were read from the device's tensors."""
         import torch
 
         from conformance.networks.pytorch.mixed import ScalarReads

@@ -46,10 +46,10 @@ class MultiCallCase(RecurrentCase, ABC):
 
     @abstractmethod
     def script(self, given: Tensors) -> Script:
-        """Yields each call, is sent its answer, and returns the tensors to compare."""
+        """Yield each call, be sent its answer, and return the tensors to compare."""
 
     def answer(self, network: Network, call: ModelCall) -> Run:
-        """The reference in the runtime's place."""
+        """Answer one call with the reference, in the runtime's place."""
         return network.run(self.read_feed(call.inputs))
 
     def program(self, given: Tensors) -> Run:

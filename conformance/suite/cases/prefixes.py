@@ -8,6 +8,6 @@ def prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def unprefixed(prefix: str, tensors: Tensors) -> Tensors:
-    """The tensors of one call."""
+    """Return the tensors of one call."""
     own = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
     return {name: tensor for name, tensor in own.items() if "/" not in name}

@@ -222,7 +222,7 @@ class RecurrentCase(SeededCase, Shrinkable, ABC):
         yield from ()
 
     def draw_weights(self, random: np.random.RandomState) -> Tensors:
-        """Large enough that a wrong gate shows, and small enough that no gate saturates and nothing is chaotic."""
+        """Draw weights large enough that a wrong gate shows, and small enough that nothing saturates or is chaotic."""
         D, H, rows = self.directions, self.hidden_size, len(ONNX_GATES[self.kind]) * self.hidden_size
         out = self.projection or H
         weights: Tensors = {}
@@ -242,7 +242,7 @@ class RecurrentCase(SeededCase, Shrinkable, ABC):
         return weights
 
     def draw_feed(self, random: np.random.RandomState, steps: int, batch: int) -> Tensors:
-        """In the case's layout. The padding is never zero, which would hide faults."""
+        """Draw one call's inputs, in the case's layout. The padding is never zero, which would hide faults."""
         feed = {"X": random.uniform(-1.5, 1.5, (steps, batch, self.input_size))}
         if self.lengths != "none":
             lengths = feed["sequence_lens"] = self._row_lengths(steps, batch)

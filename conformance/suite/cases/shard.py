@@ -40,7 +40,7 @@ class ShardCase(MultiCallCase):
         yield from (f"shard{self.shards}", *words)
 
     def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        """The unsplit run."""
+        """Return the outputs of the unsplit run."""
         return evaluate(lambda: self.network(given).run(self.read_feed(given)), arithmetic=arithmetic)
 
     def devices(self, sessions: Sessions) -> list[Target]:
@@ -58,7 +58,7 @@ class ShardCase(MultiCallCase):
 
     @property
     def _first_device(self) -> int:
-        """Splits of 2, 3 and 4 follow each other round the devices, so together they reach nine."""
+        """The first shard's device. Splits of 2, 3 and 4 follow each other round the devices, and so reach nine."""
         return sum(range(2, self.shards))
 
     def script(self, given: Tensors) -> Script:

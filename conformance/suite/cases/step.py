@@ -20,7 +20,7 @@ _PLAIN = {"direction": "forward", "lengths": "none", "layers": 1, "projection": 
 
 @dataclass(frozen=True, kw_only=True)
 class StepCase(MultiCallCase):
-    """The model maps x [N, I] and state to next_state. The state is [states, N, H], or packed, [N, states, H]."""
+    """A model from x [N, I] and state to next_state. The state is [states, N, H], or packed, [N, states, H]."""
 
     family: ClassVar[str] = "step"
     masked: ClassVar[bool] = False
@@ -65,7 +65,7 @@ class StepCase(MultiCallCase):
 
 @dataclass(frozen=True, kw_only=True)
 class MaskCase(StepCase):
-    """A step whose features are all zero leaves that row's state as it was."""
+    """The same, where a step whose features are all zero leaves that row's state as it was."""
 
     family: ClassVar[str] = "mask"
     masked: ClassVar[bool] = True

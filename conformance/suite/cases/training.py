@@ -103,7 +103,7 @@ class TrainingCase(RecurrentCase, AutogradCase):
         return outputs | {PREDICTION: 1 / (1 + np.exp(-logits))}
 
     def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
-        """Every loss is recomputed by the reference, and each checkpoint's update by finite differences of it."""
+        """Recompute every loss by the reference, and each checkpoint's update by finite differences of it."""
         given, history = golden.given, [self._start(golden.given)]
         self._train(given, "float64", "cpu", history)
         states: tuple[Array, ...] = ()

@@ -118,7 +118,10 @@ class ModelCase(AutogradCase, Shrinkable):
         yield "onnx.reference", statistics | layers, PRECISIONS["float32"]
 
     def _statistics(self, golden: Golden) -> Tensors:
-        """Batch norm's, which move a tenth of the way to the batch's in training, and not at all in evaluation."""
+        """Return batch norm's statistics.
+
+        They move a tenth of the way to the batch's in training, and not at all in evaluation.
+        """
         layers, moved = unprefixed(f"{LAYERS}/", golden.expected), {}
         for name in unprefixed(STATISTICS, golden.expected):
             x = layers[list(layers)[list(layers).index(name.partition(".")[0]) - 1]].swapaxes(0, 1)
@@ -182,7 +185,7 @@ class ModelCase(AutogradCase, Shrinkable):
         return plain
 
     def _attribute(self, mismatch: Mismatch, cell: Any, x: np.ndarray, y: np.ndarray) -> Diagnosis:
-        """The recurrent layer alone, on the input that it really had. Both are batch first."""
+        """Diagnose the recurrent layer alone, on the input that it really had. `x` and `y` are batch first."""
         from conformance.attribution.problem import Problem
         from conformance.networks.pytorch.parameter_names import layer_from
         from conformance.reference.layer import Feed

@@ -22,7 +22,7 @@ _STRENGTHS = {"pairwise": 2, "each": 1}
 
 
 def load_catalogue(folder: Path) -> list[SeededCase]:
-    """In the order of the files' names, and then of the groups. A case that several groups give counts once."""
+    """Return the cases in the order of the files' names, then of the groups. One that several give counts once."""
     paths = sorted(path for path in folder.glob("*.toml") if not path.name.startswith("."))
     if folder.is_file():
         paths = [folder]
@@ -51,7 +51,10 @@ def _merged(first: SeededCase, second: SeededCase) -> SeededCase:
 
 
 def expand(group: Mapping[str, Any]) -> list[SeededCase]:
-    """Lists multiply. `with` lists tables to merge in turn. `pairwise` and `each` are covered, not multiplied."""
+    """Return a group's cases.
+
+    Lists multiply. `with` lists tables to merge in turn. `pairwise` and `each` are covered, not multiplied.
+    """
     plain = dict(group)
     family = str(plain.pop("family", "forward"))
     kind = FAMILIES.get(family)
@@ -115,7 +118,7 @@ def _checked(kind: type[SeededCase], key: str, value: Any) -> Any:
 
 
 def entry_for(case: SeededCase) -> str:
-    """The group that expands to this case alone."""
+    """Return the group that expands to this case alone."""
     keys = {key: value for key, value in case.definition.items() if (key, value) != ("family", "forward")}
     if case.dynamo:
         keys["dynamo"] = True

@@ -32,7 +32,7 @@ class Locations:
 
 
 def locate(models: Path | None = None, golden: Path | None = None, writing: bool = False) -> Locations:
-    """The flags, else `./models` and `./golden` where a manifest is there, else the packaged copy."""
+    """Return the folders that the flags name, else `./models` and `./golden` by a manifest, else the packaged ones."""
     flags = [word for flag, path in (("--models", models), ("--golden", golden)) if path for word in (flag, str(path))]
     local = Path("golden", MANIFEST).is_file()
     if golden is None:

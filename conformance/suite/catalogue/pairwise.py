@@ -10,7 +10,10 @@ Choice = tuple[str, Any]
 
 
 def cover(factors: Mapping[str, Sequence[Any]], allowed: Callable[[Row], bool], strength: int = 2) -> list[Row]:
-    """`allowed` is asked about partial rows. With a `strength` of 1, each value merely occurs."""
+    """Return few rows in which every pair of values meets, or with a `strength` of 1 every value occurs.
+
+    `allowed` is asked about partial rows.
+    """
     values = {key: [(key, value) for value in own if allowed({key: value})] for key, own in factors.items()}
     keys = sorted(values, key=lambda key: -len(values[key]))
     goals = dict.fromkeys(

@@ -14,7 +14,10 @@ Test = Callable[[str], bool]
 def select(
     cases: Sequence[Case], pattern: str | None = None, shard: tuple[int, int] | None = None, quick: bool = False
 ) -> list[Case]:
-    """`pattern` is a whole id, or parts of ids (with * and ?) joined by `and`, `or`, `not` and parentheses."""
+    """Return the chosen cases.
+
+    `pattern` is a whole id, or parts of ids (with * and ?) joined by `and`, `or`, `not` and parentheses.
+    """
     chosen = _matching(cases, pattern)
     if not chosen:
         raise InputError(f"no case matches -k {pattern!r}; `conformance list` shows the ids" if pattern else "no cases")

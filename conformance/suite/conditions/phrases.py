@@ -83,7 +83,7 @@ _MOST_PHRASES = 2  # of one key. More values are listed after its subject
 
 
 def phrase(key: str, values: Sequence[Any]) -> str:
-    """That the key has one of these values."""
+    """Return the words for a key that has one of these values."""
     if key == "cell":
         return f"the cell is {_any_cell(values)}"
     own = [_of_its_own(key, value) for value in values]
@@ -110,7 +110,7 @@ def _written(value: Any) -> str:
 
 
 def _of_its_own(key: str, value: Any) -> str:
-    """Empty for a value that is simply named."""
+    """Return a value's special phrase, or nothing for one that is simply named."""
     if isinstance(value, bool):
         on, off = _SWITCHES.get(key, (f"{key} is on", f"{key} is off"))
         return on if value else off

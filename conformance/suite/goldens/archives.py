@@ -25,7 +25,7 @@ def encode(golden: Golden | Sample) -> bytes:
 
 
 def decode(content: bytes) -> Golden | Sample:
-    """Raises one of `DAMAGE`."""
+    """Return what an archive holds, or raise one of `DAMAGE`."""
     arrays = unpack(content)
     for form, kind in (("", Golden), (_SAMPLED, Sample)):
         if expected := _under(f"{form}expected/", arrays):
@@ -65,5 +65,5 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
 
 @lru_cache(maxsize=1024)
 def _header(raw: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Goldens share few shapes, and parsing a header takes longer than reading its array."""
+    """Parse an array's header. That takes longer than reading the array, and goldens share few shapes."""
     return np.lib.format.read_array_header_1_0(io.BytesIO(raw))

@@ -61,7 +61,7 @@ def read_manifest(folder: Path) -> dict[str, ManifestEntry]:
 
 
 def encode_manifest(entries: Mapping[str, ManifestEntry]) -> bytes:
-    """One line for each case, so that changes merge."""
+    """Return the manifest with one line for each case, so that changes merge."""
     lines = ",\n".join(
         f"  {json.dumps(name)}: {json.dumps(msgspec.to_builtins(entries[name]))}" for name in sorted(entries)
     )
@@ -69,7 +69,7 @@ def encode_manifest(entries: Mapping[str, ManifestEntry]) -> bytes:
 
 
 def defect(case: Case, entry: ManifestEntry | None, folder: Path) -> str | None:
-    """Why the stored golden cannot be trusted, if it cannot."""
+    """Return why the stored golden cannot be trusted, if it cannot."""
     if entry is None:
         return "missing"
     if entry.definition != case.digest:

@@ -59,7 +59,7 @@ def _redrawn(case: PartlyStored, sample: Sample, path: Path) -> Golden:
 
 
 def _cached(entry: Path) -> Tensors:
-    """A damaged entry is as good as none."""
+    """Return the cached outputs, or none if the entry is missing or damaged."""
     try:
         return archives.unpack(entry.read_bytes())
     except archives.DAMAGE:

@@ -34,7 +34,7 @@ class Regeneration:
 
 
 def cross_check(case: Case, golden: Golden) -> str:
-    """The name of the first independent implementation that agrees."""
+    """Return the name of the first independent implementation that agrees."""
     objections = []
     for name, outputs, precision in case.second_opinions(golden):
         errors = {output: largest_error(tensor, golden.expected[output]) for output, tensor in outputs.items()}
@@ -46,7 +46,7 @@ def cross_check(case: Case, golden: Golden) -> str:
 
 
 def differs(stored: Golden | Sample, fresh: Golden) -> bool:
-    """By more than the last-bit noise of another machine's arithmetic."""
+    """Return whether they differ by more than the last-bit noise of another machine's arithmetic."""
     for name, gain in stored.gains.items():
         if name not in fresh.gains or not np.isclose(gain, fresh.gains[name], rtol=_GAIN_NOISE, atol=0):
             return True
@@ -98,7 +98,10 @@ class _Make:
         return _Made(agreed, defect, archives.encode(Sample.of(complete) if is_large else golden))
 
     def _defect(self, golden: Golden, complete: Golden) -> str | None:
-        """A large case that an earlier release stored whole stays as it is."""
+        """Return why the stored golden has to be replaced.
+
+        A large one that an earlier release stored whole need not.
+        """
         if defect := golden_store.defect(self.case, self.entry, self.folder):
             return defect
         try:
@@ -120,7 +123,7 @@ def regenerate(
     jobs: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Regeneration:
-    """With `check`, or if any case is rejected, nothing is written."""
+    """Compute the goldens, and store those that changed. With `check`, or if any is rejected, nothing is written."""
     folder, outcome = locations.golden, Regeneration()
     entries = _stored_entries(folder, catalogue)
     outcome.orphans = sorted(set(entries) - {case.id for case in catalogue})

@@ -26,7 +26,7 @@ class Sample:
         return cls(_fingerprints(golden.given), expected, {name: golden.gains[name] for name in expected})
 
     def first_difference(self, given: Tensors, expected: Tensors) -> str | None:
-        """The name of a tensor that is not as sampled, by more than the last bits of another machine's arithmetic."""
+        """Return the name of a tensor that is further from its sample than another machine's last bits explain."""
         for stored, tensors in ((self.given, given), (self.expected, expected)):
             for name, fingerprint in stored.items():
                 limit = PRECISIONS["float64"].limit(max(magnitude(fingerprint), 1.0))
@@ -36,7 +36,7 @@ class Sample:
 
 
 def distinct(tensors: Tensors) -> Tensors:
-    """Calls with the same inputs share their arrays. Each array is kept under its first name."""
+    """Return each array once, under its first name. Calls with the same inputs share their arrays."""
     first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}
     return {name: tensor for name, tensor in tensors.items() if first_names[id(tensor)] == name}
 
@@ -46,7 +46,7 @@ def _fingerprints(tensors: Tensors) -> Tensors:
 
 
 def _fingerprint(tensor: Array) -> Array:
-    """A few elements, and a weighted sum of them all."""
+    """Return a few elements, and a weighted sum of them all."""
     flat = tensor.ravel()
     if flat.size <= _ELEMENTS:
         return flat.astype(np.float64)

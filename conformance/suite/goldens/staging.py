@@ -35,12 +35,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_unfinished(folder: Path) -> bool:
-    """Whether a replacement is under way, or was killed."""
+    """Return whether a replacement is under way, or was killed."""
     return (folder / _STAGING).exists()
 
 
 def current(path: Path) -> Path:
-    """Where the golden is that the folder's manifest vouches for, even if a regeneration was killed."""
+    """Return where the golden is that the folder's manifest vouches for, even if a regeneration was killed."""
     staging = path.parent / _STAGING
     old = staging / "old" / path.name
     if (staging / MANIFEST).is_file() and old.is_file():

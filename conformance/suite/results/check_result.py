@@ -85,7 +85,7 @@ class CheckResult:
 
 
 def gist(message: str | None) -> str:
-    """What stays the same when only a node's name, a size, the cell or a place in the source differs."""
+    """Return what stays the same when only a node's name, a size, the cell or a place in the source differs."""
     general = re.sub(r"\S*/\S*|'[^']*'|\"[^\"]*\"|\d+|RNN|GRU|LSTM", "", message or "", flags=re.IGNORECASE)
     return " ".join(re.findall(r"[A-Za-z]{2,}", general)[-_GIST_WORDS:])
 

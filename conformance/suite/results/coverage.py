@@ -39,7 +39,7 @@ class Gap(Struct, frozen=True):
 
 
 def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) -> list[Gap]:
-    """The broadest first. One that the others account for is left out."""
+    """Return what went untested, the broadest first. A gap that the others account for is left out."""
     by_subject: dict[tuple[str, str, int, str], list[CheckResult]] = {}
     for result in results:
         if result.blame == "runtime":
@@ -55,7 +55,7 @@ def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) ->
 
 
 def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, str]]:
-    """What the result is a test of, each with a number that grows as it gets narrower."""
+    """Yield what the result is a test of, each with a number that grows as it gets narrower."""
     cell = str(features.get("cell"))
     if cell in CELL_NAMES:
         yield 0, _OPERATORS[cell]
@@ -75,7 +75,7 @@ def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, st
 
 
 def _was_computed_there(result: CheckResult) -> bool:
-    """A mismatch keeps its status wherever it ran; its message then says what was moved."""
+    """Return whether its provider computed it. A mismatch keeps its status wherever it ran, but has a message."""
     return result.status in _COMPUTED and result.message is None
 
 

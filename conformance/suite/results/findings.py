@@ -101,7 +101,7 @@ def _passing_beside(result: CheckResult, report: Report) -> list[CheckResult]:
 
 
 def _keys(result: CheckResult) -> Iterator[_Key]:
-    """Failures that have no name are told apart by their boundaries."""
+    """Yield the key of each finding that it is part of. Failures that have no name are told apart by boundary."""
     if result.status == "pass":
         return
     is_unnamed = result.diagnosis is not None and not result.diagnosis.is_named
@@ -119,7 +119,7 @@ def _simplicity(result: CheckResult) -> tuple[bool, bool, bool, int, bool, int]:
 
 
 def findings(report: Report) -> list[Finding]:
-    """Those that fail the run first, then by status and by how many results show them."""
+    """Return the findings: those that fail the run first, then by status and by how many results show them."""
     groups: dict[_Key, list[CheckResult]] = {}
     for result in report.results:
         for key in _keys(result):

@@ -46,7 +46,7 @@ class Report:
     shard: tuple[int, int] | None = None  # part I of N
 
     def counts(self) -> dict[tuple[str, str], Counter[str]]:
-        """By runtime and provider: each status, and how many of the mismatches and crashes are `known`."""
+        """Count each status by runtime and provider, and how many of the mismatches and crashes are `known`."""
         counts: dict[tuple[str, str], Counter[str]] = {pair: Counter() for pair in self.asked}
         for result in self.results:
             own = counts.setdefault((result.runtime, result.provider), Counter())
@@ -72,7 +72,7 @@ class Report:
         return result.status != "pass" if self.strict else result.fails
 
     def objections(self) -> list[str]:
-        """Why the run does not conform. Empty if it does."""
+        """Return why the run does not conform. Empty if it does."""
         objections = []
         if self.partial:
             objections.append("the run was interrupted, so this report is partial")

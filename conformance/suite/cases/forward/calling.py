@@ -21,7 +21,7 @@ _WIDEST_VECTOR = 64  # bytes
 
 
 def laid_out(tensor: Array, memory: Memory) -> Array:
-    """The same values in new memory."""
+    """Return the same values in new memory."""
     if memory == "transposed":
         return np.array(tensor, order="F")
     if memory == "swapped" and tensor.ndim > 1:  # as a batch-first array is, seen time first
@@ -44,10 +44,10 @@ def laid_out(tensor: Array, memory: Memory) -> Array:
 
 
 def furthest(answers: Iterable[Tensors], usual: Tensors) -> Tensors:
-    """Of several answers to the same inputs, the one to judge."""
+    """Return the one to judge of several answers to the same inputs: that furthest from the usual one."""
 
     def distance(answer: Tensors) -> float:
-        """Infinite if an output is missing, or of another type."""
+        """Return its largest error, which is infinite if an output is missing or of another type."""
         try:
             if any(answer[name].dtype != tensor.dtype for name, tensor in usual.items()):
                 return np.inf
@@ -61,7 +61,7 @@ def furthest(answers: Iterable[Tensors], usual: Tensors) -> Tensors:
 
 
 def in_threads(run: Run, requests: Sequence[Tensors], threads: int) -> list[list[Tensors]]:
-    """For each request, its answers. The threads start together, and neighbours are at different requests."""
+    """Return each request's answers from threads that start together. Neighbours are at different requests."""
     answers: list[list[Tensors]] = [[] for _ in requests]
     start = Barrier(threads)
 

@@ -50,6 +50,8 @@ _COUNT_LIMITS = {"repeats": 100_000, "threads": 64}
 
 @dataclass(frozen=True, kw_only=True)
 class CallsCase(ValuesCase, PartlyStored, ABC):
+    """A recurrent case that calls one session several times, with the keys for unusual calls."""
+
     repeats: int = 1  # how often the first call is made again
     threads: int = 1
     memory: Memory = "contiguous"  # of every input
@@ -94,7 +96,7 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         return [weight_name(name, depth) for depth in range(self.layers) for name in self.fed]
 
     def calls_in(self, given: Tensors) -> list[str]:
-        """Every call that these inputs are for, in order."""
+        """Return every call that these inputs are for, in order."""
         calls = [FIRST]
         if OTHER + "X" in given:
             calls += [AGAIN, OTHER, REFILLED]
@@ -107,7 +109,7 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         return [call for call in self.calls_in(given) if call not in SAME_INPUTS]
 
     def alone(self, given: Tensors, call: str) -> Tensors:
-        """One call's weights and inputs, as if it were the only call."""
+        """Return one call's weights and inputs, as if it were the only call."""
         weights = {name: tensor for name, tensor in unprefixed(FIRST, given).items() if name not in FEED_NAMES}
         return weights | unprefixed(SAME_INPUTS.get(call, call), given)
 
@@ -115,7 +117,7 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         return replace(super().network(given), overridable=self.overridable, written_out=self.written_out)
 
     def probe(self) -> Self:
-        """The same features, with data enough to tell all conventions apart."""
+        """Return a case with the same features, and data enough to tell all conventions apart."""
         lengths = self.lengths
         if lengths not in LENGTHS:
             lengths = "empty" if self.has_empty_rows else "unsorted"
@@ -135,7 +137,10 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         return weights | feed
 
     def later_inputs(self, given: Tensors) -> Tensors:
-        """They are all finite, so that a NaN in them can only be left over from the first call."""
+        """Draw the later inputs.
+
+        They are finite, so that a NaN in a later call can only be left over from the first.
+        """
         random = np.random.RandomState(int(self.digest[8:], 16))
         other = self.draw_feed(random, self.steps, self.batch)
         if "sequence_lens" in other:
@@ -151,7 +156,7 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         return self.in_dtype(later)
 
     def _other_lengths(self, lengths: Array) -> Array:
-        """Of the same kind: as many rows are full, short or empty, and sorted rows stay sorted."""
+        """Return other lengths of the same kind: as many rows are full, short or empty, and sorted ones stay sorted."""
         shortened = np.where((lengths > 1) & (lengths < self.steps), lengths - 1, lengths)
         return shortened if self.lengths == "ragged" else np.roll(shortened, 1)
 
@@ -196,7 +201,7 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         return list(golden.expected)
 
     def inputs_of(self, given: Tensors, call: str) -> Tensors:
-        """In new arrays."""
+        """Return what one call is fed, in new arrays."""
         own = self.alone(given, call)
         names = [name for name in FEED_NAMES if name in own]
         if not self.overridable or SAME_INPUTS.get(call, call) == OTHER:
@@ -230,5 +235,5 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
 
 
 def call_of(name: str) -> str:
-    """The prefix of a tensor's name."""
+    """Return the prefix of a tensor's name."""
     return name[: name.rfind("/") + 1]

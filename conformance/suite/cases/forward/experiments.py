@@ -60,14 +60,14 @@ def _named(mismatch: Mismatch, changes: list[Change]) -> Diagnosis:
 
 
 def _differs(mismatch: Mismatch, call: str, answer: Tensors) -> bool:
-    """Whether this call's answer is further from the other one than rounding can take it."""
+    """Return whether this call's answer is further from the other one than rounding can take it."""
     values = {call + name: np.asarray(tensor, np.float64) for name, tensor in answer.items()}
     limits = {name: float(np.max(mismatch.expected.limits[name], initial=0.0)) for name in values}
     return not compare(mismatch.observed, Expected(values, limits)).passes
 
 
 def _fresh_answers(case: CallsCase, mismatch: Mismatch) -> dict[str, Tensors]:
-    """For each wrong call that a fresh session answers otherwise, that answer."""
+    """Return a fresh session's answer to each wrong call that it answers otherwise."""
     given, answers = mismatch.golden.given, {FIRST: unprefixed(FIRST, mismatch.observed)}
     differing = {}
     for call in dict.fromkeys(map(call_of, mismatch.wrong)):
@@ -89,7 +89,7 @@ def _with_answers(mismatch: Mismatch, answers: dict[str, Tensors]) -> Mismatch:
 
 
 def _history_fault(case: CallsCase, mismatch: Mismatch, call: str) -> tuple[Change, str]:
-    """`call` is the first whose answer a fresh session does not give."""
+    """Return the fault and a note, given the first call whose answer a fresh session does not give."""
     if call not in (THREADED, THREADED_OTHER):
         return what_is_remembered(case, mismatch, call)
     calls = case.threads * ROUNDS
@@ -101,7 +101,7 @@ def _history_fault(case: CallsCase, mismatch: Mismatch, call: str) -> tuple[Chan
 
 
 def _has_zero_peepholes(case: CallsCase, mismatch: Mismatch) -> bool:
-    """Whether every call's NaN is just what an omitted P gives, when it is multiplied in as zeros."""
+    """Return whether every call's NaN is just what an omitted P gives, when it is multiplied in as zeros."""
     if case.kind != "lstm" or not _has_same_shapes(mismatch) or not _has_made_non_finite(mismatch):
         return False
     problems = problems_of(case, mismatch.golden.given, mismatch.observed, mismatch.precision)
@@ -135,7 +135,7 @@ def _non_finite_fault(case: CallsCase, mismatch: Mismatch) -> Change | None:
 
 
 def _with_stand_in(case: CallsCase, mismatch: Mismatch, number: float) -> Mismatch | None:
-    """The first call in a fresh session, with this number for every NaN and infinity."""
+    """Repeat the first call in a fresh session, with this number for every NaN and infinity."""
     given = case.alone(mismatch.golden.given, FIRST)
     finite = {name: np.nan_to_num(tensor, nan=number, posinf=number) for name, tensor in given.items()}
     return mismatch.replay(case, Golden.unmeasured(finite, case.expect(finite)))
@@ -147,7 +147,7 @@ def _has_made_non_finite(mismatch: Mismatch) -> bool:
 
 
 def _first_only(mismatch: Mismatch) -> bool:
-    """Whether only the calls that were given NaN or infinity are wrong."""
+    """Return whether only the calls that were given NaN or infinity are wrong."""
     return all(SAME_INPUTS.get(call, call) == FIRST for call in map(call_of, mismatch.wrong))
 
 

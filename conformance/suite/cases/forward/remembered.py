@@ -29,7 +29,7 @@ _BEFORE = {OTHER: FIRST, REFILLED: OTHER}  # the last call with other inputs of 
 
 
 def what_is_remembered(case: CallsCase, mismatch: Mismatch, call: str) -> tuple[Change, str]:
-    """The fault, and a note on when it shows. Of several that fit, none is named."""
+    """Return the fault, and a note on when it shows. Of several that fit, none is named."""
     note = f"The session first goes wrong on a call with {CALL_LABELS[call]}."
     if call == AGAIN and case.repeats == 1:
         note = "The session is wrong on its second call, with the same inputs as in its first."
@@ -62,7 +62,7 @@ def what_is_remembered(case: CallsCase, mismatch: Mismatch, call: str) -> tuple[
 
 
 def _caches(case: CallsCase, given: Tensors, call: str) -> Iterator[tuple[Change, tuple[str, ...]]]:
-    """Each fault, with the inputs that it takes from the earlier call."""
+    """Yield each fault, with the inputs that it takes from the earlier call."""
     of_weights = earlier_calls.CACHED_WEIGHTS
     if case.overridable:
         of_weights = earlier_calls.OVERRIDE_IGNORED if call == OTHER else earlier_calls.OVERRIDE_KEPT

@@ -32,6 +32,8 @@ _LONGEST_COUNT = 500  # steps; a forget gate one bit short of 1 then loses a thi
 
 @dataclass(frozen=True, kw_only=True)
 class ValuesCase(RecurrentCase, ABC):
+    """A recurrent case with the keys for unusual numbers."""
+
     preactivation: float = 0.0  # the first input adds this to some gates at some steps, or takes it away
     cell_state: float = 0.0  # every other unit's |c| reaches this
     hidden_state: float = 0.0  # the initial |h| reaches this, and R is as much smaller
@@ -89,7 +91,10 @@ class ValuesCase(RecurrentCase, ABC):
         return weights
 
     def _keep_gates_clear_of_large_candidates(self, first_input: Array, R: Array) -> None:
-        """A Relu passes the magnitude on to the state, where it would meet itself with either sign."""
+        """Keep the magnitude from the gates where a Relu passes it on to the state.
+
+        It would meet itself there, with either sign.
+        """
         if all(function.name in _BOUNDED for function in self.functions):
             return
         first_input[:, :-1] = 0
@@ -125,7 +130,7 @@ class ValuesCase(RecurrentCase, ABC):
         return feed
 
     def plant_non_finite(self, feed: Tensors) -> None:
-        """In one row, so that the others show whether it leaks."""
+        """Put the NaN or infinity into one row, so that the others show whether it leaks."""
         if self.non_finite == "none":
             return
         views = self._time_first(feed)
@@ -141,7 +146,7 @@ class ValuesCase(RecurrentCase, ABC):
             views["X"][lengths[row] // 2, row, -1] = float(word)
 
     def _time_first(self, feed: Tensors) -> Tensors:
-        """Views, so that writing to them changes the feed."""
+        """Return time-first views of the feed, so that writing to them changes it."""
         if self.layout:
             return {name: time_first(name, tensor) for name, tensor in feed.items()}
         return feed

@@ -24,7 +24,7 @@ class Plugin:
 Row = TypeVar("Row", bound=Plugin)
 
 
-class Registry(dict[str, Row]):
+class PluginTable(dict[str, Row]):
     """The built-in plug-ins by name. With an entry-point `group`, other packages' and module:attribute load too."""
 
     def __init__(self, kind: str, rows: dict[str, Row], group: str | None = None, hint: str = "") -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from conformance.files.atomic import write_text
 from conformance.reports import finding_text, markdown, summary
-from conformance.reports.matrix.judging import Cell, Column, Matrix, matrix_of
 from conformance.reports.matrix.rows import Row, order_of
+from conformance.reports.matrix.states import Column, MatrixCell, SupportMatrix, matrix_of
 from conformance.reports.stored.reading import read_report
 from conformance.suite.results.findings import findings
 from conformance.wording import listed
@@ -150,10 +150,10 @@ def _matrix(records):
             own = columns.setdefault((name, provider), (Column(name, provider, version), {}))[1]
             for row, cell in zip(kept["rows"], cells, strict=True):
                 if not cell.startswith("not tested"):
-                    own.setdefault(Row(*row), Cell(*cell.split("/")))
+                    own.setdefault(Row(*row), MatrixCell(*cell.split("/")))
     ordered = sorted(columns.values(), key=lambda each: each[0].provider is None)
     rows = sorted({row for _, cells in ordered for row in cells}, key=order_of)
-    return Matrix(
+    return SupportMatrix(
         tuple(column for column, _ in ordered),
-        {row: tuple(cells.get(row, Cell()) for _, cells in ordered) for row in rows},
+        {row: tuple(cells.get(row, MatrixCell()) for _, cells in ordered) for row in rows},
     )

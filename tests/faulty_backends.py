@@ -81,17 +81,17 @@ class LateSlip(Sound):
 
     def run(self, inputs):
         self.calls += 1
-        return [each + np.float32(0.01 * (self.calls == 5)) for each in super().run(inputs)]
+        return [output + np.float32(0.01 * (self.calls == 5)) for output in super().run(inputs)]
 
 
 class NotANumber(Sound):
     def run(self, inputs):
-        return [each * np.nan for each in super().run(inputs)]
+        return [output * np.nan for output in super().run(inputs)]
 
 
 class Widened(Sound):
     def run(self, inputs):
-        return [each.astype(float) for each in super().run(inputs)]
+        return [output.astype(float) for output in super().run(inputs)]
 
 
 class Omitting(Sound):

@@ -53,7 +53,7 @@ def test_the_commands_run(name, tmp_path, command):
             words += ["--runtime", "onnxruntime", "--export", "node"]  # reports need no torch, which is slow to load
         done = command(*words, cwd=tmp_path)
         allowed = (
-            [3] if "cuda" in words and missing_gpu() else [0, 1] if any(each in line for each in MAY_FAIL) else [0]
+            [3] if "cuda" in words and missing_gpu() else [0, 1] if any(part in line for part in MAY_FAIL) else [0]
         )
         assert done.returncode in allowed, f"{line}\n{done.text}"
     for block in blocks(page, "python"):

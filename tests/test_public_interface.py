@@ -66,7 +66,7 @@ def test_functions_keep_their_parameters_and_need_no_new_one(name):
     assert name in conformance.__all__
     assert list(parameters)[: len(positional)] == positional
     assert set(keywords) <= set(parameters)
-    needed = {name for name, each in parameters.items() if each.default is each.empty}
+    needed = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
     assert needed <= {"model", "weights", "source", "target", "torch_module", "example_inputs"}
 
 
@@ -85,8 +85,8 @@ def test_names_stay_where_they_were(module):
 
 @pytest.mark.parametrize("name", FLAGS)
 def test_commands_keep_their_flags(name):
-    options = [each for each in main.get_command(None, name).params if isinstance(each, click.Option)]
-    assert set(FLAGS[name].split()) <= {flag for each in options for flag in (*each.opts, *each.secondary_opts)}
+    options = [option for option in main.get_command(None, name).params if isinstance(option, click.Option)]
+    assert set(FLAGS[name].split()) <= {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
 
 
 def test_an_adapter_needs_no_further_method():

@@ -24,14 +24,16 @@ def outcome_of(bug, report):
     failures = [result for result in report.results if result.fails]
     named = {cause.kind for result in failures if result.diagnosis for cause in result.diagnosis.causes}
     boundaries = {boundary for result in failures for boundary in result.boundaries}
-    needed = [each for boundary in boundaries for each in boundary.conditions if not each.is_usual]
+    needed = [condition for boundary in boundaries for condition in boundary.conditions if not condition.is_usual]
     if not failures:
         return "missed"
     if named - set(bug.kinds):
         return "named wrongly"
     if named:
         return "named"
-    if {each.key for each in needed} & set(bug.keys) and {each.key for each in needed if each.range} <= set(bug.keys):
+    if {condition.key for condition in needed} & set(bug.keys) and {
+        condition.key for condition in needed if condition.range
+    } <= set(bug.keys):
         return "bounded"
     return "only caught"
 

@@ -74,12 +74,12 @@ def measure_run(scratch, provider):
             for _ in range(3)
         ]
         ours[count], bare[count] = map(min, zip(*turns, strict=True))
-    each, bare_each = ((costs[1000].seconds - costs[1].seconds) / 999 for costs in (ours, bare))
-    report("each further case", each, bare_each, 1.5)
+    per_case, bare_per_case = ((costs[1000].seconds - costs[1].seconds) / 999 for costs in (ours, bare))
+    report("each further case", per_case, bare_per_case, 1.5)
     report("start-up", ours[1].seconds, bare[1].seconds, 3)
     report("ten times the cases, time", ours[1000].seconds, ours[100].seconds, 11)
     report("ten times the cases, memory", ours[1000].gigabytes, ours[100].gigabytes, 11, "GB")
-    return each
+    return per_case
 
 
 def measure_polygraphy(scratch, verdict_seconds):

@@ -7,8 +7,8 @@ from benchmarks.attribution.port import run_onnx
 from conformance.graphs.building.build import build
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import load_catalogue
+from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.goldens.golden_store import file_name
-from conformance.suite.goldens.loading import golden_of
 
 
 def catalogue(folder, count, conformance):

@@ -63,7 +63,7 @@ class _Commands(click.Group):
         commands = {name: self.get_command(ctx, name) for name in COMMANDS}
         with formatter.section("Commands"):
             formatter.write_dl(
-                [(name, each.get_short_help_str(sys.maxsize)) for name, each in commands.items() if each]
+                [(name, command.get_short_help_str(sys.maxsize)) for name, command in commands.items() if command]
             )
 
     def invoke(self, ctx: click.Context) -> Any:

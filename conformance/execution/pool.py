@@ -199,8 +199,10 @@ class Pool:
                 if position in first_tries and not first_tries[position].is_hang:
                     payload = Crash(_NOT_ALONE.format(first_tries[position].message))
             else:
-                queues[job.lane].extendleft((numbers[id(each)], each) for each in reversed(worker.pending))
-                left[job.lane] += sum(each.cost for each in worker.pending)
+                queues[job.lane].extendleft(
+                    (numbers[id(unstarted)], unstarted) for unstarted in reversed(worker.pending)
+                )
+                left[job.lane] += sum(unstarted.cost for unstarted in worker.pending)
                 payload = self._remove(worker, is_hung=kind == "hung")
                 if position not in first_tries and (payload.is_hang or worker.has_finished_a_job):
                     first_tries[position] = payload

@@ -69,7 +69,7 @@ class Sessions:
 
     def observation(self, outputs: Tensors) -> Observation:
         answers = [session.elsewhere() for session in self._sessions]
-        moved = tuple(dict.fromkeys(each for answer in answers for each in answer or ()))
+        moved = tuple(dict.fromkeys(operation for answer in answers for operation in answer or ()))
         return Observation(
             outputs,
             elsewhere=None if None in answers and not moved else moved,
@@ -114,7 +114,7 @@ def _asked(question: Callable[[], list[str] | None]) -> list[str] | None:
     try:
         with refusals():
             answer = question()
-            return None if answer is None else [str(each) for each in answer]
+            return None if answer is None else [str(item) for item in answer]
     except RefusedError as error:
         raise RuntimeFailedError(f"it failed when asked where it ran: {error}") from error
 
@@ -134,7 +134,7 @@ class _MemoryWatch:
         self._lock = threading.Lock()
 
     def after_call(self, inputs: Tensors, before: Tensors, results: Mapping[str, Any]) -> Tensors:
-        arrays = {name: np.asarray(each) for name, each in results.items() if hasattr(each, "__array__")}
+        arrays = {name: np.asarray(result) for name, result in results.items() if hasattr(result, "__array__")}
         private = {name: array.copy() for name, array in arrays.items()}
         # A result that is a view of an input changes whenever the caller refills that, through no fault of the runtime.
         watched = [

@@ -16,16 +16,18 @@ def targets_for(
 ) -> list[Target]:
     """Return each runtime on each of the providers that it has, in each of the variants that its adapter declares."""
     providers = list(dict.fromkeys(name.lower().removesuffix("executionprovider") for name in providers or ["cpu"]))
-    runtimes = runtimes or [name for name in DEFAULT_RUNTIMES if any(has_provider(name, each) for each in providers)]
+    runtimes = runtimes or [
+        name for name in DEFAULT_RUNTIMES if any(has_provider(name, provider) for provider in providers)
+    ]
     with_options = _given_options(runtimes, providers, options, optimization)
     targets = []
     for runtime in runtimes:
         adapter = adapter_of(runtime)
-        own = [provider for provider in providers if has_provider(runtime, provider)]
-        if not own:
+        usable = [provider for provider in providers if has_provider(runtime, provider)]
+        if not usable:
             has = " and ".join(adapter.providers or ())
             raise UnavailableError(f"{runtime} has no {' or '.join(providers)} provider here; it has {has}")
-        for provider in own:
+        for provider in usable:
             plain = Target(runtime, provider)
             if runtime in with_options:
                 plain = replace(plain, options=tuple(options.items()), optimization=optimization)
@@ -69,7 +71,7 @@ def mode_of(target: Target) -> str | None:
     return "cudnn" if target.cudnn else "no-cudnn"
 
 
-def lane_of(target: Target, preloaded: str = "conformance.suite.examining") -> Lane:
+def lane_of(target: Target, preloaded: str = "conformance.suite.jobs") -> Lane:
     """Return a target's workers. Runtimes never share a process, so that one cannot spoil another.
 
     `preloaded` is the module of its jobs.

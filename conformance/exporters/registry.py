@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from conformance.exporters.keras_scope import fits_keras
-from conformance.plugins import Plugin, Registry
+from conformance.plugins import Plugin, PluginTable
 
 if TYPE_CHECKING:  # it needs NumPy, and the command line reads this table
     from conformance.exporters.base import Exporter
@@ -28,7 +28,7 @@ class ExporterRow(Plugin):
 
 
 _TORCH_PACKAGES = ("torch", "onnx", "onnxscript", "onnx-ir")
-EXPORTERS = Registry(
+EXPORTERS = PluginTable(
     "export",
     {
         "node": ExporterRow("conformance.exporters.built:NodeExporter", "onnx"),

@@ -63,7 +63,7 @@ class DynamoExporter(TorchExporter):
     ) -> onnx.ModelProto:
         dynamic_shapes = None
         if axes:
-            sizes = {label: torch.export.Dim(label) for own in axes.values() for label in own.values()}
+            sizes = {label: torch.export.Dim(label) for labels in axes.values() for label in labels.values()}
             shapes = tuple({axis: sizes[label] for axis, label in axes.get(name, {}).items()} for name in inputs)
             dynamic_shapes = (shapes,)  # of the one parameter, `*inputs`
         program = torch.onnx.export(

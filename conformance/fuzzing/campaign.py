@@ -104,7 +104,10 @@ def fuzz(
     ):
         set_hypothesis_home_dir(scratch)
         described = describe(pool, targets)
-        promises, record = {target: each.promises for target, each in described.items()}, environment(described)
+        promises, record = (
+            {target: description.promises for target, description in described.items()},
+            environment(described),
+        )
         deviations = known.with_inherited(deviations, record["targets"])
         fuzzer = _Fuzzer(pool, promises, exports or BUILT_EXPORTS, deviations, record["versions"])
         try:
@@ -162,7 +165,7 @@ class _Fuzzer:
 
     def _shows(self, keys: dict[str, Any]) -> bool:
         failures = self._failures(keys)
-        new = [each for each in failures if each not in self._found]
+        new = [key for key in failures if key not in self._found]
         if self._shrinking is None and new:
             self._shrinking, self._limit = new[0], self._limit.for_shrinking(len(self._tried))
             self.campaign.failures.append(failures[new[0]])  # in case of Ctrl-C while it shrinks

@@ -34,7 +34,7 @@ def what_happens(finding: Finding) -> str:
 def condition(finding: Finding, report: Report, brief: bool = False) -> list[str]:
     """Return when it happens: by its boundary, which the runtime was asked for, or else by the cases that ran."""
     if finding.boundaries:
-        return list(dict.fromkeys(each.headline if brief else str(each) for each in finding.boundaries))
+        return list(dict.fromkeys(boundary.headline if brief else str(boundary) for boundary in finding.boundaries))
     is_by_design = finding.status in ("unsupported", "fallback")
     if finding.triggers and (is_by_design or len(finding.triggers) <= _MOST_RULES):
         return [f"Seen {conditions.when(finding.triggers)}."]

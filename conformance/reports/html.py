@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from conformance.reports import finding_text, pictures, summary
-from conformance.reports.matrix.judging import SIGNS, Cell, matrix_of
+from conformance.reports.matrix.states import SIGNS, MatrixCell, matrix_of
 from conformance.reports.reproducers import files_of, folder_name
 from conformance.reports.reproducers.scripts import starts_from_a_framework
 from conformance.reports.templating import fill
@@ -49,7 +49,7 @@ def render(report: Report) -> str:
     )
 
 
-def _cell(cell: Cell, numbers: dict[int, list[int]], report: Report) -> dict[str, Any]:
+def _cell(cell: MatrixCell, numbers: dict[int, list[int]], report: Report) -> dict[str, Any]:
     statuses = Counter(result.status for result in cell.judged)
     sentences = []
     if cell.judged:

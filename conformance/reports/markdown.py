@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from conformance.reports import finding_text, summary
-from conformance.reports.matrix.judging import SIGNS, Matrix, matrix_of
+from conformance.reports.matrix.states import SIGNS, SupportMatrix, matrix_of
 from conformance.reports.text import printable
 from conformance.suite.results.findings import findings
 from conformance.suite.results.report import Report
@@ -31,7 +31,7 @@ def table(rows: Sequence[Iterable[str]]) -> Iterator[str]:
         yield f"| {' | '.join(row)} |"
 
 
-def matrix_table(matrix: Matrix) -> list[str]:
+def matrix_table(matrix: SupportMatrix) -> list[str]:
     """Return the matrix as a table, under its legend."""
     rows = [["feature", *(f"{column.name} {column.provider or 'export'}" for column in matrix.columns)]]
     for row, cells in matrix.rows.items():

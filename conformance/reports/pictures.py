@@ -43,7 +43,7 @@ def error_by_step(profile: Profile, tolerance: float | None) -> dict[str, Any]:
             if values
         ],
         "levels": [
-            (height(each), f"1e{each}") for each in range(high, low - 1, -math.ceil((high - low) / _MOST_LEVELS))
+            (height(level), f"1e{level}") for level in range(high, low - 1, -math.ceil((high - low) / _MOST_LEVELS))
         ],
         "steps": list(zip(across, profile.steps, strict=True))[:: math.ceil(len(across) / _MOST_STEPS)],
         "tolerance": height(_exponent(tolerance)) if tolerance else None,

@@ -13,8 +13,8 @@ def runtime_lines(rows: Sequence[RuntimeResult]) -> list[str]:
     cells = [(row.runtime, row.provider, row.status) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []
-    for own, row in zip(cells, rows, strict=True):
-        columns = "  ".join(cell.ljust(width) for cell, width in zip(own, widths, strict=True))
+    for texts, row in zip(cells, rows, strict=True):
+        columns = "  ".join(cell.ljust(width) for cell, width in zip(texts, widths, strict=True))
         lines.append(printable(f"{columns}  {shorten(gist(row), _WIDEST_GIST, placeholder=' ...')}"))
     wrong = [row for row in rows if row.status not in ("match", "unavailable")]
     if wrong:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from conformance.reports.matrix.judging import version_of
+from conformance.reports.matrix.states import version_of
 from conformance.suite.results.check_result import STATUSES
 from conformance.suite.results.report import Report, StaleDeviation
 from conformance.wording import counted, listed
@@ -25,7 +25,8 @@ def untested(report: Report) -> list[str]:
     for gap in report.untested():
         gaps[gap.runtime, gap.provider].append(str(gap))
     sentences = [
-        f"Not tested in {runtime} on {provider}: {'; '.join(own)}." for (runtime, provider), own in gaps.items()
+        f"Not tested in {runtime} on {provider}: {'; '.join(subjects)}."
+        for (runtime, provider), subjects in gaps.items()
     ]
     if report.shard:
         sentences.append(f"This is shard {report.shard[0]} of {report.shard[1]}.")
@@ -46,7 +47,7 @@ def hardware(report: Report) -> str:
 
 def count_table(report: Report) -> list[list[str]]:
     """Return the number of results of each status, as rows under a header."""
-    known = Counter((each.runtime, each.provider, each.status) for each in report.results if each.known)
+    known = Counter((result.runtime, result.provider, result.status) for result in report.results if result.known)
     rows = [["runtime", "provider", *STATUSES]]
     for (runtime, provider), counts in report.counts().items():
         row = [f"{runtime} {version_of(report, runtime, provider)}".strip(), provider]

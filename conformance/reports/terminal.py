@@ -8,7 +8,7 @@ from typing import TypeVar
 import click
 
 from conformance.reports import finding_text, summary
-from conformance.reports.matrix.judging import SIGNS, Cell, Matrix, matrix_of
+from conformance.reports.matrix.states import SIGNS, MatrixCell, SupportMatrix, matrix_of
 from conformance.reports.text import printable
 from conformance.suite.results.findings import Finding, findings
 from conformance.suite.results.report import Report
@@ -59,8 +59,8 @@ def render(report: Report, verbose: bool = False) -> str:
     screen, found = _Screen(), findings(report)
     is_small = len(report.results) <= _FEW_RESULTS
     verbose = verbose or is_small
-    failing = _alike_together([each for each in found if report.is_failure(each.example)])
-    others = [each for each in found if not report.is_failure(each.example)]
+    failing = _alike_together([finding for finding in found if report.is_failure(finding.example)])
+    others = [finding for finding in found if not report.is_failure(finding.example)]
 
     screen.say([summary.verdict(report)], colour="green" if report.conforms else "red", bold=True)
     screen.say([*summary.untested(report), summary.hardware(report)])
@@ -146,7 +146,7 @@ def _tolerated(screen: _Screen, found: Sequence[Finding], report: Report, verbos
         screen.command(found[0].rerun, "Rerun one: ")
 
 
-def _matrix(screen: _Screen, matrix: Matrix) -> None:
+def _matrix(screen: _Screen, matrix: SupportMatrix) -> None:
     """Add the rows in which something is not right. Where words do not fit, signs and numbered columns do."""
     rows = {
         row.label: cells
@@ -174,7 +174,7 @@ def _matrix(screen: _Screen, matrix: Matrix) -> None:
         screen.say([f"Not tested, as something simpler fails: {counted(hidden, 'feature')}."])
 
 
-def _in_words(cell: Cell) -> str:
+def _in_words(cell: MatrixCell) -> str:
     remarks = [cell.scope] if cell.scope else []
     if cell.is_known:
         remarks.append("known")
@@ -194,11 +194,11 @@ def _fits(table: list[list[str]], width: int) -> bool:
 def _counts(screen: _Screen, report: Report) -> None:
     header, *rows = summary.count_table(report)
     for runtime, provider, *counts in rows:
-        own = []
+        tallies = []
         for status, text in zip(header[2:], counts, strict=True):
             count, _, known = text.partition(" ")
             if count != "0":
-                own.append(f"{count} {status} {known}".rstrip())
-        screen.say([f"{runtime} on {provider}: {', '.join(own) or 'nothing ran'}"])
+                tallies.append(f"{count} {status} {known}".rstrip())
+        screen.say([f"{runtime} on {provider}: {', '.join(tallies) or 'nothing ran'}"])
     took = f" in {report.seconds:.1f} s" if report.seconds else ""
     screen.say([f"{counted(len(report.results), 'result')}{took}."])

@@ -61,11 +61,11 @@ def is_machine_failure(error: BaseException) -> bool:
     chain = list(_chain(error))
     if re.search(_EXHAUSTED, _words(chain[-1:])) or any(map(_is_breakdown, chain)):
         return True
-    return any(isinstance(each, ImportError) or (isinstance(each, OSError) and each.errno) for each in chain)
+    return any(isinstance(link, ImportError) or (isinstance(link, OSError) and link.errno) for link in chain)
 
 
 def _words(chain: list[BaseException]) -> str:
-    return re.sub(r"[\s_-]+", " ", " ".join(f"{type(each).__name__} {each}" for each in chain).lower())
+    return re.sub(r"[\s_-]+", " ", " ".join(f"{type(link).__name__} {link}" for link in chain).lower())
 
 
 def _meaning(error: Exception) -> ConformanceError:

@@ -65,7 +65,7 @@ def switches(target: Target) -> Iterator[None]:
     owners: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
     mkldnn: Any = torch.backends.mkldnn
     on_cpu = [mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
-    before, was_enabled, allowed_tf32 = [each.fp32_precision for each in owners + on_cpu], cudnn.enabled, None
+    before, was_enabled, allowed_tf32 = [owner.fp32_precision for owner in owners + on_cpu], cudnn.enabled, None
     # `cudnn.flags` in a user's module reads this older switch, which raises unless it agrees with the newer ones.
     with suppress(RuntimeError):
         allowed_tf32 = cudnn.allow_tf32
@@ -92,7 +92,9 @@ class _Session(Session):
         with self._runtime.settings(), torch.no_grad():
             results = self._module(*(shared_with_torch(inputs[name]).to(device) for name in self._signature.example))
             named = dict(zip(self._signature.outputs, results, strict=True))
-            self._strays |= {f"{name} on {each.device}": None for name, each in named.items() if each.device != device}
+            self._strays |= {
+                f"{name} on {tensor.device}": None for name, tensor in named.items() if tensor.device != device
+            }
             return {name: to_numpy(tensor) for name, tensor in named.items()}
 
     def elsewhere(self) -> list[str]:

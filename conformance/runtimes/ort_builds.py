@@ -36,7 +36,9 @@ def clash(builds: dict[str, str]) -> str | None:
 
 def cuda_advice(version: str, built_for: str | None) -> str:
     """Return advice for a CUDA provider that does not start. `built_for` is the CUDA release that the build names."""
-    libraries = {each.name: each.version for each in metadata.distributions() if _is_cuda_library(each.name or "")}
+    libraries = {
+        package.name: package.version for package in metadata.distributions() if _is_cuda_library(package.name or "")
+    }
     found = ", ".join(f"{name} {libraries[name]}" for name in sorted(libraries)) or "none from pip"
     return (
         f"It was built for CUDA {built_for or 'of an unknown release'} and cuDNN 9. The driver is "

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from conformance.errors import ConformanceError, UnavailableError
-from conformance.plugins import Plugin, Registry
+from conformance.plugins import Plugin, PluginTable
 from conformance.runtimes.base import Runtime, Target
 
 ENTRY_POINT_GROUP = "conformance.runtimes"
@@ -30,7 +30,7 @@ class Adapter(Plugin):
     shows_symbolic_sizes: bool = True  # otherwise our adapter always fixes them, and the cases for them are left out
 
 
-ADAPTERS = Registry(
+ADAPTERS = PluginTable(
     "runtime",
     {
         "onnxruntime": Adapter(

@@ -21,14 +21,14 @@ from conformance.suite.cases.prefixes import unprefixed
 from conformance.suite.catalogue.locations import Locations
 from conformance.suite.check import Check
 from conformance.suite.goldens import golden_store
-from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.for_runs import golden_of
 
 INDEX, FORMAT = "cases.json", 1
 # On every expected output, so that one is never taken for a runtime's result.
 EXPECTED_MARK = "expected by conformance"
 
 
-class Index(msgspec.Struct):
+class ExportIndex(msgspec.Struct):
     """What `cases.json` holds."""
 
     format: int
@@ -71,7 +71,7 @@ def write_test_data(
         written[case.id] = case.digest
     if not written:
         raise InputError(f"none of the selected cases can be exported: {refusal}")
-    write_text(folder / INDEX, json.dumps(msgspec.to_builtins(Index(FORMAT, export, written)), indent=1) + "\n")
+    write_text(folder / INDEX, json.dumps(msgspec.to_builtins(ExportIndex(FORMAT, export, written)), indent=1) + "\n")
     return len(written)
 
 

@@ -22,7 +22,7 @@ from conformance.reference.tolerance import PRECISIONS, Precision, Tolerances
 from conformance.runtimes.base import DeviceFaultError, Runtime, Target
 from conformance.runtimes.registry import adapter_of
 from conformance.suite.cases.base import Case, Golden, Mismatch
-from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.results.check_result import CheckResult
 
 if TYPE_CHECKING:
@@ -170,6 +170,6 @@ def _first_alike(expected: Tensors, observed: Tensors) -> dict[str, str]:
 
 
 def judge(check: Check, blank: CheckResult) -> CheckResult:
-    from conformance.suite.examining import judge
+    from conformance.suite.jobs import judge
 
     return judge(check)

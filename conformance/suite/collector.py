@@ -51,7 +51,9 @@ class Collector:
         with suppress(KeyboardInterrupt):
             if not any(check.stand_in for check in checks):
                 described = describe(pool, targets)
-                checks = within_promises(checks, {target: each.promises for target, each in described.items()})
+                checks = within_promises(
+                    checks, {target: description.promises for target, description in described.items()}
+                )
                 self._record = environment(described, {check.export for check in checks})
                 self._deviations = known.with_inherited(self._deviations, self._record["targets"])
             if not checks:

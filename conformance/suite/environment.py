@@ -28,7 +28,7 @@ def package_version(name: str) -> str | None:
         return None
 
 
-class Description(NamedTuple):
+class TargetDescription(NamedTuple):
     facts: dict[str, Any]
     promises: Capabilities
     gpus: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Describe:
     def lane(self) -> Lane:
         return lane_of(self.target)
 
-    def __call__(self) -> Description:
+    def __call__(self) -> TargetDescription:
         target, runtime = self.target, open_runtime(self.target)
         facts = {"runtime": target.runtime, "provider": target.provider, "tf32": target.tf32, "version": "unknown"}
         try:
@@ -60,26 +60,27 @@ class Describe:
         if runtime.capabilities.precision:
             facts["judged_as"] = runtime.capabilities.precision
         if target.provider == "cpu":
-            return Description(facts, runtime.capabilities)
-        return Description(facts, runtime.capabilities, gpu.gpu_names(), gpu.driver_version())
+            return TargetDescription(facts, runtime.capabilities)
+        return TargetDescription(facts, runtime.capabilities, gpu.gpu_names(), gpu.driver_version())
 
 
-def environment(described: Mapping[Target, Description], exports: Collection[str | None] = ()) -> dict[str, Any]:
-    on_gpu = next((each for each in described.values() if each.gpus), None)
+def environment(described: Mapping[Target, TargetDescription], exports: Collection[str | None] = ()) -> dict[str, Any]:
+    on_gpu = next((description for description in described.values() if description.gpus), None)
     packages = [*_PACKAGES, *(name for export, row in EXPORTERS.items() if export in exports for name in row.packages)]
     versions = {name: package_version(name) for name in packages if package_version(name)}
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "versions": versions | {target.runtime: each.facts["version"] for target, each in described.items()},
+        "versions": versions
+        | {target.runtime: description.facts["version"] for target, description in described.items()},
         "gpus": list(on_gpu.gpus) if on_gpu else [],
         "driver": on_gpu.driver if on_gpu else None,
-        "targets": [each.facts for each in described.values()],
+        "targets": [description.facts for description in described.values()],
     }
 
 
-def describe(pool: Pool, targets: Sequence[Target]) -> dict[Target, Description]:
+def describe(pool: Pool, targets: Sequence[Target]) -> dict[Target, TargetDescription]:
     """Return what each target says of itself. Raises, before any check, if this machine cannot run one."""
     described = {}
     for position, outcome in pool.run([Describe(target) for target in targets]):

@@ -21,7 +21,7 @@ from conformance.suite.cache import cache_folder
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.environment import package_version
 from conformance.suite.goldens.archives import encode
-from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.goldens.staging import current
 
 _SECONDS = 600.0

@@ -17,7 +17,7 @@ from conformance.execution.script import MisshapenError
 from conformance.files.tensors import read_tensors
 from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Session, Target
-from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, Index, exportable, folder_of
+from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, ExportIndex, exportable, folder_of
 from conformance.suite.cases.base import Case
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
@@ -79,7 +79,7 @@ def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:
     path = folder / INDEX
     if not path.exists():
         return "node", None
-    index = read_json(path, Index, ("format", FORMAT), "is not what `conformance export` wrote")
+    index = read_json(path, ExportIndex, ("format", FORMAT), "is not what `conformance export` wrote")
     return index.export, index.cases
 
 

@@ -12,10 +12,10 @@ from conformance.execution.pool import Crash, Job, Pool
 from conformance.exporters.registry import maker_of
 from conformance.runtimes.base import Target
 from conformance.suite import export_cache
-from conformance.suite.boundaries.finding import IsKnown, find_boundaries
+from conformance.suite.boundaries.asking import IsKnown, find_boundaries
 from conformance.suite.check import Check
-from conformance.suite.examining import AuditCrash, Examine, Examined
 from conformance.suite.export_cache import Export, Exported
+from conformance.suite.jobs import AuditCrash, Examine, Examined
 from conformance.suite.made_up import Rounds
 from conformance.suite.results.check_result import WRONG, CheckResult, export_fault
 from conformance.suite.triage import Failure, Triage
@@ -79,9 +79,9 @@ def _side_by_side(pool: Pool, triages: Sequence[Rounds[None]]) -> None:
         for triage, outcomes in answers.items():
             with suppress(StopIteration):
                 asked[triage] = triage.send(outcomes)
-        jobs = [job for own in asked.values() for job in own]
+        jobs = [job for waiting in asked.values() for job in waiting]
         in_order = (outcome for _, outcome in sorted(pool.run(jobs), key=lambda done: done[0]))
-        answers = {triage: list(islice(in_order, len(own))) for triage, own in asked.items()}
+        answers = {triage: list(islice(in_order, len(waiting))) for triage, waiting in asked.items()}
 
 
 def _first_look(pool: Pool, checks: Sequence[Check]) -> Iterator[_Seen]:

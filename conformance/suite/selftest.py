@@ -29,7 +29,7 @@ from conformance.suite.catalogue.loading import expand, load_catalogue
 from conformance.suite.catalogue.locations import Locations
 from conformance.suite.check import Check
 from conformance.suite.goldens import golden_store
-from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.goldens.making import stored_golden
 
 # Between them these offer every change. They are apart from the catalogue, so that a gap in it shows as a miss.
@@ -108,10 +108,10 @@ class _Host:
         for call, problem in self._problems.items():
             changes = [self.offered[call][fault] for fault in faults if fault in self.offered[call]]
             found = evaluate(problem.edited(changes).program, conventions_for(changes))
-            own = {name: found[name] for name in problem.observed}
+            answer = {name: found[name] for name in problem.observed}
             if isinstance(self.case, LayerCase):
-                own = self.case.network(self.golden.given).in_layout(own)
-            outputs |= prefixed(call, own)
+                answer = self.case.network(self.golden.given).in_layout(answer)
+            outputs |= prefixed(call, answer)
         return outputs
 
     @cached_property
@@ -166,7 +166,7 @@ class _Planting:
             if mismatch.comparison.passes:
                 continue
             diagnosis = host.check.diagnose(mismatch)
-            sets = [[cause.change for cause in each] for each in diagnosis.alternatives or [diagnosis.causes]]
+            sets = [[cause.change for cause in causes] for causes in diagnosis.alternatives or [diagnosis.causes]]
             outcome = _outcome(host, fault, sets) if diagnosis.is_named else "unnamed"
             if best.outcome != "ambiguous" or outcome != "unnamed":
                 best = PlantedOutcome(self.cell, fault, outcome, host.case.id, " + ".join(dict.fromkeys(sets[0])))
@@ -177,7 +177,7 @@ class _Planting:
 
 
 def _outcome(host: _Host, fault: str, sets: list[list[str]]) -> Outcome:
-    if not any(set(each) == {fault} or host.is_same_function(fault, each) for each in sets):
+    if not any(set(names) == {fault} or host.is_same_function(fault, names) for names in sets):
         return "misnamed"
     return "named" if len(sets) == 1 else "ambiguous"
 
@@ -190,16 +190,16 @@ def vocabulary() -> dict[tuple[str, str], list[str]]:
     faults: dict[tuple[str, str], list[str]] = {}
     for case in (case for group in (_SPECIMENS, *_OTHER_SPECIMENS) for case in expand(group)):
         assert isinstance(case, RecurrentCase)
-        host, own = _Host(case, stored_golden(case)), faults.setdefault((case.family, case.cell), [])
+        host, listed = _Host(case, stored_golden(case)), faults.setdefault((case.family, case.cell), [])
         is_forward = isinstance(case, LayerCase)
         for name, change in host.offered[""].items():
-            if name in own or change.beside:
+            if name in listed or change.beside:
                 continue
             # The other families are there for the faults that the forward family cannot have.
             if not is_forward and (not change.effect or name in faults["forward", case.cell]):
                 continue
             if _differ(host.outputs_with([name]), host.golden.expected):
-                own.append(name)
+                listed.append(name)
     return faults
 
 
@@ -228,10 +228,10 @@ def selftest(
     plantings = []
     for (family, cell), names in vocabulary().items():
         chosen = [name for name in names if pattern in name]
-        own = tuple(case for case in cases if (case.family, case.cell) == (family, cell))
+        cell_cases = tuple(case for case in cases if (case.family, case.cell) == (family, cell))
         parts = -(-len(chosen) // _FAULTS_PER_JOB)
         for at in range(parts):
-            plantings.append(_Planting(tuple(chosen[at::parts]), own, locations.golden.absolute(), cell))
+            plantings.append(_Planting(tuple(chosen[at::parts]), cell_cases, locations.golden.absolute(), cell))
     if not plantings:
         raise InputError(f"no fault has {pattern!r} in its name")
     outcomes: list[PlantedOutcome] = []
@@ -241,5 +241,5 @@ def selftest(
                 raise InputError(f"the self-test could not finish: {outcome.message}")
             outcomes += outcome
             if progress:
-                progress(len(outcomes), sum(len(each.faults) for each in plantings))
+                progress(len(outcomes), sum(len(planting.faults) for planting in plantings))
     return sorted(outcomes, key=lambda outcome: outcome[:2])

@@ -7,7 +7,7 @@ from conformance.attribution.experience import Experience, Suspect
 from conformance.attribution.observation import Observation
 from conformance.suite.cases.optional import space_of
 from conformance.suite.check import Check
-from conformance.suite.examining import Examine, Examined, ExamineMadeUp
+from conformance.suite.jobs import Examine, Examined, ExamineMadeUp
 from conformance.suite.made_up import Rounds, check_with, keys_of
 from conformance.suite.results.check_result import CheckResult
 

@@ -74,7 +74,7 @@ def test_a_failed_write_leaves_the_old_file_whole(flag, killed, diagnosis, tmp_p
 
 def test_awkward_paths_and_node_names_stay_text(command, diagnosis, tmp_path):
     model, name = onnx.load(diagnosis[1]), "<img src=x> [red]é[/red] \x1b[31m"
-    (node,) = (each for each in model.graph.node if each.op_type == "LSTM")
+    (node,) = (node for node in model.graph.node if node.op_type == "LSTM")
     node.name = name
     onnx.save(model, diagnosis[1])
     files = {flag: diagnosis[1].with_name(f"é {flag}.onnx") for flag in ("--fix", "--html", "--json")}

@@ -11,8 +11,8 @@ from conformance.runtimes.base import DeviceFaultError, Target
 from conformance.runtimes.registry import open_runtime
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.examining import judge
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import judge
 from tests.execution.plug_ins import CpuOnly, CpuSession
 
 CASE = LayerCase(cell="gru-after", shapes="dynamic")  # called more than once

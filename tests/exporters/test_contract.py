@@ -13,8 +13,8 @@ from conformance.runtimes.base import Target
 from conformance.suite import export_cache
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.examining import judge
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import judge
 from conformance.suite.plan import exports_of
 
 PLAIN = LayerCase(cell="lstm", opset=18, dynamo=True)

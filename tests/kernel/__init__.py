@@ -24,6 +24,6 @@ Literal = Backend(LiteralKernel)
 
 def __getattr__(name):
     chosen = name.split("__")
-    if not all(each in BUGS for each in chosen):
+    if not all(bug in BUGS for bug in chosen):
         raise AttributeError(name)
-    return Backend(type(name, tuple(BUGS[each] for each in chosen), {}))
+    return Backend(type(name, tuple(BUGS[bug] for bug in chosen), {}))

@@ -39,7 +39,7 @@ class Session:
         self.overrides = {}
 
     def operator(self, node):
-        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         if node.op_type in RECURRENT:
             return self.kernel(node.op_type, attributes, list(node.input), list(node.output)).run
         if node.op_type not in OPERATORS:

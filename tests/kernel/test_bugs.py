@@ -6,7 +6,7 @@ import conformance
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.examining import judge
+from conformance.suite.jobs import judge
 from tests import kernel
 
 
@@ -58,7 +58,7 @@ NAMES = {
 def test_the_bug_is_named(name, cause):
     result = judge(check(name, kernel.BUGS[name].shown_by))
     assert (result.status, result.diagnosis.verdict) == ("mismatch", "explained")
-    assert [each.change for each in result.diagnosis.causes] == [cause]
+    assert [found.change for found in result.diagnosis.causes] == [cause]
 
 
 def test_a_clamp_is_named_with_its_limit_also_where_only_another_case_shows_that():

@@ -17,8 +17,8 @@ from conformance.runtimes.ort_precision import documented_precision
 from conformance.runtimes.registry import ADAPTERS, open_runtime
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.examining import judge
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import judge
 
 PLAIN = LayerCase(cell="lstm")
 

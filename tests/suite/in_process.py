@@ -3,8 +3,8 @@
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.examining import Examine
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import Examine
 from conformance.suite.results.report import Report
 from conformance.suite.scheduling import run_checks
 
@@ -23,9 +23,11 @@ class NoPool:
 
 
 def report_on(runtime, *keys, export="node", pool=None, asks=True, **settings):
-    cases = [LayerCase(**each) for each in keys]
+    cases = [LayerCase(**case_keys) for case_keys in keys]
     checks = [Check(case, measured_golden(case), Target(runtime), export, **settings) for case in cases]
-    done = sorted(run_checks(pool or NoPool(), checks, (lambda *_: False) if asks else None), key=lambda each: each[0])
+    done = sorted(
+        run_checks(pool or NoPool(), checks, (lambda *_: False) if asks else None), key=lambda entry: entry[0]
+    )
     return Report(
         tuple(result for _, _, result in done),
         {"versions": {}, "targets": []},

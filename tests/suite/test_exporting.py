@@ -7,8 +7,8 @@ import pytest
 from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
-from conformance.suite.examining import judge
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import judge
 from tests.suite.in_process import report_on
 
 

@@ -12,8 +12,8 @@ from conformance.runtimes.base import Target
 from conformance.suite.cases.shard import ShardCase
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.check import Check
-from conformance.suite.examining import judge
 from conformance.suite.goldens.golden_store import file_name
+from conformance.suite.jobs import judge
 
 ROOT = Path(conformance.__file__).parent.parent
 CASES = {case.id: case for case in load_catalogue(ROOT / "models")}

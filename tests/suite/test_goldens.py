@@ -24,7 +24,7 @@ def generated(tmp_path_factory, command):
 
 
 @pytest.fixture
-def own(tmp_path, generated):
+def users_catalogue(tmp_path, generated):
     """A user's catalogue, in a folder with an awkward name."""
     models = shutil.copytree(generated, tmp_path / generated.name)
     return models, ["--models", models, "--golden", models / "golden"]
@@ -35,8 +35,8 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("damage", ["missing", "edited", "stale"])
-def test_a_bad_golden_is_refused_and_mended(own, command, damage):
-    models, flags = own
+def test_a_bad_golden_is_refused_and_mended(users_catalogue, command, damage):
+    models, flags = users_catalogue
     run, golden = ["run", "--runtime", "onnxruntime", "--export", "node", *flags], models / "golden/lstm-op14-f32.npz"
     if damage == "missing":
         golden.unlink()
@@ -51,8 +51,8 @@ def test_a_bad_golden_is_refused_and_mended(own, command, damage):
     assert command(*run).returncode == 0
 
 
-def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(own, command):
-    models, flags = own
+def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(users_catalogue, command):
+    models, flags = users_catalogue
     before = contents(models / "golden")
     assert command("regenerate-golden", *flags).returncode == 0
     assert contents(models / "golden") == before
@@ -64,8 +64,8 @@ def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(own, command
     assert contents(models / "golden") == before
 
 
-def test_regenerations_that_overlap_keep_each_others_goldens(own, command):
-    models, flags = own
+def test_regenerations_that_overlap_keep_each_others_goldens(users_catalogue, command):
+    models, flags = users_catalogue
     (models / "more.toml").write_text("[[cases]]\nseed = [1, 2]\n")
     locations, catalogue = locate(models, models / "golden", writing=True), load_catalogue(models)
 
@@ -77,8 +77,8 @@ def test_regenerations_that_overlap_keep_each_others_goldens(own, command):
     verify(catalogue, locations)
 
 
-def test_a_killed_regeneration_is_finished_by_the_next(own, command):
-    models, flags = own
+def test_a_killed_regeneration_is_finished_by_the_next(users_catalogue, command):
+    models, flags = users_catalogue
     (models / "more.toml").write_text(f"[[cases]]\nseed = {list(range(1, 30))}\n")
     with subprocess.Popen(
         [sys.executable, "-m", "conformance", "regenerate-golden", *flags], stdout=subprocess.DEVNULL

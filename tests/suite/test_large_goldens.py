@@ -12,7 +12,7 @@ from conformance.errors import InputError
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.locations import MANIFEST, Locations
 from conformance.suite.goldens import archives, golden_store, staging
-from conformance.suite.goldens.loading import golden_of
+from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.goldens.making import measured_golden, stored_golden
 from conformance.suite.goldens.regenerate import differs
 from conformance.suite.goldens.samples import Sample

@@ -13,8 +13,8 @@ from conformance.runtimes.base import Capabilities, Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
 from conformance.suite.environment import environment
-from conformance.suite.examining import judge
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import judge
 from conformance.suite.plan import within_promises
 from conformance.suite.results import known
 from conformance.suite.results.check_result import CheckResult
@@ -104,7 +104,7 @@ class RunsOnInY(Kernel):
 
 class InHalves(Kernel):
     def product(self, rows, matrix):
-        return super().product(*(each.astype(np.float16).astype(np.float32) for each in (rows, matrix)))
+        return super().product(*(operand.astype(np.float16).astype(np.float32) for operand in (rows, matrix)))
 
 
 Repeating, RunningOn, Coarse = map(Backend, (RepeatsLastOutput, RunsOnInY, InHalves))

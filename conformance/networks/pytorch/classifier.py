@@ -32,7 +32,7 @@ def train(model: Any, X: Array, target: Array, rate: float, updates: int) -> Ite
     for _ in range(updates):
         model.train().zero_grad()
         prediction, state = model.advance(x, state)
-        state = tuple(each.detach() for each in state) if isinstance(state, tuple) else state.detach()
+        state = tuple(part.detach() for part in state) if isinstance(state, tuple) else state.detach()
         loss = nn.functional.mse_loss(prediction, wanted)
         loss.backward()  # type: ignore[no-untyped-call]
         with torch.no_grad():  # torch.optim would import the compiler, which takes longer than the training

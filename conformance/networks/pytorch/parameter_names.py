@@ -14,7 +14,7 @@ _SUFFIXES = ("", "_reverse")
 def parameters_of(layers: Sequence[Layer]) -> Tensors:
     """Return the weights as in the `state_dict` of torch's layer."""
     state = {}
-    for depth, layer in enumerate(each.reordered(GATES[each.cell]) for each in layers):
+    for depth, layer in enumerate(stored.reordered(GATES[stored.cell]) for stored in layers):
         Wb, Rb = (None, None) if layer.B is None else np.split(layer.B, 2, axis=1)
         named = {
             "weight_ih": layer.W,
@@ -40,10 +40,10 @@ def with_parameters(layers: Sequence[Layer], state: Tensors) -> tuple[Layer, ...
 
         B = None if layer.B is None else np.concatenate([read("bias_ih"), read("bias_hh")], axis=1)
         projection = None if layer.projection is None else read("weight_hr")
-        own = replace(
+        in_torch_order = replace(
             layer, W=read("weight_ih"), R=read("weight_hh"), B=B, projection=projection, gates=GATES[layer.cell]
         )
-        return own.reordered(ONNX_GATES[layer.cell])
+        return in_torch_order.reordered(ONNX_GATES[layer.cell])
 
     return tuple(rebuilt(depth, layer) for depth, layer in enumerate(layers))
 

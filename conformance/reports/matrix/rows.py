@@ -77,7 +77,7 @@ def feature_row(features: Features) -> Row:
     if not isolates:
         return COMBINED
     keys = {key for key, _ in departures(features)}
-    group = next((group for group, own in _GROUP_KEYS.items() if keys & own), OPERATOR)
+    group = next((group for group, group_keys in _GROUP_KEYS.items() if keys & group_keys), OPERATOR)
     return Row(group, isolates, is_isolated=True)
 
 

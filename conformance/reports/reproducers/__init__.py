@@ -9,7 +9,7 @@ from conformance.reports import finding_text, summary
 from conformance.reports.reproducers.bug_report import bug_report
 from conformance.reports.reproducers.scripts import SCRIPT as SCRIPT
 from conformance.reports.reproducers.scripts import runnable
-from conformance.suite.boundaries.finding import smallest_check
+from conformance.suite.boundaries.asking import smallest_check
 from conformance.suite.cases.optional import Exportable
 from conformance.suite.check import Check
 from conformance.suite.results.check_result import CheckResult
@@ -24,13 +24,13 @@ def write_reproducers(report: Report, folder: Path) -> list[tuple[Finding, Path]
     written = []
     for finding in findings(report):
         stem = folder_name(finding)
-        own, number = folder / stem, 1
-        while own.exists():
+        path, number = folder / stem, 1
+        while path.exists():
             number += 1
-            own = folder / f"{stem}-{number}"
+            path = folder / f"{stem}-{number}"
         for name, content in files_of(finding, report).items():
-            write_bytes(own / name, content)
-        written.append((finding, own))
+            write_bytes(path / name, content)
+        written.append((finding, path))
     return written
 
 

@@ -9,7 +9,7 @@ from conformance.graphs.nodes import RECURRENT_OPERATORS, all_nodes
 from conformance.reports import finding_text
 from conformance.reports.advice import rule_broken
 from conformance.reports.markdown import fenced, text
-from conformance.reports.matrix.judging import version_of
+from conformance.reports.matrix.states import version_of
 from conformance.reports.reproducers.scripts import SCRIPT
 from conformance.suite.check import Check
 from conformance.suite.results.findings import Finding
@@ -50,7 +50,7 @@ def bug_report(finding: Finding, check: Check, files: Mapping[str, bytes], repor
 
 
 def _model_in_brief(model: onnx.ModelProto) -> list[str]:
-    opset = next((each.version for each in model.opset_import if each.domain == ""), None)
+    opset = next((entry.version for entry in model.opset_import if entry.domain == ""), None)
     lines = [f"opset {opset}", *(onnx.helper.printable_value_info(value) for value in model.graph.input)]
     nodes = [node for node in all_nodes(model.graph) if node.op_type in RECURRENT_OPERATORS]
     lines += [str(onnx.helper.printable_node(node)) for node in nodes[:_MOST_NODES]]

@@ -66,7 +66,8 @@ def _is_importable_backend(runtime: str, report: Report) -> bool:
     if entry_points(group=ENTRY_POINT_GROUP, name=runtime):
         return False
     return any(
-        each["runtime"] == runtime and each.get("interface") == INTERFACE for each in report.environment["targets"]
+        target["runtime"] == runtime and target.get("interface") == INTERFACE
+        for target in report.environment["targets"]
     )
 
 
@@ -118,7 +119,7 @@ def _torch_sources() -> dict[str, str]:
     methods = (RecurrentModule.forward, RecurrentModule._swapped, RecurrentModule._state)
     return {
         "reset_before": inspect.getsource(ResetBeforeGRU),
-        "methods": "\n".join(inspect.getsource(each) for each in methods),
+        "methods": "\n".join(inspect.getsource(method) for method in methods),
     }
 
 

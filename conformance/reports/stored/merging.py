@@ -6,7 +6,7 @@ from typing import Any
 
 from conformance.errors import InputError
 from conformance.exporters.registry import maker_of
-from conformance.reports.matrix.judging import pair_of
+from conformance.reports.matrix.states import pair_of
 from conformance.suite.results.baseline import KINDS, SinceBaseline
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import Report, StaleDeviation

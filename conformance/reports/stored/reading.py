@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
-from conformance.reports.matrix.judging import pair_of
+from conformance.reports.matrix.states import pair_of
 from conformance.suite.cases.base import Feature
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate

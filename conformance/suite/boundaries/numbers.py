@@ -30,7 +30,7 @@ def _ask(value: float, seen: Seen) -> Asking[Fails]:
 def smaller_size(size: int, least: int, seen: Seen) -> Asking[int]:
     """Return a smaller size that fails too, and so is cheaper to ask about. Those tried keep its remainders."""
     alike: set[int] = {size % width + multiple * width for width in _WIDTHS for multiple in (0, 1, 2)}
-    for candidate in sorted(each for each in alike if least < each < size):
+    for candidate in sorted(other for other in alike if least < other < size):
         if (yield from _ask(candidate, seen)):
             return candidate
     return size
@@ -45,7 +45,7 @@ def size_range(size: int, seen: Seen) -> Asking[Range]:
     pattern = yield from _pattern(size, seen)
     if pattern is None:
         return (yield from _run_around(size, seen))
-    start = yield from _first_failing([each for each in range(1, size + 1) if each in pattern], seen)
+    start = yield from _first_failing([smaller for smaller in range(1, size + 1) if smaller in pattern], seen)
     if start > 1 and (yield from _ask(start - 1, seen)):  # which the pattern says that it should not
         return (yield from _run_around(size, seen))
     return replace(pattern, min=start)
@@ -65,16 +65,18 @@ def _pattern(size: int, seen: Seen) -> Asking[Range | None]:
     candidates, patterns = range(size + 1, reach + 1), _patterns(size, reach)
     for _ in range(_MOST_PATTERN_QUESTIONS):
         answers = {value: fails for value, fails in seen.items() if value > size and fails is not None}
-        patterns = [each for each in patterns if all((value in each) == fails for value, fails in answers.items())]
+        patterns = [
+            pattern for pattern in patterns if all((value in pattern) == fails for value, fails in answers.items())
+        ]
         if not patterns:
             return None
-        question = _most_telling([each for each in candidates if each not in seen], patterns)
+        question = _most_telling([larger for larger in candidates if larger not in seen], patterns)
         if question is None:
             # A rule that has predicted no failure is no rule; one that has needs a test further off.
-            predicted = [each for each in candidates if each in patterns[0]]
-            if any(seen.get(each) for each in predicted[len(predicted) // 2 :]):
+            predicted = [larger for larger in candidates if larger in patterns[0]]
+            if any(seen.get(larger) for larger in predicted[len(predicted) // 2 :]):
                 return patterns[0]
-            untried = [each for each in predicted[len(predicted) // 2 :] if each not in seen]
+            untried = [larger for larger in predicted[len(predicted) // 2 :] if larger not in seen]
             if not untried:
                 return None
             question = untried[0]

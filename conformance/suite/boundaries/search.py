@@ -128,7 +128,7 @@ class BoundarySearch:
             span = yield from self._along(key, numbers.count_range(value, usual, seen))
         else:
             span = yield from self._along(key, numbers.magnitude_range(value, seen))
-        wrong, right = (tuple(sorted(v for v, fails in seen.items() if fails is each)) for each in (True, False))
+        wrong, right = (tuple(sorted(v for v, fails in seen.items() if fails is answer)) for answer in (True, False))
         condition = Condition(key, wrong, right, span, is_usual=usual in span)
         if key in space.sizes and span.min == span.max and (other := (yield from self._coincidence(key))):
             condition = replace(condition, range=None, equals=other)
@@ -138,11 +138,11 @@ class BoundarySearch:
         self._conditions[key] = condition
 
     def _seen_along(self, key: str) -> Seen:
-        at, own = list(self.keys).index(key), tuple(self.keys.values())
+        at, current = list(self.keys).index(key), tuple(self.keys.values())
         return {
             asked[at]: fails
             for asked, fails in self._answers.items()
-            if asked[:at] == own[:at] and asked[at + 1 :] == own[at + 1 :]
+            if asked[:at] == current[:at] and asked[at + 1 :] == current[at + 1 :]
         }
 
     def _coincidence(self, key: str) -> Questions[str | None]:
@@ -158,8 +158,8 @@ class BoundarySearch:
         return list(values)[:_MOST_OTHER_VALUES]
 
     def _try_values(self, key: str, values: Sequence[Any]) -> Questions[None]:
-        own = self.keys[key]
-        earlier = self._conditions.get(key, Condition(key, (own,), ()))
+        current = self.keys[key]
+        earlier = self._conditions.get(key, Condition(key, (current,), ()))
         wrong, right = list(earlier.values), list(earlier.excluded or ())
         for value in values:
             if value in wrong or value in right:

@@ -53,12 +53,14 @@ def _given(function: Activation) -> str:
 @cache
 def normalised(text: str, cell: Cell) -> str:
     return " / ".join(
-        " ".join(f"{each.name}({_given(each)})".removesuffix("()") for each in side) for side in parse(text, cell)
+        " ".join(f"{function.name}({_given(function)})".removesuffix("()") for function in side)
+        for side in parse(text, cell)
     )
 
 
 @cache
 def slug(text: str, cell: Cell) -> str:
     return "_".join(
-        "+".join(_SHORT.get(each.name, each.name.lower()) + _given(each) for each in side) for side in parse(text, cell)
+        "+".join(_SHORT.get(function.name, function.name.lower()) + _given(function) for function in side)
+        for side in parse(text, cell)
     )

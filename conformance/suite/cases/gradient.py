@@ -10,7 +10,7 @@ import numpy as np
 from conformance.attribution.decide import decide
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
-from conformance.exporters.sources import NetworkSource
+from conformance.exporters.case_models import NetworkSource
 from conformance.networks.pytorch.parameter_names import GATES, parameters_of, with_parameters
 from conformance.reference.layer import Tensors
 from conformance.reference.program import Program, Run, run_stack, stack

@@ -12,7 +12,7 @@ from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
 from conformance.execution.sessions import Sessions
 from conformance.exporters.base import ModelSource
-from conformance.exporters.sources import ModuleSource
+from conformance.exporters.case_models import ModuleSource
 from conformance.networks.network import Signature
 from conformance.reference.layer import Array, Tensors
 from conformance.suite.cases.autograd import (

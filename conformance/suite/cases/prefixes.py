@@ -9,5 +9,5 @@ def prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 def unprefixed(prefix: str, tensors: Tensors) -> Tensors:
     """Return the tensors of one call."""
-    own = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-    return {name: tensor for name, tensor in own.items() if "/" not in name}
+    stripped = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+    return {name: tensor for name, tensor in stripped.items() if "/" not in name}

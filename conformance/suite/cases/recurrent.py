@@ -11,7 +11,7 @@ import numpy as np
 
 from conformance.errors import InputError
 from conformance.exporters.base import ModelSource
-from conformance.exporters.sources import NetworkSource
+from conformance.exporters.case_models import NetworkSource
 from conformance.networks.network import FEED_NAMES, Network, torch_nonlinearity, weight_name
 from conformance.reference.activations import Activation
 from conformance.reference.layer import (

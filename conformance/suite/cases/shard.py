@@ -67,10 +67,12 @@ class ShardCase(MultiCallCase):
         for shard, rows in enumerate(np.array_split(np.arange(self.batch), self.shards)):
             inputs = {n: given[n].take(rows, axis=int(n != "sequence_lens")) for n in FEED_NAMES if n in given}
             answer = yield ModelCall(inputs, device=self._first_device + shard)
-            for name, own in pieces.items():
+            for name, gathered in pieces.items():
                 sizes = {"T": self.steps, "N": len(rows)}
-                own.append(taken(answer, name, tuple(int(sizes.get(str(size), size)) for size in network.shape(name))))
-        return {name: self.gather(name, own) for name, own in pieces.items()}
+                gathered.append(
+                    taken(answer, name, tuple(int(sizes.get(str(size), size)) for size in network.shape(name)))
+                )
+        return {name: self.gather(name, gathered) for name, gathered in pieces.items()}
 
     def gather(self, name: str, pieces: list[Array]) -> Array:
         return np.concatenate(pieces, axis=-2)

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.execution.script import ModelCall, Script, taken
 from conformance.exporters.base import ModelSource
-from conformance.exporters.sources import StepSource
+from conformance.exporters.case_models import StepSource
 from conformance.networks.network import Network
 from conformance.reference.layer import Array, Feed, Tensors
 from conformance.reference.program import Run

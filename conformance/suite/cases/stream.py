@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.execution.script import ModelCall, Script, taken
 from conformance.exporters.base import ModelSource
-from conformance.exporters.sources import NetworkSource
+from conformance.exporters.case_models import NetworkSource
 from conformance.reference.layer import Tensors
 from conformance.suite.cases.base import Golden
 from conformance.suite.cases.multi_call import STATES, MultiCallCase, initial_states

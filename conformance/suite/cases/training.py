@@ -12,7 +12,7 @@ from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
 from conformance.execution.sessions import Sessions
 from conformance.exporters.base import ModelSource
-from conformance.exporters.sources import ModuleSource
+from conformance.exporters.case_models import ModuleSource
 from conformance.networks.network import Signature, numpy_dtype
 from conformance.networks.pytorch.parameter_names import parameters_of, with_parameters
 from conformance.reference.layer import Array, Feed, Tensors

@@ -13,7 +13,7 @@ from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.errors import InputError
 from conformance.execution.sessions import Sessions
 from conformance.exporters.base import ModelSource
-from conformance.exporters.sources import ModuleSource
+from conformance.exporters.case_models import ModuleSource
 from conformance.networks.network import Signature
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Tensors

@@ -38,8 +38,8 @@ def locate(models: Path | None = None, golden: Path | None = None, writing: bool
     if golden is None:
         golden = Path("golden") if local or writing else _SHIPPED / "golden"
     if models is None:
-        has_own = (local or writing) and any(Path("models").glob("*.toml"))
-        models = Path("models") if has_own else _SHIPPED / "models"
+        has_catalogue = (local or writing) and any(Path("models").glob("*.toml"))
+        models = Path("models") if has_catalogue else _SHIPPED / "models"
     resolved = golden.resolve()
     if writing and (resolved.is_relative_to(_PACKAGE) or {"site-packages", "dist-packages"} & set(resolved.parts)):
         raise InputError(f"{golden} is inside an installed package; choose another folder with --golden")

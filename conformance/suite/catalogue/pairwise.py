@@ -14,7 +14,7 @@ def cover(factors: Mapping[str, Sequence[Any]], allowed: Callable[[Row], bool], 
 
     `allowed` is asked about partial rows.
     """
-    values = {key: [(key, value) for value in own if allowed({key: value})] for key, own in factors.items()}
+    values = {key: [(key, value) for value in choices if allowed({key: value})] for key, choices in factors.items()}
     keys = sorted(values, key=lambda key: -len(values[key]))
     goals = dict.fromkeys(
         goal
@@ -22,7 +22,7 @@ def cover(factors: Mapping[str, Sequence[Any]], allowed: Callable[[Row], bool], 
         for goal in product(*(values[key] for key in chosen))
         if allowed(dict(goal))
     )
-    partners: dict[Choice, set[Choice]] = {choice: set() for own in values.values() for choice in own}
+    partners: dict[Choice, set[Choice]] = {choice: set() for choices in values.values() for choice in choices}
     for goal in goals:
         for choice in goal:
             partners[choice].update(other for other in goal if other != choice or len(goal) == 1)

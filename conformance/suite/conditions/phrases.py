@@ -86,9 +86,9 @@ def phrase(key: str, values: Sequence[Any]) -> str:
     """Return the words for a key that has one of these values."""
     if key == "cell":
         return f"the cell is {_any_cell(values)}"
-    own = [_of_its_own(key, value) for value in values]
-    if all(own) and len(own) <= _MOST_PHRASES:
-        return " or ".join(own)
+    special = [_special_phrase(key, value) for value in values]
+    if all(special) and len(special) <= _MOST_PHRASES:
+        return " or ".join(special)
     return f"{subject(key)} {any_of(values)}"
 
 
@@ -109,7 +109,7 @@ def _written(value: Any) -> str:
     return number(value) if isinstance(value, int | float) else str(value)
 
 
-def _of_its_own(key: str, value: Any) -> str:
+def _special_phrase(key: str, value: Any) -> str:
     """Return a value's special phrase, or nothing for one that is simply named."""
     if isinstance(value, bool):
         on, off = _SWITCHES.get(key, (f"{key} is on", f"{key} is off"))

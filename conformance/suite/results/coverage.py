@@ -46,11 +46,11 @@ def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) ->
             for breadth, subject in _subjects(result, features.get(result.case, {})):
                 by_subject.setdefault((result.runtime, result.provider, breadth, subject), []).append(result)
     gaps, accounted = [], set[int]()
-    for (runtime, provider, _, subject), own in sorted(by_subject.items()):
-        if any(map(_was_computed_there, own)) or set(map(id, own)) <= accounted:
+    for (runtime, provider, _, subject), testing in sorted(by_subject.items()):
+        if any(map(_was_computed_there, testing)) or set(map(id, testing)) <= accounted:
             continue
-        gaps.append(Gap(runtime, provider, subject, _reason(own, provider)))
-        accounted |= set(map(id, own))
+        gaps.append(Gap(runtime, provider, subject, _reason(testing, provider)))
+        accounted |= set(map(id, testing))
     return gaps
 
 

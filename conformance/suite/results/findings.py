@@ -82,13 +82,13 @@ def rerun_command(result: CheckResult, report: Report) -> str:
     shown = [result]
     if result.status != "pass" and not report.is_failure(result):
         shown += _passing_beside(result, report)  # a run without a pass does not conform
-    pattern = " or ".join(dict.fromkeys(each.case for each in shown))
+    pattern = " or ".join(dict.fromkeys(other.case for other in shown))
     if "--outputs" in report.flags:
         return shlex.join(["conformance", "run", *report.flags, "-k", pattern])
     words = ["conformance", "run", "--runtime", result.runtime]
     if result.provider != "cpu":
         words += ["--provider", result.provider]
-    for export in dict.fromkeys(each.export for each in shown if each.export):
+    for export in dict.fromkeys(other.export for other in shown if other.export):
         words += ["--export", export]
     return shlex.join([*words, *report.flags, "-k", pattern])
 
@@ -96,8 +96,8 @@ def rerun_command(result: CheckResult, report: Report) -> str:
 def _passing_beside(result: CheckResult, report: Report) -> list[CheckResult]:
     """Return one pass on the same runtime and provider, if there is any: through the same export if possible."""
     target = result.runtime, result.provider
-    passes = [each for each in report.results if each.status == "pass" and (each.runtime, each.provider) == target]
-    return sorted(passes, key=lambda each: (each.export != result.export, len(each.case)))[:1]
+    passes = [other for other in report.results if other.status == "pass" and (other.runtime, other.provider) == target]
+    return sorted(passes, key=lambda other: (other.export != result.export, len(other.case)))[:1]
 
 
 def _keys(result: CheckResult) -> Iterator[_Key]:
@@ -127,17 +127,19 @@ def findings(report: Report) -> list[Finding]:
     found = []
     for key, results in groups.items():
         results.sort(key=_simplicity)
-        own = (boundary for result in results for boundary in result.boundaries if boundary.subject == key.subject)
-        boundaries = tuple(dict.fromkeys(own))
+        bounding = (boundary for result in results for boundary in result.boundaries if boundary.subject == key.subject)
+        boundaries = tuple(dict.fromkeys(bounding))
         with_it = () if boundaries else _triggers(key, results, report)
         rerun = rerun_command(results[0], report)
         known = results[0].known
         found.append(Finding(key.party, key.status, key.subject, tuple(results), known, with_it, rerun, boundaries))
-    return sorted(found, key=lambda each: (not each.example.fails, _ORDER.index(each.status), -len(each.results)))
+    return sorted(
+        found, key=lambda finding: (not finding.example.fails, _ORDER.index(finding.status), -len(finding.results))
+    )
 
 
 def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Rule, ...]:
-    example, own = results[0], set(map(id, results))
+    example, showing = results[0], set(map(id, results))
 
     def is_comparable(other: CheckResult) -> bool:
         if other.status in ("unsupported", "crash") or (other.diagnosis and not other.diagnosis.is_named):
@@ -151,5 +153,5 @@ def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Ru
         mode = {"mode": result.mode} if result.mode else {}
         return {"export": result.export, **mode, **report.features[result.case], "dtype": result.dtype}
 
-    others = [facts(other) for other in report.results if id(other) not in own and is_comparable(other)]
+    others = [facts(other) for other in report.results if id(other) not in showing and is_comparable(other)]
     return triggers([facts(result) for result in results], others)

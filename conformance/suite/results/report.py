@@ -49,9 +49,9 @@ class Report:
         """Count each status by runtime and provider, and how many of the mismatches and crashes are `known`."""
         counts: dict[tuple[str, str], Counter[str]] = {pair: Counter() for pair in self.asked}
         for result in self.results:
-            own = counts.setdefault((result.runtime, result.provider), Counter())
-            own[result.status] += 1
-            own["known"] += result.status in WRONG and result.known is not None
+            tally = counts.setdefault((result.runtime, result.provider), Counter())
+            tally[result.status] += 1
+            tally["known"] += result.status in WRONG and result.known is not None
         return counts
 
     def against(self, baseline: "Report") -> "Report":

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from conformance.reports import finding_text
-from conformance.suite.boundaries.finding import smallest_check
+from conformance.suite.boundaries.asking import smallest_check
 from conformance.suite.conditions.ranges import Range
 from conformance.suite.results import known
 from conformance.suite.results.findings import findings

@@ -32,21 +32,21 @@ def test_a_threshold_and_its_pattern_are_found_from_any_failing_size(pattern, wi
     def fails(size):
         return size >= start and PATTERNS[pattern](size, width)
 
-    size = [each for each in range(1, 2000) if fails(each)][which]
+    size = [size for size in range(1, 2000) if fails(size)][which]
     found, asked = answered(numbers.size_range(size, {}), fails)
-    assert [each for each in range(1, 700) if (each in found) != fails(each)] == []
+    assert [other for other in range(1, 700) if (other in found) != fails(other)] == []
     assert asked <= 24
 
 
 @pytest.mark.parametrize(("least", "most", "size"), [(1, 1, 1), (17, 32, 20), (64, 64, 64), (3, 4, 3)])
 def test_a_path_for_a_few_sizes_has_two_ends(least, most, size):
-    found, _ = answered(numbers.size_range(size, {}), lambda each: least <= each <= most)
+    found, _ = answered(numbers.size_range(size, {}), lambda other: least <= other <= most)
     assert found == Range(min=least, max=most)
 
 
 @given(st.floats(2, 1e20))
 def test_a_magnitude_is_bisected_to_a_few_per_cent(limit):
-    found, asked = answered(numbers.magnitude_range(1e30, {}), lambda each: each > limit)
+    found, asked = answered(numbers.magnitude_range(1e30, {}), lambda magnitude: magnitude > limit)
     assert limit < found.min <= 1.04 * limit
     assert asked <= 24
 

@@ -13,7 +13,7 @@ from conformance.reference.comparison import largest_error
 from conformance.reference.layer import Array, Tensors
 
 Memory = Literal["contiguous", "transposed", "swapped", "strided", "pitched", "reversed", "unaligned"]
-Run = Callable[[Tensors], Tensors]
+RunSession = Callable[[Tensors], Tensors]
 
 ROUNDS = 20  # calls by each thread; a race in a kernel shows in most of them
 _SWITCH_SECONDS = 1e-5  # a kernel written in Python is then interrupted many times in one call
@@ -60,17 +60,17 @@ def furthest(answers: Iterable[Tensors], usual: Tensors) -> Tensors:
     return max(answers, key=distance)
 
 
-def in_threads(run: Run, requests: Sequence[Tensors], threads: int) -> list[list[Tensors]]:
+def in_threads(run: RunSession, requests: Sequence[Tensors], threads: int) -> list[list[Tensors]]:
     """Return each request's answers from threads that start together. Neighbours are at different requests."""
     answers: list[list[Tensors]] = [[] for _ in requests]
     start = Barrier(threads)
 
     def work(thread: int) -> None:
-        own = [{name: tensor.copy() for name, tensor in request.items()} for request in requests]
+        copies = [{name: tensor.copy() for name, tensor in request.items()} for request in requests]
         start.wait()
         for turn in range(thread, thread + ROUNDS):
             at = turn % len(requests)
-            answers[at].append(run(own[at]))
+            answers[at].append(run(copies[at]))
 
     with _eager_switching(), ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, range(threads)))

@@ -202,14 +202,14 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
 
     def inputs_of(self, given: Tensors, call: str) -> Tensors:
         """Return what one call is fed, in new arrays."""
-        own = self.alone(given, call)
-        names = [name for name in FEED_NAMES if name in own]
+        tensors = self.alone(given, call)
+        names = [name for name in FEED_NAMES if name in tensors]
         if not self.overridable or SAME_INPUTS.get(call, call) == OTHER:
             names += self.fed_names
         inputs = {}
         for name in names:
             dtype = np.dtype(np.int32) if name == "sequence_lens" else numpy_dtype(self.dtype)
-            inputs[name] = laid_out(own[name].astype(dtype, copy=False), self.memory)
+            inputs[name] = laid_out(tensors[name].astype(dtype, copy=False), self.memory)
         return inputs
 
     def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
@@ -229,8 +229,8 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
         if THREADED in calls:
             both = (THREADED, THREADED_OTHER)
             gathered = in_threads(sessions.load().run, [inputs[call] for call in both], self.threads)
-            for call, own in zip(both, gathered, strict=True):
-                answers[call] = furthest(own, answers[SAME_INPUTS[call]])
+            for call, by_thread in zip(both, gathered, strict=True):
+                answers[call] = furthest(by_thread, answers[SAME_INPUTS[call]])
         return {call + name: tensor for call, answer in answers.items() for name, tensor in answer.items()}
 
 

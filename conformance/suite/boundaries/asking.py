@@ -14,8 +14,8 @@ from conformance.suite.boundaries.search import BoundarySearch
 from conformance.suite.cases.optional import KeySpace, space_of
 from conformance.suite.check import Check
 from conformance.suite.conditions.condition import REACHED, Condition, Keys
-from conformance.suite.examining import Examined, ExamineMadeUp
 from conformance.suite.goldens.making import measured_golden
+from conformance.suite.jobs import Examined, ExamineMadeUp
 from conformance.suite.made_up import Rounds, check_with, keys_of
 from conformance.suite.results.check_result import CheckResult, gist
 from conformance.suite.triage import Failure, Triage

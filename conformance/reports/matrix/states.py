@@ -37,7 +37,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cell:
+class MatrixCell:
     state: State = "not tested"
     scope: str = ""  # where the state is not that of all its cases: "LSTM", or "in part"
     deciding: tuple[CheckResult, ...] = ()  # the results that have its state
@@ -51,9 +51,9 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class SupportMatrix:
     columns: tuple[Column, ...]
-    rows: dict[Row, tuple[Cell, ...]]  # a cell for each column
+    rows: dict[Row, tuple[MatrixCell, ...]]  # a cell for each column
 
 
 class _Entry(NamedTuple):
@@ -64,7 +64,7 @@ class _Entry(NamedTuple):
     departures: Departures
 
 
-def matrix_of(report: Report) -> Matrix:
+def matrix_of(report: Report) -> SupportMatrix:
     columns: dict[Column, list[_Entry]] = {}
     for runtime, provider in report.counts():
         columns[Column(runtime, provider, version_of(report, runtime, provider))] = []
@@ -87,8 +87,10 @@ def matrix_of(report: Report) -> Matrix:
     for export, entries in exporters.items():
         columns[Column(export, None, report.environment["versions"].get(maker_of(export), ""))] = entries
     cells = [_cells(entries) for entries in columns.values()]
-    shown = sorted({row for own in cells for row in own}, key=rows.order_of)
-    return Matrix(tuple(columns), {row: tuple(own.get(row, Cell()) for own in cells) for row in shown})
+    shown = sorted({row for by_row in cells for row in by_row}, key=rows.order_of)
+    return SupportMatrix(
+        tuple(columns), {row: tuple(by_row.get(row, MatrixCell()) for by_row in cells) for row in shown}
+    )
 
 
 def pair_of(target: Mapping[str, Any]) -> tuple[str, str]:
@@ -104,27 +106,27 @@ def version_of(report: Report, runtime: str, provider: str) -> str:
     return ""
 
 
-def _cells(entries: Sequence[_Entry]) -> dict[Row, Cell]:
+def _cells(entries: Sequence[_Entry]) -> dict[Row, MatrixCell]:
     broken = [entry for entry in entries if entry.row.is_isolated and entry.state != "right"]
     by_row: dict[Row, list[_Entry]] = defaultdict(list)
     for entry in entries:
         by_row[entry.row].append(entry)
-    return {row: _cell(row, own, broken) for row, own in by_row.items()}
+    return {row: _cell(row, in_row, broken) for row, in_row in by_row.items()}
 
 
-def _cell(row: Row, entries: Sequence[_Entry], broken: Sequence[_Entry]) -> Cell:
+def _cell(row: Row, entries: Sequence[_Entry], broken: Sequence[_Entry]) -> MatrixCell:
     judged, hidden, hidden_by = [], [], set()
     for entry in entries:
         simpler = _accounted_for_by(entry, broken)
         if simpler:
             hidden.append(entry.result)
-            hidden_by |= {one.row for one in simpler if not any(each.departures < one.departures for each in simpler)}
+            hidden_by |= {one.row for one in simpler if not any(other.departures < one.departures for other in simpler)}
         else:
             judged.append(entry)
     labels = tuple(other.label for other in sorted(hidden_by, key=rows.order_of))
     states = {entry.state for entry in judged}
     if not states:
-        return Cell(hidden=tuple(hidden), hidden_by=labels)
+        return MatrixCell(hidden=tuple(hidden), hidden_by=labels)
     order = _WORST_FIRST if row.is_isolated else _MOST_TELLING_FIRST
     state = min(states, key=order.index)
     deciding = [entry for entry in judged if entry.state == state]
@@ -133,7 +135,7 @@ def _cell(row: Row, entries: Sequence[_Entry], broken: Sequence[_Entry]) -> Cell
         scope = _scope(deciding, judged)
     elif row.is_isolated and any(other.group != rows.CELLS for other in hidden_by):
         scope = _scope(deciding, entries)  # the other cells lack a feature that this one needs
-    return Cell(
+    return MatrixCell(
         state,
         scope,
         tuple(entry.result for entry in deciding),

@@ -208,6 +208,20 @@ def test_onnxruntime_overrules_only_onnx_reference_and_not_when_under_test(
     assert np.allclose(ours, cpu_session(model).run(None, INPUTS)[0], atol=1e-5) == is_overruled == jury.has_overruled
 
 
+def test_the_front_end_is_computed_once_however_often_the_model_is_replayed(monkeypatch):
+    calls, right = [], OPERATORS["Conv"]
+    monkeypatch.setitem(OPERATORS, "Conv", lambda x, w: calls.append(w.shape) or right(x, w))
+    nodes = [helper.make_node("Conv", ["X", "front"], ["features"]), gru()]
+    nodes[1].input[0] = "features"
+    nodes.append(helper.make_node("Conv", ["Y", "head"], ["out"]))
+    weights = WEIGHTS | {"front": drawn(2, 2, 1), "head": drawn(1, 1, 1, 1)}
+    program = Interpreter(model_of(nodes, weights=weights), ["out"], INPUTS).program(INPUTS)
+    doubled = program.with_inputs(lambda array: 2 * array)
+    for replayed in (program, doubled) * 3:
+        evaluate(replayed)
+    assert (calls.count((2, 2, 1)), calls.count((1, 1, 1, 1))) == (2, 6)
+
+
 def scan_model():
     nodes = [helper.make_node("Add", ["h", "x"], ["sum"]), helper.make_node("Atan", ["sum"], ["next"])]
     body = helper.make_graph(nodes, "body", [value("h"), value("x")], [value("next")])

@@ -276,7 +276,7 @@ def _with_weights(links: Links, weights: Weights) -> Links:
 
 def _precision(sources: Sequence[Given], outputs: Given) -> Precision:
     """The coarsest type in sight. Float64 counts only where the outputs need it: text and casts also give that type."""
-    types = {array.dtype.name for each in (*sources, outputs) for array in each.arrays.values()}
+    types = {array.dtype.name for given in (*sources, outputs) for array in given.arrays.values()}
     with np.errstate(over="ignore"):
         single = all(np.array_equal(array, array.astype(np.float32)) for array in outputs.arrays.values())
     if single or outputs.resolution:

@@ -119,8 +119,8 @@ def _holds_numbers(output: object) -> bool:
 
 
 def _is_identical(answer: Tensors, first: Tensors) -> bool:
-    arrays = {name: each for name, each in first.items() if _holds_numbers(each)}
-    exactly = Expected(arrays, dict.fromkeys(arrays, 0.0), {name: each.dtype.name for name, each in arrays.items()})
+    arrays = {name: output for name, output in first.items() if _holds_numbers(output)}
+    exactly = Expected(arrays, dict.fromkeys(arrays, 0.0), {name: array.dtype.name for name, array in arrays.items()})
     return compare(answer, exactly).passes
 
 

@@ -59,21 +59,21 @@ class DiagnoseResult:
         return replace(self, fixed=path, repair=f"Wrote {path}. {checked}")
 
     def to_json(self) -> dict[str, Any]:
-        own: dict[str, Any] = {
+        outcome: dict[str, Any] = {
             "fixed": self.fixed and str(self.fixed),
             "repair": self.repair,
             "elsewhere": list(self.elsewhere),
         }
         if self.accepted_error is not None:
-            own |= {"accepted_error": self.accepted_error, "conforms": self.conforms}
+            outcome |= {"accepted_error": self.accepted_error, "conforms": self.conforms}
         if self.runtimes:
             return {
                 "schema": 1,
                 **self.diagnosis.to_json(),
-                **own,
+                **outcome,
                 "runtimes": [row.to_json() for row in self.runtimes],
             }
-        return {"schema": 1, **self.diagnosis.to_json(), **own}
+        return {"schema": 1, **self.diagnosis.to_json(), **outcome}
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ class RuntimeResult:
         return self.result.verdict
 
     def to_json(self) -> dict[str, Any]:
-        own = {"runtime": self.runtime, "provider": self.provider, "status": self.status}
-        return own | self.result.diagnosis.to_json() | {"elsewhere": list(self.result.elsewhere)}
+        where = {"runtime": self.runtime, "provider": self.provider, "status": self.status}
+        return where | self.result.diagnosis.to_json() | {"elsewhere": list(self.result.elsewhere)}
 
 
 def accepted_verdicts(accept: str | Sequence[str]) -> tuple[Verdict, ...]:

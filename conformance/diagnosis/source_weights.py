@@ -113,12 +113,12 @@ class SourceWeights:
         ]
         if doubts and not labelled(lifted.model):
             return Evidence().doubting(*map(cannot_tell, doubts))
-        own, stored = layers_in(lifted.model)
+        in_model, stored = layers_in(lifted.model)
         precision, places = coarsest(*self._stored, *stored), places_of(lifted.model)
-        pairing = paired(own.layers, places, self._unpacked, self._layer_modules, self.is_narrowed)
-        moved = [layers_in(self._lifted(each).model)[0].layers for each in dithered]
+        pairing = paired(in_model.layers, places, self._unpacked, self._layer_modules, self.is_narrowed)
+        moved = [layers_in(self._lifted(copy).model)[0].layers for copy in dithered]
         notes, parts = list(self._unpacked.notes), []
-        for at, (label, layer) in enumerate(zip(labelled(lifted.model), own.layers, strict=True)):
+        for at, (label, layer) in enumerate(zip(labelled(lifted.model), in_model.layers, strict=True)):
             if at not in pairing.chosen:
                 if self.is_narrowed and not pairing.left_out:
                     notes.append(f'"{label}" is outside the part that you named, and is not compared.')
@@ -140,7 +140,7 @@ class SourceWeights:
                 notes.append(f'Weights do not state activations, so those of "{label}" are not checked.')
             call = _call(label, layer, source.clip)
             if dithered:
-                parts.append(_judged_as_rounded(call, source, [each[at] for each in moved], budget))
+                parts.append(_judged_as_rounded(call, source, [copied[at] for copied in moved], budget))
             else:
                 parts.append(self._judged(call, source, precision, budget))
         if doubts:  # what the source has besides may well be these
@@ -221,7 +221,7 @@ class SourceWeights:
 
 def _judged_as_rounded(call: LayerCall, source: Layer, dithered: Sequence[Layer], budget: float) -> Evidence:
     problem = Problem.of_call(call, run(source, call.feed))
-    exact, *draws = (run(each, call.feed, guide=problem.observed_states) for each in (call.layer, *dithered))
+    exact, *draws = (run(variant, call.feed, guide=problem.observed_states) for variant in (call.layer, *dithered))
     noise = Noise([{name: draw[name] - exact[name] for name in exact} for draw in draws])
     found = explain(replace(problem, noise=noise), budget)
     return replace(found, notes=())
@@ -277,12 +277,12 @@ def _canonical(layer: Layer) -> Tensors:
 
 
 def _first_difference(call: LayerCall, source: Layer, precision: Precision, printed: float) -> Divergence | None:
-    own, wanted = _canonical(call.layer), _canonical(source)
+    actual, wanted = _canonical(call.layer), _canonical(source)
     gates, H = ONNX_GATES[call.layer.cell], call.layer.hidden_size
     for name, tensor in wanted.items():
         # A bias may be the sum of two.
         size = tensor if name != "B" else np.asarray(2 * magnitude(tensor if source.B is None else source.B))
-        wrong = np.argwhere(errors(own[name], tensor) > rounding_of(size, precision) + printed)
+        wrong = np.argwhere(errors(actual[name], tensor) > rounding_of(size, precision) + printed)
         if len(wrong):
             blocks = dict.fromkeys(gates[row // H % len(gates)] for row in wrong[:, 1])
             what = f"{len(wrong)} of {tensor.size} values differ from the source's, in block {', '.join(blocks)}"

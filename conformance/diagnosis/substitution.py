@@ -66,7 +66,7 @@ def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, diagnose: D
     if doubt:
         return f"Neither the example nor random inputs can show whether it is right.\n{doubt}"
 
-    if onnx_model is None and any(each.dtype in _WITHOUT_KERNELS for each in module.parameters()):
+    if onnx_model is None and any(parameter.dtype in _WITHOUT_KERNELS for parameter in module.parameters()):
         return None
     try:
         run_on_onnxruntime(model, _fed(model, call, positions))
@@ -114,14 +114,14 @@ def _compared(
 
 def _misshapen(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> str | None:
     """What would break a caller that swaps the module for the model. A recurrent node's own output has ONNX's shape."""
-    own = {name for node in model.graph.node if is_recurrent(node) for name in node.output}
+    of_nodes = {name for node in model.graph.node if is_recurrent(node) for name in node.output}
     names = [value.name for value in model.graph.output]
     if len(names) != len(outputs):
         return None
     shapes = output_shapes(model, fed)
     for at, (name, output) in enumerate(zip(names, outputs, strict=True)):
         sizes = [[size for size in shape if size != 1] for shape in (shapes[name], output.shape)]
-        if name not in own and sizes[0] != sizes[1]:
+        if name not in of_nodes and sizes[0] != sizes[1]:
             return (
                 f"Output {at} has the shape {list(shapes[name])} in the model, and {list(output.shape)} in the module."
             )
@@ -140,12 +140,12 @@ def _at_other_sizes(
         for axis, label in enumerate(port.axes):
             if isinstance(label, str):
                 axes_by_size.setdefault((label, call.arrays[at].shape[axis]), set()).add((at, axis))
-    for (label, size), own in list(axes_by_size.items())[:_MOST_DYNAMIC_SIZES]:
-        equal = {each for (_, other), axes in axes_by_size.items() if other == size for each in axes}
-        for axes in dict.fromkeys([frozenset(own), frozenset(equal)]):
+    for (label, size), labelled_axes in list(axes_by_size.items())[:_MOST_DYNAMIC_SIZES]:
+        equal = {place for (_, other), axes in axes_by_size.items() if other == size for place in axes}
+        for axes in dict.fromkeys([frozenset(labelled_axes), frozenset(equal)]):
             for new in (size + _LONGER_BY, size // 2, size + _MUCH_LONGER_BY):
                 if new > 1 and size:
-                    tensors = [_resized(each, at, axes, size, new) for at, each in enumerate(call.tensors)]
+                    tensors = [_resized(tensor, at, axes, size, new) for at, tensor in enumerate(call.tensors)]
                     yield (
                         f"with {label or 'an axis'} = {new} in place of {size}, a size that it declares as dynamic",
                         call.with_tensors(tensors),
@@ -154,9 +154,9 @@ def _at_other_sizes(
 
 def _resized(tensor: torch.Tensor, at: int, axes: frozenset[tuple[int, int]], size: int, new: int) -> torch.Tensor:
     """Stretched, which keeps ids valid, padding at the end and lengths in order."""
-    own = [axis for position, axis in axes if position == at]
-    for axis in own:
+    changing = [axis for position, axis in axes if position == at]
+    for axis in changing:
         tensor = tensor.index_select(axis, torch.arange(new, device=tensor.device) * size // new)
-    if not own and tensor.ndim == 1 and not tensor.is_floating_point() and tensor.numel() and tensor.max() == size:
+    if not changing and tensor.ndim == 1 and not tensor.is_floating_point() and tensor.numel() and tensor.max() == size:
         return -(-tensor * new // size)  # lengths
     return tensor

@@ -38,7 +38,7 @@ class ModuleCall:
     @classmethod
     def of(cls, module: torch.nn.Module, example: Any) -> "ModuleCall":
         arguments = _arguments(module, example)
-        batch_first = any(each.batch_first for each in module.modules() if isinstance(each, torch.nn.RNNBase))
+        batch_first = any(layer.batch_first for layer in module.modules() if isinstance(layer, torch.nn.RNNBase))
         return cls(module, arguments, batch_first, _unpacked(arguments, batch_first))
 
     @property
@@ -68,9 +68,9 @@ class ModuleCall:
 
     @cached_property
     def outputs(self) -> list[Array]:
-        own = [tensor.clone() for tensor in self.tensors]  # the module may change them in place
+        copies = [tensor.clone() for tensor in self.tensors]  # the module may change them in place
         with _evaluating(self.module), switches(Target("torch")), torch.no_grad():
-            outputs = [to_numpy(tensor) for tensor in _TensorsOnly(self)(*own)]
+            outputs = [to_numpy(tensor) for tensor in _TensorsOnly(self)(*copies)]
         if not outputs:
             raise InputError("the module returns no tensor")
         return outputs
@@ -80,7 +80,10 @@ class ModuleCall:
 
         Inputs that the module does not use are left out.
         """
-        inputs, messages = {name: each.clone() for name, each in zip(self.input_names, self.tensors, strict=True)}, []
+        inputs, messages = (
+            {name: tensor.clone() for name, tensor in zip(self.input_names, self.tensors, strict=True)},
+            [],
+        )
         for name, exporter in (("TorchScript", TorchScriptExporter()), ("dynamo", DynamoExporter())):
             try:
                 with _evaluating(self.module):
@@ -106,12 +109,12 @@ class _TensorsOnly(torch.nn.Module):
             return next(remaining)
 
         results = self.module(*_mapped(self._arguments, _TENSOR_LIKE, argument))
-        padded = _mapped(results, PackedSequence, lambda each: pad_packed_sequence(each, self._batch_first)[0])
+        padded = _mapped(results, PackedSequence, lambda packed: pad_packed_sequence(packed, self._batch_first)[0])
         return tuple(_leaves(padded, torch.Tensor))
 
 
 def _unpacked(arguments: tuple[Any, ...], batch_first: bool) -> tuple[torch.Tensor, ...]:
-    padded = _mapped(arguments, PackedSequence, lambda each: pad_packed_sequence(each, batch_first))
+    padded = _mapped(arguments, PackedSequence, lambda packed: pad_packed_sequence(packed, batch_first))
     return tuple(_leaves(padded, torch.Tensor))
 
 
@@ -120,9 +123,9 @@ def _mapped(value: Any, kind: type | tuple[type, ...], change: Callable[[Any], A
     if isinstance(value, kind):
         return change(value)
     if isinstance(value, Mapping):
-        return {key: _mapped(each, kind, change) for key, each in value.items()}
+        return {key: _mapped(item, kind, change) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        items = [_mapped(each, kind, change) for each in value]
+        items = [_mapped(item, kind, change) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return value
 
@@ -150,16 +153,16 @@ def _leaves(value: Any, kind: type) -> Iterator[Any]:
     elif isinstance(value, Mapping):
         yield from _leaves(list(value.values()), kind)
     elif isinstance(value, tuple | list):
-        for each in value:
-            yield from _leaves(each, kind)
+        for item in value:
+            yield from _leaves(item, kind)
 
 
 @contextmanager
 def _evaluating(module: torch.nn.Module) -> Iterator[None]:
-    modes = {each: each.training for each in module.modules()}
+    modes = {layer: layer.training for layer in module.modules()}
     module.eval()
     try:
         yield
     finally:
-        for each, training in modes.items():
-            each.training = training
+        for layer, training in modes.items():
+            layer.training = training

@@ -152,7 +152,7 @@ def _data_file(tensor: onnx.TensorProto, model: Path) -> Path:
     file = Path(os.path.realpath(model.parent / location))
     # In a Hugging Face cache the model and its data are both links into one folder of blobs.
     folders = (Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent)
-    if Path(location).is_absolute() or not any(file.is_relative_to(each) for each in folders):
+    if Path(location).is_absolute() or not any(file.is_relative_to(folder) for folder in folders):
         raise InputError(
             f"the tensor {tensor.name!r} keeps its data in {location}, which is not a relative path that stays inside "
             "the model's folder; copy the data beside the model"

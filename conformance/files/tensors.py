@@ -74,7 +74,7 @@ def write_updated(original: Path, path: Path, arrays: Arrays) -> None:
         if not hasattr(chosen.module, "update"):
             raise InputError(f"{original} is {chosen.title}, whose arrays cannot be replaced; use a checkpoint")
         with replacing(path) as scratch, scratch.open("wb") as stream:
-            chosen.module.update(source, stream, {name: np.asarray(each, order="C") for name, each in arrays.items()})
+            chosen.module.update(source, stream, {name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def arrays_from(tree: Any, *, strict: bool = False) -> dict[str, Array]:

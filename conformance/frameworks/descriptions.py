@@ -45,14 +45,14 @@ def mapping(source: Framework, target: Framework) -> list[str]:
             continue
         for form in {form.reset_after: form for form in reversed(source.forms_of(cell))}.values():
             lines.append(cell.upper() + (f", reset {_reset(form)}" if cell == "gru" else ""))
-            other = next((each for each in offered if each.reset_after == form.reset_after), offered[0])
+            other = next((choice for choice in offered if choice.reset_after == form.reset_after), offered[0])
             lines += [f"  {step}" for step in _steps(source, form, target, other)]
     if not lines:
         raise InputError(f"{source.title} and {target.title} have no kind of cell in common")
     if source.hard_sigmoid_slope and target.hard_sigmoid_slope not in (None, source.hard_sigmoid_slope):
         slopes = f"{source.hard_sigmoid_slope:.4g} in {source.title} and {target.hard_sigmoid_slope:.4g}"
         lines.append(f"A hard sigmoid has slope {slopes} in {target.title}.")
-    return lines + [f"{each.title}: {each.remark}." for each in (source, target) if each.remark]
+    return lines + [f"{framework.title}: {framework.remark}." for framework in (source, target) if framework.remark]
 
 
 def _gates_in_table(forms: list[Form]) -> str:

@@ -51,11 +51,11 @@ def settings(layer: Layer, convention: str | Framework) -> list[str]:
     framework = framework_with_layout(convention)
     form = form_for(layer, framework)
     functions = [layer.activations_of(direction) for direction in range(layer.directions)]
-    spelled = "; backward ".join(dict.fromkeys(", ".join(map(str, each)) for each in functions))
+    spelled = "; backward ".join(dict.fromkeys(", ".join(map(str, of_direction)) for of_direction in functions))
     wanted = {
         form.setting: bool(form.setting),
         "no bias": layer.B is None and not framework.always_biased and not form.forget_constant,
-        f"activations {spelled}": not all(same_functions(each, form.functions) for each in functions),
+        f"activations {spelled}": not all(same_functions(of_direction, form.functions) for of_direction in functions),
         f"projection to {layer.output_size}": layer.projection is not None,
         "peepholes": layer.P is not None and form.holds("P"),
         f"clip={layer.clip}": layer.clip is not None,
@@ -91,8 +91,10 @@ def form_for(layer: Layer, framework: Framework) -> Form:
         "separate activations for each direction": framework.naming in ("suffixes", "prefixes", "flat")
         and not same_functions(functions[0], functions[-1]),
     }
-    for each in functions:
-        lacks[f"{kind} with the activations {', '.join(map(str, each))}"] = not _allows(framework, form, each)
+    for of_direction in functions:
+        lacks[f"{kind} with the activations {', '.join(map(str, of_direction))}"] = not _allows(
+            framework, form, of_direction
+        )
     for feature, missing in lacks.items():
         if missing:
             raise NotExpressibleError(f"{title} has no {feature}, which this layer needs")
@@ -129,7 +131,7 @@ def _is_symmetric(gate: Activation) -> bool:
 
 def _is_one_module(layers: Sequence[Layer]) -> bool:
     """Whether torch or cuDNN could hold the layers as one stack."""
-    traits = {(each.cell, each.R.shape, each.activations_of(0)[0].name, each.B is None) for each in layers}
+    traits = {(layer.cell, layer.R.shape, layer.activations_of(0)[0].name, layer.B is None) for layer in layers}
     return len(traits) == 1 and all(map(feeds, layers, layers[1:]))
 
 

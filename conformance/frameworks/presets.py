@@ -23,7 +23,7 @@ def _per_gate(gates: str, letters: str = "", **patterns: str) -> tuple[Slot, ...
     """One array for each tensor and gate, named with the framework's own `letters` for the gates."""
     pairs = list(zip(gates, letters or gates, strict=True))
     return tuple(
-        Slot(name.replace("*", own), f"{part}:{gate}") for part, name in patterns.items() for gate, own in pairs
+        Slot(name.replace("*", letter), f"{part}:{gate}") for part, name in patterns.items() for gate, letter in pairs
     )
 
 
@@ -235,7 +235,7 @@ def framework_with_layout(convention: str | Framework) -> Framework:
     """A framework whose arrays can be read and written."""
     framework = framework_named(convention) if isinstance(convention, str) else convention
     if not framework.has_layout:
-        usable = ", ".join(each.name for each in FRAMEWORKS.values() if each.has_layout)
+        usable = ", ".join(preset.name for preset in FRAMEWORKS.values() if preset.has_layout)
         raise InputError(f"{framework.title} can be named in a diagnosis, but weights are handled only for {usable}")
     return framework
 
@@ -272,4 +272,6 @@ def _titles(test: Callable[[Framework], bool]) -> list[str]:
     """Display names, best known first, with a family named once when all its versions qualify."""
     divided = {framework.family for framework in FRAMEWORKS.values() if not test(framework)} | {""}
     chosen = filter(test, FRAMEWORKS.values())
-    return list(dict.fromkeys(each.title if each.family in divided else each.family for each in chosen))
+    return list(
+        dict.fromkeys(framework.title if framework.family in divided else framework.family for framework in chosen)
+    )

@@ -108,7 +108,8 @@ class _Reader:
         self.framework, self.arrays, self.reset_after = framework, arrays, reset_after
         slope = framework.hard_sigmoid_slope
         self.activations = tuple(
-            activation_named(each.strip(), slope) if isinstance(each, str) else each for each in activations
+            activation_named(function.strip(), slope) if isinstance(function, str) else function
+            for function in activations
         )
         self.saved_by = str(metadata.get("keras_version", ""))
         configured = keras_outline(metadata.get("keras_config"), arrays, self.saved_by)
@@ -125,9 +126,9 @@ class _Reader:
             if not chosen:
                 raise InputError(f"no key has the part {module!r}; the keys are {listed(list(self.arrays), 12)}")
         found = find_cells(self.framework, chosen, cell, known, told)
-        positions = [position_in(self.outline, each) for each in found]
+        positions = [position_in(self.outline, match) for match in found]
         stated = [self.outline[at].cell for at in self.runs]
-        if naming.is_positional(chosen) and stated == [each.cell for each in found]:
+        if naming.is_positional(chosen) and stated == [match.cell for match in found]:
             positions = list(self.runs)
         if None in positions:
             return self._in_guessed_order(found, positions, known)
@@ -136,7 +137,7 @@ class _Reader:
 
     def _in_guessed_order(self, found: list[Found], positions: list[int | None], known: Shape) -> list[Piece]:
         entries = list(zip(found, positions, strict=True))
-        paths = [each.path for each in found]
+        paths = [match.path for match in found]
         may_be_sorted = paths == sorted(paths)
         if may_be_sorted:
             entries.sort(key=lambda entry: naming.natural(entry[0].name))
@@ -235,7 +236,10 @@ class _Reader:
         alike = [stage] if stage else [self.outline[at] for at in self.runs if self.outline[at].cell == found.cell]
         if not alike:
             return ()
-        if stage is None and (len({each.functions for each in alike}) > 1 or any(each.go_backwards for each in alike)):
+        if stage is None and (
+            len({cell_stage.functions for cell_stage in alike}) > 1
+            or any(cell_stage.go_backwards for cell_stage in alike)
+        ):
             raise InputError(
                 f"cannot tell which configured layer {found.path} is, and they differ; load the model in Keras and "
                 "save it again"

@@ -61,7 +61,7 @@ def _of_stated_link(at: int, link: Link, after: str, chain: Chain) -> Iterator[C
     elif isinstance(link, Reversal):
         summary = f"The output of {after} is in the order of its input, but Keras leaves it reversed in time."
         yield _change("direction", "reversal-left-out", after, summary, remedy, without)
-    elif isinstance(link, Recurrent) and any(isinstance(each, Masking) for each in chain.links[:at]):
+    elif isinstance(link, Recurrent) and any(isinstance(earlier, Masking) for earlier in chain.links[:at]):
         zero, held = "zero", "the last output again"
         wanted, given = (zero, held) if link.zeroes_masked else (held, zero)
         summary = f"At a masked step the output is {given}, where Keras gives {wanted}."

@@ -71,7 +71,7 @@ def outputs_of_source(
     Inputs and outputs are paired by name, or else by their order. The outputs of a source that is coarser than the
     model's `precision` are known to its own tolerance only.
     """
-    ours, theirs = ([value.name for value in each.graph.output] for each in (model, source))
+    ours, theirs = ([value.name for value in side.graph.output] for side in (model, source))
     if len(ours) != len(theirs):
         raise InputError(f"the model has the outputs {listed(ours)}, and its source {listed(theirs)}")
     try:

@@ -31,10 +31,12 @@ class Given:
 
     def renamed(self, keys: Mapping[str, str]) -> "Given":
         """`keys` gives the present key for each new name. Other arrays are left out."""
-        return Given(*({new: own[old] for new, old in keys.items() if old in own} for own in vars(self).values()))
+        return Given(
+            *({new: by_key[old] for new, old in keys.items() if old in by_key} for by_key in vars(self).values())
+        )
 
     def arranged(self, ways: Mapping[str, Callable[[Array], Array]]) -> "Given":
-        return Given(*({name: ways[name](each) for name, each in own.items()} for own in vars(self).values()))
+        return Given(*({name: ways[name](array) for name, array in by_key.items()} for by_key in vars(self).values()))
 
     def perturbed(self, unit: float) -> list[Tensors]:
         """Copies moved within the last printed digit, or none if that is lost in rounding anyway."""

@@ -35,14 +35,16 @@ class Port(NamedTuple):
         if self.axes is None:
             return array.shape
         if array.ndim == len(self.axes):
-            fits = all(isinstance(size, str) or size == own for size, own in zip(self.axes, array.shape, strict=True))
+            fits = all(
+                isinstance(size, str) or size == actual for size, actual in zip(self.axes, array.shape, strict=True)
+            )
             return array.shape if fits else None
         fixed = prod(size for size in self.axes if isinstance(size, int))
         if sum(isinstance(size, str) for size in self.axes) > 1 and array.size != fixed:
             return None
         shape = tuple(size if isinstance(size, int) else array.size // max(fixed, 1) for size in self.axes)
-        own, wanted = ([size for size in each if size != 1] for each in (array.shape, shape))
-        return shape if prod(shape) == array.size and (own == wanted or own[1:] in ([], wanted[-1:])) else None
+        present, wanted = ([size for size in lengths if size != 1] for lengths in (array.shape, shape))
+        return shape if prod(shape) == array.size and (present == wanted or present[1:] in ([], wanted[-1:])) else None
 
     def takes(self, array: Array) -> bool:
         return self.shape_for(array) is not None
@@ -158,7 +160,9 @@ def made_up_inputs(model: onnx.ModelProto, given: Tensors, sizes: Sizes, seed: i
     for port in (port for port in ports if port.name in shapes and port.axes is not None):
         if port.shape_for(np.broadcast_to(0, shapes[port.name])) != shapes[port.name]:
             raise InputError(f"expected the input {port}, found the shape {list(shapes[port.name])}")
-        known |= {size: own for size, own in zip(port.axes or (), shapes[port.name], strict=True) if size in named}
+        known |= {
+            size: actual for size, actual in zip(port.axes or (), shapes[port.name], strict=True) if size in named
+        }
     # Unlike sizes come first, since equal ones hide a mix-up of axes. Unnamed sizes may have to agree, though.
     unlike = {name: 3 if name.lower().startswith(("b", "n")) else 7 + 2 * at for at, name in enumerate(named)}
     common = dict.fromkeys((*(size for shape in shapes.values() for size in shape[:2]), 3, 1))

@@ -57,8 +57,12 @@ def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
         stacks[-1].append(index)
     names = [node.name or name for name, (node, _) in chosen.items()]
     # Integer initializers are shapes and axes, not weights that the user could miss.
-    floating = (each for each in model.graph.initializer if "FLOAT" in _type_name(each) or _type_name(each) == "DOUBLE")
-    return Unpacked(layers, names, [each.name for each in floating if each.name not in used], False, stacks), stored
+    floating = (
+        tensor for tensor in model.graph.initializer if "FLOAT" in _type_name(tensor) or _type_name(tensor) == "DOUBLE"
+    )
+    return Unpacked(
+        layers, names, [tensor.name for tensor in floating if tensor.name not in used], False, stacks
+    ), stored
 
 
 def chosen_nodes(model: onnx.ModelProto, modules: Sequence[str]) -> dict[str, tuple[onnx.NodeProto, Scope]]:
@@ -108,9 +112,9 @@ def _type_name(tensor: onnx.TensorProto) -> str:
 
 
 def _recurrent(graph: onnx.GraphProto, outer: Scope) -> Iterator[tuple[onnx.NodeProto, Scope]]:
-    own: dict[str, onnx.NodeProto | onnx.TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
-    own |= {name: node for node in graph.node for name in node.output if name}
-    scope = ChainMap(own, dict(outer))
+    local: dict[str, onnx.NodeProto | onnx.TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
+    local |= {name: node for node in graph.node for name in node.output if name}
+    scope = ChainMap(local, dict(outer))
     for node in graph.node:
         if is_recurrent(node) and node.input:
             yield node, scope

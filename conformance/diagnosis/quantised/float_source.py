@@ -64,11 +64,11 @@ def against_float(
     known = matched.arrays
     inputs = calibrated_inputs(model, known, sizes, seed, _QUIET)
     signals = signal_losses(model, inputs)
-    notes = _losing_most([each for each in losses.values() if each], signals)
+    notes = _losing_most([loss for loss in losses.values() if loss], signals)
 
-    faults = [each.fault for each in losses.values() if each and each.fault]
+    faults = [loss.fault for loss in losses.values() if loss and loss.fault]
     # The rest is judged with these tensors mended, so that a second fault shows too.
-    mended = model.mended({name: each.source for name, each in losses.items() if each and each.fault})
+    mended = model.mended({name: loss.source for name, loss in losses.items() if loss and loss.fault})
     found = _of_layers(mended, source)
     account = _of_other_tensors(mended, losses, others, source.modules if source else ())
     is_narrowed = source is not None and source.is_narrowed
@@ -85,7 +85,7 @@ def against_float(
             summaries = [cause.summary for cause in causes_of(found.changes)]
             found = Evidence().doubting(doubts.cannot_tell(" ".join([*summaries, doubt])))
     elif found is not None and found.agrees:
-        faults += [each.fault for each in signals if each.fault and (known or _is_sure(each))][:1]
+        faults += [loss.fault for loss in signals if loss.fault and (known or _is_sure(loss))][:1]
     if found is None:
         raise InputError("no recurrent layer was found to compare with those weights")
     found = account.added_to(found)
@@ -165,8 +165,8 @@ def _constants(graph: onnx.GraphProto) -> list[Array]:
     nodes = list(all_nodes(graph))
     tensors = [
         tensor
-        for each in (graph, *(inner for node in nodes for inner in subgraphs(node)))
-        for tensor in each.initializer
+        for holder in (graph, *(inner for node in nodes for inner in subgraphs(node)))
+        for tensor in holder.initializer
     ]
     tensors += [attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t")]
     return [array for array in map(numpy_helper.to_array, tensors) if is_floating(array.dtype)]

@@ -50,7 +50,7 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
 
     graph = Interpreter(model.meant, list(outputs.arrays), inputs.arrays, panel=Jury(under_test))
     program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
-    meant = {name: np.asarray(each, np.float64) for name, each in evaluate(program).items()}
+    meant = {name: np.asarray(output, np.float64) for name, output in evaluate(program).items()}
     observed, notes, guesses = _arranged(outputs, meant)
     perturbed = [graph.program(moved) for moved in inputs.perturbed(precision.unit)]
     problem = Problem(program, observed.arrays, precision, observed.resolution, perturbed, None, graph.overhead)

@@ -78,7 +78,7 @@ class Rounding:
     def _draws(self) -> list[Tensors]:
         program_for = self._prepare(self.model.form("rounded"))
         shifts = (self._shift(program_for(values)) for values in dithered(self.model, self._same_weights))
-        return [{name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in shift.items()} for shift in shifts]
+        return [{name: np.nan_to_num(error, posinf=0, neginf=0) for name, error in shift.items()} for shift in shifts]
 
     @cached_property
     def shift_as_written(self) -> Tensors:
@@ -103,7 +103,7 @@ class Rounding:
             return Noise(self._draws)
         # Some saturation is part of any calibration, and gives a few errors well above the others.
         shift = self.shift_as_written
-        return Noise([{name: _larger(each, shift[name]) for name, each in draw.items()} for draw in self._draws])
+        return Noise([{name: _larger(error, shift[name]) for name, error in draw.items()} for draw in self._draws])
 
     def __str__(self) -> str:
         return words_for(self.model)
@@ -116,14 +116,14 @@ def _larger(first: Array, second: Array) -> Array:
 
 def words_for(model: QuantisedModel) -> str:
     parts = []
-    if weights := [each.coding for each in model.weights if not each.is_bias]:
+    if weights := [weight.coding for weight in model.weights if not weight.is_bias]:
         parts.append(f"{_coarsest(weights)} weights")
     if model.signals or model.recurrent:
-        parts.append(f"{_coarsest([each.coding for each in model.signals] or [None])} activations")
+        parts.append(f"{_coarsest([signal.coding for signal in model.signals] or [None])} activations")
     return " and ".join(parts) or "quantised"
 
 
 def _coarsest(codings: Sequence[Coding | None]) -> str:
     """Such as "8-bit" or "4-bit float". None stands for a range that is chosen at each call."""
-    bits, is_integer = min((each.limits.bits, not each.is_float) if each else (8, True) for each in codings)
+    bits, is_integer = min((coding.limits.bits, not coding.is_float) if coding else (8, True) for coding in codings)
     return f"{bits}-bit" if is_integer else f"{bits}-bit float"

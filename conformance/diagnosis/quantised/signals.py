@@ -35,7 +35,7 @@ class SignalLoss(NamedTuple):
         if self.signal.coding is None or not self.values.size:
             return 0.0
         coding = self.signal.coding
-        low, high, step = (coding.spread(each, self.values.shape) for each in (*coding.ends, np.abs(coding.scale)))
+        low, high, step = (coding.spread(bound, self.values.shape) for bound in (*coding.ends, np.abs(coding.scale)))
         return float(np.mean((self.values < low - step) | (self.values > high + step)))
 
     @property

@@ -49,9 +49,9 @@ def _arranged(sources: Sequence[Array], shape: tuple[int, ...]) -> Iterator[Arra
     for source in sources:
         if source.size == np.prod(shape) and source.size:
             matrices = np.atleast_2d(source)
-            for each in (matrices, matrices.swapaxes(-1, -2)):
-                if [size for size in each.shape if size != 1] == [size for size in shape if size != 1]:
-                    yield np.asarray(each, np.float64).reshape(shape)
+            for oriented in (matrices, matrices.swapaxes(-1, -2)):
+                if [size for size in oriented.shape if size != 1] == [size for size in shape if size != 1]:
+                    yield np.asarray(oriented, np.float64).reshape(shape)
 
 
 def _is_rounded(weight: Weight, source: Array) -> Array:
@@ -140,7 +140,7 @@ def _misread_floats(weight: Weight, source: Array) -> Change | None:
 def _misread(weight: Weight, source: Array) -> Change | None:
     """Fits the scale and zero point with which the codes were made, for each set of values that share them."""
     coding, codes, groups, fitted = weight.coding, weight.codes, _groups(weight), ~_at_an_end(weight)
-    stored_scale, stored_zero = (coding.spread(each, codes.shape) for each in (coding.scale, coding.zero_point))
+    stored_scale, stored_zero = (coding.spread(stored, codes.shape) for stored in (coding.scale, coding.zero_point))
     has_few = np.bincount(groups.ravel()).min() < _FEWEST_VALUES
     if has_few:  # as a bias with a scale for each value has it
         groups, stored_scale, stored_zero = np.zeros_like(groups), weight.steps.max(), np.zeros(())
@@ -170,5 +170,5 @@ def _misread(weight: Weight, source: Array) -> Change | None:
 
 
 def _range(values: Array, style: str) -> str:
-    low, high = (format(float(each), style) for each in (values.min(), values.max()))
+    low, high = (format(float(bound), style) for bound in (values.min(), values.max()))
     return low if low == high else f"{low} to {high}"

@@ -63,8 +63,8 @@ def _starting_points(graph: Interpreter) -> Iterator[tuple[onnx.ModelProto, dict
     operations = operations_of(graph)
     if not operations:
         raise NotExpressibleError("the model has no recurrent layer to rewrite")
-    if own := {label: each for label, each in operations.items() if label not in graph.lifted.cells}:
-        yield graph.lifted.original, own
+    if nodes := {label: operation for label, operation in operations.items() if label not in graph.lifted.cells}:
+        yield graph.lifted.original, nodes
     if graph.lifted.cells:
         yield graph.model, operations
 
@@ -73,7 +73,7 @@ def _changes(plans: Mapping[str, Plan]) -> list[str]:
     labels: dict[Plan, list[str]] = {}
     for label, plan in plans.items():
         labels.setdefault(plan, []).append(f'"{label}"')
-    return [f"At {listed(own)}, {plan}." for plan, own in labels.items()]
+    return [f"At {listed(quoted)}, {plan}." for plan, quoted in labels.items()]
 
 
 class _Trials:
@@ -105,9 +105,9 @@ class _Trials:
             return plans
         most = len(self._errors) + _MOST_TRIMMING
         for label, plan in list(plans.items()):
-            choices = [{name: each for name, each in plans.items() if name != label}]
+            choices = [{name: kept for name, kept in plans.items() if name != label}]
             smaller = takewhile(plan.__ne__, plans_for([self._operations[label]]))
-            choices += [plans | {label: each} for each in smaller]
+            choices += [plans | {label: lesser} for lesser in smaller]
             for choice in choices:
                 if choice and len(self._errors) < most and self.error(choice) is not None:
                     plans = choice

@@ -27,9 +27,11 @@ def chosen_targets(runtimes: Sequence[str], providers: Sequence[str]) -> list[Ta
             providers = ["cpu"] if missing_gpu() else ["cpu", "cuda"]
         every = [name for name, adapter in ADAPTERS.items() if adapter.runs_onnx]
         every += [entry.name for entry in entry_points(group=ENTRY_POINT_GROUP)]
-        named += [name for name in every if any(has_provider(name, each.lower()) for each in providers)]
+        named += [name for name in every if any(has_provider(name, provider.lower()) for provider in providers)]
     targets = targets_for(list(dict.fromkeys(named)), providers, {}, None)
-    return list(dict.fromkeys(Target(each.runtime, each.provider) for each in targets))  # without TF32 and the like
+    return list(
+        dict.fromkeys(Target(target.runtime, target.provider) for target in targets)
+    )  # without TF32 and the like
 
 
 def survey(

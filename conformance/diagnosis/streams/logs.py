@@ -99,7 +99,7 @@ class Log:
         )
 
     def interpreter(self, shown: Mapping[str, Shown]) -> Interpreter:
-        wanted = [*(each.port for each in shown.values() if each.what != "fed"), *self.pairing.sources.values()]
+        wanted = [*(what.port for what in shown.values() if what.what != "fed"), *self.pairing.sources.values()]
         jury = Jury(self.under_test)
         return Interpreter(self.model, list(dict.fromkeys(wanted)), self.example, self.pairing.sources, jury)
 
@@ -122,7 +122,7 @@ class Log:
     def output_shapes(self) -> dict[str, tuple[int, ...]]:
         graph = accepted_inputs(self.model, self.example, {}, 0, Jury(self.under_test))[0]
         outputs = evaluate(graph.program(self.example))
-        return {name: each.shape for name, each in outputs.items() if isinstance(each, np.ndarray)}
+        return {name: output.shape for name, output in outputs.items() if isinstance(output, np.ndarray)}
 
     def notes(self) -> list[str]:
         notes = [str(self.pairing)]

@@ -46,7 +46,7 @@ class Pairing:
         ways: dict[str, list[str]] = {}
         for pair in self.pairs:
             ways.setdefault(pair.how, []).append(f"{pair.output} to {pair.input}")
-        return f"Fed back: {'; '.join(f'{listed(own, 12)}, {how}' for how, own in ways.items())}."
+        return f"Fed back: {'; '.join(f'{listed(routes, 12)}, {how}' for how, routes in ways.items())}."
 
 
 def paired(model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], logged: Collection[str]) -> Pairing:
@@ -72,7 +72,12 @@ def paired(model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], lo
             free = [output for output in probe.outputs if all(pair.output != output for pair in pairs)]
             if found := [output for output in free if belongs(output, name)]:
                 best = max(
-                    found, key=lambda each: (probe.fits(each, name), _stem(each) == _stem(name), found.index(each))
+                    found,
+                    key=lambda candidate: (
+                        probe.fits(candidate, name),
+                        _stem(candidate) == _stem(name),
+                        found.index(candidate),
+                    ),
                 )
                 pairs.append(Pair(best, name, how))
     if not pairs:
@@ -124,7 +129,7 @@ class _Probe:
         self.slots: list[Slot] = []
         graph = Interpreter(model, [value.name for value in model.graph.output], self.inputs, panel=Jury())
         outputs = drive(graph.program(self.inputs)(), self._answer)
-        self.outputs = {name: each for name, each in outputs.items() if isinstance(each, np.ndarray)}
+        self.outputs = {name: output for name, output in outputs.items() if isinstance(output, np.ndarray)}
 
     def _answer(self, call: LayerCall) -> Tensors:
         outputs = run(call.layer, call.feed)
@@ -160,7 +165,7 @@ class _Probe:
     def is_only_fit(self, output: str, name: str, pairs: Sequence[Pair]) -> bool:
         outputs = set(self.outputs) - {pair.output for pair in pairs}
         inputs = set(self.inputs) - {pair.input for pair in pairs}
-        rivals = [each for each in product(outputs, inputs) if self.fits(*each) and (output in each or name in each)]
+        rivals = [pair for pair in product(outputs, inputs) if self.fits(*pair) and (output in pair or name in pair)]
         return rivals == [(output, name)]
 
 
@@ -171,8 +176,8 @@ def _all_different(inputs: Tensors) -> Tensors:
     pool = np.random.default_rng(0).permutation(np.linspace(0.01, 0.9, total))
     drawn = {}
     for name, tensor in floats.items():
-        own, pool = pool[: tensor.size], pool[tensor.size :]
-        drawn[name] = own.reshape(tensor.shape).astype(np.promote_types(tensor.dtype, np.float32))
+        values, pool = pool[: tensor.size], pool[tensor.size :]
+        drawn[name] = values.reshape(tensor.shape).astype(np.promote_types(tensor.dtype, np.float32))
     return inputs | drawn
 
 

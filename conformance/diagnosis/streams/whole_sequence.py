@@ -47,8 +47,10 @@ def against_whole(
         for count in _counts(log, whole, log.calls or calls):
             if found := _joined(log.filled(count, seed), whole, count):
                 return found
-        own, others = (listed([str(port) for port in ports_of(each)], 12) for each in (model, whole))
-        reasons.insert(0, InputError(f"no way of joining the calls' inputs, {own}, gives the other model's, {others}"))
+        streaming, others = (listed([str(port) for port in ports_of(side)], 12) for side in (model, whole))
+        reasons.insert(
+            0, InputError(f"no way of joining the calls' inputs, {streaming}, gives the other model's, {others}")
+        )
     raise reasons[0]
 
 
@@ -60,7 +62,9 @@ def _sizes_to_try(model: onnx.ModelProto, whole: onnx.ModelProto, sizes: Sizes) 
         return
     fixed = [size if isinstance(size, int) else 1 for size in (*[1] * len(port.axes), *other.axes)][-len(port.axes) :]
     for hints in (fixed, [1] * (len(fixed) - 1) + fixed[-1:]):
-        yield {port.name: [own if isinstance(own, int) else hint for own, hint in zip(port.axes, hints, strict=True)]}
+        yield {
+            port.name: [size if isinstance(size, int) else hint for size, hint in zip(port.axes, hints, strict=True)]
+        }
 
 
 def _counts(log: Log, whole: onnx.ModelProto, stated: int | None) -> list[int]:
@@ -98,7 +102,7 @@ def _run(program: Program) -> tuple[Tensors, set[tuple[int, int]]]:
         steps[call.node, call.feed.batch] += call.feed.steps
         return run(call.layer, call.feed)
 
-    outputs = {name: each for name, each in drive(program(), compute).items() if isinstance(each, np.ndarray)}
+    outputs = {name: output for name, output in drive(program(), compute).items() if isinstance(output, np.ndarray)}
     return outputs, {(count, batch) for (_, batch), count in steps.items()}
 
 
@@ -110,8 +114,8 @@ def _whole_inputs(log: Log, whole: onnx.ModelProto) -> Iterator[Tensors]:
     places = {name: name if name in ports else next(others, None) for name in signals}
     if None in places.values():
         return
-    steady = {name: each for name, each in log.given.arrays.items() if name in ports and name not in log.logged}
-    steady = {name: each for name, each in steady.items() if name not in log.pairing.sources}
+    steady = {name: array for name, array in log.given.arrays.items() if name in ports and name not in log.logged}
+    steady = {name: array for name, array in steady.items() if name not in log.pairing.sources}
     ways = {str(places[name]): _joins(log.given.arrays[name], ports[str(places[name])]) for name in signals}
     for choice in product(*ways.values()):
         yield steady | dict(zip(ways, choice, strict=True))
@@ -122,8 +126,8 @@ def _joins(logged: Array, port: Port) -> list[Array]:
     rank = logged.ndim - 1
     joined = [np.concatenate(list(logged), axis) for axis in range(rank)]
     joined += [np.stack(list(logged), axis) for axis in range(rank + 1)]
-    joined += [each.swapaxes(0, 1) for each in joined[:rank] if rank > 2]  # one is batch first, and the other is not
-    return [np.ascontiguousarray(each, port.dtype) for each in joined if port.shape_for(each) == each.shape]
+    joined += [array.swapaxes(0, 1) for array in joined[:rank] if rank > 2]  # one is batch first, and the other is not
+    return [np.ascontiguousarray(array, port.dtype) for array in joined if port.shape_for(array) == array.shape]
 
 
 def _compared(everything: LoggedStream, streamed: Tensors, outputs: Tensors) -> tuple[LoggedStream, str]:
@@ -133,23 +137,25 @@ def _compared(everything: LoggedStream, streamed: Tensors, outputs: Tensors) -> 
     observed, pairs = {}, []
     for other, tensor in outputs.items():
         choices = []
-        for name, own in streamed.items():
-            if name in {each.port for each in shown.values()}:
+        for name, logged in streamed.items():
+            if name in {what.port for what in shown.values()}:
                 continue
-            for array in _splits(tensor, own.shape):
-                choices.append((name in log.pairing.sources.values(), largest_error(array, own), name, "output", array))
-            if tensor.shape == own.shape[1:] or (
-                tensor.size == own[-1].size and _long(tensor.shape) == _long(own.shape[1:])
+            for array in _splits(tensor, logged.shape):
+                choices.append(
+                    (name in log.pairing.sources.values(), largest_error(array, logged), name, "output", array)
+                )
+            if tensor.shape == logged.shape[1:] or (
+                tensor.size == logged[-1].size and _long(tensor.shape) == _long(logged.shape[1:])
             ):
-                array = tensor.reshape(own.shape[1:])
-                choices.append((False, largest_error(array, own[-1]), name, "last", array))
+                array = tensor.reshape(logged.shape[1:])
+                choices.append((False, largest_error(array, logged[-1]), name, "last", array))
         if choices:
             _, _, name, what, array = min(choices, key=lambda choice: (choice[2] != other, *choice[:2]))
             key = name if what == "output" else f"{name} of the last call"
             observed[key], shown[key] = array, Shown(name, "output" if what == "output" else "last")
             pairs.append(f"{key} with its {other}")
     results = [name for name in streamed if name not in log.pairing.sources.values()]
-    left_out = [name for name in results if name not in {each.port for each in shown.values()}]
+    left_out = [name for name in results if name not in {what.port for what in shown.values()}]
     if not shown or (results and left_out == results):
         raise InputError(
             f"none of the other model's outputs, {listed(list(outputs))}, has the size of the calls' outputs"

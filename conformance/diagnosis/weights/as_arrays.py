@@ -49,10 +49,10 @@ def as_arrays(origin: Origin, target: Framework, out: Path | None) -> Written:
     if carries:
         seen: Counter[type] = Counter()
         for link in plain_links(origin.parts, origin.keys):
-            own = _plain_arrays(link, target, seen[type(link)])
+            of_link = _plain_arrays(link, target, seen[type(link)])
             seen[type(link)] += 1
-            arrays |= _in_dtype(own, origin.dtype)
-            carried[f"{link}, as {', '.join(own)}"] = link.keys
+            arrays |= _in_dtype(of_link, origin.dtype)
+            carried[f"{link}, as {', '.join(of_link)}"] = link.keys
     has_states = carries and origin.is_document and not is_keras_file
     if has_states:
         arrays |= _in_dtype(origin.states, origin.dtype)
@@ -127,12 +127,12 @@ def _reread(arrays: Mapping[str, Array], stacks: Stacks, target: Framework) -> l
     result = []
     owners = {key: max((prefix for prefix in stacks if key.startswith(prefix)), key=len) for key in arrays}
     for prefix, stack in stacks.items():
-        own = {key.removeprefix(prefix): array for key, array in arrays.items() if owners[key] == prefix}
+        of_stack = {key.removeprefix(prefix): array for key, array in arrays.items() if owners[key] == prefix}
         first, sizes = stack[0], dict[str, Any]()
         if target.naming == "flat":
             sizes = {"cell": first.cell, "hidden_size": first.hidden_size, "input_size": first.input_size}
             sizes["bidirectional"] = first.directions == 2
-        read = unpack(own, target, layers=len(stack), **sizes).layers
+        read = unpack(of_stack, target, layers=len(stack), **sizes).layers
         result += [as_told(back, layer, target) for back, layer in zip(read, stack, strict=True)]
     return result
 

@@ -46,7 +46,7 @@ def as_document(origin: Origin, target: Framework, out: Path) -> Written:
     back = load_weights(out, target.name, None, {})
     written = [link for link in chain if isinstance(link, Recurrent)]
     read = {
-        link.name: as_told(each, link.layer, target) for link, each in zip(written, back.unpacked.layers, strict=True)
+        link.name: as_told(layer, link.layer, target) for link, layer in zip(written, back.unpacked.layers, strict=True)
     }
     layers = [read[link.name] for link in parts.recurrent]
     require(computes_alike(origin.unpacked.layers, layers), "computes something else")

@@ -71,7 +71,7 @@ class Fitted:
         """For a chain of the same recurrent layers and shapes."""
         started = dict(zip(self.links, self.chain.links, strict=True))
         return replace(
-            self, links=links, chain=replace(self.chain, links=tuple(started.get(each, each) for each in links))
+            self, links=links, chain=replace(self.chain, links=tuple(started.get(link, link) for link in links))
         )
 
 

@@ -85,10 +85,12 @@ def load_weights(
         framework = detected(file.arrays, file.metadata, flag)
         notes.append(f"The weights are read as {framework.title} has them ({flag} {framework.name}).")
     elif file.metadata.get("convention", framework.name) != framework.name:
-        own = framework_named(file.metadata["convention"])
-        if framework.family != "Keras" or own.name != "rtneural":  # RTNeural's layers are Keras's
-            raise InputError(f"{file.path} is a model of {own.title}; leave out {flag}, or give {flag} {own.name}")
-        framework = own
+        stated = framework_named(file.metadata["convention"])
+        if framework.family != "Keras" or stated.name != "rtneural":  # RTNeural's layers are Keras's
+            raise InputError(
+                f"{file.path} is a model of {stated.title}; leave out {flag}, or give {flag} {stated.name}"
+            )
+        framework = stated
     options = dict(options)
     forget_bias = options.pop("forget_bias", None)
     if forget_bias is not None:
@@ -155,8 +157,8 @@ def _is_keras_model(source: Any) -> bool:
 
 
 def _has_only_relu_cells(module: Any) -> bool:
-    cells = [each for each in module.modules() if hasattr(each, "hidden_size") and hasattr(each, "input_size")]
-    return {getattr(each, "nonlinearity", None) for each in cells if not list(each.children())} == {"relu"}
+    cells = [layer for layer in module.modules() if hasattr(layer, "hidden_size") and hasattr(layer, "input_size")]
+    return {getattr(cell, "nonlinearity", None) for cell in cells if not list(cell.children())} == {"relu"}
 
 
 def _state_of(module: Any) -> dict[str, Any]:

@@ -26,11 +26,11 @@ _HELD = {
 def convention_file(weights: Weights, changes: Sequence[Change], batch_first: bool) -> str:
     """How the other side reads these arrays. The caller checks that it does give the outputs."""
     for change in changes:
-        if change.effect or not all(_is_held(*each) for each in change.settings):
+        if change.effect or not all(_is_held(*setting) for setting in change.settings):
             raise NotExpressibleError(f"{change.name} is a fault, and no way of storing weights describes it")
     forms: dict[Cell, Form] = {}
     for link, piece in zip(weights.parts.recurrent, weights.unpacked.pieces, strict=True):
-        settings = tuple(each for change in changes if link.name in change.nodes for each in change.settings)
+        settings = tuple(setting for change in changes if link.name in change.nodes for setting in change.settings)
         stored = replace(piece.fits[0].form, activations=piece.layer.activations_of(0))
         forms.setdefault(stored.cell, _changed(stored, ONNX.changed(settings)))
     framework = replace(weights.framework, batch_first=batch_first)
@@ -50,7 +50,10 @@ def _changed(form: Form, found: Convention) -> Form:
     for at, function in enumerate(chosen[1:2] if form.cell == "rnn" else chosen[: len(functions)]):
         functions[at] = function or functions[at]
     if slope := found.functions.hard_sigmoid_slope:
-        functions = [Activation(each.name, slope, 0.5) if each.name == "HardSigmoid" else each for each in functions]
+        functions = [
+            Activation(function.name, slope, 0.5) if function.name == "HardSigmoid" else function
+            for function in functions
+        ]
     return replace(
         form,
         gates=gates,
@@ -65,14 +68,14 @@ def _changed(form: Form, found: Convention) -> Form:
 def _changed_slot(slot: Slot, form: Form, gates: str, found: Convention) -> Slot:
     terms = []
     for term in slot.holds.split():
-        tensor, _, own = term.partition(":")
+        tensor, _, order_held = term.partition(":")
         order = getattr(found.gates, tensor.replace("WR", "W"), None)
         if tensor not in ("P", "projection"):
             used_as = dict(zip(form.gates, order or form.gates, strict=True))
-            own = "".join(used_as.get(gate, gate) for gate in own or form.gates)
+            order_held = "".join(used_as.get(gate, gate) for gate in order_held or form.gates)
         if found.bias.halves == "swapped":
             tensor = {"Wb": "Rb", "Rb": "Wb"}.get(tensor, tensor)
-        terms.append(tensor if own in ("", gates) else f"{tensor}:{own}")
+        terms.append(tensor if order_held in ("", gates) else f"{tensor}:{order_held}")
     storage = found.storage
     layout = {"W": storage.w_layout, "R": storage.r_layout}.get(slot.tensor, "rows")
     blocks = {"W": storage.w_blocks, "R": storage.r_blocks}.get(slot.tensor, storage.b_blocks)

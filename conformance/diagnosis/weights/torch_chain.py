@@ -20,7 +20,7 @@ def batch_first_of(module: Any) -> bool | None:
 
 
 def example_for(module: Any, X: Array) -> torch.Tensor:
-    if any(isinstance(each, torch.nn.Embedding) for each in module.modules()) and np.array_equal(X, np.round(X)):
+    if any(isinstance(layer, torch.nn.Embedding) for layer in module.modules()) and np.array_equal(X, np.round(X)):
         return torch.tensor(X.astype(np.int64), device=next(module.parameters()).device)
     return torch.tensor(X.astype(np.float64)).to(next(module.parameters()))
 

@@ -113,9 +113,9 @@ def by_contents(source: Source) -> Format | None:
     for foreign in FOREIGN:
         if foreign.recognises(source):
             raise _refusal(foreign)
-    for each in FORMATS:
-        if each.recognises and each.recognises(source):
-            return each
+    for file_format in FORMATS:
+        if file_format.recognises and file_format.recognises(source):
+            return file_format
     _refuse_by_name(source.path)
     return None
 
@@ -123,17 +123,21 @@ def by_contents(source: Source) -> Format | None:
 def format_of(source: Source) -> Format:
     if recognised := by_contents(source):
         return recognised
-    for each in FORMATS:
-        if source.suffix in each.suffixes:
-            if each.recognises:
-                raise InputError(f"its name promises {each.title}, but it begins with {source.head[:16]!r}")
-            return each
+    for file_format in FORMATS:
+        if source.suffix in file_format.suffixes:
+            if file_format.recognises:
+                raise InputError(f"its name promises {file_format.title}, but it begins with {source.head[:16]!r}")
+            return file_format
     return TEXT if source.raw_dtype is None else RAW
 
 
 def is_weights_file(path: Path) -> bool:
     """Whether its name or its contents show it to hold arrays, and not an ONNX model under some other name."""
-    if any(path.suffix.lower() in each.suffixes for each in FORMATS if each.module_name not in _MAY_BE_ONNX):
+    if any(
+        path.suffix.lower() in file_format.suffixes
+        for file_format in FORMATS
+        if file_format.module_name not in _MAY_BE_ONNX
+    ):
         return True
     if not path.is_file():
         return False
@@ -142,10 +146,10 @@ def is_weights_file(path: Path) -> bool:
 
 
 def format_to_write(path: Path) -> Format:
-    for each in FORMATS:
-        if path.suffix.lower() in each.written:
-            return each
-    suffixes = ", ".join(suffix for each in FORMATS for suffix in each.written)
+    for file_format in FORMATS:
+        if path.suffix.lower() in file_format.written:
+            return file_format
+    suffixes = ", ".join(suffix for file_format in FORMATS for suffix in file_format.written)
     raise InputError(f"cannot write {path}: expected a name ending in {suffixes}")
 
 

@@ -54,7 +54,7 @@ class Chain:
     def stored_by(self, device: Device) -> "Chain":
         links: list[Link] = []
         for link in self.links:
-            is_rounded = device.other_layers == "all" or any(isinstance(each, Recurrent) for each in links)
+            is_rounded = device.other_layers == "all" or any(isinstance(earlier, Recurrent) for earlier in links)
             if is_rounded and isinstance(link, Dense):
                 bias = None if link.bias is None else device.bias(link.bias)
                 link = replace(link, matrix=device.matrix(link.matrix, 1), bias=bias)

@@ -76,32 +76,34 @@ class _Walk:
 
     def _model(self, layers: list[Any], outer: Stage) -> list[Stage]:
         """The layers in one line, with skip connections. Any other branch becomes a stage that is not computed."""
-        container = next((each for each in _CONTAINERS if f"{outer.path}/{each}" in self._folders), _CONTAINERS[0])
+        container = next(
+            (folder for folder in _CONTAINERS if f"{outer.path}/{folder}" in self._folders), _CONTAINERS[0]
+        )
         made: dict[str, list[Stage]] = {}
         inputs = {layer["config"].get("name") for layer in layers if layer["class_name"] == "InputLayer"}
         for child, path in self._filed(layers, f"{outer.path}/{container}"):
             name = str(child["config"].get("name"))
             sources = _SOURCE.findall(json.dumps(child.get("inbound_nodes", []), ensure_ascii=False))
             names = [source for source, _ in sources]
-            line = [each for each in made if each not in inputs]
+            line = [earlier for earlier in made if earlier not in inputs]
             expected = set(line[-1:]) or inputs
             is_shared = len(child.get("inbound_nodes", [])) > 1
-            own = list(self.stages(child, Stage(names=(name,), path=path)))
+            of_child = list(self.stages(child, Stage(names=(name,), path=path)))
             if child["class_name"] == "Add" and len(set(names)) == 2 and line and line[-1] in names:
                 skipped = next(source for source in names if source != line[-1])
                 made[skipped].append(Stage("keep", (skipped,)))
-                own = [Stage("add", (skipped,))]
+                of_child = [Stage("add", (skipped,))]
             elif names and (is_shared or names[0] not in expected or set(names) - expected - inputs):
-                own.insert(0, Stage(names=(name,), title="a branch of the model"))
+                of_child.insert(0, Stage(names=(name,), title="a branch of the model"))
             elif sources and sources[0][1] != "0":
-                own.insert(0, Stage(names=(name,), title="fed with a state"))
-            made[name] = own
-        return [stage for own in made.values() for stage in own]
+                of_child.insert(0, Stage(names=(name,), title="fed with a state"))
+            made[name] = of_child
+        return [stage for of_layer in made.values() for stage in of_layer]
 
     def _filed(self, layers: list[Any], folder: str) -> Iterator[tuple[Any, str]]:
         """A layer is filed under its class's name, numbered from the second of that class; Keras 2.13 skips numbers."""
         names = [
-            re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", each["class_name"]).lower() for each in layers
+            re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", layer["class_name"]).lower() for layer in layers
         ]
         present = {}
         for name in set(names):

@@ -65,7 +65,7 @@ def activation_named(name: str, hard_sigmoid_slope: float | None) -> Activation:
 
 def position_in(stages: Sequence[Stage], found: Found) -> int | None:
     """Which stage these weights belong to."""
-    cells = [at for at, each in enumerate(stages) if each.kind == "cell" and each.cell == found.cell]
+    cells = [at for at, stage in enumerate(stages) if stage.kind == "cell" and stage.cell == found.cell]
     stored = [at for at in cells if stages[at].is_stored_at(found.path)]
     matches = [at for at in stored if stages[at].backward in (None, found.backward)]
     if not matches:

@@ -87,8 +87,8 @@ def with_states(links: Links, states: Mapping[str, Array], batch: int) -> Links:
             layer = link.layer
             for role in remaining:
                 shape = layer.directions, batch, layer.output_size if role == "initial_h" else layer.hidden_size
-                own, remaining[role] = np.split(remaining[role], [np.prod(shape)])
-                link = replace(link, **{role: own.reshape(shape)})  # type: ignore[arg-type]
+                values, remaining[role] = np.split(remaining[role], [np.prod(shape)])
+                link = replace(link, **{role: values.reshape(shape)})  # type: ignore[arg-type]
         result.append(link)
     return tuple(result)
 

@@ -45,5 +45,5 @@ def _keras_preset(version: str) -> str:
 
 
 def _meaning(found: list[Found]) -> object:
-    forms = [each.fits[0].form for each in found]
+    forms = [cell.fits[0].form for cell in found]
     return tuple((form.gates, form.reset_after, form.update_replaces, form.forget_constant) for form in forms)

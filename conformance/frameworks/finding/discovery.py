@@ -75,8 +75,8 @@ def find_by_position(framework: Framework, arrays: Mapping[str, Array], cell: Ce
     keys = sorted(arrays, key=natural)
     # Each reading takes another number of the optional arrays; the one that accounts for most wins.
     readings = [_scan(framework, arrays, keys, cell, biased) for biased in (True, False)]
-    found = max(readings, key=lambda reading: sum(len(each.fits[0].keys) for each in reading))
-    cells = sorted({each.cell for each in found})
+    found = max(readings, key=lambda reading: sum(len(match.fits[0].keys) for match in reading))
+    cells = sorted({match.cell for match in found})
     if len(cells) > 1 and "rnn" in cells:
         raise InputError(
             f"by their shapes the unnamed arrays hold layers of kinds {' and '.join(cells)}, but other layers can look "

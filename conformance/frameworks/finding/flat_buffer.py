@@ -86,7 +86,7 @@ def _solve(framework: Framework, cell: Cell | None, known: Shape, size: int) -> 
         columns = list(zip(*(solution.options for solution in solutions), strict=True))
         open_ones = [index for index, column in enumerate(columns) if len(set(column)) > 1]
         needed = ", ".join(_OPTIONS[index] for index in open_ones)
-        examples = "; ".join(" ".join(each.options[index] for index in open_ones) for each in solutions[:3])
+        examples = "; ".join(" ".join(solution.options[index] for index in open_ones) for solution in solutions[:3])
         raise InputError(
             f"a flat buffer of {size:,} values can be divided in {len(solutions)} ways; say which with {needed} "
             f"(for example {examples})"

@@ -19,15 +19,15 @@ _SECOND_NAME = re.compile(r"(?:(.*)/)?(\d+)/cell(?:_[fb]w)?")  # PaddlePaddle's,
 
 def without_second_names(found: list[Found], arrays: Mapping[str, Array]) -> list[Found]:
     """PaddlePaddle lists each parameter twice: as rnn.weight_ih_l0, and as rnn.0.cell.weight_ih."""
-    numbered = {(each.path, each.number, each.backward): each for each in found if each.number is not None}
+    numbered = {(cell.path, cell.number, cell.backward): cell for cell in found if cell.number is not None}
     kept = []
-    for each in found:
-        name = _SECOND_NAME.fullmatch(each.path)
-        first = numbered.get((name[1] or "", int(name[2]), bool(each.backward))) if name else None
+    for cell in found:
+        name = _SECOND_NAME.fullmatch(cell.path)
+        first = numbered.get((name[1] or "", int(name[2]), bool(cell.backward))) if name else None
         if first is None:
-            kept.append(each)
+            kept.append(cell)
             continue
-        for slot, key in each.fits[0].slots.items():
+        for slot, key in cell.fits[0].slots.items():
             other = first.fits[0].slots.get(slot)
             if other is None or not np.array_equal(arrays[key], arrays[other]):
                 raise InputError(f"{key} should be a second name for {other or 'a parameter'}, but the two differ")

@@ -26,7 +26,7 @@ def find_cells(
     if framework.naming == "flat":
         return split_buffer(framework, arrays, cell, known)
     if told:
-        return [spelling.find_as_told(framework, arrays, cell, each, f"l{at}") for at, each in enumerate(told)]
+        return [spelling.find_as_told(framework, arrays, cell, pairs, f"l{at}") for at, pairs in enumerate(told)]
     if is_positional(arrays):
         found = discovery.find_by_position(framework, arrays, cell)
     else:
@@ -35,9 +35,9 @@ def find_cells(
         advice = _other_convention(framework, arrays) or "\nIf the names are your own, pair them with --keys."
         raise InputError(discovery.mismatch(framework, framework.forms_of(cell), arrays) + advice)
     _refuse_strays(framework, found, arrays)
-    chosen = [each for each in found if cell in (None, each.cell)]
+    chosen = [match for match in found if cell in (None, match.cell)]
     if not chosen:
-        kinds = " and ".join(sorted({each.cell for each in found})).upper()
+        kinds = " and ".join(sorted({match.cell for match in found})).upper()
         raise InputError(f"expected the weights of a {str(cell).upper()}, but their shapes are those of a {kinds}")
     return chosen
 
@@ -52,7 +52,9 @@ def fitting_frameworks(arrays: Mapping[str, Array]) -> dict[str, list[Found]]:
                 _refuse_strays(framework, found, arrays, advise=False)
                 readings[framework.name] = found
     # A gated cell is far less likely than an RNN to fit by chance, as any two dense layers may.
-    merits = {name: (any(each.cell != "rnn" for each in found), len(_used(found))) for name, found in readings.items()}
+    merits = {
+        name: (any(match.cell != "rnn" for match in found), len(_used(found))) for name, found in readings.items()
+    }
     return {name: found for name, found in readings.items() if merits[name] == max(merits.values())}
 
 
@@ -62,7 +64,7 @@ def _by_any_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
         found += discovery.find_by_name(FRAMEWORKS[framework.also_reads], arrays, cell)
     if found:
         others = spelling.find_by_spelling(framework, _unused(arrays, found), None)
-        return without_second_names(found, arrays) + [each for each in others if each.cell != "rnn"]
+        return without_second_names(found, arrays) + [other for other in others if other.cell != "rnn"]
     for name in fitting_frameworks(arrays):
         if FRAMEWORKS[name].has_telling_names:  # spelling would read them in the wrong gate order
             return []
@@ -75,20 +77,20 @@ def _refuse_strays(framework: Framework, found: list[Found], arrays: Mapping[str
         for key in layer.keys:
             del leftovers[key]
     leftovers = {key: array for key, array in leftovers.items() if not any(name in key for name in _STATE_NAMES)}
-    for each in found:
-        if stray := strays(each, leftovers, list(arrays)):
+    for match in found:
+        if stray := strays(match, leftovers, list(arrays)):
             shapes = listed([f"{key} {list(arrays[key].shape)}" for key in stray])
             other = _other_convention(framework, arrays) if advise else ""
             raise InputError(
-                f"{framework.title} has no place for {shapes}, beside the {each.cell.upper()} of "
-                f"{listed(each.fits[0].keys)}, and without it the layer would be another. It expects\n  "
-                + discovery.layout_in_words(framework, each.fits[0].form)
+                f"{framework.title} has no place for {shapes}, beside the {match.cell.upper()} of "
+                f"{listed(match.fits[0].keys)}, and without it the layer would be another. It expects\n  "
+                + discovery.layout_in_words(framework, match.fits[0].form)
                 + (other or "\nChoose another convention, or say with --keys which arrays make the layer.")
             )
 
 
 def _used(found: list[Found]) -> set[str]:
-    return {key for each in found for key in (*each.fits[0].keys, *each.second_names)}
+    return {key for match in found for key in (*match.fits[0].keys, *match.second_names)}
 
 
 def _unused(arrays: Mapping[str, Array], found: list[Found]) -> dict[str, Array]:

@@ -62,10 +62,10 @@ def plain_layers(framework: Framework, arrays: Mapping[str, Array]) -> list[Plai
         by_stem = defaultdict(list)  # flat names, such as fc_w and fc_b
         for key in keys:
             by_stem[_stem(key)].append(key)
-        for stem, own in by_stem.items():
-            is_named = len(own) > 1 or re.search(r"(?i)w|kernel|emb", slashed(own[0]).rpartition("/")[2])
-            is_numbered = parent(own[0]) != slashed(own[0]).rpartition("/")[0]
-            if is_named and not is_numbered and (layer := _layer(framework, stem, own, weights)):
+        for stem, of_stem in by_stem.items():
+            is_named = len(of_stem) > 1 or re.search(r"(?i)w|kernel|emb", slashed(of_stem[0]).rpartition("/")[2])
+            is_numbered = parent(of_stem[0]) != slashed(of_stem[0]).rpartition("/")[0]
+            if is_named and not is_numbered and (layer := _layer(framework, stem, of_stem, weights)):
                 found.append(layer)
     return found
 

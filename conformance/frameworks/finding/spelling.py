@@ -42,7 +42,7 @@ def spelled(key: str) -> _Spelling:
 
 def find_by_spelling(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
     found = list(_one_array_a_gate(framework, arrays, cell))
-    taken = {key for each in found for key in each.fits[0].keys}
+    taken = {key for match in found for key in match.fits[0].keys}
     groups = defaultdict(list)
     for key, array in arrays.items():
         if array.size > 1 and key not in taken:
@@ -144,10 +144,10 @@ def _one_array_a_gate(framework: Framework, arrays: Mapping[str, Array], cell: C
         for form in framework.forms_of(cell):
             letters = _GATE_LETTERS.get(form.cell, {})
             filled = {Slot(key, f"{tensor}:{letters.get(gate, gate)}"): key for (tensor, gate), key in keys.items()}
-            own = replace(form, slots=tuple(filled))
+            spelled_form = replace(form, slots=tuple(filled))
             needed = {(tensor, gate) for tensor in "WR" for gate in form.gates}
-            is_whole = needed <= set(own.parts) and {gate for _, gate in own.parts} == set(form.gates)
-            if form.cell != "rnn" and is_whole and (fit := fit_to(framework, own, filled, arrays)):
+            is_whole = needed <= set(spelled_form.parts) and {gate for _, gate in spelled_form.parts} == set(form.gates)
+            if form.cell != "rnn" and is_whole and (fit := fit_to(framework, spelled_form, filled, arrays)):
                 fits.append(fit)
         if fits:
             yield _found("_".join(words(stem)), best_fits(fits, cell, stem))

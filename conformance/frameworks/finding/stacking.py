@@ -37,7 +37,7 @@ def both_directions(forward: Layer, backward: Layer) -> Layer:
         present = first if first is not None else second
         if present is None:
             return None
-        return np.concatenate([np.zeros_like(present) if each is None else each for each in (first, second)])
+        return np.concatenate([np.zeros_like(present) if tensor is None else tensor for tensor in (first, second)])
 
     custom = forward.activations or backward.activations
     return replace(

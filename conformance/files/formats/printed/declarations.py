@@ -106,7 +106,7 @@ def _assignment(found: re.Match[str]) -> str:
     declarator, colon, _ = declarator.partition(":")  # Rust, Swift and TypeScript put the type after the name
     declarator = re.sub(rf"\b{_ELEMENT} ?(?:\[,*\] ?)+", " ", declarator)  # Java puts brackets before it
     if not colon and (sized := re.search(rf"(\w+) ?((?:{_SIZES} ?)+)", declarator)):
-        name, sizes = sized[1], [_size(each) for each in re.findall(_SIZES, sized[2])]
+        name, sizes = sized[1], [_size(size) for size in re.findall(_SIZES, sized[2])]
     elif names := re.findall(r"\w+", re.sub(rf"\w* ?{_PARENTHESES}", " ", declarator)):
         name = names[-1]
     else:
@@ -119,7 +119,7 @@ def _assignment(found: re.Match[str]) -> str:
 def _size(brackets: str) -> str:
     """A product of numbers is worked out. Any other size is unknown."""
     factors = re.sub(r"[()\[\] ]", "", brackets).split("*")
-    return f"[{prod(map(int, factors))}]" if all(re.fullmatch("[0-9]{1,9}", each) for each in factors) else "[]"
+    return f"[{prod(map(int, factors))}]" if all(re.fullmatch("[0-9]{1,9}", factor) for factor in factors) else "[]"
 
 
 def _with_repeats_written_out(code: str) -> str:

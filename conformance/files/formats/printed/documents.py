@@ -170,7 +170,7 @@ def _as_numerals(items: list[Any], depth: int, nulls: list[None]) -> list[Any]:
 def _from_polygraphy(node: dict[str, Any]) -> Any:
     match node["polygraphy_class"]:
         case "RunResults":
-            runners = _unique([(name, each[0] if len(each) == 1 else each) for name, each in node["lst"]])
+            runners = _unique([(name, runs[0] if len(runs) == 1 else runs) for name, runs in node["lst"]])
             return _convert(next(iter(runners.values()))) if len(runners) == 1 else runners
         case "IterationResult":
             return node["outputs"]

@@ -52,8 +52,8 @@ def read_indexed(text: str) -> Contents | None:
         if is_broken or not (is_counter or rest.startswith(("#", "//", "(")) or is_remark(rest)):
             raise InputError(f"line {number}: expected values such as y[0] = 0.5, found {rest[:40]!r}")
     contents = Contents()
-    for name, own in entries.items():
-        leaf = leaf_from(*_arranged(name or "the array", own))
+    for name, of_name in entries.items():
+        leaf = leaf_from(*_arranged(name or "the array", of_name))
         contents.add(name, leaf.array, leaf.resolution)
     return contents
 
@@ -81,7 +81,7 @@ def _arranged(name: str, entries: list[tuple[Index, list[str]]]) -> tuple[list[s
         raise InputError(
             f"the indices of {name} run to {list(max(rounds))}, but {expected - len(rounds):,} are missing"
         )
-    repeats = {len(each) for each in rounds.values()}
+    repeats = {len(values) for values in rounds.values()}
     if len(repeats) > 1:
         raise InputError(f"some values of {name} are printed {max(repeats)} times and others {min(repeats)}")
     (count,) = repeats

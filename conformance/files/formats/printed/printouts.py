@@ -219,7 +219,7 @@ def _by_semicolons(numerals: list[Any], breaks: list[tuple[int, int]]) -> Any:
             return np.arange(start, end)[None]
         edges = sorted({start, end, *(at for at, length in breaks if length == run and start < at < end)})
         parts = [part(first, last, run - 1) for first, last in pairwise(edges)]
-        if len({each.shape for each in parts}) != 1:
+        if len({part.shape for part in parts}) != 1:
             raise InputError("an array is ragged: the parts between its semicolons differ in length")
         return np.concatenate(parts, run - 1) if run <= 2 else np.stack(parts, run - 1)
 

@@ -48,6 +48,7 @@ _RUNNER_UP_SHARE = 0.2  # enough for most pairs
 def diagnose_weights(
     weights: Weights, inputs: Given, outputs: Given, batch_first: bool | None, save_convention: Path | None = None
 ) -> DiagnoseResult:
+    """Find the chain that these weights make, and judge the outputs against it."""
     inputs = named_inputs(inputs)
     X = inputs.arrays["X"]
     if weights.framework.naming == "flat" and X.ndim == 3:
@@ -150,7 +151,7 @@ class _Job:
         return any(stated.get((part, name)) for part, name, _ in change.settings)
 
     def as_other_tensors(self) -> Evidence | None:
-        """For outputs whose shapes fit no chain: what they hold of the recurrent layers' tensors, if that is all."""
+        """Return which tensor of the recurrent layers an output is, if its shape fits no chain."""
         outputs, stacks = self.data.outputs, self.weights.parts.stacks
         if len(stacks) != 1:
             return None

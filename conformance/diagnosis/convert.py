@@ -51,6 +51,8 @@ class ConvertedLayer:
 
 @dataclass(frozen=True, eq=False)
 class Conversion:
+    """What `convert` returns. As a string it is the report that the command prints."""
+
     arrays: dict[str, Array]  # in the order in which the target lists its parameters
     path: Path | None
     layers: tuple[ConvertedLayer, ...]
@@ -156,7 +158,7 @@ def _origin(
     forget_bias: float | None,
     target: Framework,
 ) -> tuple[Origin, float | None]:
-    """And the forget bias for the target: it is the source's, unless only the target lets its users choose one."""
+    """Return what is to be converted, and the forget bias for the target if only the target lets users choose one."""
     if is_path(weights) and is_onnx(weights) and (source is None or convention_named(source).name == "onnx"):
         modules = options.pop("modules")
         if any(value or value is False for value in options.values()):
@@ -241,7 +243,7 @@ def _reported(
 
 
 def _of_the_model(origin: Origin) -> list[str]:
-    """What the file states, and no weights record."""
+    """Return notes on what the file states, and no weights record."""
     notes = []
     parts: Parts = origin.parts
     if parts.stated is not None and not is_bare(parts.stated):

@@ -33,7 +33,10 @@ _FLAGS = {"sizes": "size", "modules": "module", "reset_after": "reset"}
 
 
 def answer(model: Any, options: Mapping[str, Any], unpacking: Mapping[str, Any]) -> DiagnoseResult:
-    """Both mappings hold only what the user gave. `unpacking` has the options that say what weights do not."""
+    """Choose the kind of diagnosis that the options ask for, and make it.
+
+    Both mappings hold only what the user gave. `unpacking` has the options that say what weights do not.
+    """
     if "fix" in options or "save_convention" in options:
         read = files_read(model, *map(options.get, ("inputs", "outputs", "against", "convention")))
         refuse_overwriting([options.get("fix"), options.get("save_convention")], read)
@@ -240,7 +243,7 @@ def of_weights(
     batch_first: bool | None = None,
     raw_dtype: str | None = None,
 ) -> DiagnoseResult:
-    """Weights with no ONNX file, against the outputs that some implementation gave."""
+    """Diagnose weights with no ONNX file, against the outputs that some implementation gave."""
     from conformance.diagnosis.bare_weights import diagnose_weights
     from conformance.diagnosis.weights.fitting import is_input_name, named_inputs
     from conformance.diagnosis.weights.loading import is_torch_module, load_weights

@@ -45,6 +45,7 @@ class RuntimeEvidence(NamedTuple):
 def examine_on_runtime(
     model: onnx.ModelProto, given: Given, runner: ModelRunner, sizes: Sizes, seed: int
 ) -> RuntimeEvidence:
+    """Return the evidence on a runtime, from each recurrent node by itself and from the whole model."""
     matched, jury = matched_inputs(model, given, complete=False), Jury(runner.target.runtime)
     graph, inputs = accepted_inputs(model, matched.arrays, sizes, seed, jury)
     reached = [step for step in graph.steps.values() if step.given]

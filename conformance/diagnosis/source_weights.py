@@ -45,6 +45,8 @@ _DRAWS = 3  # as many as `digit_effects` has its margin for
 
 
 class SourceWeights:
+    """The weights that a model was made from, which it can be compared with and repaired to."""
+
     def __init__(
         self,
         weights: Any,
@@ -175,7 +177,10 @@ class SourceWeights:
         return repair(model, {label: _call(label, layer) for label, layer in layers}, found, check, lifted)
 
     def _lifted(self, model: onnx.ModelProto) -> Lifted:
-        """A forward and a backward pass are one layer only if the source has them so."""
+        """Return the model with its cells as recurrent nodes.
+
+        A forward and a backward pass are one layer only if the source has them so.
+        """
         return lift(model, pairs=any(layer.directions == 2 for layer in self._unpacked.layers))
 
     def _may_choose(self, layer: Layer) -> bool:
@@ -249,13 +254,16 @@ def _moved(layer: Layer, printed: float, seed: int) -> Layer:
 
 
 def _matrices(layer: Layer) -> tuple[Array, Array]:
-    """As an ONNX node has them."""
+    """Return W and R as an ONNX node has them."""
     ordered = layer.reordered()
     return ordered.W, ordered.R
 
 
 def _call(label: str, layer: Layer, clip: float | None = None) -> LayerCall:
-    """Inputs small enough to keep the gates from saturating, but for one row that reaches the clip of either side."""
+    """Return a call of the layer on made-up inputs and states.
+
+    Inputs small enough to keep the gates from saturating, but for one row that reaches the clip of either side.
+    """
     random = np.random.default_rng(0)
     size = 1 / max(1.0, float(np.linalg.norm(layer.W, axis=2).mean()))
     h, c = random.uniform(-0.8, 0.8, (2, layer.directions, 4, layer.hidden_size))

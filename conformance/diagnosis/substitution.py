@@ -36,7 +36,7 @@ class _Outcome(NamedTuple):
 
 
 def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, diagnose: Diagnose) -> str | None:
-    """What is wrong, or None."""
+    """Return why the model could not take the module's place, or None if it could."""
     call = ModuleCall.of(module, example)
     if onnx_model is None:
         model = load_model(call.exported())
@@ -76,7 +76,10 @@ def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, diagnose: D
 
 
 def _fitted(model: onnx.ModelProto, call: ModuleCall) -> tuple[ModuleCall, dict[str, int]]:
-    """Which tensor each input of the model is. A packed sequence is padded in the order that the model has room for."""
+    """Return which tensor each input of the model is.
+
+    A packed sequence is padded in the order that the model has room for.
+    """
     if call.is_packed:
         with suppress(InputError):
             return call, _positions(model, call)
@@ -113,7 +116,10 @@ def _compared(
 
 
 def _misshapen(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> str | None:
-    """What would break a caller that swaps the module for the model. A recurrent node's own output has ONNX's shape."""
+    """Return what would break a caller that swaps the module for the model.
+
+    A recurrent node's own output has ONNX's shape.
+    """
     of_nodes = {name for node in model.graph.node if is_recurrent(node) for name in node.output}
     names = [value.name for value in model.graph.output]
     if len(names) != len(outputs):
@@ -153,7 +159,7 @@ def _at_other_sizes(
 
 
 def _resized(tensor: torch.Tensor, at: int, axes: frozenset[tuple[int, int]], size: int, new: int) -> torch.Tensor:
-    """Stretched, which keeps ids valid, padding at the end and lengths in order."""
+    """Return the tensor stretched along these axes, which keeps ids valid, padding at the end and lengths in order."""
     changing = [axis for position, axis in axes if position == at]
     for axis in changing:
         tensor = tensor.index_select(axis, torch.arange(new, device=tensor.device) * size // new)

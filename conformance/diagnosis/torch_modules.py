@@ -76,7 +76,7 @@ class ModuleCall:
         return outputs
 
     def exported(self) -> onnx.ModelProto:
-        """By TorchScript, which is quick and keeps recurrent layers fused, or else by dynamo.
+        """Export the module by TorchScript, which is quick and keeps recurrent layers fused, or else by dynamo.
 
         Inputs that the module does not use are left out.
         """
@@ -94,7 +94,10 @@ class ModuleCall:
 
 
 class _TensorsOnly(torch.nn.Module):
-    """The exporters would make inputs of scalar arguments, and take a last dictionary for keyword arguments."""
+    """Wraps a module so that it takes and gives tensors alone.
+
+    The exporters would make inputs of scalar arguments, and take a last dictionary for keyword arguments.
+    """
 
     def __init__(self, call: ModuleCall) -> None:
         super().__init__()
@@ -119,7 +122,7 @@ def _unpacked(arguments: tuple[Any, ...], batch_first: bool) -> tuple[torch.Tens
 
 
 def _mapped(value: Any, kind: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
-    """`value` with each leaf of this kind changed, in the order of `_leaves`."""
+    """Return `value` with each leaf of this kind changed, in the order of `_leaves`."""
     if isinstance(value, kind):
         return change(value)
     if isinstance(value, Mapping):

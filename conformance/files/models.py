@@ -41,7 +41,10 @@ def external_files(path: Path) -> list[Path]:
 
 
 def write_model(model: onnx.ModelProto, path: Path) -> None:
-    """Past protobuf's limit, tensors go to a file with a new name, so that an older model at `path` keeps its own."""
+    """Write a model atomically.
+
+    Past protobuf's limit, tensors go to a file with a new name, so that an older model at `path` keeps its own.
+    """
     held = sum(len(tensor.raw_data) for tensor in _tensors(model))
     if held < limits.PROTOBUF_BYTES * 0.9:
         write_bytes(path, model.SerializeToString())

@@ -38,7 +38,10 @@ class Contents:
         return contents
 
     def add(self, name: str, array: Array, resolution: Array | None = None) -> None:
-        """An array of anything but real numbers is noted as unread."""
+        """Add an array under a name.
+
+        An array of anything but real numbers is noted as unread.
+        """
         if name in self.arrays:
             raise InputError(f"the name {name!r} is used for two arrays")
         if not is_numeric(array.dtype):
@@ -87,7 +90,10 @@ class Source:
 
     @cached_property
     def archive(self) -> zipfile.ZipFile:
-        """zipfile stops inflating at a member's declared size, so the declared sizes bound the memory."""
+        """Open the file as a zip archive, if its members are within the limits.
+
+        zipfile stops inflating at a member's declared size, so the declared sizes bound the memory.
+        """
         with parsed_as("a zip archive"):
             archive = zipfile.ZipFile(self.stream)
         budget = limits.Budget(self.size)
@@ -126,7 +132,10 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def parsed_as(kind: str) -> Iterator[None]:
-    """Other people's parsers raise nearly every type of exception on a damaged file."""
+    """Turn any failure in the block into an InputError.
+
+    Other people's parsers raise nearly every type of exception on a damaged file.
+    """
     try:
         yield
     except (ConformanceError, MemoryError):
@@ -174,7 +183,10 @@ def dtype_named(name: str) -> np.dtype[Any] | None:
 
 
 def with_bfloat16(array: Array) -> Array:
-    """NumPy and Keras have no name for bfloat16, and save it as two opaque bytes."""
+    """Return an array of opaque pairs of bytes as bfloat16, and any other as it is.
+
+    NumPy and Keras have no name for bfloat16, and save it as two opaque bytes.
+    """
     if array.dtype == np.dtype("V2"):
         return array.view(dtype_named("bfloat16") or array.dtype)
     return array

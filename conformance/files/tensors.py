@@ -18,7 +18,10 @@ from conformance.reference.layer import Array
 
 @dataclass(frozen=True, eq=False)
 class TensorFile:
-    """One unnamed array has the key "", and several have "0", "1" and so on."""
+    """The arrays of one file, by their keys.
+
+    One unnamed array has the key "", and several have "0", "1" and so on.
+    """
 
     path: Path
     arrays: dict[str, Array]
@@ -29,7 +32,9 @@ class TensorFile:
 def read_tensors(
     path: Path, *, raw_dtype: str | None = None, allow_nulls: bool = False, strict: bool = False
 ) -> TensorFile:
-    """`raw_dtype` is the type of a raw binary file; files of any other format ignore it.
+    """Read the arrays of a file in any known format.
+
+    `raw_dtype` is the type of a raw binary file; files of any other format ignore it.
 
     `allow_nulls` is for a caller that uses only some of the arrays, and checks those: a null is then read as NaN.
     What is no array of real numbers is passed over. With `strict`, as for inputs and outputs, it is refused by name.

@@ -75,7 +75,10 @@ def _ends(tree: Any, convert: Callable[[Any], Any]) -> Iterator[tuple[Route, Lea
 
 
 def _why_unread(node: Any, is_listed: bool) -> str | None:
-    """None for what is plainly no array: None itself, and a word or a sentence under a name."""
+    """Say why a value is not read as an array.
+
+    None for what is plainly no array: None itself, and a word or a sentence under a name.
+    """
     if node is None or (isinstance(node, str) and not is_listed and not _ARRAY_AS_TEXT.match(node)):
         return None
     if isinstance(node, str):

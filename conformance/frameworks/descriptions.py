@@ -37,7 +37,7 @@ def description(framework: Framework) -> list[str]:
 
 
 def mapping(source: Framework, target: Framework) -> list[str]:
-    """What to do to the weights of each kind of cell that both have."""
+    """Say what to do to the weights of each kind of cell that both have."""
     lines = []
     for cell in CELLS:
         offered = target.forms_of(cell)

@@ -21,7 +21,7 @@ _SIDES = {"forward": [""], "reverse": ["backward/"], "bidirectional": ["forward/
 
 
 def pack(layers: Sequence[Layer], convention: str | Framework) -> dict[str, Array]:
-    """float64 arrays, named and ordered as the framework lists its parameters. `settings` has what they leave out."""
+    """Return float64 arrays, named and ordered as the framework has them. `settings` has what they leave out."""
     framework = framework_with_layout(convention)
     forms = [form_for(layer, framework) for layer in layers]
     cells = [
@@ -47,7 +47,7 @@ def pack(layers: Sequence[Layer], convention: str | Framework) -> dict[str, Arra
 
 
 def settings(layer: Layer, convention: str | Framework) -> list[str]:
-    """How the framework's layer must be made for its packed arrays to compute the same."""
+    """Say how the framework's layer must be made for its packed arrays to compute the same."""
     framework = framework_with_layout(convention)
     form = form_for(layer, framework)
     functions = [layer.activations_of(direction) for direction in range(layer.directions)]
@@ -115,7 +115,7 @@ def _allows(framework: Framework, form: Form, functions: tuple[Activation, ...])
 
 
 def same_functions(first: tuple[Activation, ...], second: tuple[Activation, ...]) -> bool:
-    """Parameters may have been through float32."""
+    """Return whether two lists of activations are the same. Their parameters may have been through float32."""
     return all(
         one.name == other.name
         and all(
@@ -136,7 +136,7 @@ def _is_one_module(layers: Sequence[Layer]) -> bool:
 
 
 def _patterns(framework: Framework, layers: Sequence[Layer], forms: list[Form]) -> list[list[str]]:
-    """For each layer and direction, a key with {} in place of the slot's name."""
+    """Return, for each layer and direction, a key with {} in place of the slot's name."""
     patterns = []
     seen: Counter[str] = Counter()
     one_module = _is_one_module(layers)

@@ -85,6 +85,8 @@ class Form:
 
 @dataclass(frozen=True)
 class Framework:
+    """How a framework names, stores and computes its recurrent layers."""
+
     name: str  # as typed on the command line
     title: str
     forms: tuple[Form, ...]  # the first for each cell is the default

@@ -141,7 +141,7 @@ def _is_rearranged(slot: Slot) -> bool:
 
 
 def _places(slot: Slot, shape: tuple[int, ...], count: int) -> Array:
-    """For each number of an array of `count` stacked blocks, its position in the stored one."""
+    """Return, for each number of an array of `count` stacked blocks, its position in the stored one."""
     places = np.arange(np.prod(shape)).reshape(shape)
     if slot.layout != "rows":
         places = LAYOUTS[slot.layout](places, count).reshape(shape)
@@ -171,7 +171,7 @@ def _blocks_of(layer: Layer, direction: int) -> dict[Part, Array]:
 
 
 def _biases(framework: Framework, form: Form, gate: str, outer: Array, inner: Array) -> dict[Part, Array]:
-    """One gate's two biases, added together where the form has room for one."""
+    """Return one gate's two biases, added together where the form has room for one."""
     room = [part for part in (("Wb", gate), ("Rb", gate)) if part in form.parts]
     if not room:
         if outer.any() or inner.any():
@@ -191,7 +191,7 @@ def _biases(framework: Framework, form: Form, gate: str, outer: Array, inner: Ar
 
 
 def _with_update_negated(blocks: dict[Part, Array]) -> dict[Part, Array]:
-    """1 - sigmoid(x) is sigmoid(-x), so this swaps the roles of z and 1 - z."""
+    """Return the blocks with the roles of z and 1 - z exchanged, as 1 - sigmoid(x) is sigmoid(-x)."""
     return {(tensor, gate): -block if gate == "z" else block for (tensor, gate), block in blocks.items()}
 
 

@@ -27,6 +27,8 @@ _MOST_DESCRIBED = 8
 
 @dataclass(frozen=True, eq=False)
 class Unpacked:
+    """The recurrent layers that were found among a file's arrays."""
+
     layers: list[Layer]
     names: list[str]
     unused: list[str]
@@ -52,7 +54,9 @@ def unpack(
     reset_after: bool | None = None,
     activations: Sequence[Activation | str] = (),
 ) -> Unpacked:
-    """Options are needed only where names and shapes leave a doubt; where they do not, they are checked.
+    """Return the recurrent layers that a framework's arrays hold.
+
+    Options are needed only where names and shapes leave a doubt; where they do not, they are checked.
 
     `modules` are parts of keys. They choose layers and, if there are several, say that these feed each other in turn.
     `keys` pair one cell's arrays each, as in "W=a,R=b". `activations` are those of one direction, in ONNX's order.
@@ -154,7 +158,10 @@ class _Reader:
         return self._apart_where_interrupted(pieces)
 
     def _apart_where_interrupted(self, pieces: list[Piece]) -> list[Piece]:
-        """Keras names layers by class, whatever their role. Where the file keeps their order, others show between."""
+        """Return the layers in separate stacks wherever other weights stand between them.
+
+        Keras names layers by class, whatever their role. Where the file keeps their order, others show between.
+        """
         order = [] if naming.is_sorted(self.arrays) else list(self.arrays)
         recurrent = {key for piece in pieces for key in piece.keys}
         others_before, count = {}, 0

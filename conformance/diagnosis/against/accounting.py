@@ -199,7 +199,7 @@ class _Ledger:
         return Divergence(tensor.name, what, constant.node or None)
 
     def _doubts_of_order(self) -> list[Doubt]:
-        """Matrices that no name pairs have to be used in the source's order, if their shapes allow another."""
+        """Return the doubt about like matrices that no name pairs, unless they are used in the source's order."""
         chosen = [
             (constant, held[0].parts[0])
             for constant, held in self.held.items()
@@ -209,7 +209,7 @@ class _Ledger:
         return doubts_of_order(first_uses, lambda one, other: one.values.shape == other.values.shape, _is_listed_before)
 
     def _doubts_of_folds(self) -> list[Doubt]:
-        """Layers and the BatchNorms that are folded into them have to be in the same order in the source."""
+        """Return the doubt about BatchNorms that are folded into layers in another order than the source's."""
         folds = []
         for held in self.held.values():
             pairs = {form.parts[:2] for form in held}
@@ -242,7 +242,10 @@ def _fits_in(values: Array, bits: int) -> bool:
 
 
 def _changes_nothing(tensor: Tensor) -> bool:
-    """Exporters leave out a bias or an initial state of zeros."""
+    """Return whether the model computes the same without this tensor.
+
+    Exporters leave out a bias or an initial state of zeros.
+    """
     is_added = tensor.role in _ADDED or (tensor.role is None and tensor.values.ndim != 2)
     return is_added and not tensor.values.astype(np.float64).any()
 

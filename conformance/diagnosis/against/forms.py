@@ -162,7 +162,10 @@ def _keeps_its_name(source: Tensor, constant: Tensor) -> bool:
 
 
 def _fits(shape: tuple[int, ...], constant: Tensor) -> bool:
-    """Axes of length 1 do not count, a vector may be reshaped, and a state may be repeated for the batch."""
+    """Return whether the constant could hold values of this shape.
+
+    Axes of length 1 do not count, a vector may be reshaped, and a state may be repeated for the batch.
+    """
     wanted = constant.values.shape
     ours, theirs = ([length for length in lengths if length != 1] for lengths in (shape, wanted))
     if ours == theirs or (len(ours) == 1 and ours[0] == constant.values.size and constant.layout is None):
@@ -204,7 +207,10 @@ def holds(constant: Tensor, form: Form, precision: Precision | None = None) -> b
 
 
 def _holds_at_a_glance(constant: Tensor, form: Form, order: tuple[int, ...], precision: Precision | None) -> bool:
-    """Large tensors are tried in many forms, and their first few values rule out nearly all."""
+    """Return whether the constant's first few values are the form's.
+
+    Large tensors are tried in many forms, and their first few values rule out nearly all.
+    """
     if form.values.size != constant.values.size or form.values.size <= _GLANCE**2:
         return True
     values, factor, terms = (

@@ -208,6 +208,9 @@ def _layout(node: onnx.NodeProto, index: int) -> Layout | None:
 
 
 def _may_be_trained(values: Array) -> bool:
-    """Scalars are epsilons and factors. Whole numbers and infinities are zero states, masks and sizes."""
+    """Return whether a constant could be a trained tensor.
+
+    Scalars are epsilons and factors. Whole numbers and infinities are zero states, masks and sizes.
+    """
     numbers = values.astype(np.float64)
     return values.size > 1 and not (numbers == np.rint(numbers)).all()

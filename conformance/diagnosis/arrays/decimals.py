@@ -13,7 +13,7 @@ _LEAST_DISTINCT = 2
 
 
 def last_digit(array: Array) -> Array | None:
-    """Half of it for each element, as for printed numbers. None if they were not rounded."""
+    """Return half of the last decimal for each element, as for printed numbers, or None if they were not rounded."""
     if array.dtype not in (np.float32, np.float64):
         return None
     finite = array[np.isfinite(array)]
@@ -25,7 +25,7 @@ def last_digit(array: Array) -> Array | None:
 
 
 def _gaps(values: Array) -> Array:
-    """Between neighbouring floats. Numbers are often rounded as float32 and saved as float64."""
+    """Return the gaps between neighbouring floats. Numbers are often rounded as float32 and saved as float64."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
     return np.abs(np.spacing(single if np.array_equal(single, values) else values)).astype(np.float64)
@@ -38,7 +38,10 @@ def _are_rounded(values: Array, decimals: int) -> bool:
 
 
 def _is_no_luck(values: Array, decimals: int) -> bool:
-    """Whole numbers, halves and quarters say nothing: saturated units and masks give them."""
+    """Return whether too many values lie on these decimals for that to be chance.
+
+    Whole numbers, halves and quarters say nothing: saturated units and masks give them.
+    """
     telling = np.unique(np.abs(values[values % 0.25 != 0]))
     chances = np.minimum(2 * _gaps(telling) * 10.0**decimals, 1.0)
     return len(telling) >= _LEAST_DISTINCT and float(-np.log(chances).sum()) > log(_ODDS)

@@ -24,7 +24,7 @@ def share_numbers(first: Layer, second: Layer, unit: float, printed: float) -> b
 
 
 def _magnitudes(layer: Layer) -> list[tuple[Array, float]]:
-    """Of each direction's W and R, and of all weights together: in order, as shares of the largest, and the largest."""
+    """Return the sorted sizes, as shares of the largest, and that largest: for each W and R, and for all together."""
     together = np.concatenate([tensor.ravel() for tensor in (layer.W, layer.R, layer.B) if tensor is not None])
     found = []
     for numbers in (*layer.W, *layer.R, np.concatenate([layer.W, layer.R], axis=2), together):

@@ -30,7 +30,10 @@ class Given:
     resolution: Tensors
 
     def renamed(self, keys: Mapping[str, str]) -> "Given":
-        """`keys` gives the present key for each new name. Other arrays are left out."""
+        """Return the arrays under new names.
+
+        `keys` gives the present key for each new name. Other arrays are left out.
+        """
         return Given(
             *({new: by_key[old] for new, old in keys.items() if old in by_key} for by_key in vars(self).values())
         )
@@ -39,7 +42,7 @@ class Given:
         return Given(*({name: ways[name](array) for name, array in by_key.items()} for by_key in vars(self).values()))
 
     def perturbed(self, unit: float) -> list[Tensors]:
-        """Copies moved within the last printed digit, or none if that is lost in rounding anyway."""
+        """Return copies moved within the last printed digit, or none if that is lost in rounding anyway."""
         if not any(
             (half > 2 * unit * np.abs(self.arrays[name]).max(initial=0)).any() for name, half in self.resolution.items()
         ):
@@ -56,7 +59,7 @@ class Given:
 
 
 def load(source: Any, raw_dtype: str | None = None) -> TensorFile:
-    """From a path, or from arrays that a program holds."""
+    """Return the arrays from a path, or from arrays that a program holds."""
     if isinstance(source, str | os.PathLike):
         return read_tensors(Path(source), raw_dtype=raw_dtype, strict=True)
     if not (arrays := arrays_from(source, strict=True)):
@@ -65,7 +68,10 @@ def load(source: Any, raw_dtype: str | None = None) -> TensorFile:
 
 
 def load_given(source: Any, role: str, raw_dtype: str | None = None) -> Given:
-    """`role` is "input" or "output". ONNX's test data hold both in one folder, and may number them."""
+    """Return a user's inputs or outputs, with the last digit of those that were printed or rounded.
+
+    `role` is "input" or "output". ONNX's test data hold both in one folder, and may number them.
+    """
     file = load(source, raw_dtype)
     keys = {}
     for key in file.arrays:

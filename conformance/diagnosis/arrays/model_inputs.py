@@ -22,6 +22,8 @@ _MADE_UP_BYTES = 2 * limits.GIB
 
 
 class Port(NamedTuple):
+    """One input of a model, as the graph declares it."""
+
     name: str
     dtype: np.dtype[Any]
     axes: tuple[int | str, ...] | None  # a name, or "", for a dynamic size
@@ -146,7 +148,7 @@ def assigned_inputs(model: onnx.ModelProto, given: Given, fits: Callable[[Port, 
 
 
 def made_up_inputs(model: onnx.ModelProto, given: Tensors, sizes: Sizes, seed: int) -> Iterator[Tensors]:
-    """Guesses at what the graph accepts, to be tried in turn. Sequence lengths are all 1; see `with_lengths`."""
+    """Yield guesses at what the graph accepts, to be tried in turn. Sequence lengths are all 1; see `with_lengths`."""
     ports = ports_of(model)
     named = list(dict.fromkeys(size for port in ports for size in port.axes or () if isinstance(size, str) and size))
     for name, value in sizes.items():
@@ -186,7 +188,7 @@ def made_up_inputs(model: onnx.ModelProto, given: Tensors, sizes: Sizes, seed: i
 
 
 def with_lengths(model: onnx.ModelProto, inputs: Tensors, names: Sequence[str], steps: int) -> Tensors:
-    """Among `names`, sequence lengths now fall from `steps`, as a packed sequence has them."""
+    """Return the inputs with the sequence lengths among `names` falling from `steps`, as a packed sequence's do."""
     ports = [port for port in ports_of(model) if port.name in names and _holds_lengths(model, port)]
     return inputs | {
         port.name: np.linspace(steps, max(1, steps // 3), inputs[port.name].size)
@@ -218,7 +220,7 @@ def _values(model: onnx.ModelProto, port: Port, shape: tuple[int, ...], random: 
 
 
 def _mask(shape: tuple[int, ...]) -> Array:
-    """Ones, but for the far corner. Whichever axis is time, the first row is whole and none is empty."""
+    """Return ones, but for the far corner. Whichever axis is time, the first row is whole and none is empty."""
     mask = np.ones(shape, bool)
     long_axes = sum(size > 1 for size in shape)
     if long_axes > 1:

@@ -35,7 +35,7 @@ def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
 
 
 def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpacked, list[Array]]:
-    """As `layers_of`, but of nodes alone. Those that were lifted from steps with the same weights count once."""
+    """Return what `layers_of` does, of nodes alone. Those lifted from steps with the same weights count once."""
     chosen = chosen_nodes(model, modules)
     located = list(chosen.values())
     layers: list[Layer] = []
@@ -135,7 +135,7 @@ def rearranged_from(name: str, scope: Scope) -> str:
 def _constants(
     model: onnx.ModelProto, user: onnx.NodeProto, names: list[str], scope: Scope, used: set[str]
 ) -> list[Array]:
-    """Values that depend on no input. Exporters often leave Slice and Concat between a weight and its node."""
+    """Compute values that depend on no input. Exporters often leave Slice and Concat between a weight and its node."""
     nodes: list[onnx.NodeProto] = []
     tensors: list[onnx.TensorProto] = []
     seen = {""}

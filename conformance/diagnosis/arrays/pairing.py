@@ -17,6 +17,8 @@ from conformance.reference.layer import TENSOR_NAMES, Layer
 
 @dataclass(frozen=True, eq=False)
 class SourceLayer:
+    """A recurrent layer of the source, or one direction of it."""
+
     name: str
     module: str
     layer: Layer
@@ -26,6 +28,8 @@ class SourceLayer:
 
 @dataclass(frozen=True)
 class Pairing:
+    """The source's layer for each recurrent node of the model."""
+
     layers: list[SourceLayer]  # all of the source's
     chosen: dict[int, SourceLayer]  # by the number of the node
     named: set[int]  # the nodes whose module is settled by its name
@@ -102,7 +106,10 @@ def _by_values(nodes: dict[int, Layer], layers: Sequence[SourceLayer], may_leave
 
 
 def _sides(layer: Layer, split: bool) -> dict[str, Layer]:
-    """Some converters write a bidirectional layer as two nodes."""
+    """Return the layer, or with `split` its two directions, by the ending that each adds to its name.
+
+    Some converters write a bidirectional layer as two nodes.
+    """
     if layer.directions == 1 or not split:
         return {"": layer}
     tensors = {name: getattr(layer, name) for name in TENSOR_NAMES if getattr(layer, name) is not None}
@@ -122,6 +129,6 @@ def _shape(layer: Layer) -> tuple[object, ...]:
 
 
 def _distance(first: Layer, second: Layer) -> float:
-    """Blind to every reordering and change of sign."""
+    """Return how unlike two layers' weights are, whatever their order and signs."""
     ours, theirs = (np.sort(np.abs(np.append(layer.W, layer.R))) for layer in (first, second))
     return float(np.abs(ours - theirs).sum())

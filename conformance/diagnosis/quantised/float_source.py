@@ -42,7 +42,10 @@ def against_float(
     sizes: Sizes,
     seed: int,
 ) -> Evidence:
-    """`read` gives the source's recurrent layers. `whole` is the source as a model, if it is one."""
+    """Return the evidence on a quantised model, against the floating-point weights or model that it was made from.
+
+    `read` gives the source's recurrent layers. `whole` is the source as a model, if it is one.
+    """
     if whole is not None and is_quantised(whole):
         whole = QuantisedModel(whole).meant
         read = partial(SourceWeights, whole, None, None, {})

@@ -31,7 +31,10 @@ from conformance.runtimes.ort_precision import fuses_quantised_products
 
 
 def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) -> Evidence | None:
-    """None if its recurrent nodes are ONNX's own and the outputs fit it as it is written, with no allowance."""
+    """Return the evidence on a quantised model's outputs, allowing for its rounding.
+
+    None if its recurrent nodes are ONNX's own and the outputs fit it as it is written, with no allowance.
+    """
     quantised = QuantisedModel(model)
     taken = matched_outputs(quantised.meant, inputs, outputs)
     if has_float_layers(model):
@@ -42,7 +45,10 @@ def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) ->
 
 
 def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_test: str | None = None) -> Evidence:
-    """Both are keyed by the graph's names. The outputs may be the float model's, or this one's from any runtime."""
+    """Return the evidence on outputs, with simulations of the model's rounding as the tolerance.
+
+    Both are keyed by the graph's names. The outputs may be the float model's, or this one's from any runtime.
+    """
 
     def prepare(form: onnx.ModelProto) -> Callable[[Tensors], Program]:
         graph = Interpreter(form, list(outputs.arrays), inputs.arrays | model.values, panel=Jury(under_test))
@@ -66,7 +72,10 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
 
 
 def _arranged(outputs: Given, meant: Tensors) -> tuple[Given, list[str], list[doubts.Assumption]]:
-    """Where an array can be read in several ways, the nearest counts. Any but the first is a guess."""
+    """Return the outputs in the model's shapes, with the notes and the guesses that this takes.
+
+    Where an array can be read in several ways, the nearest counts. Any but the first is a guess.
+    """
     ways, notes, guesses = {}, [], []
     for name, array in outputs.arrays.items():
         choices = readings(array.shape, meant[name].shape)
@@ -85,7 +94,10 @@ def _arranged(outputs: Given, meant: Tensors) -> tuple[Given, list[str], list[do
 
 
 def calibrated_inputs(model: QuantisedModel, known: Tensors, sizes: Sizes, seed: int, reach: float = 1.0) -> Tensors:
-    """Those that are made up are shrunk to `reach` of the range that the model was calibrated for, if it has one."""
+    """Return the known inputs, and others that are made up.
+
+    Those that are made up are shrunk to `reach` of the range that the model was calibrated for, if it has one.
+    """
     inputs = accepted_inputs(model.meant, known, sizes, seed)[1]
     for name, tensor in inputs.items():
         if name not in known and is_floating(tensor.dtype) and (ends := model.range_of(name)):

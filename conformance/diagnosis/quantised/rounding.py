@@ -41,13 +41,16 @@ def dithered(model: QuantisedModel, same_weights: bool = False) -> Iterator[Tens
 
 
 def _stirring(coding: Coding) -> float:
-    """In steps. Coarse codes are stirred no further than 8-bit integers would be."""
+    """Return how many steps to move a weight by. Coarse codes go no further than 8-bit integers would."""
     bits = coding.limits.nmant + 2 if coding.is_float else coding.limits.bits
     return float(_STIRRING * 2.0 ** min(0, bits - 8))
 
 
 def outputs_of(model: QuantisedModel, program: Program) -> Tensors:
-    """`program` runs a form of the model that rounds its signals. The recurrent nodes' own are rounded here."""
+    """Return a program's outputs, with the model's signals rounded.
+
+    `program` runs a form of the model that rounds its signals. The recurrent nodes' own are rounded here.
+    """
 
     def compute(call: LayerCall) -> Tensors:
         return run(call.layer, call.feed, arithmetic=_DYNAMIC if call.node in model.recurrent else EXACT)
@@ -56,6 +59,8 @@ def outputs_of(model: QuantisedModel, program: Program) -> Tensors:
 
 
 class Rounding:
+    """Simulates a quantised model's rounding, to tell how far that may move its outputs."""
+
     def __init__(self, model: QuantisedModel, prepare: Prepare, meant: Tensors, same_weights: bool) -> None:
         """`meant` holds the outputs of the form that rounds no signal, as far as they are of interest.
 
@@ -82,7 +87,7 @@ class Rounding:
 
     @cached_property
     def shift_as_written(self) -> Tensors:
-        """With saturation, and with every scale as it is stored."""
+        """How far the outputs move with saturation, and with every scale as it is stored."""
         return self._shift(self._prepare(self.model.form("written"))(self.model.values))
 
     @property
@@ -110,7 +115,10 @@ class Rounding:
 
 
 def _larger(first: Array, second: Array) -> Array:
-    """Only far outliers are taken over, lest the noise as a whole grow."""
+    """Return the first array, with the second's values where they exceed all of its own.
+
+    Only far outliers are taken over, lest the noise as a whole grow.
+    """
     return np.where(np.abs(second) > np.abs(first).max(initial=0.0), second, first)
 
 
@@ -124,6 +132,6 @@ def words_for(model: QuantisedModel) -> str:
 
 
 def _coarsest(codings: Sequence[Coding | None]) -> str:
-    """Such as "8-bit" or "4-bit float". None stands for a range that is chosen at each call."""
+    """Name the coarsest, such as "8-bit" or "4-bit float". None stands for a range that is chosen at each call."""
     bits, is_integer = min((coding.limits.bits, not coding.is_float) if coding else (8, True) for coding in codings)
     return f"{bits}-bit" if is_integer else f"{bits}-bit float"

@@ -26,7 +26,7 @@ class SignalLoss(NamedTuple):
 
     @property
     def share(self) -> float:
-        """Of the signal's size."""
+        """The rms of the loss, as a share of the signal's."""
         return rms([np.nan_to_num(self.kept - self.values, nan=np.inf, posinf=np.inf)]) / (rms([self.values]) or np.inf)
 
     @property

@@ -32,7 +32,10 @@ class WeightLoss(NamedTuple):
 
 
 def weight_loss(weight: Weight, sources: Sequence[Array]) -> WeightLoss | None:
-    """None if its codes are no rounding of any of the sources, with whatever scale and zero point."""
+    """Return the tensor that a weight was rounded from, and any fault in that rounding.
+
+    None if its codes are no rounding of any of the sources, with whatever scale and zero point.
+    """
     candidates = list(_arranged(sources, weight.codes.shape))
     for source in candidates:
         if _is_rounded(weight, source).all():
@@ -63,7 +66,10 @@ def _steps_off(weight: Weight, source: Array) -> float:
 
 
 def _at_an_end(weight: Weight) -> Array:
-    """Tools keep a symmetric or a reduced range, so the ends are those of the codes that occur."""
+    """Return which values have the lowest or the highest code.
+
+    Tools keep a symmetric or a reduced range, so the ends are those of the codes that occur.
+    """
     return np.asarray((weight.codes == weight.codes.min()) | (weight.codes == weight.codes.max()))
 
 
@@ -106,14 +112,14 @@ def _saturated(weight: Weight, source: Array) -> Change | None:
 
 
 def _groups(weight: Weight) -> Array:
-    """For each value, the number of the scale and zero point that it has."""
+    """Return, for each value, the number of the scale and zero point that it has."""
     coding, shape = weight.coding, weight.codes.shape
     numbers = np.arange(coding.scale.size).reshape(coding.scale.shape)
     return np.broadcast_to(coding.spread(numbers, shape), shape)
 
 
 def _group_sums(values: Array, groups: Array) -> Array:
-    """For each value, the sum over its group."""
+    """Return, for each value, the sum over its group."""
     return np.asarray(np.bincount(groups.ravel(), values.ravel())[groups])
 
 

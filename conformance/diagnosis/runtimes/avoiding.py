@@ -136,7 +136,7 @@ class _Trials:
         return largest
 
     def _layers_are_right(self, model: onnx.ModelProto) -> bool:
-        """A head can hide a layer's fault from these few probes, so each layer is judged by itself too."""
+        """Return whether each layer is right by itself, since a head can hide a fault from these few probes."""
         given = Given(self._probes[0].inputs, {})
         results = (examine_on_runtime(model, given, runner, {}, 0).found for runner in self._runners)
         return all(not found.seen and (found.is_exact or found.is_excused) for found in results)

@@ -17,7 +17,10 @@ ALL = "all"
 
 
 def chosen_targets(runtimes: Sequence[str], providers: Sequence[str]) -> list[Target]:
-    """`all` is every runtime that takes ONNX, on the providers that are named or else on all that work here."""
+    """Return each runtime and provider that the options name.
+
+    `all` is every runtime that takes ONNX, on the providers that are named or else on all that work here.
+    """
     named = [name for name in runtimes if name != ALL]
     for name in named:
         if not adapter_of(name).runs_onnx:
@@ -37,7 +40,10 @@ def chosen_targets(runtimes: Sequence[str], providers: Sequence[str]) -> list[Ta
 def survey(
     targets: Sequence[Target], diagnose: Callable[[Target], DiagnoseResult], required: Collection[str]
 ) -> DiagnoseResult:
-    """The verdict is the worst one. A runtime or provider that is missing is an error only if `required`."""
+    """Diagnose on each target, and return all the results.
+
+    The verdict is the worst one. A runtime or provider that is missing is an error only if `required`.
+    """
     rows = []
     for target in targets:
         try:

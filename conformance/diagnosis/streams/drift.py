@@ -24,7 +24,10 @@ from conformance.wording import counted
 
 
 def drift(log: Log, calls: int, runner: ModelRunner) -> RuntimeEvidence:
-    """One call comes first: it shows each layer by itself, and so names a fault in one at far less cost."""
+    """Return the evidence on a runtime that is fed its own states for so many calls.
+
+    One call comes first: it shows each layer by itself, and so names a fault in one at far less cost.
+    """
     single = on_target(log.deployed, Given(log.example, {}), {}, 0, runner)
     if single.found.seen or not (single.found.agrees or single.found.is_excused):
         return single._replace(found=single.found.noting("It is wrong in a single call, so no stream was run."))

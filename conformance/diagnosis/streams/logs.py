@@ -58,7 +58,10 @@ class Log:
         seed: int,
         target: Target | None = None,
     ) -> "Log":
-        """`target` is the runtime under test, if there is one."""
+        """Return what the user's arrays and the model say about the calls.
+
+        `target` is the runtime under test, if there is one.
+        """
         under_test = target.runtime if target else None
         quantised = QuantisedModel(model) if is_quantised(model) else None
         if quantised and target and not fuses_quantised_products(target):
@@ -85,7 +88,10 @@ class Log:
         return [name for name in self.example if name not in self.given.arrays and name not in self.pairing.sources]
 
     def filled(self, calls: int, seed: int) -> "Log":
-        """With new values for each call, for the missing inputs. Integers that are no tokens stay as they are."""
+        """Return this with new values for each call for the missing inputs.
+
+        Integers that are no tokens stay as they are.
+        """
         drawn = [name for name in self.missing if is_floating(self.example[name].dtype) or self.example[name].ndim > 1]
         drawn = [name for name in drawn if name not in self.pairing.unfed]
         limits.check_size("the stream to make up", calls * sum(self.example[n].nbytes for n in drawn), _MADE_UP_BYTES)
@@ -106,7 +112,10 @@ class Log:
     def stream(
         self, graph: Interpreter, shown: Mapping[str, Shown], calls: int, arrays: Tensors | None = None
     ) -> Stream:
-        """`arrays` stand in for the given ones."""
+        """Return so many calls as a program.
+
+        `arrays` stand in for the given ones.
+        """
         arrays, sources = arrays or self.given.arrays, self.pairing.sources
         first = {}
         for name in sources:

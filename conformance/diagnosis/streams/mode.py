@@ -26,7 +26,7 @@ _DRIFT_CALLS = 1000
 
 
 def carried(carry: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
-    """For each output, the input that it is fed back to."""
+    """Return, for each output, the input that it is fed back to."""
     if isinstance(carry, Mapping):
         return dict(carry)
     if isinstance(carry, str):
@@ -41,7 +41,7 @@ def carried(carry: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
 
 
 def split_calls(sizes: Sizes) -> tuple[int | None, Sizes]:
-    """`--size calls=N` is the length of a stream that is made up."""
+    """Return the N of `--size calls=N`, the length of a stream that is made up, and the other sizes."""
     calls = sizes.get("calls")
     if calls is not None and not (isinstance(calls, int) and 0 < calls <= MOST_CALLS):
         raise InputError(f"expected --size calls=N, from 1 to {MOST_CALLS:,}; found {calls}")

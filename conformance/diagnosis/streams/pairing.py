@@ -27,6 +27,8 @@ _LEAST_SHIFTED = 0.25  # the share of an output that has to be an input's own va
 
 
 class Pair(NamedTuple):
+    """An output that is fed back to an input, and in words how that is known."""
+
     output: str
     input: str
     how: str
@@ -34,6 +36,8 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairing:
+    """How a streaming model's states are fed back."""
+
     pairs: Sequence[Pair]
     slots: Sequence[Slot]
     unfed: Sequence[str]  # inputs that are a layer's state, but that no output is fed back to
@@ -50,7 +54,10 @@ class Pairing:
 
 
 def paired(model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], logged: Collection[str]) -> Pairing:
-    """`inputs` suit one call, `carry` maps outputs to inputs, and the `logged` inputs are given anew for each call."""
+    """Return the output that is fed back to each state.
+
+    `inputs` suit one call, `carry` maps outputs to inputs, and the `logged` inputs are given anew for each call.
+    """
     probe = _Probe(model, inputs)
     pairs = [_stated(probe, output, name) for output, name in carry.items()]
     if len({pair.input for pair in pairs}) < len(pairs):
@@ -114,7 +121,7 @@ def _stated(probe: "_Probe", output: str, name: str) -> Pair:
 
 
 def _stem(name: str) -> str:
-    """What is left of state_in, stateN, h0, hn or new_cache without the part that says before or after."""
+    """Return what is left of state_in, stateN, h0, hn or new_cache without the part that says before or after."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
     stem = "".join(word for word in words if word not in _BEFORE_OR_AFTER)
     return re.sub(r"^([hc])[0nx]$", r"\1", stem)

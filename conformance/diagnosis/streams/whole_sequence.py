@@ -55,7 +55,10 @@ def against_whole(
 
 
 def _sizes_to_try(model: onnx.ModelProto, whole: onnx.ModelProto, sizes: Sizes) -> Iterator[Sizes]:
-    """Where the streaming model leaves a size open, the other may fix it, or have no batch at all."""
+    """Yield sizes for the inputs of one call.
+
+    Where the streaming model leaves a size open, the other may fix it, or have no batch at all.
+    """
     yield sizes
     port, other = ports_of(model)[0], ports_of(whole)[0]
     if sizes or not port.axes or not other.axes:
@@ -68,7 +71,10 @@ def _sizes_to_try(model: onnx.ModelProto, whole: onnx.ModelProto, sizes: Sizes) 
 
 
 def _counts(log: Log, whole: onnx.ModelProto, stated: int | None) -> list[int]:
-    """A model of a fixed length takes just so many calls."""
+    """Return the numbers of calls to try.
+
+    A model of a fixed length takes just so many calls.
+    """
     if stated:
         return [stated]
     chunk = [1, *(size for name in log.missing for size in log.example[name].shape)]
@@ -107,7 +113,10 @@ def _run(program: Program) -> tuple[Tensors, set[tuple[int, int]]]:
 
 
 def _whole_inputs(log: Log, whole: onnx.ModelProto) -> Iterator[Tensors]:
-    """Inputs of one name belong together, and the others go by their order."""
+    """Yield each way to join the calls' inputs into those of the other model.
+
+    Inputs of one name belong together, and the others go by their order.
+    """
     ports = {port.name: port for port in ports_of(whole) if not port.optional}
     signals = [port.name for port in ports_of(log.model) if port.name in log.logged - set(log.pairing.sources)]
     others = (name for name in ports if name not in log.example)
@@ -131,7 +140,10 @@ def _joins(logged: Array, port: Port) -> list[Array]:
 
 
 def _compared(everything: LoggedStream, streamed: Tensors, outputs: Tensors) -> tuple[LoggedStream, str]:
-    """Where shapes leave a choice, the nearest values decide it: the two may well store their outputs differently."""
+    """Return the stream with the other model's outputs cut into calls, and a note on how they were paired.
+
+    Where shapes leave a choice, the nearest values decide it: the two may well store their outputs differently.
+    """
     log, calls = everything.log, len(everything.stream.calls)
     shown: dict[str, Shown] = {}
     observed, pairs = {}, []

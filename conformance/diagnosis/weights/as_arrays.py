@@ -98,7 +98,10 @@ def _in_dtype(arrays: Mapping[str, Array], dtype: np.dtype[Any]) -> dict[str, Ar
 
 
 def _packed(origin: Origin, stacks: Stacks, target: Framework) -> tuple[dict[str, Array], list[Layer]]:
-    """Checked before rounding to the dtype, so that rounding needs no tolerance."""
+    """Return the target's arrays, and the layers that they read back as.
+
+    Checked before rounding to the dtype, so that rounding needs no tolerance.
+    """
     exact = {prefix + key: array for prefix, stack in stacks.items() for key, array in pack(stack, target).items()}
     require(computes_alike(origin.unpacked.layers, _reread(exact, stacks, target)), "computes something else")
     arrays = _in_dtype(exact, origin.dtype)
@@ -138,7 +141,10 @@ def _reread(arrays: Mapping[str, Array], stacks: Stacks, target: Framework) -> l
 
 
 def _plain_arrays(link: Dense | Embedding, target: Framework, number: int) -> dict[str, Array]:
-    """`number` counts the earlier layers of its class, by which Keras files it."""
+    """Return a dense layer's or an embedding's arrays, under the target's names.
+
+    `number` counts the earlier layers of its class, by which Keras files it.
+    """
     matrix, bias = link.matrix, link.bias if isinstance(link, Dense) else None
     if target.naming == "keras":
         folder = f"layers/{type(link).__name__.lower()}_{number}".removesuffix("_0")

@@ -43,7 +43,10 @@ def _unused_trained_keys(weights: Weights, links: Links) -> list[str]:
 
 
 def _left_out(stated: Links, links: Links) -> list[str]:
-    """A final state is an output of the recurrent layer itself, so the link that picks it is not missed."""
+    """Return the stated links that this chain lacks.
+
+    A final state is an output of the recurrent layer itself, so the link that picks it is not missed.
+    """
     return [
         str(link)
         for link in stated
@@ -82,7 +85,10 @@ def _names(links: Links | list[Link]) -> set[str]:
 
 
 def _comes_before(first: Link, second: Link, keys: list[str]) -> bool:
-    """By their numbers where the names differ in nothing else, and else by the file's order, unless it is sorted."""
+    """Return whether the file has the first layer before the second.
+
+    By their numbers where the names differ in nothing else, and else by the file's order, unless it is sorted.
+    """
     if (by_number := is_numbered_before(first.name, second.name)) is not None:
         return by_number
     return not is_sorted(keys) and keys.index(first.keys[0]) < keys.index(second.keys[0])

@@ -20,6 +20,8 @@ _AS_NEAR = 3.0  # a plainer chain that is within this factor of the nearest goes
 
 @dataclass(frozen=True, eq=False)
 class Data:
+    """The inputs and outputs that a user has saved, and their order of batch and time if it was stated."""
+
     inputs: Tensors
     outputs: Given
     batch_first: bool | None

@@ -41,6 +41,8 @@ _OUTPUTS = {
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """A chain with the user's inputs, and the outputs named and arranged for it."""
+
     links: Links  # without the initial states of the inputs
     chain: Chain
     batch_first: bool
@@ -68,7 +70,7 @@ class Fitted:
         return replace(self, chain=replace(chain, X=chain.X[:_FIRST_STEPS]), observed=observed, ways=ways)
 
     def with_links(self, links: Links) -> "Fitted":
-        """For a chain of the same recurrent layers and shapes."""
+        """Return the same data with another chain, which has the same recurrent layers and shapes."""
         started = dict(zip(self.links, self.chain.links, strict=True))
         return replace(
             self, links=links, chain=replace(self.chain, links=tuple(started.get(link, link) for link in links))
@@ -96,7 +98,10 @@ def named_inputs(inputs: Given) -> Given:
 
 
 def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | None, usual: bool) -> Fitted:
-    """In the framework's `usual` order of batch and time, unless that was overruled or the shapes rule it out."""
+    """Return the chain with the user's data, or raise InputError if their shapes do not fit it.
+
+    In the framework's `usual` order of batch and time, unless that was overruled or the shapes rule it out.
+    """
     if batch_first is None:
         for order in (usual, not usual):
             with suppress(InputError):
@@ -172,7 +177,10 @@ def _shapes(links: Links, X: Array) -> dict[str, Shape]:
 
 
 def _ways(have: Shape, want: Shape, batch_first: bool) -> list[Reading]:
-    """A flattened Y is first taken to be in the order of X, as a framework has it, and then in ONNX's."""
+    """Return the ways to read an output of a chain, the likeliest first.
+
+    A flattened Y is first taken to be in the order of X, as a framework has it, and then in ONNX's.
+    """
     every = readings(have, want, batch_first)
     if len(want) < 4:
         return every[:1]

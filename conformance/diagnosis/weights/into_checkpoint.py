@@ -31,7 +31,10 @@ from conformance.wording import listed
 
 
 def into_checkpoint(origin: Origin, target: Weights, told: Sequence[str], out: Path | None) -> Written:
-    """`told` has the pairs of layers that the user gave, as in "encoder=gru_1"."""
+    """Write a copy of the target's checkpoint that holds the source's weights.
+
+    `told` has the pairs of layers that the user gave, as in "encoder=gru_1".
+    """
     path, old = target.file.path, target.file.arrays
     if out is not None and out.suffix.lower() != path.suffix.lower():
         raise InputError(f"{out} would be a copy of {path}, so its name has to end in {path.suffix}")

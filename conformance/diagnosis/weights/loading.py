@@ -33,6 +33,8 @@ Convention = str | os.PathLike[str]
 
 @dataclass(frozen=True, eq=False)
 class Weights:
+    """A user's arrays, with the framework and the options by which they are read as layers."""
+
     file: TensorFile  # with each reparametrised weight in the place of its parts
     framework: Framework
     options: Mapping[str, Any]  # of `unpack`
@@ -73,7 +75,10 @@ def load_weights(
     options: Mapping[str, Any],
     flag: str = "--convention",
 ) -> Weights:
-    """`options` are those of `unpack`, and forget_bias. `flag` is the option by which the user names the convention."""
+    """Read weights from a file or from Python, and detect their framework unless it is named.
+
+    `options` are those of `unpack`, and forget_bias. `flag` is the option by which the user names the convention.
+    """
     framework = None if convention is None else framework_with_layout(convention_named(convention))
     file, reparametrised = _with_plain_weights(_file(source, raw_dtype), options.get("modules") or ())
     notes = [

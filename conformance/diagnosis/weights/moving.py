@@ -22,6 +22,8 @@ from conformance.wording import listed
 
 @dataclass(frozen=True, eq=False)
 class Origin:
+    """What a conversion starts from."""
+
     unpacked: Unpacked
     parts: Parts
     dtype: np.dtype[Any]
@@ -36,6 +38,8 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Written:
+    """What a conversion has written."""
+
     arrays: dict[str, Array]
     layers: list[Layer]  # as they read back
     carried: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each other layer's line, and its source keys
@@ -94,7 +98,7 @@ def whole_chain(parts: Parts, keys: list[str]) -> Links | None:
 
 
 def plain_links(parts: Parts, keys: list[str]) -> list[Dense | Embedding]:
-    """In the model's order, as far as that can be told."""
+    """Return the dense layers and embeddings in the model's order, as far as that can be told."""
     chain = whole_chain(parts, keys) or ()
     links = [link for link in chain if isinstance(link, Dense | Embedding)]
     placed = {link.keys for link in links}

@@ -24,7 +24,7 @@ _HELD = {
 
 
 def convention_file(weights: Weights, changes: Sequence[Change], batch_first: bool) -> str:
-    """How the other side reads these arrays. The caller checks that it does give the outputs."""
+    """Return as TOML how the other side reads these arrays. The caller checks that it does give the outputs."""
     for change in changes:
         if change.effect or not all(_is_held(*setting) for setting in change.settings):
             raise NotExpressibleError(f"{change.name} is a fault, and no way of storing weights describes it")

@@ -15,7 +15,7 @@ from conformance.reference.layer import Array
 
 
 def batch_first_of(module: Any) -> bool | None:
-    """What its recurrent layers say, if the module is one. A larger module may transpose before it calls them."""
+    """Return a recurrent module's `batch_first`. A larger module may transpose its input, so it gives None."""
     return bool(module.batch_first) if isinstance(module, torch.nn.RNNBase) else None
 
 
@@ -26,7 +26,7 @@ def example_for(module: Any, X: Array) -> torch.Tensor:
 
 
 def with_its_chain(weights: Weights, module: Any, X: Array) -> tuple[Weights, bool | None] | None:
-    """And whether the module takes X batch first. None if no chain does what the module does."""
+    """Return the weights with the module's chain, and whether it takes X batch first. None if it is no chain."""
     if isinstance(module, torch.nn.RNNBase | torch.nn.RNNCellBase):
         return weights, batch_first_of(module)
     try:

@@ -48,7 +48,10 @@ def _read_group(group: Any, path: tuple[str, ...], contents: Contents, budget: l
 
 
 def _note_attributes(item: Any, path: tuple[str, ...], contents: Contents) -> None:
-    """An attribute with several floats is a saved array. Others describe the file or a dataset."""
+    """Note the attributes that hold arrays.
+
+    An attribute with several floats is a saved array. Others describe the file or a dataset.
+    """
     for name in item.attrs:
         attribute = item.attrs.get_id(name)
         if attribute.shape and attribute.dtype.kind in "fc" and np.prod(attribute.shape) > 1:

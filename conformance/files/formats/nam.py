@@ -71,7 +71,7 @@ def document_of(links: Links) -> dict[str, Any]:
 
 
 def _places(config: dict[str, Any], size: int) -> dict[str, Array]:
-    """Where in the list each number of each array is."""
+    """Return where in the list each number of each array is."""
     layers, inputs, hidden = (int(config[name]) for name in ("num_layers", "input_size", "hidden_size"))
     outputs = int(config.get("out_channels", 1))
     if min(layers, inputs, hidden, outputs) < 1 or layers > limits.ENTRIES:

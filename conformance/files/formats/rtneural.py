@@ -24,7 +24,10 @@ def is_model(document: Any) -> bool:
 
 
 def weights_of(document: dict[str, Any]) -> Any:
-    """In tuples, so that a layer's arrays are never taken for the slices of one."""
+    """Return the arrays of each layer.
+
+    They are in tuples, so that a layer's arrays are never taken for the slices of one.
+    """
     return {"layers": tuple({"weights": tuple(layer.get("weights", ()))} for layer in document["layers"])}
 
 

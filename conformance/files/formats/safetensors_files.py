@@ -34,7 +34,7 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
 
 
 def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
-    """In place, so that the metadata and tensors of any type stay as they are."""
+    """Write a copy with these arrays replaced. The metadata and other tensors, of any type, stay as they are."""
     data = source.read(limits.TENSOR_BYTES)
     header_end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
     header = json.loads(data[_LENGTH_BYTES:header_end])

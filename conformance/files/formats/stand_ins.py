@@ -93,7 +93,10 @@ class Pickler(pickle._Pickler):
 
 
 def for_globals_of(source: Source) -> list[tuple[type, str]]:
-    """As torch.serialization.safe_globals takes them. What torch allows by itself takes precedence."""
+    """Return a stand-in for each class or function that a checkpoint names.
+
+    They are as torch.serialization.safe_globals takes them. What torch allows by itself takes precedence.
+    """
     budget = limits.Budget(0)
     made = []
     for name in set(_globals(source)):

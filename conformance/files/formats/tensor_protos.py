@@ -18,7 +18,7 @@ def read(source: Source) -> Contents:
 
 
 def read_folder(folder: Path) -> Contents:
-    """input_0.pb, output_0.pb and so on, each keyed by its tensor's name, or else by its file's."""
+    """Read input_0.pb, output_0.pb and so on, each keyed by its tensor's name, or else by its file's."""
     files = sorted(folder.glob("*.[pP][bB]"), key=lambda file: natural(file.name))
     if not files:
         raise InputError("it is a folder with no .pb tensors in it; name a file")

@@ -88,7 +88,7 @@ def _values(text: str, suffix: str, is_printout: bool) -> Contents:
 
 
 def write(stream: IO[bytes], arrays: Arrays) -> None:
-    """As CSV."""
+    """Write one array as CSV."""
     (array,) = arrays.values()
     if array.ndim > 2:
         raise InputError(f"CSV holds a vector or a matrix, not shape {list(array.shape)}; use .npy")

@@ -28,7 +28,10 @@ ALL_STEPS = "all steps side by side"
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """Gives Y, from its last link; and Y_h and Y_c of its recurrent layers or, if they are not alike, of the top."""
+    """A program that runs its links in turn on X.
+
+    Gives Y, from its last link; and Y_h and Y_c of its recurrent layers or, if they are not alike, of the top.
+    """
 
     links: Links
     X: Array  # [time, batch, features]
@@ -79,7 +82,7 @@ def is_bare(links: Sequence[Link]) -> bool:
 
 
 def input_width(links: Sequence[Link]) -> int:
-    """Ids count as one feature."""
+    """Return the number of features that these links take. Ids count as one."""
     first = next(link for link in links if isinstance(link, Recurrent | Dense | Embedding))
     if isinstance(first, Recurrent):
         return first.layer.input_size
@@ -87,7 +90,7 @@ def input_width(links: Sequence[Link]) -> int:
 
 
 def output_shapes(links: Sequence[Link], steps: int, batch: int) -> dict[str, Shape] | None:
-    """None if some link does not take what the one before it gives."""
+    """Return the shape of each output, or None if some link does not take what the one before it gives."""
     directions, width = 1, input_width(links)
     kept = {}
     for link in links:

@@ -67,7 +67,7 @@ _ENDINGS = (
 
 
 def orders(parts: Parts, keys: Sequence[str]) -> list[Links]:
-    """Every way in which the sizes let all the stacks, and any plain layers, feed each other.
+    """Return every way in which the sizes let all the stacks, and any plain layers, feed each other.
 
     The recurrent layers alone come first; then the longer, and those nearer to the order of the file's `keys`.
     """

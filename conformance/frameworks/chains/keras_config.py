@@ -22,7 +22,10 @@ _SOURCE = re.compile(r'\["([^"]*)", \d+, (\d+)')  # a layer's name, which of its
 
 
 def keras_outline(config: Any, keys: Iterable[str], version: str) -> list[Stage]:
-    """`keys` are those of the weights. They show how this version of Keras files its layers."""
+    """Return the layers that a Keras configuration states, in turn.
+
+    `keys` are those of the weights. They show how this version of Keras files its layers.
+    """
     if not config:
         return []
     paths = [slashed(key) for key in keys]
@@ -101,7 +104,10 @@ class _Walk:
         return [stage for of_layer in made.values() for stage in of_layer]
 
     def _filed(self, layers: list[Any], folder: str) -> Iterator[tuple[Any, str]]:
-        """A layer is filed under its class's name, numbered from the second of that class; Keras 2.13 skips numbers."""
+        """Yield each layer with the path of its weights.
+
+        A layer is filed under its class's name, numbered from the second of that class; Keras 2.13 skips numbers.
+        """
         names = [
             re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", layer["class_name"]).lower() for layer in layers
         ]

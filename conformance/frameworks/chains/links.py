@@ -38,6 +38,8 @@ _MERGES: dict[str, Callable[..., Array]] = {"sum": np.sum, "ave": np.mean, "mul"
 
 @dataclass(frozen=True, eq=False)
 class Signal:
+    """What one link hands to the next."""
+
     values: Array
     lengths: Array | None = None
     mask: Array | None = None  # [time, batch]: the steps that count, wherever in the row they lie
@@ -46,12 +48,12 @@ class Signal:
 
     @property
     def features(self) -> Array:
-        """[time, batch, features], with the directions side by side."""
+        """The values as [time, batch, features], with the directions side by side."""
         return joined_directions(self.values)
 
     @property
     def live(self) -> Array:
-        """[time, batch]"""
+        """Which steps count, as [time, batch]."""
         steps, _, batch, _ = self.values.shape
         live = np.ones((steps, batch), bool) if self.mask is None else self.mask
         if self.lengths is not None:
@@ -62,12 +64,14 @@ class Signal:
         return replace(self, values=features[:, None])
 
     def reduced_to(self, values: Array) -> "Signal":
-        """`values` are [directions, batch, features]: time is gone."""
+        """Return this with time reduced to one step, whose `values` are [directions, batch, features]."""
         return replace(self, values=values[None], lengths=None, mask=None)
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
+    """One step of a chain: a layer, an activation, or an end of a skip connection."""
+
     name: str = field(default="", kw_only=True)
     keys: tuple[str, ...] = field(default=(), kw_only=True)  # of its weights
     is_stated: bool = field(default=False, kw_only=True)  # by the file, rather than guessed
@@ -93,7 +97,10 @@ class Obstacle(Link):
 
 @dataclass(frozen=True, eq=False)
 class Recurrent(Link):
-    """The chain's program makes the call, so it has two halves in place of `applied`."""
+    """An RNN, GRU or LSTM layer.
+
+    The chain's program makes the call, so it has two halves in place of `applied`.
+    """
 
     layer: Layer
     initial_h: Array | None = None  # [directions, batch or 1, hidden]
@@ -169,6 +176,8 @@ class Embedding(Link):
 
 @dataclass(frozen=True, eq=False)
 class Function(Link):
+    """An activation, or another function of each step's features."""
+
     function: Callable[[Array], Array]
 
     def __str__(self) -> str:
@@ -180,7 +189,7 @@ class Function(Link):
 
 @dataclass(frozen=True, eq=False)
 class Gain(Link):
-    """An amplifier model's. At its input it scales only the audio, which is the first channel, and not the controls."""
+    """An amplifier model's gain. At the input it scales only the audio, the first channel, and not the controls."""
 
     decibels: float
     is_input: bool
@@ -196,6 +205,8 @@ class Gain(Link):
 
 @dataclass(frozen=True, eq=False)
 class Masking(Link):
+    """Keras's masking: later layers skip the steps whose features all have this value."""
+
     value: float
 
     def __str__(self) -> str:
@@ -208,7 +219,7 @@ class Masking(Link):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Link):
-    """Of a sequence to one vector. Its name says how."""
+    """Reduces a sequence to one vector. Its name says how."""
 
     def __str__(self) -> str:
         return self.name
@@ -231,6 +242,8 @@ class Reduction(Link):
 
 @dataclass(frozen=True, eq=False)
 class Merge(Link):
+    """Combines the two directions' outputs into one."""
+
     mode: str  # by Keras's name
 
     def __str__(self) -> str:
@@ -242,7 +255,10 @@ class Merge(Link):
 
 @dataclass(frozen=True, eq=False)
 class Reversal(Link):
-    """Keras leaves a backward layer's output in the order in which it was computed, but not its mask."""
+    """Reverses time.
+
+    Keras leaves a backward layer's output in the order in which it was computed, but not its mask.
+    """
 
     def __str__(self) -> str:
         return "time reversed"
@@ -264,7 +280,10 @@ class Keep(Link):
 
 @dataclass(frozen=True, eq=False)
 class Add(Link):
-    """An audio model with control inputs adds only its first channels to its output."""
+    """Where a skip connection ends.
+
+    An audio model with control inputs adds only its first channels to its output.
+    """
 
     def __str__(self) -> str:
         return f"plus {self.name} (skip connection)"

@@ -19,6 +19,8 @@ _FUNCTIONS |= {"linear": Activation("Affine"), "leaky_relu": Activation("LeakyRe
 
 @dataclass(frozen=True)
 class Stage:
+    """One layer, as a file's configuration states it."""
+
     kind: Kind = "other"
     names: tuple[str, ...] = ()  # the layer's, which an older .h5 file has in the path of its weights
     path: str = ""  # where other files store its weights
@@ -57,14 +59,14 @@ class Stage:
 
 
 def activation_named(name: str, hard_sigmoid_slope: float | None) -> Activation:
-    """By Keras's name for it, or else by ONNX's."""
+    """Return a function by Keras's name for it, or else by ONNX's."""
     if name == "hard_sigmoid":
         return Activation("HardSigmoid", hard_sigmoid_slope, 0.5)
     return _FUNCTIONS.get(name) or Activation(name)
 
 
 def position_in(stages: Sequence[Stage], found: Found) -> int | None:
-    """Which stage these weights belong to."""
+    """Return which stage these weights belong to."""
     cells = [at for at, stage in enumerate(stages) if stage.kind == "cell" and stage.cell == found.cell]
     stored = [at for at in cells if stages[at].is_stored_at(found.path)]
     matches = [at for at in stored if stages[at].backward in (None, found.backward)]

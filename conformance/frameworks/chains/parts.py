@@ -37,6 +37,8 @@ _KERAS_LEAK = 0.2  # of its function leaky_relu
 
 @dataclass(frozen=True, eq=False)
 class Parts:
+    """A model's layers, sorted by kind."""
+
     stacks: list[tuple[Recurrent, ...]]
     plain: list[PlainLayer]
     state_keys: dict[str, str]  # of initial_h and initial_c, where the model has learned them
@@ -67,7 +69,7 @@ def parts_of(framework: Framework, arrays: Mapping[str, Array], unpacked: Unpack
 
 
 def recurrent_only(unpacked: Unpacked) -> Parts:
-    """For the layers of an ONNX model, whose names stand in for keys."""
+    """Return the parts of an ONNX model, whose layers' names stand in for keys."""
     links = [replace(link, keys=(link.name,)) for link in _recurrent(unpacked)]
     return Parts([tuple(links[at] for at in stack) for stack in unpacked.stacks], [], {}, [], None)
 
@@ -79,7 +81,10 @@ def plain_link(layer: PlainLayer, as_embedding: bool) -> Dense | Embedding:
 
 
 def with_states(links: Links, states: Mapping[str, Array], batch: int) -> Links:
-    """`states` has initial_h or initial_c for all the recurrent layers, one after another."""
+    """Return the links with their initial states.
+
+    `states` has initial_h or initial_c for all the recurrent layers, one after another.
+    """
     remaining = {role: np.asarray(state, np.float64).reshape(-1) for role, state in states.items()}
     result = []
     for link in links:

@@ -15,7 +15,10 @@ from conformance.wording import listed
 
 
 def detected(arrays: Mapping[str, Array], metadata: Mapping[str, Any], option: str) -> Framework:
-    """`option` is the one by which the user can say it, where the file does not."""
+    """Return the framework that these arrays are stored by.
+
+    `option` is the one by which the user can say it, where the file does not.
+    """
     if "convention" in metadata:
         return FRAMEWORKS[metadata["convention"]]
     if version := str(metadata.get("keras_version", "")):

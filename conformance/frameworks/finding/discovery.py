@@ -86,7 +86,7 @@ def find_by_position(framework: Framework, arrays: Mapping[str, Array], cell: Ce
 
 
 def mismatch(framework: Framework, forms: list[Form], arrays: Mapping[str, Array]) -> str:
-    """What was expected and what was found."""
+    """Say what was expected and what was found."""
     expected = dict.fromkeys(
         f"  {form.cell.upper()}: {layout_in_words(framework, form)}" for form in forms if form.slots
     )
@@ -105,7 +105,7 @@ def layout_in_words(framework: Framework, form: Form) -> str:
 
 
 def _groups(framework: Framework, arrays: Mapping[str, Array]) -> dict[_Place, dict[str, str]]:
-    """Keys by what comes before and after a slot's name, and then by that name."""
+    """Group the keys by what comes before and after a slot's name, and then by that name."""
     spellings = {slashed(name) for form in framework.forms for slot in form.slots for name in slot.names.split("|")}
     longest_first = sorted(spellings, key=len, reverse=True)
     groups: dict[_Place, dict[str, str]] = {}

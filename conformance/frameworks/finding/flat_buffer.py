@@ -18,7 +18,7 @@ _MOST_LAYERS = 32  # tried when their number is not given
 
 
 class Shape(NamedTuple):
-    """None stands for what is not known."""
+    """The sizes that the user has given for a model. None stands for what is not known."""
 
     hidden: int | None
     input: int | None

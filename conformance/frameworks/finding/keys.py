@@ -27,7 +27,7 @@ def is_numbered_before(first: str, second: str) -> bool | None:
 
 
 def slashed(key: str) -> str:
-    """With "/" between the parts, whichever mark the writer used. Keras 2 on Windows used backslashes."""
+    """Return a key with "/" between its parts, whichever mark it had. Keras 2 on Windows used backslashes."""
     return re.sub(r"(?::\d+|/+value)$", "", re.sub(r"[./\\]+", "/", key)).strip("/")
 
 
@@ -45,7 +45,7 @@ def is_optimiser_state(key: str) -> bool:
 
 
 def without_optimiser_state(keys: Iterable[str]) -> list[str]:
-    """For a list that is shown: one entry stands for all of it."""
+    """Return keys to show to the user, with one entry for all of an optimiser's state."""
     keys = list(keys)
     kept = [key for key in keys if not is_optimiser_state(key)]
     if len(kept) < len(keys):
@@ -54,7 +54,10 @@ def without_optimiser_state(keys: Iterable[str]) -> list[str]:
 
 
 def is_sorted(keys: Iterable[str]) -> bool:
-    """Files that sort their keys, as safetensors and HDF5 do, lose the model's order."""
+    """Return whether the keys are in alphabetical order.
+
+    Files that sort their keys, as safetensors and HDF5 do, lose the model's order.
+    """
     names = list(keys)
     return names in (sorted(names), sorted(names, key=lambda name: name.split("/")))
 

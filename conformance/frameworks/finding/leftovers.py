@@ -18,7 +18,10 @@ _SECOND_NAME = re.compile(r"(?:(.*)/)?(\d+)/cell(?:_[fb]w)?")  # PaddlePaddle's,
 
 
 def without_second_names(found: list[Found], arrays: Mapping[str, Array]) -> list[Found]:
-    """PaddlePaddle lists each parameter twice: as rnn.weight_ih_l0, and as rnn.0.cell.weight_ih."""
+    """Return the cells without those that only repeat another's arrays.
+
+    PaddlePaddle lists each parameter twice: as rnn.weight_ih_l0, and as rnn.0.cell.weight_ih.
+    """
     numbered = {(cell.path, cell.number, cell.backward): cell for cell in found if cell.number is not None}
     kept = []
     for cell in found:

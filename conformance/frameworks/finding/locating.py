@@ -21,7 +21,10 @@ _STATE_NAMES = ("h0", "c0", "init", "hidden0", "cell0", "state0")
 def find_cells(
     framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, known: Shape, told: Sequence[str] = ()
 ) -> list[Found]:
-    """`told` has the keys of each cell, as --keys gives them."""
+    """Return the recurrent cells among these arrays.
+
+    `told` has the keys of each cell, as --keys gives them.
+    """
     arrays = {key: array for key, array in arrays.items() if not is_optimiser_state(key)} or arrays
     if framework.naming == "flat":
         return split_buffer(framework, arrays, cell, known)

@@ -39,12 +39,15 @@ class PlainLayer:
 
     @property
     def matrix(self) -> Array:
-        """As [inputs, outputs], which for an embedding is [ids, features]."""
+        """The matrix as [inputs, outputs], which for an embedding is [ids, features]."""
         return self.stored if self.in_by_out or self.is_embedding else self.stored.T
 
 
 def plain_layers(framework: Framework, arrays: Mapping[str, Array]) -> list[PlainLayer]:
-    """In the file's order. A layer with any further array, such as a quantised one's scale, is not plain."""
+    """Return the dense layers and embeddings among these arrays.
+
+    In the file's order. A layer with any further array, such as a quantised one's scale, is not plain.
+    """
     weights = {key: array for key, array in arrays.items() if array.ndim and not is_optimiser_state(key)}
     if is_positional(weights):
         return _by_position(framework, weights)

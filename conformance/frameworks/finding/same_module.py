@@ -44,7 +44,10 @@ def _by_sizes(ours: Mapping[str, Hashable], theirs: Mapping[str, Hashable]) -> d
 
 
 def _by_numbers(ours: list[str], theirs: list[str]) -> dict[str, str]:
-    """Keras numbers its layers afresh in each model, so equally many go in order. Otherwise numbers have to agree."""
+    """Pair two series of names by their numbers.
+
+    Keras numbers its layers afresh in each model, so equally many go in order. Otherwise numbers have to agree.
+    """
     if len(ours) == len(theirs):
         return dict(zip(sorted(ours, key=natural), sorted(theirs, key=natural), strict=True))
     pairs = {name: other for name in ours for other in theirs if _numbers(name) == _numbers(other)}

@@ -54,7 +54,7 @@ def find_by_spelling(framework: Framework, arrays: Mapping[str, Array], cell: Ce
 
 
 def find_by_shape(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
-    """One gated cell whose arrays have nothing in common but the length of an axis."""
+    """Find one gated cell whose arrays have nothing in common but the length of an axis."""
     found = []
     for length in {size for array in arrays.values() if array.ndim == 2 for size in array.shape}:
         keys = [key for key, array in arrays.items() if length in array.shape]
@@ -65,7 +65,7 @@ def find_by_shape(framework: Framework, arrays: Mapping[str, Array], cell: Cell 
 
 
 def find_as_told(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, told: str, name: str) -> Found:
-    """`told` is as in "W=a,R=b,Wb=c"."""
+    """Return the cell whose keys the user has given, as in "W=a,R=b,Wb=c"."""
     keys = {}
     for pair in told.split(","):
         role, _, key = (part.strip() for part in pair.partition("="))
@@ -90,7 +90,7 @@ def find_as_told(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
 
 
 def pairing(fit: Fit) -> str:
-    """As --keys takes it."""
+    """Return which key holds which tensor, as --keys takes it."""
     return ",".join(f"{_role(fit.form, slot)}={key}" for slot, key in fit.slots.items())
 
 
@@ -100,7 +100,7 @@ def _role(form: Form, slot: Slot) -> str:
 
 
 def _assigned(framework: Framework, keys: list[str], arrays: Mapping[str, Array], cell: Cell | None) -> list[Fit]:
-    """For each form that takes all of these arrays, the one way in which it does."""
+    """Return, for each form that takes all of these arrays, the one way in which it does."""
     if sum(arrays[key].ndim > 1 for key in keys) < 2 or len(keys) > _MOST_ARRAYS:
         return []
     fits = []
@@ -128,7 +128,10 @@ def _side(slot: Slot) -> str:
 
 
 def _meaning(fit: Fit) -> frozenset[tuple[Slot, str]]:
-    """Which bias is which matters only to a GRU that resets after the recurrent product."""
+    """Return what an assignment of keys computes, so that equal ones count once.
+
+    Which bias is which matters only to a GRU that resets after the recurrent product.
+    """
     return frozenset((slot, key) for slot, key in fit.slots.items() if fit.form.reset_after or not slot.is_bias)
 
 

@@ -117,13 +117,13 @@ def _assignment(found: re.Match[str]) -> str:
 
 
 def _size(brackets: str) -> str:
-    """A product of numbers is worked out. Any other size is unknown."""
+    """Return a declared size in brackets. A product of numbers is worked out, and any other is left empty."""
     factors = re.sub(r"[()\[\] ]", "", brackets).split("*")
     return f"[{prod(map(int, factors))}]" if all(re.fullmatch("[0-9]{1,9}", factor) for factor in factors) else "[]"
 
 
 def _with_repeats_written_out(code: str) -> str:
-    """Rust's [0.5; 3] is [0.5, 0.5, 0.5]."""
+    """Return the text with Rust's [0.5; 3] as [0.5, 0.5, 0.5]."""
     size = len(code)
 
     def written_out(found: re.Match[str]) -> str:

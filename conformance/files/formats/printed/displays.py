@@ -126,7 +126,7 @@ class _Display:
 
 
 def read_displays(text: str) -> Contents | None:
-    """None if the text is not of this kind."""
+    """Return the arrays that MATLAB, Octave or Julia has displayed, or None if the text is not of this kind."""
     if not _MARKS.search(text) and not _BARE_NAME.search(text):
         return None
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]

@@ -59,7 +59,7 @@ def contents_of(parsed: list[Any], as_lines: bool) -> Contents:
 
 
 def routes(text: str) -> dict[str, Route]:
-    """Where each array stands in a single document."""
+    """Return where each array stands in a single document."""
     (document,) = parse(text)
     if rtneural.is_model(document):
         document = rtneural.weights_of(document)
@@ -67,7 +67,7 @@ def routes(text: str) -> dict[str, Route]:
 
 
 def _joined(lines: list[Any], as_lines: bool) -> Any:
-    """JSON Lines as one document. What comes on several lines is stacked, as the steps of a sequence."""
+    """Return JSON Lines as one document. What comes on several lines is stacked, as the steps of a sequence."""
     if not all(isinstance(line, dict) for line in lines):
         shapes = {leaf.array.shape if isinstance(leaf, Leaf) else None for leaf in map(_convert, lines)}
         if len(shapes) == 1 and None not in shapes and (as_lines or len(lines) > _MOST_OUTPUTS):
@@ -135,7 +135,7 @@ def _convert(node: Any) -> Any:
 
 
 def _is_open_shape(name: str, value: Any) -> bool:
-    """Such as Keras's [null, 8]."""
+    """Return whether this is a shape with an open size, such as Keras's [null, 8]."""
     return isinstance(value, list) and None in value and bool(re.search("shape|dims|size", name, re.IGNORECASE))
 
 
@@ -148,7 +148,10 @@ def _numbers(items: list[Any], dtype: np.dtype[Any] | None = None) -> Any:
 
 
 def _as_numerals(items: list[Any], depth: int, nulls: list[None]) -> list[Any]:
-    """Strict JSON has no NaN or infinity, so writers quote those or put null, and some quote every number."""
+    """Return a JSON value with its quoted numbers and nulls as numerals.
+
+    Strict JSON has no NaN or infinity, so writers quote those or put null, and some quote every number.
+    """
     limits.check_nesting(depth)
     has_nulls = None in items and all(item is None or isinstance(item, Numeral) for item in items)
     if has_nulls:

@@ -28,7 +28,10 @@ Index = tuple[int, ...]
 
 
 def read_indexed(text: str) -> Contents | None:
-    """None if the text is not of this kind. A name whose indices begin again gets a leading axis, for the rounds."""
+    """Return the arrays of lines such as y[0] = 0.5.
+
+    None if the text is not of this kind. A name whose indices begin again gets a leading axis, for the rounds.
+    """
     for spelling, plain in _OTHER_SPELLINGS.items():
         text = re.sub(spelling, plain, text)
     if not _is_indexed(text):
@@ -59,7 +62,10 @@ def read_indexed(text: str) -> Contents | None:
 
 
 def _is_indexed(text: str) -> bool:
-    """`w[2] = [0.5, 1.5]`, once for each name, declares an array of two."""
+    """Return whether these lines give elements by their indices.
+
+    `w[2] = [0.5, 1.5]`, once for each name, declares an array of two.
+    """
     declared = set()
     for entry in _ENTRY.finditer(text):
         if not entry["bracket"] or entry["name"] in declared:

@@ -30,7 +30,7 @@ class Numeral(str):
 
 
 def plain_numbers(array: Array) -> Any:
-    """Nested lists, as JSON takes them."""
+    """Return nested lists, as JSON takes them."""
     return array.astype(np.float64 if is_floating(array.dtype) else np.int64).tolist()
 
 

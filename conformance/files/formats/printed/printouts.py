@@ -210,7 +210,10 @@ class _Parser:
 
 
 def _by_semicolons(numerals: list[Any], breaks: list[tuple[int, int]]) -> Any:
-    """[1 2; 3 4] has two rows. In Julia, a run of n semicolons goes on along the nth axis."""
+    """Return items nested as their semicolons say.
+
+    [1 2; 3 4] has two rows. In Julia, a run of n semicolons goes on along the nth axis.
+    """
     longest = max(length for _, length in breaks)
     limits.check_dimensions(longest)
 
@@ -228,7 +231,7 @@ def _by_semicolons(numerals: list[Any], breaks: list[tuple[int, int]]) -> Any:
 
 
 def _joined(items: list[Any]) -> Any:
-    """OrderedDict([("a", ...), ("b", ...)]) as one dictionary."""
+    """Return the items of OrderedDict([("a", ...), ("b", ...)]) as one dictionary."""
     if all(isinstance(item, dict) for item in items):
         return _container([pair for item in items for pair in item.items()])
     return items

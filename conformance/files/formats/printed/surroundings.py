@@ -39,7 +39,7 @@ class StatedShape(NamedTuple):
 
 
 def is_remark(line: str) -> bool:
-    """Words, with no array and no run of numbers among them."""
+    """Return whether this is words, with no array and no run of numbers among them."""
     if _COUNT_FIRST.fullmatch(line):
         return True
     return bool(_WORDS_FIRST.match(line)) and not ARRAY_OPENING.search(line) and not _RUN_OF_NUMBERS.search(line)

@@ -24,7 +24,10 @@ Row = tuple[int, list[str]]  # a line number and its cells
 
 
 def read_table(text: str) -> Leaf:
-    """One row or one column is a vector; anything else is a matrix."""
+    """Return the array of a table.
+
+    One row or one column is a vector; anything else is a matrix.
+    """
     lines = _without_footer(["" if _COMMENT.match(line) else line for line in text.split("\n")])
     refuse_shortened("\n".join(lines))
     separator = _separator([line for line in lines if _STARTS_WITH_NUMBER.match(line)][-50:])
@@ -143,7 +146,10 @@ def _is_heading(cells: list[str]) -> bool:
 
 
 def _is_column_numbering(cells: list[str], below: list[Row]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, after an empty cell if it writes its index."""
+    """Return whether a row only numbers the columns.
+
+    pandas heads unnamed columns 0, 1, 2, after an empty cell if it writes its index.
+    """
     numbers = cells[1:] if not cells[0] else cells
     if numbers != [str(index) for index in range(len(numbers))]:
         return False

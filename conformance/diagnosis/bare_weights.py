@@ -22,15 +22,15 @@ from conformance.diagnosis.locating.views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.weights.assumptions import assumptions_of, unused_keys
-from conformance.diagnosis.weights.candidates import Data, guessed_candidates, in_the_way, stated_candidates
-from conformance.diagnosis.weights.fitting import Fitted, fed, named_inputs
-from conformance.diagnosis.weights.loading import Weights, check_usable
-from conformance.diagnosis.weights.ranking import Candidate, near_with_a_common_fault
+from conformance.diagnosis.weights.candidate_chains import SavedData, guessed_candidates, in_the_way, stated_candidates
+from conformance.diagnosis.weights.fitting import FittedChain, fed, named_inputs
+from conformance.diagnosis.weights.loading import LoadedWeights, check_usable
+from conformance.diagnosis.weights.ranking import CandidateChain, near_with_a_common_fault
 from conformance.diagnosis.weights.saving import convention_file
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
 from conformance.frameworks.chains.chain import Chain, Links, in_words, is_bare
-from conformance.frameworks.chains.links import Dense, Embedding, Link, Recurrent
+from conformance.frameworks.chains.links import ChainLink, Dense, Embedding, Recurrent
 from conformance.frameworks.chains.parts import plain_link
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.own import framework_from
@@ -46,14 +46,14 @@ _RUNNER_UP_SHARE = 0.2  # enough for most pairs
 
 
 def diagnose_weights(
-    weights: Weights, inputs: Given, outputs: Given, batch_first: bool | None, save_convention: Path | None = None
+    weights: LoadedWeights, inputs: Given, outputs: Given, batch_first: bool | None, save_convention: Path | None = None
 ) -> DiagnoseResult:
     """Find the chain that these weights make, and judge the outputs against it."""
     inputs = named_inputs(inputs)
     X = inputs.arrays["X"]
     if weights.framework.naming == "flat" and X.ndim == 3:
         weights = replace(weights, options={"input_size": X.shape[2], **weights.options})
-    job = _Job(weights, inputs, Data(inputs.arrays, outputs, batch_first))
+    job = _Job(weights, inputs, SavedData(inputs.arrays, outputs, batch_first))
     try:
         fit, found = job.answer()
     except InputError:
@@ -71,9 +71,9 @@ def diagnose_weights(
     return replace(result, repair=f"Wrote {save_convention}. Read with it, these weights give the outputs.")
 
 
-def reproducing(weights: Weights, inputs: Given, outputs: Given, batch_first: bool) -> Links | None:
+def reproducing(weights: LoadedWeights, inputs: Given, outputs: Given, batch_first: bool) -> Links | None:
     """The chain that gives these outputs as it stands, if there is one."""
-    job = _Job(weights, inputs, Data(inputs.arrays, outputs, batch_first))
+    job = _Job(weights, inputs, SavedData(inputs.arrays, outputs, batch_first))
     for candidate in guessed_candidates(weights, job.data)[:_PLAIN_TRIES]:
         if candidate.is_near and job.judged(candidate.to_judge, 0.0).agrees:
             return candidate.fit.links
@@ -82,11 +82,11 @@ def reproducing(weights: Weights, inputs: Given, outputs: Given, batch_first: bo
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    weights: Weights
+    weights: LoadedWeights
     inputs: Given
-    data: Data
+    data: SavedData
 
-    def answer(self) -> tuple[Fitted, Evidence]:
+    def answer(self) -> tuple[FittedChain, Evidence]:
         """Return the chain that accounts best for the outputs, and its evidence.
 
         The beginning of the data chooses the chain, and all of them give the verdict. A chain that gives the outputs as
@@ -106,7 +106,7 @@ class _Job:
             candidates = near or candidates
         return self._searched(candidates)
 
-    def _searched(self, candidates: list[Candidate]) -> tuple[Fitted, Evidence]:
+    def _searched(self, candidates: list[CandidateChain]) -> tuple[FittedChain, Evidence]:
         """Return the first chain that a search reproduces the outputs with, or else the likeliest.
 
         The likeliest is searched briefly. A chain that a common fault brings near then gets the rest of the budget.
@@ -131,7 +131,7 @@ class _Job:
             return rivals[0], other
         return likeliest, found
 
-    def _if_reproduced(self, fit: Fitted, share: float, final_share: float) -> Evidence | None:
+    def _if_reproduced(self, fit: FittedChain, share: float, final_share: float) -> Evidence | None:
         """Return the evidence on all of the data, if this share of the budget reproduces its beginning."""
         if current_effort().is_over():
             return None
@@ -167,7 +167,7 @@ class _Job:
         named = outputs.renamed({names[0] or "the output": names[0]})
         return as_another_tensor(names[0] or "the output", "that of Y or of a state", named, chain, precision)
 
-    def judged(self, fit: Fitted, budget: float) -> Evidence:
+    def judged(self, fit: FittedChain, budget: float) -> Evidence:
         file, keys = self.weights.file, self.weights.keys_used_by(fit.links)
         stored = Given(file.arrays, file.resolution).renamed({key: key for key in keys})
         check_usable(stored.arrays)
@@ -178,7 +178,7 @@ class _Job:
         case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, overhead, budget)
         return judge_best(cases_for(case, fit.ways))[1]
 
-    def _perturbed(self, fit: Fitted, stored: Given, precision: Precision) -> list[Chain]:
+    def _perturbed(self, fit: FittedChain, stored: Given, precision: Precision) -> list[Chain]:
         """The chain with its printed weights and inputs moved within their last digit."""
         moved_weights, moved_inputs = stored.perturbed(precision.unit), self.inputs.perturbed(precision.unit)
         chains = []
@@ -192,7 +192,7 @@ class _Job:
             chains.append(replace(chain, X=chain.X[: len(fit.chain.X)]))
         return chains
 
-    def reported(self, fit: Fitted, found: Evidence) -> Evidence:
+    def reported(self, fit: FittedChain, found: Evidence) -> Evidence:
         """Return the evidence with what the chain takes for granted."""
         weights = self.weights
         obstacles = "" if found.is_reproduced or found.is_excused else in_the_way(weights)
@@ -214,7 +214,7 @@ class _Job:
             notes.append(f"Unused weights: {listed(without_optimiser_state(unused))}.")
         return found.doubting(*assumptions).noting(*notes)
 
-    def _of_the_chain(self, fit: Fitted, found: Evidence) -> list[str]:
+    def _of_the_chain(self, fit: FittedChain, found: Evidence) -> list[str]:
         parts, notes = self.weights.parts, []
         if parts.stated is not None and not is_bare(parts.stated):
             whole = "as the model has it" if fit.links == parts.stated else "the part of the model's that the data fit"
@@ -234,7 +234,7 @@ class _Job:
         states = [key for role, key in parts.state_keys.items() if role not in self.inputs.arrays]
         return notes + [f"The layers start from the file's {key}." for key in states]
 
-    def convention(self, fit: Fitted, found: Evidence) -> str:
+    def convention(self, fit: FittedChain, found: Evidence) -> str:
         if not found.is_reproduced:
             raise NotExpressibleError("none was found")
         text = convention_file(self.weights, found.changes, fit.batch_first)
@@ -242,7 +242,9 @@ class _Job:
             name: value for name, value in self.weights.options.items() if name not in ("reset_after", "activations")
         }
         try:
-            again = Weights(self.weights.file, framework_from(tomllib.loads(text), "the saved convention"), options)
+            again = LoadedWeights(
+                self.weights.file, framework_from(tomllib.loads(text), "the saved convention"), options
+            )
             links = _with_weights(fit.links, again)
         except (InputError, KeyError) as error:
             raise NotExpressibleError(f"the arrays do not fit it: {error}") from error
@@ -252,7 +254,7 @@ class _Job:
         return text
 
 
-def _affordable(candidates: list[Candidate]) -> list[Candidate]:
+def _affordable(candidates: list[CandidateChain]) -> list[CandidateChain]:
     """Return as many of the likeliest candidates as can be searched. `--thorough` lifts the limit on their size."""
     rivals = candidates[:_MOST_RIVALS]
     if current_effort().thorough:
@@ -261,11 +263,11 @@ def _affordable(candidates: list[Candidate]) -> list[Candidate]:
     return [rival for rival, total in zip(rivals, totals, strict=True) if total <= _RIVAL_MULTIPLICATIONS] or rivals[:1]
 
 
-def _with_weights(links: Links, weights: Weights) -> Links:
+def _with_weights(links: Links, weights: LoadedWeights) -> Links:
     """The same chain, from another reading of the same keys."""
     layers = {link.name: link.layer for link in weights.parts.recurrent}
     plain = {tuple(layer.keys): layer for layer in weights.parts.plain}
-    result: list[Link] = []
+    result: list[ChainLink] = []
     for link in links:
         if isinstance(link, Recurrent):
             link = replace(link, layer=layers[link.name])

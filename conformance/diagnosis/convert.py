@@ -23,12 +23,12 @@ from conformance.diagnosis.weights.loading import (
     load_weights,
     with_forget_bias,
 )
-from conformance.diagnosis.weights.moving import Origin, Written, common_dtype
+from conformance.diagnosis.weights.moving import ConversionOrigin, WrittenWeights, common_dtype
 from conformance.errors import InputError
 from conformance.files.atomic import refuse_overwriting, replacing
 from conformance.files.tensors import read_tensors, write_tensors
 from conformance.frameworks.chains.chain import in_words, is_bare
-from conformance.frameworks.chains.parts import Parts
+from conformance.frameworks.chains.parts import ModelParts
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.packing import form_for, settings
 from conformance.frameworks.presets import framework_with_layout
@@ -131,7 +131,7 @@ def convert(
     origin, target_bias = _origin(weights, source, raw_dtype, options, forget_bias, framework)
     if target_bias is not None:
         framework = with_forget_bias(framework, target_bias)
-    write: Callable[[Any], Written]  # given the file to write and read back, if there is one
+    write: Callable[[Any], WrittenWeights]  # given the file to write and read back, if there is one
     if home:
         write = partial(into_checkpoint, origin, home.read_as(framework), [pairs] if isinstance(pairs, str) else pairs)
     elif written and is_onnx(written):
@@ -157,7 +157,7 @@ def _origin(
     options: dict[str, Any],
     forget_bias: float | None,
     target: Framework,
-) -> tuple[Origin, float | None]:
+) -> tuple[ConversionOrigin, float | None]:
     """Return what is to be converted, and the forget bias for the target if only the target lets users choose one."""
     if is_path(weights) and is_onnx(weights) and (source is None or convention_named(source).name == "onnx"):
         modules = options.pop("modules")
@@ -176,7 +176,7 @@ def _origin(
     if len({layer.hidden_size for layer in loaded.unpacked.layers}) == 1:
         states = {role: state.reshape(count, 1, -1) for role, state in states.items()}
     rest = {key: arrays[key] for key in loaded.unpacked.unused if key not in parts.state_keys.values()}
-    origin = Origin(
+    origin = ConversionOrigin(
         loaded.unpacked,
         parts,
         common_dtype(loaded.stored),
@@ -190,7 +190,7 @@ def _origin(
     return origin, forget_bias
 
 
-def _write_states(origin: Origin, path: Path) -> None:
+def _write_states(origin: ConversionOrigin, path: Path) -> None:
     """Write the learned states beside the result. The user did not name this file, so it replaces no other."""
     if not os.path.lexists(path):
         write_tensors(path, origin.states)
@@ -206,7 +206,7 @@ def _write_states(origin: Origin, path: Path) -> None:
 
 
 def _reported(
-    origin: Origin, result: Written, target: Framework, out: Path | None, states_file: Path | None
+    origin: ConversionOrigin, result: WrittenWeights, target: Framework, out: Path | None, states_file: Path | None
 ) -> Conversion:
     unpacked, parts = origin.unpacked, origin.parts
     layers = []
@@ -242,10 +242,10 @@ def _reported(
     )
 
 
-def _of_the_model(origin: Origin) -> list[str]:
+def _of_the_model(origin: ConversionOrigin) -> list[str]:
     """Return notes on what the file states, and no weights record."""
     notes = []
-    parts: Parts = origin.parts
+    parts: ModelParts = origin.parts
     if parts.stated is not None and not is_bare(parts.stated):
         notes.append(f"The source's chain: {in_words(parts.stated)}.")
     if origin.omitted:

@@ -93,7 +93,7 @@ def with_outputs(
     matched = matched_inputs(loaded, fed)
     fed, left_out = matched.given, matched.doubts()
     if is_quantised(loaded):
-        from conformance.diagnosis.quantised.mode import with_given_outputs
+        from conformance.diagnosis.quantised.quantised_mode import with_given_outputs
 
         if rounded := with_given_outputs(loaded, fed, given):
             return repaired(rounded.doubting(*left_out), fix, _quantise_again)
@@ -124,13 +124,13 @@ def on_runtime(
     seed: int = 0,
 ) -> DiagnoseResult:
     """An ONNX model on runtimes, against the float64 reference."""
-    from conformance.diagnosis.runtimes.mode import on_target, on_targets
+    from conformance.diagnosis.runtimes.runtime_mode import on_target, on_targets
 
     _expect_onnx(convention)
     loaded, given, sizes = load_model(model), _optional(inputs, raw_dtype), sizes or {}
     diagnose = partial(on_target, loaded, given, sizes, seed)
     if stream:
-        from conformance.diagnosis.streams import mode as streams
+        from conformance.diagnosis.streams import stream_mode as streams
 
         diagnose = partial(streams.on_runtime, loaded, given, streams.carried(carry), sizes, seed)
 
@@ -156,7 +156,7 @@ def of_stream_log(
     raw_dtype: str | None = None,
 ) -> DiagnoseResult:
     """A streaming model against the outputs that were logged, call by call."""
-    from conformance.diagnosis.streams import mode as streams
+    from conformance.diagnosis.streams import stream_mode as streams
 
     _expect_onnx_and_inputs(convention, inputs)
     given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
@@ -178,7 +178,7 @@ def against_whole_sequence(
     seed: int = 0,
 ) -> DiagnoseResult:
     """A streaming model against the model of whole sequences that it was made from."""
-    from conformance.diagnosis.streams import mode as streams
+    from conformance.diagnosis.streams import stream_mode as streams
 
     if convention != "onnx" or not is_onnx(against):
         raise InputError("with --stream, --against takes an ONNX model; to compare weights, leave --stream out")

@@ -18,17 +18,17 @@ from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.against.accounting import account_for
-from conformance.diagnosis.against.forms import coarsest, rounding_of
 from conformance.diagnosis.against.graph import places_of, tensors_in_graph
-from conformance.diagnosis.against.tensors import names_of, tensors_in_file
+from conformance.diagnosis.against.named_tensors import names_of, tensors_in_file
+from conformance.diagnosis.against.tensor_forms import coarsest, rounding_of
 from conformance.diagnosis.against.whole import NOT_RUN, WholeSource
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.kinship import share_numbers
+from conformance.diagnosis.arrays.layer_pairing import LayerPairing, module_of, pair_layers
 from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
-from conformance.diagnosis.arrays.pairing import Pairing, module_of, paired
+from conformance.diagnosis.arrays.same_weights import share_numbers
 from conformance.diagnosis.arrays.sources import is_onnx, load_model
 from conformance.diagnosis.evaluation.probes import require_read_rightly
-from conformance.diagnosis.weights.loading import Weights, convention_named, load_weights
+from conformance.diagnosis.weights.loading import LoadedWeights, convention_named, load_weights
 from conformance.errors import InputError, NotExpressibleError
 from conformance.frameworks.finding.keys import chosen_by, is_sorted
 from conformance.graphs.recognition.lifting import Lifted, lift
@@ -117,7 +117,7 @@ class SourceWeights:
             return Evidence().doubting(*map(cannot_tell, doubts))
         in_model, stored = layers_in(lifted.model)
         precision, places = coarsest(*self._stored, *stored), places_of(lifted.model)
-        pairing = paired(in_model.layers, places, self._unpacked, self._layer_modules, self.is_narrowed)
+        pairing = pair_layers(in_model.layers, places, self._unpacked, self._layer_modules, self.is_narrowed)
         moved = [layers_in(self._lifted(copy).model)[0].layers for copy in dithered]
         notes, parts = list(self._unpacked.notes), []
         for at, (label, layer) in enumerate(zip(labelled(lifted.model), in_model.layers, strict=True)):
@@ -152,7 +152,7 @@ class SourceWeights:
             notes.append("If the model is only a part of the source, choose that part with --module.")
         return combined(parts).noting(*notes).doubting(*pairing.doubts(places, self._is_ordered))
 
-    def _real_owner(self, layer: Layer, pairing: Pairing, node: int, unit: float) -> str | None:
+    def _real_owner(self, layer: Layer, pairing: LayerPairing, node: int, unit: float) -> str | None:
         """Return the name of the source layer whose weights a node holds in place of its own."""
         chosen = pairing.chosen[node]
         if share_numbers(layer, chosen.layer, unit, self._printed):
@@ -242,7 +242,7 @@ def _recurrent_among(modules: Sequence[str], read_layers: Callable[[str], object
     return recurrent or modules
 
 
-def _only(weights: Weights, modules: Sequence[str]) -> Weights:
+def _only(weights: LoadedWeights, modules: Sequence[str]) -> LoadedWeights:
     return replace(weights, options={**weights.options, "modules": modules})
 
 

@@ -52,7 +52,7 @@ def check_printed(count: int) -> None:
         raise InputError(f"it holds more than the limit of {PRINTED_NUMBERS:,} printed numbers; save them as .npz")
 
 
-class Budget:
+class MemoryBudget:
     """What one file of `stored` bytes has claimed so far."""
 
     def __init__(self, stored: int) -> None:

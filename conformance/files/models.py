@@ -13,7 +13,7 @@ from conformance.errors import InputError, NotAModelError
 from conformance.files import limits
 from conformance.files.atomic import replacing, write_bytes
 from conformance.files.formats.registry import by_contents, refuse_foreign_folder
-from conformance.files.sources import Source, opened, parsed_as, reading
+from conformance.files.sources import OpenFile, opened, parsed_as, reading
 from conformance.reference.layer import Array
 
 _INLINE_BYTES = 1024  # shapes and other small tensors stay in the model, where shape inference needs them
@@ -67,14 +67,14 @@ def write_model(model: onnx.ModelProto, path: Path) -> None:
         raise
 
 
-def initializers(source: Source) -> Iterator[tuple[str, Array]]:
+def initializers(source: OpenFile) -> Iterator[tuple[str, Array]]:
     for graph in _graphs(_loaded(source).graph, 0):
         if isinstance(graph, onnx.GraphProto):
             for tensor in graph.initializer:
                 yield tensor.name, _array(tensor)
 
 
-def read_tensor_proto(source: Source) -> tuple[str, Array]:
+def read_tensor_proto(source: OpenFile) -> tuple[str, Array]:
     with parsed_as("an ONNX TensorProto"):
         tensor = onnx.TensorProto.FromString(source.read(limits.PROTOBUF_BYTES))
     if tensor.data_type == onnx.TensorProto.UNDEFINED:
@@ -88,13 +88,13 @@ def _array(tensor: onnx.TensorProto) -> Array:
         return numpy_helper.to_array(tensor)
 
 
-def _loaded(source: Source) -> onnx.ModelProto:
+def _loaded(source: OpenFile) -> onnx.ModelProto:
     model = _parsed(source)
     _load_data(list(_tensors(model)), source)
     return model
 
 
-def _parsed(source: Source) -> onnx.ModelProto:
+def _parsed(source: OpenFile) -> onnx.ModelProto:
     if other := by_contents(source):
         raise NotAModelError(f"it is {other.title}, not an ONNX model")
     try:
@@ -165,10 +165,10 @@ def _data_file(tensor: onnx.TensorProto, model: Path) -> Path:
     return file
 
 
-def _load_data(tensors: list[onnx.TensorProto], source: Source) -> None:
+def _load_data(tensors: list[onnx.TensorProto], source: OpenFile) -> None:
     spans = [(tensor, *_span(tensor, source.path)) for tensor in tensors if _is_external(tensor)]
     stored = source.size + sum(file.stat().st_size for file in {file for _, file, _, _ in spans})
-    declared, loaded = limits.Budget(stored), limits.Budget(stored)
+    declared, loaded = limits.MemoryBudget(stored), limits.MemoryBudget(stored)
     for tensor in tensors:
         declared.claim_array(tensor.dims, 1)
     for *_, length in spans:

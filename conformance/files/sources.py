@@ -21,7 +21,7 @@ _HEAD_BYTES = 512  # enough for every format's signature
 
 
 @dataclass
-class Contents:
+class FileContents:
     arrays: dict[str, Array] = field(default_factory=dict)
     resolution: dict[str, Array] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Contents:
     unread: dict[str, str] = field(default_factory=dict)  # what is not among the arrays, and why: "holds text"
 
     @classmethod
-    def unnamed(cls, arrays: Sequence[Array]) -> "Contents":
+    def unnamed(cls, arrays: Sequence[Array]) -> "FileContents":
         contents = cls()
         for name, array in zip(positions(len(arrays)), arrays, strict=True):
             if not is_numeric(array.dtype):
@@ -62,7 +62,7 @@ def positions(count: int) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenFile:
     stream: IO[bytes]
     size: int
     head: bytes
@@ -70,7 +70,7 @@ class Source:
     raw_dtype: str | None = None  # the type that the user gave for raw numbers
 
     @classmethod
-    def of(cls, data: bytes) -> "Source":
+    def of(cls, data: bytes) -> "OpenFile":
         return cls(io.BytesIO(data), len(data), data[:_HEAD_BYTES])
 
     @property
@@ -96,7 +96,7 @@ class Source:
         """
         with parsed_as("a zip archive"):
             archive = zipfile.ZipFile(self.stream)
-        budget = limits.Budget(self.size)
+        budget = limits.MemoryBudget(self.size)
         for member in archive.infolist():
             budget.claim(member.file_size)
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others inflate without bound
@@ -146,7 +146,7 @@ def parsed_as(kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Path, raw_dtype: str | None = None) -> Iterator[Source]:
+def opened(path: Path, raw_dtype: str | None = None) -> Iterator[OpenFile]:
     with path.open("rb") as file:
         stream: IO[bytes] = file
         if not path.is_file():  # a pipe can be neither measured nor read twice
@@ -162,7 +162,7 @@ def opened(path: Path, raw_dtype: str | None = None) -> Iterator[Source]:
             raise InputError("it is a Git LFS pointer, not the data; fetch them with `git lfs pull`")
         if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
             raise InputError("it is a web page, not the data; download the raw file")
-        yield Source(stream, size, head, path, raw_dtype)
+        yield OpenFile(stream, size, head, path, raw_dtype)
 
 
 def dtype_named(name: str) -> np.dtype[Any] | None:

@@ -11,7 +11,7 @@ from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.atomic import replacing
 from conformance.files.formats.registry import format_of, format_to_write, refuse_foreign_folder
-from conformance.files.sources import Arrays, Contents, is_numeric, opened, reading
+from conformance.files.sources import Arrays, FileContents, is_numeric, opened, reading
 from conformance.files.trees import Leaf, flatten
 from conformance.reference.layer import Array
 
@@ -57,7 +57,7 @@ def read_tensors(
     return TensorFile(path, contents.arrays, contents.resolution, contents.metadata)
 
 
-def _refuse_unread(contents: Contents) -> None:
+def _refuse_unread(contents: FileContents) -> None:
     for name, reason in contents.unread.items():
         what = f"its entry {name!r}" if name else "its array"
         raise InputError(f"{what} {reason}, so it cannot be used; save it as an array of real numbers, or leave it out")

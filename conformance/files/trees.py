@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from conformance.files import limits
-from conformance.files.sources import Contents, positions
+from conformance.files.sources import FileContents, positions
 from conformance.reference.layer import Array
 
 Route = tuple[str | int, ...]  # the keys and indices that lead to a node
@@ -36,9 +36,9 @@ def leaves(tree: Any, convert: Callable[[Any], Any], separator: str = "/") -> li
     return [(name, route, leaf) for name, (route, leaf) in zip(names, found, strict=True)]
 
 
-def flatten(tree: Any, convert: Callable[[Any], Any], separator: str = "/") -> Contents:
+def flatten(tree: Any, convert: Callable[[Any], Any], separator: str = "/") -> FileContents:
     """The arrays, with a note of whatever else the tree holds, other than None and single strings."""
-    contents, found = Contents(), []
+    contents, found = FileContents(), []
     for route, end in _ends(tree, convert):
         if isinstance(end, Leaf):
             found.append((route, end))
@@ -54,7 +54,7 @@ def flatten(tree: Any, convert: Callable[[Any], Any], separator: str = "/") -> C
 
 
 def _ends(tree: Any, convert: Callable[[Any], Any]) -> Iterator[tuple[Route, Leaf | Unread]]:
-    budget = limits.Budget(0)
+    budget = limits.MemoryBudget(0)
 
     def walk(given: Any, route: Route) -> Iterator[tuple[Route, Leaf | Unread]]:
         limits.check_nesting(len(route))

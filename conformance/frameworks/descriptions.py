@@ -2,7 +2,7 @@
 
 from conformance.errors import InputError
 from conformance.frameworks.finding.discovery import layout_in_words
-from conformance.frameworks.schema import Form, Framework
+from conformance.frameworks.schema import CellForm, Framework
 from conformance.reference.layer import Cell
 
 CELLS: tuple[Cell, ...] = ("rnn", "gru", "lstm")
@@ -55,7 +55,7 @@ def mapping(source: Framework, target: Framework) -> list[str]:
     return lines + [f"{framework.title}: {framework.remark}." for framework in (source, target) if framework.remark]
 
 
-def _gates_in_table(forms: list[Form]) -> str:
+def _gates_in_table(forms: list[CellForm]) -> str:
     if not forms:
         return "-"
     if forms[0].update_replaces:
@@ -65,7 +65,7 @@ def _gates_in_table(forms: list[Form]) -> str:
     return _order(forms[0])
 
 
-def _traits(form: Form) -> list[str]:
+def _traits(form: CellForm) -> list[str]:
     traits = {
         f"gates {_order(form)}": form.cell != "rnn",
         f"reset {_reset(form)}": form.cell == "gru",
@@ -76,7 +76,7 @@ def _traits(form: Form) -> list[str]:
     return [trait for trait, applies in traits.items() if applies]
 
 
-def _steps(source: Framework, form: Form, target: Framework, other: Form) -> list[str]:
+def _steps(source: Framework, form: CellForm, target: Framework, other: CellForm) -> list[str]:
     if None not in (form.reset_after, other.reset_after) and form.reset_after != other.reset_after:
         return [f"No exact equivalent: {target.title} resets only {_reset(other)} the recurrent product."]
     steps = []
@@ -108,7 +108,7 @@ def _steps(source: Framework, form: Form, target: Framework, other: Form) -> lis
     return steps
 
 
-def _bias_steps(form: Form, other: Form) -> list[str]:
+def _bias_steps(form: CellForm, other: CellForm) -> list[str]:
     mine, theirs = _doubly_biased(form), _doubly_biased(other)
     merged, steps = [gate for gate in mine if gate not in theirs], []
     if form.reset_after and "n" in merged:
@@ -121,15 +121,15 @@ def _bias_steps(form: Form, other: Form) -> list[str]:
     return steps
 
 
-def _of(form: Form, gates: list[str]) -> str:
+def _of(form: CellForm, gates: list[str]) -> str:
     return "" if len(gates) == len(form.gates) else f" of {' and '.join(gates)}"
 
 
-def _doubly_biased(form: Form) -> list[str]:
+def _doubly_biased(form: CellForm) -> list[str]:
     return [gate for gate in form.gates if {("Wb", gate), ("Rb", gate)} <= set(form.parts)]
 
 
-def _biases(form: Form) -> str:
+def _biases(form: CellForm) -> str:
     doubled = _doubly_biased(form)
     if len(doubled) == len(form.gates):
         return "2"
@@ -140,13 +140,13 @@ def _matrices(framework: Framework) -> str:
     return "in x out" if framework.in_by_out else "out x in"
 
 
-def _order(form: Form) -> str:
+def _order(form: CellForm) -> str:
     return ",".join(form.gates) if form.ordered else "by name"
 
 
-def _reset(form: Form) -> str:
+def _reset(form: CellForm) -> str:
     return {None: "not known", True: "after", False: "before"}[form.reset_after]
 
 
-def _functions(form: Form) -> str:
+def _functions(form: CellForm) -> str:
     return ", ".join(map(str, form.functions))

@@ -12,7 +12,15 @@ from typing import Any
 from conformance.errors import InputError
 from conformance.frameworks.chains.outline import activation_named
 from conformance.frameworks.presets import framework_with_layout
-from conformance.frameworks.schema import MATRICES, STORED_BLOCKS, STORED_LAYOUTS, UNUSED_BLOCK, Form, Framework, Slot
+from conformance.frameworks.schema import (
+    MATRICES,
+    STORED_BLOCKS,
+    STORED_LAYOUTS,
+    UNUSED_BLOCK,
+    ArraySlot,
+    CellForm,
+    Framework,
+)
 from conformance.reference.activations import Activation
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, ONNX_GATES, Cell
 
@@ -42,7 +50,7 @@ def framework_from(document: Mapping[str, Any], name: str) -> Framework:
     base = Framework(name, name, (), always_biased=True)
     if "like" in document:
         base = framework_with_layout(str(document["like"]))
-    forms: list[Form] = []
+    forms: list[CellForm] = []
     for cell in DEFAULT_ACTIVATIONS:
         inherited = [form for form in base.forms_of(cell) if form.slots]
         if cell in document:
@@ -59,7 +67,7 @@ def framework_from(document: Mapping[str, Any], name: str) -> Framework:
     return framework
 
 
-def toml_of(framework: Framework, forms: list[Form], like: str | None) -> str:
+def toml_of(framework: Framework, forms: list[CellForm], like: str | None) -> str:
     """Everything is written out. `like` names the preset that the rest, such as the choice of directions, is from."""
     lines = [] if like is None else [f"like = {json.dumps(like)}"]
     lines += _written(framework, _CHOICES)
@@ -73,14 +81,14 @@ def toml_of(framework: Framework, forms: list[Form], like: str | None) -> str:
             lines.append(f"forget_bias = {form.forget_constant:.7g}")
         lines += [f"activations = {json.dumps(list(map(_spelled, form.functions)))}", "", f"[{form.cell}.arrays]"]
         for slot in form.slots:
-            plain = Slot(slot.names, slot.holds)
+            plain = ArraySlot(slot.names, slot.holds)
             extras = [line for line in _written(slot, _SLOT_CHOICES) if line not in _written(plain, _SLOT_CHOICES)]
             value = f'{{ holds = "{slot.holds}", {", ".join(extras)} }}' if extras else f'"{slot.holds}"'
             lines.append(f"{json.dumps(slot.names)} = {value}")
     return "\n".join(lines) + "\n"
 
 
-def _form(cell: Cell, table: Any, inherited: list[Form]) -> Form:
+def _form(cell: Cell, table: Any, inherited: list[CellForm]) -> CellForm:
     where = f"[{cell}] "
     _refuse_unknown(table, [*_CELL_KEYS[cell], "activations", "arrays"], where)
     chosen = _chosen(table, _GRU_CHOICES, where)
@@ -90,7 +98,7 @@ def _form(cell: Cell, table: Any, inherited: list[Form]) -> Form:
                 raise InputError(f"{where}lacks {key}, and no preset is named with `like` to take it from")
     # Of a preset's several GRUs, the one with this reset has the arrays for it.
     alike = [form for form in inherited if form.reset_after == chosen.get("reset_after")] or inherited
-    form = replace(alike[0], setting="", **chosen) if alike else Form(cell, ONNX_GATES[cell], **chosen)
+    form = replace(alike[0], setting="", **chosen) if alike else CellForm(cell, ONNX_GATES[cell], **chosen)
     gates = re.sub(r"[\s,]", "", str(table.get("gates", form.gates))).lower()
     if sorted(gates) != sorted(ONNX_GATES[cell]):
         raise InputError(f"{where}gates must be the letters {', '.join(ONNX_GATES[cell])} in some order, not {gates!r}")
@@ -110,7 +118,7 @@ def _form(cell: Cell, table: Any, inherited: list[Form]) -> Form:
     return form
 
 
-def _slot(name: str, value: Any, cell: Cell) -> Slot:
+def _slot(name: str, value: Any, cell: Cell) -> ArraySlot:
     where = f"[{cell}.arrays] {name}: "
     table = value if isinstance(value, dict) else {"holds": value}
     _refuse_unknown(table, ["holds", *_SLOT_CHOICES], where)
@@ -121,7 +129,7 @@ def _slot(name: str, value: Any, cell: Cell) -> Slot:
             f'{where}expected W, R, WR, Wb, Rb, P or projection, as in "W", "R:zr" or "Wb Rb"; found {value!r}. '
             "A name with a dot needs quotes"
         )
-    slot = Slot(name, " ".join(terms), **_chosen(table, _SLOT_CHOICES, where))
+    slot = ArraySlot(name, " ".join(terms), **_chosen(table, _SLOT_CHOICES, where))
     if slot.layout != "rows" and not is_matrix[0]:
         raise InputError(f"{where}only a matrix has a layout")
     if slot.rows and slot.holds != "Wb Rb":
@@ -131,7 +139,7 @@ def _slot(name: str, value: Any, cell: Cell) -> Slot:
     return slot
 
 
-def _check_parts(form: Form) -> None:
+def _check_parts(form: CellForm) -> None:
     where = f"[{form.cell}.arrays] "
     counts: Counter[tuple[str, str]] = Counter()
     for tensor, gate in form.parts:

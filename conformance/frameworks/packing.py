@@ -10,7 +10,7 @@ from conformance.errors import NotExpressibleError
 from conformance.frameworks.finding.flat_buffer import join_buffer
 from conformance.frameworks.finding.stacking import feeds
 from conformance.frameworks.presets import framework_with_layout
-from conformance.frameworks.schema import Form, Framework
+from conformance.frameworks.schema import CellForm, Framework
 from conformance.frameworks.slots import write_slots
 from conformance.frameworks.unpacking import RESET_KEY
 from conformance.reference.activations import Activation
@@ -66,7 +66,7 @@ def settings(layer: Layer, convention: str | Framework) -> list[str]:
     return [text for text, applies in wanted.items() if applies]
 
 
-def form_for(layer: Layer, framework: Framework) -> Form:
+def form_for(layer: Layer, framework: Framework) -> CellForm:
     """The form that computes what the layer does. Raises NotExpressibleError, with the reason, if there is none."""
     title, kind = framework.title, layer.cell.upper()
     forms = [form for form in framework.forms_of(layer.cell) if form.slots]
@@ -101,7 +101,7 @@ def form_for(layer: Layer, framework: Framework) -> Form:
     return form
 
 
-def _allows(framework: Framework, form: Form, functions: tuple[Activation, ...]) -> bool:
+def _allows(framework: Framework, form: CellForm, functions: tuple[Activation, ...]) -> bool:
     if same_functions(functions, form.functions):
         return True
     if form.cell == "rnn":
@@ -135,7 +135,7 @@ def _is_one_module(layers: Sequence[Layer]) -> bool:
     return len(traits) == 1 and all(map(feeds, layers, layers[1:]))
 
 
-def _patterns(framework: Framework, layers: Sequence[Layer], forms: list[Form]) -> list[list[str]]:
+def _patterns(framework: Framework, layers: Sequence[Layer], forms: list[CellForm]) -> list[list[str]]:
     """Return, for each layer and direction, a key with {} in place of the slot's name."""
     patterns = []
     seen: Counter[str] = Counter()

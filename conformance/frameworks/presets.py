@@ -7,53 +7,55 @@ from difflib import get_close_matches
 from typing import Any
 
 from conformance.errors import InputError
-from conformance.frameworks.schema import Form, Framework, Slot
+from conformance.frameworks.schema import ArraySlot, CellForm, Framework
 from conformance.reference.activations import SIGMOID, TANH, Activation
 from conformance.reference.layer import Cell
 
 _RELU, _HARD = Activation("Relu"), Activation("HardSigmoid", 0.2, 0.5)
 
 
-def _slots(**names: str) -> tuple[Slot, ...]:
+def _slots(**names: str) -> tuple[ArraySlot, ...]:
     """One array for each tensor, holding every gate."""
-    return tuple(Slot(name, tensor) for tensor, name in names.items())
+    return tuple(ArraySlot(name, tensor) for tensor, name in names.items())
 
 
-def _per_gate(gates: str, letters: str = "", **patterns: str) -> tuple[Slot, ...]:
+def _per_gate(gates: str, letters: str = "", **patterns: str) -> tuple[ArraySlot, ...]:
     """One array for each tensor and gate, named with the framework's own `letters` for the gates."""
     pairs = list(zip(gates, letters or gates, strict=True))
     return tuple(
-        Slot(name.replace("*", letter), f"{part}:{gate}") for part, name in patterns.items() for gate, letter in pairs
+        ArraySlot(name.replace("*", letter), f"{part}:{gate}")
+        for part, name in patterns.items()
+        for gate, letter in pairs
     )
 
 
-def _like_torch(slots: tuple[Slot, ...], *lstm_only: Slot) -> tuple[Form, ...]:
-    gru = Form("gru", "rzn", slots, reset_after=True)
-    return Form("rnn", "h", slots), gru, Form("lstm", "ifgo", (*slots, *lstm_only))
+def _like_torch(slots: tuple[ArraySlot, ...], *lstm_only: ArraySlot) -> tuple[CellForm, ...]:
+    gru = CellForm("gru", "rzn", slots, reset_after=True)
+    return CellForm("rnn", "h", slots), gru, CellForm("lstm", "ifgo", (*slots, *lstm_only))
 
 
-def _gru(gates: str, slots: tuple[Slot, ...] = (), *, after: bool, **rest: Any) -> Form:
-    return Form("gru", gates, slots, reset_after=after, **rest)
+def _gru(gates: str, slots: tuple[ArraySlot, ...] = (), *, after: bool, **rest: Any) -> CellForm:
+    return CellForm("gru", gates, slots, reset_after=after, **rest)
 
 
 _TORCH = _slots(W="weight_ih", R="weight_hh", Wb="bias_ih", Rb="bias_hh")
 _PLAIN = _slots(W="W", R="R", Wb="B|b|bias")
 _CAFFE = _slots(W="W", Wb="B|b|bias", R="R")
-_ONNX = (*_PLAIN[:2], Slot("B", "Wb Rb"))
+_ONNX = (*_PLAIN[:2], ArraySlot("B", "Wb Rb"))
 _KERAS = _slots(W="vars/0|kernel", R="vars/1|recurrent_kernel", Wb="vars/2|bias")
 _KERAS_BEFORE = _gru("zrn", _KERAS, after=False, scope="cell", setting="reset_after=False")
 _KERAS_AFTER = replace(
     _KERAS_BEFORE,
-    slots=(*_KERAS[:2], Slot(_KERAS[2].names, "Wb Rb", rows=2)),
+    slots=(*_KERAS[:2], ArraySlot(_KERAS[2].names, "Wb Rb", rows=2)),
     reset_after=True,
     setting="reset_after=True",
 )
-_KERAS_RNN, _KERAS_LSTM = Form("rnn", "h", _KERAS, scope="cell"), Form("lstm", "ifgo", _KERAS, scope="cell")
+_KERAS_RNN, _KERAS_LSTM = CellForm("rnn", "h", _KERAS, scope="cell"), CellForm("lstm", "ifgo", _KERAS, scope="cell")
 # These keep the shapes of Keras's own layers, but fill each gate's block in cuDNN's order: as [outputs, inputs].
-_FUSED = (*(replace(slot, layout="gates-reshaped") for slot in _KERAS[:2]), Slot(_KERAS[2].names, "Wb Rb"))
+_FUSED = (*(replace(slot, layout="gates-reshaped") for slot in _KERAS[:2]), ArraySlot(_KERAS[2].names, "Wb Rb"))
 _KERAS_FUSED = (
     _gru("zrn", _FUSED, after=True, scope="cell", setting="CuDNNGRU", is_fused=True),
-    Form("lstm", "ifgo", _FUSED, scope="cell", setting="CuDNNLSTM", is_fused=True),
+    CellForm("lstm", "ifgo", _FUSED, scope="cell", setting="CuDNNLSTM", is_fused=True),
 )
 _KERAS_3 = Framework(
     "keras", "Keras 3", (_KERAS_RNN, _KERAS_AFTER, _KERAS_BEFORE, _KERAS_LSTM, *_KERAS_FUSED),
@@ -69,21 +71,21 @@ _OLD_KERAS = (
 _TF = _slots(WR="kernel", Wb="bias")
 _TF_PEEPHOLES = _per_gate("fio", P="w_*_diag")
 _TF_GRU = (
-    Slot("gates/kernel", "WR:rz"), Slot("gates/bias", "Wb:rz"),
-    Slot("candidate/kernel", "WR:n"), Slot("candidate/bias", "Wb:n"),
+    ArraySlot("gates/kernel", "WR:rz"), ArraySlot("gates/bias", "Wb:rz"),
+    ArraySlot("candidate/kernel", "WR:n"), ArraySlot("candidate/bias", "Wb:n"),
 )  # fmt: skip
 _TF_CUDNN_GRU = (
     *_TF_GRU[:2],
-    Slot("candidate/input_projection/kernel", "W:n"), Slot("candidate/hidden_projection/kernel", "R:n"),
-    Slot("candidate/input_projection/bias", "Wb:n"), Slot("candidate/hidden_projection/bias", "Rb:n"),
+    ArraySlot("candidate/input_projection/kernel", "W:n"), ArraySlot("candidate/hidden_projection/kernel", "R:n"),
+    ArraySlot("candidate/input_projection/bias", "Wb:n"), ArraySlot("candidate/hidden_projection/bias", "Rb:n"),
 )  # fmt: skip
 _LINEN_LSTM = _per_gate("ifgo", W="i*/kernel|i*_/kernel", R="h*/kernel", Rb="h*/bias")
-_LINEN_GRU = (*_per_gate("rzn", W="i*/kernel", R="h*/kernel", Wb="i*/bias"), Slot("hn/bias", "Rb:n"))
+_LINEN_GRU = (*_per_gate("rzn", W="i*/kernel", R="h*/kernel", Wb="i*/bias"), ArraySlot("hn/bias", "Rb:n"))
 _NNX = _slots(W="dense_i/kernel", R="dense_h/kernel", Wb="dense_i/bias")
 _FLUX = _slots(W="Wi", R="Wh", Wb="bias|b")
-_FLUX_CANDIDATE = Slot("Wh_h\u0303|Wh_h", "R:n")
+_FLUX_CANDIDATE = ArraySlot("Wh_h\u0303|Wh_h", "R:n")
 _EDDL_LSTM = _per_gate("ifog", "ifoc", W="W*x", R="W*h", Wb="*nbias")
-_EDDL_GRU = (*_per_gate("zrn", W="W*_x", R="U*_h", Wb="bias_*_t"), Slot("bias_n_t_hidden", "Rb:n"))
+_EDDL_GRU = (*_per_gate("zrn", W="W*_x", R="U*_h", Wb="bias_*_t"), ArraySlot("bias_n_t_hidden", "Rb:n"))
 _HAIKU_RNN = _slots(W="linear/w", Wb="linear/b", R="linear_1/w", Rb="linear_1/b")
 _MXNET = _slots(W="i2h_weight", R="h2h_weight", Wb="i2h_bias", Rb="h2h_bias")
 _MLX = _slots(W="Wx", R="Wh")
@@ -98,13 +100,13 @@ _WEBNN = _slots(W="weight", R="recurrentWeight", Wb="bias", Rb="recurrentBias")
 # fmt: off
 FRAMEWORKS: dict[str, Framework] = {framework.name: framework for framework in (
     Framework("onnx", "ONNX", (
-        Form("rnn", "h", _ONNX),
+        CellForm("rnn", "h", _ONNX),
         _gru("zrn", _ONNX, after=False, setting="linear_before_reset=0"),
         _gru("zrn", _ONNX, after=True, setting="linear_before_reset=1"),
-        Form("lstm", "iofg", (*_ONNX, Slot("P", "P:iof"))),
+        CellForm("lstm", "iofg", (*_ONNX, ArraySlot("P", "P:iof"))),
     ), naming="axis", chooses="each", rnn_activations=None, hard_sigmoid_slope=0.2, clips=True, couples=True,
         has_telling_names=False, evidence="run"),
-    Framework("pytorch", "PyTorch", _like_torch(_TORCH, Slot("weight_hr", "projection")), naming="suffixes",
+    Framework("pytorch", "PyTorch", _like_torch(_TORCH, ArraySlot("weight_hr", "projection")), naming="suffixes",
         rnn_activations=(_RELU,), hard_sigmoid_slope=1 / 6, directions=("forward", "bidirectional"), evidence="run"),
     Framework("cudnn", "cuDNN", _like_torch(_TORCH), naming="flat", biases_last=True, always_biased=True,
         rnn_activations=(_RELU,), directions=("forward", "bidirectional"), evidence="run on a GPU",
@@ -116,105 +118,108 @@ FRAMEWORKS: dict[str, Framework] = {framework.name: framework for framework in (
         remark="Keras 2.0 to 2.2, and tf.keras in TensorFlow 1"),
     Framework("flux", "Flux", (
         *_like_torch(_FLUX),
-        _gru("rzn", (_FLUX[0], Slot("Wh", "R:rz_"), _FLUX[2], _FLUX_CANDIDATE), after=False, setting="GRUv3"),
-        _gru("rzn", (_FLUX[0], Slot("Wh", "R:rz"), _FLUX[2], _FLUX_CANDIDATE), after=False, setting="GRUv3 to 0.14"),
+        _gru("rzn", (_FLUX[0], ArraySlot("Wh", "R:rz_"), _FLUX[2], _FLUX_CANDIDATE), after=False, setting="GRUv3"),
+        _gru("rzn", (_FLUX[0], ArraySlot("Wh", "R:rz"), _FLUX[2], _FLUX_CANDIDATE), after=False,
+            setting="GRUv3 to 0.14"),
     ), rnn_activations=None, remark="shapes as Julia prints them; a raw dump is column-major"),
     Framework("tf1", "TensorFlow 1", (
-        Form("rnn", "h", _TF, scope="basic_rnn_cell"),
+        CellForm("rnn", "h", _TF, scope="basic_rnn_cell"),
         _gru("rzn", _TF_GRU, after=False, scope="gru_cell"),
-        Form("lstm", "igfo", (*_TF, *_TF_PEEPHOLES, Slot("projection/kernel", "projection")), forget_constant=1.0,
-            forget_is_chosen=True, scope="lstm_cell"),
+        CellForm("lstm", "igfo", (*_TF, *_TF_PEEPHOLES, ArraySlot("projection/kernel", "projection")),
+            forget_constant=1.0, forget_is_chosen=True, scope="lstm_cell"),
         _gru("rzn", _TF_CUDNN_GRU, after=True, scope="cudnn_compatible_gru_cell", setting="CudnnCompatibleGRUCell"),
-        Form("lstm", "igfo", _TF, scope="cudnn_compatible_lstm_cell", setting="CudnnCompatibleLSTMCell"),
+        CellForm("lstm", "igfo", _TF, scope="cudnn_compatible_lstm_cell", setting="CudnnCompatibleLSTMCell"),
     ), in_by_out=True, batch_first=True, always_biased=True, chooses="candidate", rnn_activations=None,
         remark="the LSTM state is (c, h); the BlockLSTM op also clips c at 3"),
     Framework("flax", "Flax linen", (
-        Form("rnn", "h", _slots(W="i/kernel", R="h/kernel", Wb="i/bias")),
+        CellForm("rnn", "h", _slots(W="i/kernel", R="h/kernel", Wb="i/bias")),
         _gru("rzn", _LINEN_GRU, after=True, ordered=False),
-        Form("lstm", "ifgo", _LINEN_LSTM, ordered=False),
+        CellForm("lstm", "ifgo", _LINEN_LSTM, ordered=False),
     ), family="Flax", in_by_out=True, batch_first=True, chooses="gates and candidate", rnn_activations=None,
         always_biased=True, also_reads="flax-nnx", evidence="run", remark="the LSTM state is (c, h)"),
     Framework("flax-nnx", "Flax nnx", (
-        Form("rnn", "h", _NNX),
+        CellForm("rnn", "h", _NNX),
         _gru("rzn", _NNX, after=True),
-        Form("lstm", "ifgo", (*_NNX[:2], Slot("dense_h/bias", "Rb")), setting="OptimizedLSTMCell"),
+        CellForm("lstm", "ifgo", (*_NNX[:2], ArraySlot("dense_h/bias", "Rb")), setting="OptimizedLSTMCell"),
     ), family="Flax", in_by_out=True, batch_first=True, chooses="gates and candidate", rnn_activations=None,
         always_biased=True, also_reads="flax", evidence="run", remark="the LSTM state is (c, h)"),
     Framework("eddl", "EDDL", (
-        Form("rnn", "h", _slots(W="Wx", R="Wy", Wb="bias")),
+        CellForm("rnn", "h", _slots(W="Wx", R="Wy", Wb="bias")),
         _gru("zrn", _EDDL_GRU, after=True),
-        Form("lstm", "ifog", _EDDL_LSTM),
+        CellForm("lstm", "ifog", _EDDL_LSTM),
     ), in_by_out=True, batch_first=True, rnn_activations=(_RELU, SIGMOID, _HARD, Activation("Affine")),
         hard_sigmoid_slope=0.2, always_biased=True, directions=("forward",),
         remark="accepts `bidirectional`, but computes one direction"),
     Framework("openvino", "OpenVINO", (
-        Form("rnn", "h", _PLAIN),
+        CellForm("rnn", "h", _PLAIN),
         _gru("zrn", _PLAIN, after=False),
-        _gru("zrn", (*_PLAIN[:2], Slot(_PLAIN[2].names, "Wb Rb:n")), after=True, setting="linear_before_reset=True"),
-        Form("lstm", "figo", _PLAIN),
+        _gru("zrn", (*_PLAIN[:2], ArraySlot(_PLAIN[2].names, "Wb Rb:n")), after=True,
+            setting="linear_before_reset=True"),
+        CellForm("lstm", "figo", _PLAIN),
     ), naming="axis", batch_first=True, clips=True, has_telling_names=False, rnn_activations=(_RELU, SIGMOID),
         evidence="run"),
     Framework("coreml", "Core ML", (
-        Form("rnn", "h"), Form("gru", "rnz", reset_after=None), Form("lstm", "ifog"),
+        CellForm("rnn", "h"), CellForm("gru", "rnz", reset_after=None), CellForm("lstm", "ifog"),
     ), remark="the MIL operators"),
     Framework("coreml-nn", "Core ML NeuralNetwork", (
-        _gru("zrn", after=False, ordered=False), Form("lstm", "ifgo", ordered=False),
+        _gru("zrn", after=False, ordered=False), CellForm("lstm", "ifgo", ordered=False),
     ), remark="adds 1 to the forget gate if forgetBias is set; clips c at 50"),
-    Framework("tflite", "TFLite", (Form("rnn", "h"), Form("lstm", "ifgo")), remark="the full LSTM kernel"),
-    Framework("tflite-basic", "TFLite basic LSTM", (Form("lstm", "igfo"),)),
+    Framework("tflite", "TFLite", (CellForm("rnn", "h"), CellForm("lstm", "ifgo")), remark="the full LSTM kernel"),
+    Framework("tflite-basic", "TFLite basic LSTM", (CellForm("lstm", "igfo"),)),
     Framework("tensorrt", "TensorRT", (
-        Form("rnn", "h"), _gru("zrn", after=True, ordered=False), Form("lstm", "iofg", ordered=False),
+        CellForm("rnn", "h"), _gru("zrn", after=True, ordered=False), CellForm("lstm", "iofg", ordered=False),
     ), hard_sigmoid_slope=0.2, remark="IRNNv2Layer, removed in TensorRT 10"),
     Framework("paddle", "PaddlePaddle", _like_torch(_TORCH), naming="suffixes", batch_first=True,
         dense_in_by_out=True, rnn_activations=(_RELU,), directions=("forward", "bidirectional")),
     Framework("mxnet", "MXNet", (
-        Form("rnn", "h", _MXNET, activations=(_RELU,)),
-        Form("rnn", "h", _MXNET, setting="RNNCell", is_cell_only=True),
-        *_like_torch(_MXNET, Slot("h2r_weight", "projection"))[1:],
+        CellForm("rnn", "h", _MXNET, activations=(_RELU,)),
+        CellForm("rnn", "h", _MXNET, setting="RNNCell", is_cell_only=True),
+        *_like_torch(_MXNET, ArraySlot("h2r_weight", "projection"))[1:],
     ), naming="prefixes", rnn_activations=(TANH, _RELU), directions=("forward", "bidirectional"),
         remark="RNNCell defaults to tanh, but the RNN layer to ReLU"),
     Framework("mlx", "MLX", (
-        Form("rnn", "h", _slots(W="Wxh", R="Whh", Wb="bias")),
-        _gru("rzn", (*_MLX, Slot("b", "Wb"), Slot("bhn", "Rb:n")), after=True),
-        Form("lstm", "ifgo", (*_MLX, Slot("bias", "Wb"))),
+        CellForm("rnn", "h", _slots(W="Wxh", R="Whh", Wb="bias")),
+        _gru("rzn", (*_MLX, ArraySlot("b", "Wb"), ArraySlot("bhn", "Rb:n")), after=True),
+        CellForm("lstm", "ifgo", (*_MLX, ArraySlot("bias", "Wb"))),
     ), batch_first=True, rnn_activations=None, evidence="run"),
     Framework("equinox", "Equinox", (
-        _gru("rzn", (*_EQUINOX, Slot("bias_n", "Rb:n")), after=True), Form("lstm", "ifgo", _EQUINOX),
+        _gru("rzn", (*_EQUINOX, ArraySlot("bias_n", "Rb:n")), after=True), CellForm("lstm", "ifgo", _EQUINOX),
     ), evidence="run"),
     Framework("rtneural", "RTNeural", (
-        _gru("zrn", (*_RTNEURAL[:2], Slot("weights/2", "Wb Rb", rows=2)), after=True), Form("lstm", "ifgo", _RTNEURAL),
+        _gru("zrn", (*_RTNEURAL[:2], ArraySlot("weights/2", "Wb Rb", rows=2)), after=True),
+        CellForm("lstm", "ifgo", _RTNEURAL),
     ), in_by_out=True, batch_first=True, always_biased=True, directions=("forward",),
         remark="its JSON files of Keras layers; its torch files are state dicts"),
-    Framework("nam", "NeuralAmpModeler", (Form("lstm", "ifgo", _slots(WR="w", Wb="b"), scope="lstm"),),
+    Framework("nam", "NeuralAmpModeler", (CellForm("lstm", "ifgo", _slots(WR="w", Wb="b"), scope="lstm"),),
         batch_first=True, always_biased=True, directions=("forward",), has_telling_names=False,
         remark="a .nam file has each layer's w, b, initial h and initial c in one list, and then the head"),
     Framework("haiku", "Haiku", (
-        Form("rnn", "h", _HAIKU_RNN, activations=(_RELU,), scope="vanilla_rnn"),
+        CellForm("rnn", "h", _HAIKU_RNN, activations=(_RELU,), scope="vanilla_rnn"),
         _gru("zrn", _slots(W="w_i", R="w_h", Wb="b"), after=False, update_replaces=True),
-        Form("lstm", "igfo", _slots(WR="linear/w", Wb="linear/b"), forget_constant=1.0, scope="lstm"),
+        CellForm("lstm", "igfo", _slots(WR="linear/w", Wb="linear/b"), forget_constant=1.0, scope="lstm"),
     ), in_by_out=True, always_biased=True),
-    Framework("caffe", "Caffe", (Form("lstm", "ifog", _CAFFE),), directions=("forward",), has_telling_names=False,
+    Framework("caffe", "Caffe", (CellForm("lstm", "ifog", _CAFFE),), directions=("forward",), has_telling_names=False,
         remark="its RNN layer adds a dense layer and tanh on top of h"),
-    Framework("ncnn", "ncnn", (Form("rnn", "h"), _gru("rzn", after=True), Form("lstm", "ifog"))),
+    Framework("ncnn", "ncnn", (CellForm("rnn", "h"), _gru("rzn", after=True), CellForm("lstm", "ifog"))),
     Framework("onednn", "oneDNN", (
-        Form("rnn", "h"), _gru("zrn", after=False), _gru("zrn", after=True), Form("lstm", "ifgo"),
+        CellForm("rnn", "h"), _gru("zrn", after=False), _gru("zrn", after=True), CellForm("lstm", "ifgo"),
     ), in_by_out=True, remark="each direction runs the whole stack alone"),
     Framework("webnn", "WebNN", (
         _gru("zrn", _WEBNN, after=True, setting="resetAfter: true"),
         _gru("zrn", _WEBNN, after=False, setting="resetAfter: false"),
-        Form("lstm", "iofg", (*_WEBNN, Slot("peepholeWeight", "P:iof")), peephole_remark=_WEBNN_PEEPHOLES),
+        CellForm("lstm", "iofg", (*_WEBNN, ArraySlot("peepholeWeight", "P:iof")), peephole_remark=_WEBNN_PEEPHOLES),
     ), naming="axis", remark="r,z,n and i,f,g,o by option"),
     Framework("lux", "Lux", _like_torch(_TORCH), rnn_activations=None, remark="Lux 1; a raw dump is column-major"),
-    Framework("lux0.5", "Lux 0.5", (_gru("rzn", after=True), Form("lstm", "ifgo"))),
-    Framework("tf-block-v2", "TensorFlow BlockLSTMV2", (Form("lstm", "ifgo", _TF, scope="lstm"),), in_by_out=True,
+    Framework("lux0.5", "Lux 0.5", (_gru("rzn", after=True), CellForm("lstm", "ifgo"))),
+    Framework("tf-block-v2", "TensorFlow BlockLSTMV2", (CellForm("lstm", "ifgo", _TF, scope="lstm"),), in_by_out=True,
         has_telling_names=False),
     Framework("keras-cudnn", "Keras CuDNN", _KERAS_FUSED, family="Keras", in_by_out=True, batch_first=True,
         naming="keras", always_biased=True, evidence="run",
         remark="each gate's block of a kernel is filled as [outputs, inputs], whatever its shape says"),
     Framework("keras1", "Keras 1", (
-        _gru("zrn", after=False, activations=(_HARD, TANH)), Form("lstm", "igfo", activations=(_HARD, TANH, TANH)),
+        _gru("zrn", after=False, activations=(_HARD, TANH)), CellForm("lstm", "igfo", activations=(_HARD, TANH, TANH)),
     ), in_by_out=True, batch_first=True, hard_sigmoid_slope=0.2),
-    Framework("flax-conv", "Flax ConvLSTMCell", (Form("lstm", "igfo", forget_constant=1.0),), batch_first=True),
+    Framework("flax-conv", "Flax ConvLSTMCell", (CellForm("lstm", "igfo", forget_constant=1.0),), batch_first=True),
     Framework("rnnoise", "RNNoise", (_gru("zrn", after=True),), remark="0.2 and later"),
     Framework("rnnoise0.1", "RNNoise 0.1", (_gru("zrn", after=False, activations=(SIGMOID, _RELU)),), in_by_out=True,
         remark="weights are scaled by 1/256"),

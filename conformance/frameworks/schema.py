@@ -16,7 +16,7 @@ STORED_BLOCKS: tuple[Blocks, ...] = ("stacked", "interleaved", "deinterleaved")
 
 
 @dataclass(frozen=True)
-class Slot:
+class ArraySlot:
     """One array that a framework stores for one direction of one layer.
 
     `holds` lists what is joined along the output axis: W, R, WR (both side by side, x first), Wb, Rb, P (peepholes) or
@@ -53,12 +53,12 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Form:
+class CellForm:
     """How a framework stores and computes one kind of cell. With no slots it can be named, but not read or written."""
 
     cell: Cell
     gates: str
-    slots: tuple[Slot, ...] = ()  # in the order in which the framework lists its parameters
+    slots: tuple[ArraySlot, ...] = ()  # in the order in which the framework lists its parameters
     reset_after: bool | None = False  # None where it is not known
     update_replaces: bool = False  # z weights the candidate, not the old state
     forget_constant: float = 0.0  # added at run time
@@ -89,7 +89,7 @@ class Framework:
 
     name: str  # as typed on the command line
     title: str
-    forms: tuple[Form, ...]  # the first for each cell is the default
+    forms: tuple[CellForm, ...]  # the first for each cell is the default
     family: str = ""  # one title for several versions, used where they agree
     in_by_out: bool = False
     dense_in_by_out: bool = False  # where its dense layers are, although its recurrent ones are not
@@ -111,7 +111,7 @@ class Framework:
     evidence: Literal["run", "run on a GPU", "source"] = "source"
     remark: str = ""
 
-    def forms_of(self, cell: Cell | None) -> list[Form]:
+    def forms_of(self, cell: Cell | None) -> list[CellForm]:
         return [form for form in self.forms if cell in (None, form.cell)]
 
     def lets_choose(self, cell: Cell) -> bool:
@@ -121,7 +121,7 @@ class Framework:
         return self.chooses != "none"
 
     def with_forget_constant(self, constant: float) -> "Framework":
-        def changed(form: Form) -> Form:
+        def changed(form: CellForm) -> CellForm:
             return replace(form, forget_constant=constant, forget_is_chosen=False) if form.cell == "lstm" else form
 
         return replace(self, forms=tuple(map(changed, self.forms)))

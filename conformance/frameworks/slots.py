@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.errors import NotExpressibleError
-from conformance.frameworks.schema import MATRICES, UNUSED_BLOCK, Form, Framework, Part, Slot
+from conformance.frameworks.schema import MATRICES, UNUSED_BLOCK, ArraySlot, CellForm, Framework, Part
 from conformance.reference.layer import Array, Layer
 from conformance.reference.stages.weights import LAYOUTS
 
 _PEEPHOLE_ORDER = "iof"
 
 
-class Sizes(NamedTuple):
+class CellSizes(NamedTuple):
     input: int
     hidden: int
     output: int
 
 
-def fitted_sizes(framework: Framework, form: Form, arrays: Mapping[Slot, Array]) -> Sizes | None:
+def fitted_sizes(framework: Framework, form: CellForm, arrays: Mapping[ArraySlot, Array]) -> CellSizes | None:
     """The sizes with which these arrays fill the form, if there are any."""
     matrices = {slot: array for slot, array in arrays.items() if slot.tensor in MATRICES}
     if any(slot.required and slot not in arrays for slot in form.slots) or any(m.ndim != 2 for m in matrices.values()):
@@ -28,7 +28,7 @@ def fitted_sizes(framework: Framework, form: Form, arrays: Mapping[Slot, Array])
     first = next(slot for slot in matrices if slot.tensor in ("W", "WR"))
     hidden = shapes[first.tensor][0] // len(first.parts(form.gates))
     output = shapes["projection"][0] if "projection" in shapes else hidden
-    sizes = Sizes(shapes[first.tensor][1] - (output if first.tensor == "WR" else 0), hidden, output)
+    sizes = CellSizes(shapes[first.tensor][1] - (output if first.tensor == "WR" else 0), hidden, output)
     if min(sizes) < 1:
         return None
     if form.is_fused and not any(slot.is_bias for slot in arrays):
@@ -40,7 +40,7 @@ def fitted_sizes(framework: Framework, form: Form, arrays: Mapping[Slot, Array])
     return sizes
 
 
-def shape_of(framework: Framework, form: Form, slot: Slot, sizes: Sizes) -> tuple[int, ...]:
+def shape_of(framework: Framework, form: CellForm, slot: ArraySlot, sizes: CellSizes) -> tuple[int, ...]:
     length = len(slot.parts(form.gates)) * sizes.hidden
     if slot.tensor not in MATRICES:
         return (slot.rows, length // slot.rows) if slot.rows else (length,)
@@ -49,7 +49,7 @@ def shape_of(framework: Framework, form: Form, slot: Slot, sizes: Sizes) -> tupl
     return shape[::-1] if framework.in_by_out else shape
 
 
-def shape_in_words(framework: Framework, form: Form, slot: Slot) -> str:
+def shape_in_words(framework: Framework, form: CellForm, slot: ArraySlot) -> str:
     blocks = len(slot.parts(form.gates)) // (slot.rows or 1)
     axes = [f"{blocks}H" if blocks > 1 else "H"]
     if slot.tensor == "projection":
@@ -65,7 +65,7 @@ def shape_in_words(framework: Framework, form: Form, slot: Slot) -> str:
     return f"[{', '.join(axes)}]"
 
 
-def read_slots(framework: Framework, form: Form, arrays: Mapping[Slot, Array], sizes: Sizes) -> Layer:
+def read_slots(framework: Framework, form: CellForm, arrays: Mapping[ArraySlot, Array], sizes: CellSizes) -> Layer:
     """A forward layer in the form's own gate order, with what the framework does at run time folded into it."""
     blocks: dict[Part, Array] = {}
     for slot, stored in arrays.items():
@@ -104,7 +104,7 @@ def read_slots(framework: Framework, form: Form, arrays: Mapping[Slot, Array], s
     )
 
 
-def write_slots(framework: Framework, form: Form, layer: Layer, direction: int) -> dict[Slot, Array]:
+def write_slots(framework: Framework, form: CellForm, layer: Layer, direction: int) -> dict[ArraySlot, Array]:
     """The inverse of `read_slots`. A layer with no bias gets none, unless the framework's layout has no such option."""
     blocks = _blocks_of(layer.with_update(keeps=True), direction)
     zeros = np.zeros(layer.hidden_size)
@@ -136,11 +136,11 @@ def write_slots(framework: Framework, form: Form, layer: Layer, direction: int) 
     return written
 
 
-def _is_rearranged(slot: Slot) -> bool:
+def _is_rearranged(slot: ArraySlot) -> bool:
     return slot.layout != "rows" or slot.blocks != "stacked"
 
 
-def _places(slot: Slot, shape: tuple[int, ...], count: int) -> Array:
+def _places(slot: ArraySlot, shape: tuple[int, ...], count: int) -> Array:
     """Return, for each number of an array of `count` stacked blocks, its position in the stored one."""
     places = np.arange(np.prod(shape)).reshape(shape)
     if slot.layout != "rows":
@@ -170,7 +170,7 @@ def _blocks_of(layer: Layer, direction: int) -> dict[Part, Array]:
     return blocks
 
 
-def _biases(framework: Framework, form: Form, gate: str, outer: Array, inner: Array) -> dict[Part, Array]:
+def _biases(framework: Framework, form: CellForm, gate: str, outer: Array, inner: Array) -> dict[Part, Array]:
     """Return one gate's two biases, added together where the form has room for one."""
     room = [part for part in (("Wb", gate), ("Rb", gate)) if part in form.parts]
     if not room:

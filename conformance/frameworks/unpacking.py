@@ -7,15 +7,15 @@ from typing import Any
 
 from conformance.errors import InputError
 from conformance.frameworks.chains.keras_config import keras_outline
-from conformance.frameworks.chains.outline import Stage, activation_named, position_in, runs
+from conformance.frameworks.chains.outline import OutlineStage, activation_named, position_in, runs
 from conformance.frameworks.finding import keys as naming
-from conformance.frameworks.finding.discovery import Fit, Found
-from conformance.frameworks.finding.flat_buffer import Shape
+from conformance.frameworks.finding.discovery import FormFit, FoundCell
+from conformance.frameworks.finding.flat_buffer import KnownSizes
 from conformance.frameworks.finding.locating import find_cells
 from conformance.frameworks.finding.spelling import pairing
-from conformance.frameworks.finding.stacking import Piece, both_directions, feeds, only_chain, paired
+from conformance.frameworks.finding.stacking import StoredLayer, both_directions, feeds, only_chain, paired
 from conformance.frameworks.presets import framework_with_layout
-from conformance.frameworks.schema import Form, Framework
+from conformance.frameworks.schema import CellForm, Framework
 from conformance.frameworks.slots import read_slots
 from conformance.reference.activations import Activation
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, Array, Cell, Layer
@@ -26,7 +26,7 @@ _MOST_DESCRIBED = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Unpacked:
+class UnpackedLayers:
     """The recurrent layers that were found among a file's arrays."""
 
     layers: list[Layer]
@@ -35,8 +35,8 @@ class Unpacked:
     batch_first: bool
     stacks: list[list[int]] = field(default_factory=list)  # runs of layers, each of which feeds the next
     notes: list[str] = field(default_factory=list)  # what was assumed, or is not represented; for the user
-    pieces: list[Piece] = field(default_factory=list)  # where each layer is stored
-    outline: list[Stage] = field(default_factory=list)  # empty where the file does not state its model
+    pieces: list[StoredLayer] = field(default_factory=list)  # where each layer is stored
+    outline: list[OutlineStage] = field(default_factory=list)  # empty where the file does not state its model
 
 
 def unpack(
@@ -53,7 +53,7 @@ def unpack(
     keys: Sequence[str] = (),
     reset_after: bool | None = None,
     activations: Sequence[Activation | str] = (),
-) -> Unpacked:
+) -> UnpackedLayers:
     """Return the recurrent layers that a framework's arrays hold.
 
     Options are needed only where names and shapes leave a doubt; where they do not, they are checked.
@@ -66,7 +66,7 @@ def unpack(
         raise InputError(f"unknown cell {cell!r}; expected rnn, gru or lstm")
     if not any(form.slots for form in framework.forms_of(cell)):
         raise InputError(f"the {framework.name} convention has no {str(cell).upper()}")
-    known = Shape(hidden_size, input_size, layers, bidirectional)
+    known = KnownSizes(hidden_size, input_size, layers, bidirectional)
     if any(size is not None and size < 1 for size in known[:3]):
         raise InputError("sizes and the number of layers must be at least 1")
     reader = _Reader(framework, arrays, metadata or {}, reset_after, activations)
@@ -83,7 +83,7 @@ def unpack(
     if is_unnumbered and len(stacks) < len(pieces):
         reader.notes.append("Layers whose sizes allow it are taken to feed each other, with nothing between them.")
     used = {key for piece in pieces for key in piece.keys}
-    return Unpacked(
+    return UnpackedLayers(
         [piece.layer for piece in pieces],
         [piece.name or piece.layer.cell for piece in pieces],
         [key for key in arrays if key not in used],
@@ -117,13 +117,13 @@ class _Reader:
         )
         self.saved_by = str(metadata.get("keras_version", ""))
         configured = keras_outline(metadata.get("keras_config"), arrays, self.saved_by)
-        self.outline: list[Stage] = metadata.get("outline") or configured
+        self.outline: list[OutlineStage] = metadata.get("outline") or configured
         if not any(stage.kind == "cell" for stage in self.outline):  # as in a subclassed model
             self.outline = []
         self.runs = runs(self.outline)
         self.notes: list[str] = []
 
-    def pieces(self, module: str, cell: Cell | None, known: Shape, told: Sequence[str]) -> list[Piece]:
+    def pieces(self, module: str, cell: Cell | None, known: KnownSizes, told: Sequence[str]) -> list[StoredLayer]:
         chosen = self.arrays
         if module:
             chosen = {key: self.arrays[key] for key in naming.chosen_by(module, self.arrays)}
@@ -139,7 +139,9 @@ class _Reader:
         entries = sorted(zip(found, positions, strict=True), key=lambda entry: entry[1] or 0)
         return paired([self._piece(*entry) for entry in entries], known.bidirectional, known.layers)
 
-    def _in_guessed_order(self, found: list[Found], positions: list[int | None], known: Shape) -> list[Piece]:
+    def _in_guessed_order(
+        self, found: list[FoundCell], positions: list[int | None], known: KnownSizes
+    ) -> list[StoredLayer]:
         entries = list(zip(found, positions, strict=True))
         paths = [match.path for match in found]
         may_be_sorted = paths == sorted(paths)
@@ -157,7 +159,7 @@ class _Reader:
             return [replace(piece, module=piece.name) for piece in pieces]
         return self._apart_where_interrupted(pieces)
 
-    def _apart_where_interrupted(self, pieces: list[Piece]) -> list[Piece]:
+    def _apart_where_interrupted(self, pieces: list[StoredLayer]) -> list[StoredLayer]:
         """Return the layers in separate stacks wherever other weights stand between them.
 
         Keras names layers by class, whatever their role. Where the file keeps their order, others show between.
@@ -171,7 +173,7 @@ class _Reader:
                 count += 1
         return [replace(piece, module=str(others_before.get(piece.keys[0], 0))) for piece in pieces]
 
-    def _piece(self, found: Found, position: int | None) -> Piece:
+    def _piece(self, found: FoundCell, position: int | None) -> StoredLayer:
         stage = None if position is None else self.outline[position]
         flags = [key for key in self.arrays if naming.slashed(key) == f"{found.path}/{RESET_KEY}".lstrip("/")]
         fit = self._choose(found, self._stated_reset(flags, stage))
@@ -181,7 +183,7 @@ class _Reader:
         layer = self._with_activations(layer, found, stage, fit.form)
         self._note_form(found, fit, layer)
         keys = [*fit.keys, *flags, *found.second_names]
-        piece = Piece(layer, found.name, found.module, found.backward, keys, (fit,), found.second_names)
+        piece = StoredLayer(layer, found.name, found.module, found.backward, keys, (fit,), found.second_names)
         if stage is None or position is None:
             if found.backward is None and self.framework.naming == "axis":
                 return replace(piece, backward=False)
@@ -197,14 +199,14 @@ class _Reader:
         module = str(self.runs[position])
         return replace(piece, layer=layer, name=name, module=module, backward=bool(stage.backward), stage=position)
 
-    def _stated_reset(self, flags: list[str], stage: Stage | None) -> bool | None:
+    def _stated_reset(self, flags: list[str], stage: OutlineStage | None) -> bool | None:
         if self.reset_after is not None:
             return self.reset_after
         if flags:
             return bool(self.arrays[flags[0]].any())
         return stage.reset_after if stage else None
 
-    def _choose(self, found: Found, reset_after: bool | None) -> Fit:
+    def _choose(self, found: FoundCell, reset_after: bool | None) -> FormFit:
         if found.cell != "gru" or reset_after is None:
             if len({fit.form.reset_after for fit in found.fits}) > 1:
                 place = "after" if found.fits[0].form.reset_after else "before"
@@ -218,7 +220,7 @@ class _Reader:
             f"{'after' if reset_after else 'before'} the recurrent product"
         )
 
-    def _note_form(self, found: Found, fit: Fit, layer: Layer) -> None:
+    def _note_form(self, found: FoundCell, fit: FormFit, layer: Layer) -> None:
         if found.is_guessed:
             self.notes.append(f"Paired by shape and spelling: {pairing(fit).replace(',', ', ')} (see --keys).")
         if fit.form.forget_is_chosen:
@@ -227,7 +229,7 @@ class _Reader:
         if layer.P is not None and fit.form.peephole_remark:
             self.notes.append(fit.form.peephole_remark)
 
-    def _with_activations(self, layer: Layer, found: Found, stage: Stage | None, form: Form) -> Layer:
+    def _with_activations(self, layer: Layer, found: FoundCell, stage: OutlineStage | None, form: CellForm) -> Layer:
         functions = self.activations or self._stated_activations(found, stage)
         defaults = DEFAULT_ACTIVATIONS[layer.cell]
         if not functions:
@@ -239,7 +241,7 @@ class _Reader:
             raise InputError(f"a {layer.cell.upper()} takes {len(defaults)} activation(s), found {len(functions)}")
         return replace(layer, activations=() if functions == defaults else functions * layer.directions)
 
-    def _stated_activations(self, found: Found, stage: Stage | None) -> tuple[Activation, ...]:
+    def _stated_activations(self, found: FoundCell, stage: OutlineStage | None) -> tuple[Activation, ...]:
         alike = [stage] if stage else [self.outline[at] for at in self.runs if self.outline[at].cell == found.cell]
         if not alike:
             return ()
@@ -261,7 +263,7 @@ class _Reader:
         return alike[0].activations(slope)
 
 
-def _check(pieces: list[Piece], stacks: list[list[int]], known: Shape) -> None:
+def _check(pieces: list[StoredLayer], stacks: list[list[int]], known: KnownSizes) -> None:
     found = "; ".join(f"{piece.name or 'one layer'}: {described(piece.layer)}" for piece in pieces[:_MOST_DESCRIBED])
     agreements = {
         f"hidden size {known.hidden}": known.hidden in (None, *(piece.layer.hidden_size for piece in pieces)),

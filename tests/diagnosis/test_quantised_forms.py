@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 import conformance
 from conformance.attribution.decide import decide
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.quantised.mode import on_runtime
+from conformance.diagnosis.quantised.quantised_mode import on_runtime
 from conformance.errors import InputError
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.runtimes.base import Target

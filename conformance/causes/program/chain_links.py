@@ -7,7 +7,7 @@ from conformance.causes.change import OCCASIONAL, Change
 from conformance.causes.effects import EditProgram
 from conformance.causes.registry import Situation, causes
 from conformance.frameworks.chains.chain import Chain
-from conformance.frameworks.chains.links import FUNCTIONS, Add, Dense, Function, Link, Masking, Recurrent, Reversal
+from conformance.frameworks.chains.links import FUNCTIONS, Add, ChainLink, Dense, Function, Masking, Recurrent, Reversal
 from conformance.reference.program import Program
 
 _USUAL_FUNCTIONS = ("relu", "tanh", "sigmoid", "softmax", "log_softmax")
@@ -41,7 +41,7 @@ def _misread_matrix(at: int, link: Dense) -> Iterator[Change]:
         yield _change("weight-layout", "dense-transposed", link.name, summary, "Transpose that matrix.", edit)
 
 
-def _of_stated_link(at: int, link: Link, after: str, chain: Chain) -> Iterator[Change]:
+def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Iterator[Change]:
     remedy, without = "Follow the chain that the file states.", _replacing(at, None)
     if isinstance(link, Function):
         yield _change("activation", "link-left-out", after, f"The {link} after {after} is left out.", remedy, without)
@@ -73,7 +73,7 @@ def _of_stated_link(at: int, link: Link, after: str, chain: Chain) -> Iterator[C
         yield _change("padding", "mask-passed-on", after, summary, remedy, edit)
 
 
-def _replacing(at: int, link: Link | None) -> EditProgram:
+def _replacing(at: int, link: ChainLink | None) -> EditProgram:
     def edit(program: Program) -> Program:
         assert isinstance(program, Chain)
         return program.with_link(program.links[at], link)

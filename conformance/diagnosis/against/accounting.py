@@ -11,10 +11,10 @@ from conformance.attribution import doubts
 from conformance.attribution.doubts import Doubt
 from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.verdicts import Divergence
-from conformance.diagnosis.against import forms
-from conformance.diagnosis.against.forms import Form, holds, orders, plain
+from conformance.diagnosis.against import tensor_forms
+from conformance.diagnosis.against.named_tensors import NamedTensor, namesakes
 from conformance.diagnosis.against.order import doubts_of_order
-from conformance.diagnosis.against.tensors import Tensor, namesakes
+from conformance.diagnosis.against.tensor_forms import TensorForm, holds, orders, plain
 from conformance.frameworks.finding.keys import is_numbered_before
 from conformance.reference.layer import Array
 from conformance.reference.tolerance import PRECISIONS, errors
@@ -26,7 +26,7 @@ _TOO_FEW_TO_RANK = 3  # values, which are often in the same order by chance
 
 
 @dataclass(frozen=True)
-class Account:
+class TensorAccount:
     """What is wrong, or in doubt, about the tensors that are not recurrent weights."""
 
     faults: Sequence[Divergence] = ()
@@ -48,32 +48,32 @@ class Account:
         return found.doubting(*self.doubts).noting(*others, *self.notes)
 
 
-def account_for(constants: Sequence[Tensor], source: Sequence[Tensor]) -> Account:
+def account_for(constants: Sequence[NamedTensor], source: Sequence[NamedTensor]) -> TensorAccount:
     """Return how a model's constants differ from the tensors of its source."""
     with np.errstate(all="ignore"):
         return _Ledger(constants, source).account()
 
 
 class _Ledger:
-    def __init__(self, constants: Sequence[Tensor], source: Sequence[Tensor]) -> None:
+    def __init__(self, constants: Sequence[NamedTensor], source: Sequence[NamedTensor]) -> None:
         self.constants, self.source = constants, source
         self.named = {constant: self._namesakes(constant) for constant in constants}
-        self.held: dict[Tensor, list[Form]] = defaultdict(list)  # by each constant
-        self.found: set[Tensor] = set()  # of the source
+        self.held: dict[NamedTensor, list[TensorForm]] = defaultdict(list)  # by each constant
+        self.found: set[NamedTensor] = set()  # of the source
         self.arithmetic: str | None = None
         self._find_as_they_are()
         self._find_folded()
         self._find_in_pieces()
 
-    def _namesakes(self, constant: Tensor) -> list[Tensor]:
+    def _namesakes(self, constant: NamedTensor) -> list[NamedTensor]:
         alike = [tensor for tensor in self.source if orders(plain(tensor), constant)]
         return next(filter(None, (namesakes(path, alike) for path in constant.paths)), [])
 
-    def _may_hold(self, constant: Tensor, form: Form) -> bool:
+    def _may_hold(self, constant: NamedTensor, form: TensorForm) -> bool:
         named = self.named[constant]
         return not named or any(part in named for part in form.parts)
 
-    def _enter(self, constant: Tensor, held: Iterable[Form]) -> None:
+    def _enter(self, constant: NamedTensor, held: Iterable[TensorForm]) -> None:
         for form in held:
             self.held[constant].append(form)
             self.found.update(form.parts)
@@ -87,7 +87,7 @@ class _Ledger:
                 equal = [next((form for form in (*allowed, *equal) if form.parts[0] not in self.found), allowed[0])]
             self._enter(constant, equal if allowed else [])
 
-    def _equal_to(self, constant: Tensor) -> list[Form]:
+    def _equal_to(self, constant: NamedTensor) -> list[TensorForm]:
         candidates = [plain(tensor) for tensor in self.source if not _is_misused(tensor, constant)]
         if equal := [form for form in candidates if holds(constant, form)]:
             return equal
@@ -100,28 +100,28 @@ class _Ledger:
         return []
 
     def _find_folded(self) -> None:
-        normalisers = forms.normalisers(self.source)
+        normalisers = tensor_forms.normalisers(self.source)
         for roles in normalisers:
             both = [roles[role] for role in ("var", "std") if role in roles]
-            if len(both) == 2 and self.found.intersection(both) and forms.is_square_of(*both):
+            if len(both) == 2 and self.found.intersection(both) and tensor_forms.is_square_of(*both):
                 self.found.update(both)
         for roles in [roles for roles in normalisers if not self.found.issuperset(roles.values())]:
             for constant in self.constants:
-                folds = forms.folds(roles, self.source, constant)
+                folds = tensor_forms.folds(roles, self.source, constant)
                 held = [form for form in folds if self._may_hold(constant, form) and holds(constant, form)]
                 self._enter(constant, held)
 
     def _find_in_pieces(self) -> None:
         left = [constant for constant in self.constants if not self.held[constant] and not self.named[constant]]
         for tensor in [tensor for tensor in self.source if tensor not in self.found]:
-            held = [(user, form) for user in left for form in forms.pieces(tensor, user) if holds(user, form)]
+            held = [(user, form) for user in left for form in tensor_forms.pieces(tensor, user) if holds(user, form)]
             for count in {form.piece[1] for _, form in held}:
                 cut = [(user, form) for user, form in held if form.piece[1] == count]
                 if list(dict.fromkeys(form.piece[0] for _, form in cut)) == list(range(count)):
                     for user, form in cut:
                         self._enter(user, [form])
 
-    def account(self) -> Account:
+    def account(self) -> TensorAccount:
         missing = [tensor for tensor in self.source if tensor.is_trained and tensor not in self.found]
         strangers = [constant for constant in self.constants if not self.held[constant]]
         faults, doubted = [], self._doubts_of_order() + self._doubts_of_folds()
@@ -142,9 +142,13 @@ class _Ledger:
             doubted.append(doubts.not_in_the_source(asked))
         outside = _names(tensor for tensor in (*missing, *pairs.values(), *strangers) if not tensor.is_asked)
         notes = [f"Outside the part that you named, these differ or are on one side only: {listed(outside)}."]
-        return Account(list(dict.fromkeys(faults)), doubted, notes * bool(outside) + self._folding(), self.arithmetic)
+        return TensorAccount(
+            list(dict.fromkeys(faults)), doubted, notes * bool(outside) + self._folding(), self.arithmetic
+        )
 
-    def _counterparts(self, strangers: Sequence[Tensor], missing: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    def _counterparts(
+        self, strangers: Sequence[NamedTensor], missing: Sequence[NamedTensor]
+    ) -> dict[NamedTensor, NamedTensor]:
         """Return for each constant the tensor that it should be: its namesake, or the only one left of its shape."""
         pairs = {
             constant: named[0]
@@ -164,7 +168,9 @@ class _Ledger:
                 pairs[constant] = tensor
         return pairs
 
-    def _doubt_of_difference(self, constant: Tensor, tensor: Tensor, strangers: Sequence[Tensor]) -> Doubt | None:
+    def _doubt_of_difference(
+        self, constant: NamedTensor, tensor: NamedTensor, strangers: Sequence[NamedTensor]
+    ) -> Doubt | None:
         """Return why a sound export might hold these other values, if it might."""
         is_its_own = tensor.name.endswith(constant.name)
         if is_its_own and constant.operator == "MatMul" and not tensor.node and _is_transposed(constant, tensor):
@@ -175,15 +181,15 @@ class _Ledger:
             return doubts.computed_constant(str(constant), tensor.name)
         return None
 
-    def _real_owner(self, constant: Tensor) -> Tensor | None:
+    def _real_owner(self, constant: NamedTensor) -> NamedTensor | None:
         if _is_uniform(constant.values):
             return None
         return next((tensor for tensor in self.source if holds(constant, plain(tensor))), None)
 
-    def _difference(self, constant: Tensor, tensor: Tensor) -> Divergence:
+    def _difference(self, constant: NamedTensor, tensor: NamedTensor) -> Divergence:
         form = plain(tensor)
         order = orders(form, constant)[0]
-        wrong = forms.wrong_values(form, order, constant)
+        wrong = tensor_forms.wrong_values(form, order, constant)
         if not wrong.any():
             what = f"the model uses it as a {constant.role}"
         elif _is_transposed(constant, tensor):
@@ -193,7 +199,7 @@ class _Ledger:
         elif _is_uniform(constant.values) and constant.values.size > 1:
             what = f"every value is {float(constant.values.flat[0]):g} in the model, and not in the source"
         else:
-            expected = forms.arranged(tensor.values.astype(np.float64), form, order, constant)
+            expected = tensor_forms.arranged(tensor.values.astype(np.float64), form, order, constant)
             largest = errors(constant.values.astype(np.float64), expected).max()
             what = f"{wrong.sum()} of {wrong.size} values differ from the source's, by up to {largest:.2g}"
         return Divergence(tensor.name, what, constant.node or None)
@@ -228,7 +234,7 @@ class _Ledger:
         return [note] if epsilons else []
 
 
-def _names(tensors: Iterable[Tensor]) -> list[str]:
+def _names(tensors: Iterable[NamedTensor]) -> list[str]:
     return list({tensor.name: str(tensor) for tensor in tensors}.values())
 
 
@@ -241,7 +247,7 @@ def _fits_in(values: Array, bits: int) -> bool:
     return bool((np.ldexp(np.frexp(values.astype(np.float64))[0], bits) % 1 == 0).all())
 
 
-def _changes_nothing(tensor: Tensor) -> bool:
+def _changes_nothing(tensor: NamedTensor) -> bool:
     """Return whether the model computes the same without this tensor.
 
     Exporters leave out a bias or an initial state of zeros.
@@ -250,7 +256,7 @@ def _changes_nothing(tensor: Tensor) -> bool:
     return is_added and not tensor.values.astype(np.float64).any()
 
 
-def _is_misused(tensor: Tensor, constant: Tensor) -> bool:
+def _is_misused(tensor: NamedTensor, constant: NamedTensor) -> bool:
     """Return whether the model uses as one thing, such as a bias, what the source has as another."""
     if not tensor.role or not constant.role or _is_uniform(tensor.values):
         return False
@@ -259,24 +265,26 @@ def _is_misused(tensor: Tensor, constant: Tensor) -> bool:
     return tensor.role != constant.role
 
 
-def _is_transposed(constant: Tensor, tensor: Tensor) -> bool:
+def _is_transposed(constant: NamedTensor, tensor: NamedTensor) -> bool:
     form = plain(tensor)
     if tensor.values.ndim != 2 or len(set(tensor.values.shape)) > 1:
         return False
-    return any(not forms.wrong_values(form, order, constant).any() for order in ((0, 1), (1, 0)))
+    return any(not tensor_forms.wrong_values(form, order, constant).any() for order in ((0, 1), (1, 0)))
 
 
-def _is_function_of(constant: Tensor, tensor: Tensor) -> bool:
+def _is_function_of(constant: NamedTensor, tensor: NamedTensor) -> bool:
     """Return whether the constant rises or falls with the tensor, as its exp or its reciprocal would."""
     form = plain(tensor)
-    expected = forms.arranged(tensor.values.astype(np.float64), form, orders(form, constant)[0], constant).ravel()
+    expected = tensor_forms.arranged(
+        tensor.values.astype(np.float64), form, orders(form, constant)[0], constant
+    ).ravel()
     if tensor.values.size <= _TOO_FEW_TO_RANK or _is_uniform(expected):
         return tensor.values.size <= _TOO_FEW_TO_RANK or _is_uniform(constant.values)
     steps = np.diff(constant.values.astype(np.float64).ravel()[np.argsort(expected)])
     return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
 
 
-def _is_listed_before(first: Tensor, second: Tensor) -> bool:
+def _is_listed_before(first: NamedTensor, second: NamedTensor) -> bool:
     by_number = None if first.node else is_numbered_before(first.name, second.name)
     if by_number is not None:
         return by_number

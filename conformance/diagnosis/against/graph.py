@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from conformance.diagnosis.against.named_tensors import Layout, NamedTensor, NamePath, names_of, path_of
 from conformance.diagnosis.against.order import Position
-from conformance.diagnosis.against.tensors import Layout, NamePath, Tensor, names_of, path_of
 from conformance.files.sources import is_floating
 from conformance.frameworks.finding.keys import chosen_by, parent
 from conformance.graphs.inlining import with_functions_inlined
@@ -33,7 +33,7 @@ _SETTINGS = ("Resize", "Upsample", "Range", "Shape", "Size", "OneHot", "Dropout"
 
 
 @dataclass(frozen=True)
-class Place:
+class NodePlace:
     """Where a recurrent node stands."""
 
     module: str  # empty if nothing names it
@@ -41,7 +41,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Stored:
+class QuantisedConstant:
     """How a constant was held before it became floating-point numbers."""
 
     name: str
@@ -49,8 +49,8 @@ class Stored:
 
 
 def tensors_in_graph(
-    model: onnx.ModelProto, modules: Sequence[str] = (), quantised: Mapping[str, Stored] | None = None
-) -> list[Tensor]:
+    model: onnx.ModelProto, modules: Sequence[str] = (), quantised: Mapping[str, QuantisedConstant] | None = None
+) -> list[NamedTensor]:
     """Return each use of a constant, except as a recurrent node's weights."""
     tensors = _Walk(with_functions_inlined(model), quantised or {}).tensors
     if not modules:
@@ -60,11 +60,11 @@ def tensors_in_graph(
     return [replace(tensor, is_asked=not chosen.isdisjoint(names_of([tensor]))) for tensor in tensors]
 
 
-def places_of(model: onnx.ModelProto) -> list[Place]:
+def places_of(model: onnx.ModelProto) -> list[NodePlace]:
     """Return the place of each recurrent node, in the order of `labelled`."""
     nodes = labelled(model)
     places = _Walk(model, {}).places
-    return [places.get(tuple(node.output), Place(_module_of(node), Position(0))) for node in nodes.values()]
+    return [places.get(tuple(node.output), NodePlace(_module_of(node), Position(0))) for node in nodes.values()]
 
 
 def _module_of(node: onnx.NodeProto) -> str:
@@ -85,14 +85,14 @@ def _module_of(node: onnx.NodeProto) -> str:
 
 
 class _Walk:
-    def __init__(self, model: onnx.ModelProto, quantised: Mapping[str, Stored]) -> None:
-        self.tensors: list[Tensor] = []
-        self.places: dict[tuple[str, ...], Place] = {}  # by the node's outputs
+    def __init__(self, model: onnx.ModelProto, quantised: Mapping[str, QuantisedConstant]) -> None:
+        self.tensors: list[NamedTensor] = []
+        self.places: dict[tuple[str, ...], NodePlace] = {}  # by the node's outputs
         self._quantised, self._count = quantised, 0
         self._upstream: dict[str, int] = {}
         self._visit(model.graph, {}, 0)
 
-    def _visit(self, graph: onnx.GraphProto, outer: Mapping[str, Tensor], entered_after: int) -> int:
+    def _visit(self, graph: onnx.GraphProto, outer: Mapping[str, NamedTensor], entered_after: int) -> int:
         """Return the bits of the nodes that its outputs depend on."""
         outputs = [value.name for value in graph.output]
         arrays, nodes = constants_of(graph, _live_nodes(graph, outputs), outputs)
@@ -109,7 +109,7 @@ class _Walk:
             for name in operands(node):
                 upstream |= self._upstream.get(name, 0)
             if is_recurrent(node):
-                self.places[tuple(node.output)] = Place(_recurrent_module(node), Position(position, upstream))
+                self.places[tuple(node.output)] = NodePlace(_recurrent_module(node), Position(position, upstream))
             for index, name in _other_inputs(node):
                 if name in constants and node.op_type not in _SETTINGS:
                     use = _used(constants[name], node, index)
@@ -124,14 +124,14 @@ class _Walk:
             entered_after |= self._upstream.get(name, 0)
         return entered_after
 
-    def _constant(self, name: str, values: Array) -> Tensor:
+    def _constant(self, name: str, values: Array) -> NamedTensor:
         stored = self._quantised.get(name)
         name = stored.name if stored else name
-        return Tensor(
+        return NamedTensor(
             name, values, _paths(name), slack=stored.slack if stored else 0.0, is_trained=_may_be_trained(values)
         )
 
-    def _passed_on(self, node: onnx.NodeProto, constants: Mapping[str, Tensor]) -> Tensor | None:
+    def _passed_on(self, node: onnx.NodeProto, constants: Mapping[str, NamedTensor]) -> NamedTensor | None:
         """Return the constant that this node gives, if it only states one or hands one on."""
         if node.op_type == "Constant":
             attributes = node_attributes(node)
@@ -175,7 +175,7 @@ def _paths(name: str) -> tuple[NamePath, ...]:
     return () if _MADE_UP.fullmatch(name) else (path_of(name),)
 
 
-def _used(constant: Tensor, node: onnx.NodeProto, index: int) -> Tensor:
+def _used(constant: NamedTensor, node: onnx.NodeProto, index: int) -> NamedTensor:
     """Return a constant with what this node says about it. The node of a layer knows better than the name does."""
     module, role = _module_of(node), _ROLES.get(node.op_type, {}).get(index)
     paths = constant.paths

@@ -58,7 +58,7 @@ class Given:
         ]
 
 
-def load(source: Any, raw_dtype: str | None = None) -> TensorFile:
+def _tensor_file(source: Any, raw_dtype: str | None = None) -> TensorFile:
     """Return the arrays from a path, or from arrays that a program holds."""
     if isinstance(source, str | os.PathLike):
         return read_tensors(Path(source), raw_dtype=raw_dtype, strict=True)
@@ -72,7 +72,7 @@ def load_given(source: Any, role: str, raw_dtype: str | None = None) -> Given:
 
     `role` is "input" or "output". ONNX's test data hold both in one folder, and may number them.
     """
-    file = load(source, raw_dtype)
+    file = _tensor_file(source, raw_dtype)
     keys = {}
     for key in file.arrays:
         numbered = _NUMBERED.fullmatch(file.metadata.get("files", {}).get(key, ""))

@@ -9,7 +9,7 @@ from onnx import helper
 
 from conformance.errors import InputError
 from conformance.frameworks.finding.stacking import feeds
-from conformance.frameworks.unpacking import Unpacked
+from conformance.frameworks.unpacking import UnpackedLayers
 from conformance.graphs.building.build import build
 from conformance.graphs.editing import Additions, opset_of, tidy
 from conformance.graphs.interpreting.evaluator import evaluator
@@ -24,7 +24,7 @@ Scope = Mapping[str, onnx.NodeProto | onnx.TensorProto]  # what gives each value
 _REARRANGING = ("Cast", "Dropout", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpacked, list[Array]]:
+def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[UnpackedLayers, list[Array]]:
     """The layers, and their weights as stored. `modules` are parts of node names, and otherwise as for `unpack`."""
     lifted = lift(model)
     if lifted.others and not modules:
@@ -34,7 +34,7 @@ def layers_of(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
     return unpacked, stored
 
 
-def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpacked, list[Array]]:
+def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[UnpackedLayers, list[Array]]:
     """Return what `layers_of` does, of nodes alone. Those lifted from steps with the same weights count once."""
     chosen = chosen_nodes(model, modules)
     located = list(chosen.values())
@@ -60,7 +60,7 @@ def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
     floating = (
         tensor for tensor in model.graph.initializer if "FLOAT" in _type_name(tensor) or _type_name(tensor) == "DOUBLE"
     )
-    return Unpacked(
+    return UnpackedLayers(
         layers, names, [tensor.name for tensor in floating if tensor.name not in used], False, stacks
     ), stored
 

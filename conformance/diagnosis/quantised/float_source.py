@@ -10,17 +10,17 @@ from onnx import numpy_helper
 
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence, causes_of
-from conformance.diagnosis.against.accounting import Account, account_for
-from conformance.diagnosis.against.graph import Stored, tensors_in_graph
-from conformance.diagnosis.against.tensors import Tensor
+from conformance.diagnosis.against.accounting import TensorAccount, account_for
+from conformance.diagnosis.against.graph import QuantisedConstant, tensors_in_graph
+from conformance.diagnosis.against.named_tensors import NamedTensor
 from conformance.diagnosis.against.whole import not_run, only_for_the_source, outputs_of_source, with_other_axes
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.quantised.judging import with_faults
-from conformance.diagnosis.quantised.mode import against_outputs, calibrated_inputs
+from conformance.diagnosis.quantised.quantised_mode import against_outputs, calibrated_inputs
 from conformance.diagnosis.quantised.rounding import dithered, words_for
 from conformance.diagnosis.quantised.signals import SignalLoss, signal_losses
-from conformance.diagnosis.quantised.weights import WeightLoss, weight_loss
+from conformance.diagnosis.quantised.weight_losses import WeightLoss, weight_loss
 from conformance.diagnosis.source_weights import SourceWeights
 from conformance.errors import InputError
 from conformance.files.sources import is_floating
@@ -101,18 +101,21 @@ def against_float(
 
 
 def _of_other_tensors(
-    model: QuantisedModel, losses: Mapping[str, WeightLoss | None], source: Sequence[Tensor], modules: Sequence[str]
-) -> Account:
+    model: QuantisedModel,
+    losses: Mapping[str, WeightLoss | None],
+    source: Sequence[NamedTensor],
+    modules: Sequence[str],
+) -> TensorAccount:
     """Account for the tensors that are not recurrent weights. Each may be off by a step of its codes."""
     stored = {}
     for weight in model.weights:
         loss = losses[weight.name]
         cut = np.abs(weight.values - loss.source) if loss else 0.0  # outliers that a tool has cut on purpose
         slack = np.broadcast_to(np.maximum(_STEPS_OFF * weight.steps, cut), weight.codes.shape)
-        stored[weight.name] = Stored(weight.label, slack.swapaxes(-1, -2) if weight.transposed else slack)
+        stored[weight.name] = QuantisedConstant(weight.label, slack.swapaxes(-1, -2) if weight.transposed else slack)
     lifted = lift(model.meant)
     if lifted.others:
-        return Account(
+        return TensorAccount(
             doubts=[doubts.not_checked(f"{other} Its weights cannot be compared.") for other in lifted.others]
         )
     return account_for(tensors_in_graph(lifted.model, modules, stored), source)

@@ -10,8 +10,8 @@ from conformance.attribution.evidence import Evidence
 from conformance.causes.program.wrapper import errors_by_call
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, placed
-from conformance.diagnosis.runtimes.mode import on_target
 from conformance.diagnosis.runtimes.running import ModelRunner
+from conformance.diagnosis.runtimes.runtime_mode import on_target
 from conformance.diagnosis.streams.judging import LoggedStream, judge
 from conformance.diagnosis.streams.logs import Log
 from conformance.execution.observing import Refusal

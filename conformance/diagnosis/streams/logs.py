@@ -18,7 +18,7 @@ from conformance.diagnosis.arrays.model_inputs import (
     ports_of,
 )
 from conformance.diagnosis.evaluation.jury import Jury
-from conformance.diagnosis.streams.pairing import Pairing, paired
+from conformance.diagnosis.streams.state_pairing import StatePairing, pair_states
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.sources import is_floating
@@ -44,7 +44,7 @@ class Log:
     given: Given  # by the model's names, in its types
     logged: frozenset[str]  # those of them that have the axis of calls
     example: Tensors  # all the inputs of one call, some of them made up
-    pairing: Pairing
+    pairing: StatePairing
     matched: MatchedInputs  # the arrays that the user gave
     under_test: str | None = None  # the runtime, which must not compute the reference too
 
@@ -71,7 +71,7 @@ class Log:
         matched, logged = _by_port(model, given)
         first = {name: array[0] if name in logged else array for name, array in matched.arrays.items()}
         example = accepted_inputs(model, first, sizes, seed, Jury(under_test))[1]
-        pairing = paired(model, example, carry, logged)
+        pairing = pair_states(model, example, carry, logged)
         return cls(model, quantised, matched.given, logged, example, pairing, matched, under_test)
 
     @property

@@ -13,7 +13,7 @@ from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Port, Sizes, ports_of
 from conformance.diagnosis.streams.judging import LoggedStream
 from conformance.diagnosis.streams.logs import Log
-from conformance.diagnosis.streams.pairing import state_slots
+from conformance.diagnosis.streams.state_pairing import state_slots
 from conformance.errors import ConformanceError, InputError
 from conformance.reference.comparison import largest_error
 from conformance.reference.forward import run

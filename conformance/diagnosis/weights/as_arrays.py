@@ -9,8 +9,8 @@ import numpy as np
 
 from conformance.diagnosis.weights.checking import as_told, computes_alike, require
 from conformance.diagnosis.weights.moving import (
-    Origin,
-    Written,
+    ConversionOrigin,
+    WrittenWeights,
     initial_state,
     learned_states,
     plain_links,
@@ -31,7 +31,7 @@ from conformance.wording import listed
 Stacks = Mapping[str, list[Layer]]  # each under the prefix that its keys get
 
 
-def as_arrays(origin: Origin, target: Framework, out: Path | None) -> Written:
+def as_arrays(origin: ConversionOrigin, target: Framework, out: Path | None) -> WrittenWeights:
     stacks = _stacks(origin, single=target.naming == "flat")
     arrays, layers = _packed(origin, stacks, target)
     carried, notes = {}, []
@@ -58,10 +58,10 @@ def as_arrays(origin: Origin, target: Framework, out: Path | None) -> Written:
         arrays |= _in_dtype(origin.states, origin.dtype)
     if out is not None:
         _write_and_compare(out, arrays)
-    return Written(arrays, layers, carried, has_states=has_states, notes=notes)
+    return WrittenWeights(arrays, layers, carried, has_states=has_states, notes=notes)
 
 
-def as_model(origin: Origin, target: Framework, out: Path) -> Written:
+def as_model(origin: ConversionOrigin, target: Framework, out: Path) -> WrittenWeights:
     from conformance.diagnosis.arrays.model_weights import model_from
     from conformance.diagnosis.weights.from_onnx import origin_in_model
     from conformance.files.models import write_model
@@ -82,7 +82,7 @@ def as_model(origin: Origin, target: Framework, out: Path) -> Written:
     notes = []
     if origin.rest or (origin.parts.stated and not is_bare(origin.parts.stated)):
         notes.append(f"{out.name} holds the recurrent layers alone. For a whole model, use its framework's exporter.")
-    return Written(arrays, back.unpacked.layers, has_states=True, notes=notes)
+    return WrittenWeights(arrays, back.unpacked.layers, has_states=True, notes=notes)
 
 
 def rounded(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -97,7 +97,7 @@ def _in_dtype(arrays: Mapping[str, Array], dtype: np.dtype[Any]) -> dict[str, Ar
     return {key: rounded(array, dtype) if is_floating(array.dtype) else array for key, array in arrays.items()}
 
 
-def _packed(origin: Origin, stacks: Stacks, target: Framework) -> tuple[dict[str, Array], list[Layer]]:
+def _packed(origin: ConversionOrigin, stacks: Stacks, target: Framework) -> tuple[dict[str, Array], list[Layer]]:
     """Return the target's arrays, and the layers that they read back as.
 
     Checked before rounding to the dtype, so that rounding needs no tolerance.
@@ -108,7 +108,7 @@ def _packed(origin: Origin, stacks: Stacks, target: Framework) -> tuple[dict[str
     return arrays, _reread(arrays, stacks, target)
 
 
-def _stacks(origin: Origin, single: bool) -> Stacks:
+def _stacks(origin: ConversionOrigin, single: bool) -> Stacks:
     unpacked = origin.unpacked
     if len(unpacked.stacks) == 1:
         return {"": unpacked.layers}

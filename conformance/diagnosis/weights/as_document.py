@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.diagnosis.weights.checking import EXACT, as_told, computes_alike, require
 from conformance.diagnosis.weights.loading import load_weights
-from conformance.diagnosis.weights.moving import Origin, Written, require_whole, whole_chain
+from conformance.diagnosis.weights.moving import ConversionOrigin, WrittenWeights, require_whole, whole_chain
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
 from conformance.files.formats import nam, rtneural
@@ -20,7 +20,7 @@ DOCUMENTS = {"rtneural": rtneural.document_of, "nam": nam.document_of}
 SUFFIXES = (".json", ".nam")
 
 
-def as_document(origin: Origin, target: Framework, out: Path) -> Written:
+def as_document(origin: ConversionOrigin, target: Framework, out: Path) -> WrittenWeights:
     parts, notes = origin.parts, []
     chain = whole_chain(parts, origin.keys)
     if parts.stated is None and parts.others and not origin.is_narrowed:
@@ -53,4 +53,4 @@ def as_document(origin: Origin, target: Framework, out: Path) -> Written:
     dense = [link for link in chain if isinstance(link, Dense)]
     for link, other in zip(dense, back.parts.plain, strict=True):
         require(np.allclose(link.matrix, other.matrix, rtol=EXACT), "does not read back as it was written")
-    return Written(back.file.arrays, layers, {str(link): link.keys for link in dense}, [], has_states, notes)
+    return WrittenWeights(back.file.arrays, layers, {str(link): link.keys for link in dense}, [], has_states, notes)

@@ -5,15 +5,15 @@ from itertools import combinations
 
 from conformance.attribution import doubts
 from conformance.attribution.doubts import Assumption
-from conformance.diagnosis.weights.loading import Weights
+from conformance.diagnosis.weights.loading import LoadedWeights
 from conformance.frameworks.chains import guessing
 from conformance.frameworks.chains.chain import Links
-from conformance.frameworks.chains.links import Keep, Link, Recurrent, Reduction
+from conformance.frameworks.chains.links import ChainLink, Keep, Recurrent, Reduction
 from conformance.frameworks.finding.keys import is_numbered_before, is_positional, is_sorted
 from conformance.frameworks.finding.trained import trained_keys
 
 
-def assumptions_of(weights: Weights, links: Links) -> list[Assumption]:
+def assumptions_of(weights: LoadedWeights, links: Links) -> list[Assumption]:
     """Return each way in which this chain is less, or other, than the model in the file."""
     modules, stated = weights.options.get("modules", ()), weights.parts.stated
     if weights.options.get("keys"):  # the user has picked the arrays
@@ -29,13 +29,13 @@ def assumptions_of(weights: Weights, links: Links) -> list[Assumption]:
     return assumptions
 
 
-def unused_keys(weights: Weights, links: Links) -> list[str]:
+def unused_keys(weights: LoadedWeights, links: Links) -> list[str]:
     """Return the keys of the file's tensors, trained or not, that the chain does not use."""
     used = weights.keys_used_by(links)
     return [key for key in weights.unpacked.unused if key not in used and weights.file.arrays[key].ndim]
 
 
-def _unused_trained_keys(weights: Weights, links: Links) -> list[str]:
+def _unused_trained_keys(weights: LoadedWeights, links: Links) -> list[str]:
     arrays, used = weights.file.arrays, weights.keys_used_by(links)
     recurrent = [key for link in weights.parts.recurrent for key in link.keys]
     trained = trained_keys(arrays, recurrent, weights.options.get("modules", ()))
@@ -56,14 +56,14 @@ def _left_out(stated: Links, links: Links) -> list[str]:
     ]
 
 
-def _how_to_narrow(weights: Weights) -> str:
+def _how_to_narrow(weights: LoadedWeights) -> str:
     if is_positional(weights.file.arrays):
         return "give only that part's weights"
     names = dict.fromkeys(re.sub(r"\.l\d+$", "", link.name) for link in weights.parts.recurrent)
     return "name it: " + " ".join(f"--module {name}" for name in names)
 
 
-def _exchanged(weights: Weights, links: Links) -> tuple[str, str] | None:
+def _exchanged(weights: LoadedWeights, links: Links) -> tuple[str, str] | None:
     """Return two layers of one kind that the chain has against the file's order, though their sizes allow that."""
     keys = list(weights.file.arrays)
     layers = [link for link in links if link.keys]
@@ -80,11 +80,11 @@ def _exchanged(weights: Weights, links: Links) -> tuple[str, str] | None:
     return None
 
 
-def _names(links: Links | list[Link]) -> set[str]:
+def _names(links: Links | list[ChainLink]) -> set[str]:
     return {link.name for link in links}
 
 
-def _comes_before(first: Link, second: Link, keys: list[str]) -> bool:
+def _comes_before(first: ChainLink, second: ChainLink, keys: list[str]) -> bool:
     """Return whether the file has the first layer before the second.
 
     By their numbers where the names differ in nothing else, and else by the file's order, unless it is sorted.

@@ -40,7 +40,7 @@ _OUTPUTS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedChain:
     """A chain with the user's inputs, and the outputs named and arranged for it."""
 
     links: Links  # without the initial states of the inputs
@@ -57,7 +57,7 @@ class Fitted:
         return joined_directions(np.asarray(self.ways["Y"][0].arrange(self.observed.arrays["Y"]), np.float64))
 
     @cached_property
-    def beginning(self) -> "Fitted":
+    def beginning(self) -> "FittedChain":
         """The first steps of Y alone, where there are many and later ones do not affect them. Otherwise all of it."""
         chain = self.chain
         looks_ahead = any(
@@ -69,7 +69,7 @@ class Fitted:
         observed, ways = self.observed.renamed({"Y": "Y"}), {"Y": [_of_first_steps(way) for way in self.ways["Y"]]}
         return replace(self, chain=replace(chain, X=chain.X[:_FIRST_STEPS]), observed=observed, ways=ways)
 
-    def with_links(self, links: Links) -> "Fitted":
+    def with_links(self, links: Links) -> "FittedChain":
         """Return the same data with another chain, which has the same recurrent layers and shapes."""
         started = dict(zip(self.links, self.chain.links, strict=True))
         return replace(
@@ -97,7 +97,7 @@ def named_inputs(inputs: Given) -> Given:
     return named
 
 
-def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | None, usual: bool) -> Fitted:
+def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | None, usual: bool) -> FittedChain:
     """Return the chain with the user's data, or raise InputError if their shapes do not fit it.
 
     In the framework's `usual` order of batch and time, unless that was overruled or the shapes rule it out.
@@ -123,7 +123,7 @@ def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | No
     if "Y" in ways and not isinstance(links[-1], Recurrent):  # it has no directions or hidden units to speak of
         steps, _, batch, _ = shapes["Y"]
         ways["Y"] = _of_features(ways["Y"], batch_first, is_square=steps == batch > 1)
-    return Fitted(links, chain, batch_first, given, ways)
+    return FittedChain(links, chain, batch_first, given, ways)
 
 
 def _of_features(ways: list[Reading], batch_first: bool, is_square: bool) -> list[Reading]:

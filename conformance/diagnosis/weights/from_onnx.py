@@ -14,10 +14,10 @@ from conformance.diagnosis.arrays.model_weights import Scope, chosen_nodes, laye
 from conformance.diagnosis.arrays.sources import load_model
 from conformance.diagnosis.evaluation.probes import probes_of
 from conformance.diagnosis.weights.loading import check_usable
-from conformance.diagnosis.weights.moving import Origin, common_dtype, learned_states
+from conformance.diagnosis.weights.moving import ConversionOrigin, common_dtype, learned_states
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.frameworks.chains.links import Recurrent
-from conformance.frameworks.chains.parts import Parts, recurrent_only
+from conformance.frameworks.chains.parts import ModelParts, recurrent_only
 from conformance.graphs.nodes import INPUT_NAMES
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.structure import labels_of, operands
@@ -42,7 +42,7 @@ class _Seen(NamedTuple):
     calls: dict[str, list[_Call]]  # by label
 
 
-def origin_in_model(path: Path, modules: Sequence[str]) -> Origin:
+def origin_in_model(path: Path, modules: Sequence[str]) -> ConversionOrigin:
     """Return the model's recurrent layers, with their learned states and a list of what else the model does."""
     model = load_model(path)
     unpacked, stored = layers_of(model, modules)
@@ -70,12 +70,14 @@ def origin_in_model(path: Path, modules: Sequence[str]) -> Origin:
     if computed := [name for name, output in seen.outputs.items() if not _is_output_of_layers(output, calls)]:
         omitted.append(f"the operators that give {listed(computed)}")
     unpacked = replace(unpacked, stacks=stacks, unused=[name for name in unpacked.unused if name not in used])
-    parts = Parts([tuple(links[at] for at in stack) for stack in stacks], [], {}, [], None)
+    parts = ModelParts([tuple(links[at] for at in stack) for stack in stacks], [], {}, [], None)
     dtype = common_dtype(stored)
     states = {role: state.astype(dtype) for role, state in learned_states(links).items()}
     left = [tensor for tensor in lifted.graph.initializer if tensor.name in unpacked.unused]
     rest = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in left}
-    return Origin(unpacked, parts, dtype, [link.name for link in links], states, rest, bool(modules), omitted=omitted)
+    return ConversionOrigin(
+        unpacked, parts, dtype, [link.name for link in links], states, rest, bool(modules), omitted=omitted
+    )
 
 
 def _run(model: onnx.ModelProto) -> tuple[_Seen, list[str]]:

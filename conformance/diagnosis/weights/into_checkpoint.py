@@ -9,8 +9,8 @@ import numpy as np
 
 from conformance.diagnosis.weights.as_arrays import rounded
 from conformance.diagnosis.weights.checking import as_told, computes_alike, require
-from conformance.diagnosis.weights.loading import Weights
-from conformance.diagnosis.weights.moving import Origin, Written, initial_state, plain_links
+from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.moving import ConversionOrigin, WrittenWeights, initial_state, plain_links
 from conformance.diagnosis.weights.places import namesake_tensors, paired_layers, pairing_advice
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.sources import is_floating
@@ -20,7 +20,7 @@ from conformance.frameworks.chains.links import Add, Dense, Embedding, Keep, Obs
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.finding.plain_layers import PlainLayer, possible_states
 from conformance.frameworks.finding.reparametrised import resolved
-from conformance.frameworks.finding.stacking import Piece
+from conformance.frameworks.finding.stacking import StoredLayer
 from conformance.frameworks.finding.trained import trained_keys
 from conformance.frameworks.packing import form_for, same_functions
 from conformance.frameworks.schema import Framework
@@ -30,7 +30,9 @@ from conformance.reference.layer import Array, Layer
 from conformance.wording import listed
 
 
-def into_checkpoint(origin: Origin, target: Weights, told: Sequence[str], out: Path | None) -> Written:
+def into_checkpoint(
+    origin: ConversionOrigin, target: LoadedWeights, told: Sequence[str], out: Path | None
+) -> WrittenWeights:
     """Write a copy of the target's checkpoint that holds the source's weights.
 
     `told` has the pairs of layers that the user gave, as in "encoder=gru_1".
@@ -78,14 +80,16 @@ def into_checkpoint(origin: Origin, target: Weights, told: Sequence[str], out: P
     if kept := [key for key, array in old.items() if key not in new and array.ndim]:
         notes.append(f"Kept as {path.name or 'the target'} has them: {listed(without_optimiser_state(kept), 40)}")
     has_states = origin.states.keys() <= target.parts.state_keys.keys()
-    return Written(whole, reread(resolved(whole)[0]), carried, [homes[at].name for at in places], has_states, notes)
+    return WrittenWeights(
+        whole, reread(resolved(whole)[0]), carried, [homes[at].name for at in places], has_states, notes
+    )
 
 
 def _is_same(first: Array, second: Array) -> bool:
     return np.array_equal(first.astype(np.float64), second.astype(np.float64), equal_nan=True)
 
 
-def _as_stored(target: Weights, new: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+def _as_stored(target: LoadedWeights, new: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
     """Return all the target's arrays with the new weights, and those that change, with reparametrised ones in parts."""
     whole, changed = dict(target.file.arrays), dict(new)
     for weight in reversed(target.reparametrised):
@@ -96,7 +100,7 @@ def _as_stored(target: Weights, new: dict[str, Array]) -> tuple[dict[str, Array]
     return whole | changed, changed
 
 
-def _initial_states(sources: Mapping[int, Recurrent], target: Weights) -> dict[str, Array]:
+def _initial_states(sources: Mapping[int, Recurrent], target: LoadedWeights) -> dict[str, Array]:
     """Return the target's learned states, in which each layer that is replaced starts as its source does."""
     links = [sources.get(at, home) for at, home in enumerate(target.parts.recurrent)]
     return {
@@ -106,8 +110,8 @@ def _initial_states(sources: Mapping[int, Recurrent], target: Weights) -> dict[s
 
 
 def _carry_the_rest(
-    origin: Origin,
-    target: Weights,
+    origin: ConversionOrigin,
+    target: LoadedWeights,
     carried: Mapping[str, tuple[str, ...]],
     example: tuple[str, str],
     arrays: dict[str, Array],
@@ -162,7 +166,7 @@ def _require_same_chain(ours: Links | None, theirs: Links | None, pairs: Mapping
         )
 
 
-def _recurrent_arrays(layer: Layer, home: Piece, framework: Framework) -> dict[str, Array]:
+def _recurrent_arrays(layer: Layer, home: StoredLayer, framework: Framework) -> dict[str, Array]:
     if not home.fits[0].slots:
         raise InputError("a flat buffer has no names to keep; convert without --into")
     if home.stage is not None:
@@ -191,7 +195,7 @@ def _carry_plain_layers(
     sources: Sequence[Dense | Embedding],
     homes: Sequence[Dense | Embedding],
     pairs: Mapping[str, str],
-    target: Weights,
+    target: LoadedWeights,
     arrays: dict[str, Array],
 ) -> dict[str, tuple[str, ...]]:
     """Add the paired layers to `arrays`, and return a line of the report for each, with its keys in the source."""

@@ -16,15 +16,15 @@ from conformance.files.sources import is_floating
 from conformance.files.tensors import TensorFile, arrays_from, read_tensors
 from conformance.files.toml_files import read_toml
 from conformance.frameworks.chains.chain import Links
-from conformance.frameworks.chains.links import Link
-from conformance.frameworks.chains.parts import Parts, parts_of
+from conformance.frameworks.chains.links import ChainLink
+from conformance.frameworks.chains.parts import ModelParts, parts_of
 from conformance.frameworks.finding.detection import detected
 from conformance.frameworks.finding.keys import chosen_by
 from conformance.frameworks.finding.reparametrised import Reparametrised, is_unresolved, resolved
 from conformance.frameworks.own import framework_from
 from conformance.frameworks.presets import framework_named, framework_with_layout
 from conformance.frameworks.schema import Framework
-from conformance.frameworks.unpacking import Unpacked, unpack
+from conformance.frameworks.unpacking import UnpackedLayers, unpack
 from conformance.reference.layer import Array
 from conformance.wording import listed
 
@@ -32,7 +32,7 @@ Convention = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
+class LoadedWeights:
     """A user's arrays, with the framework and the options by which they are read as layers."""
 
     file: TensorFile  # with each reparametrised weight in the place of its parts
@@ -43,12 +43,12 @@ class Weights:
     reparametrised: Sequence[Reparametrised] = ()
 
     @cached_property
-    def unpacked(self) -> Unpacked:
+    def unpacked(self) -> UnpackedLayers:
         unpacked = unpack(self.file.arrays, self.framework, metadata=self.file.metadata, **self.options)
         return replace(unpacked, notes=[*self.notes, *unpacked.notes])
 
     @cached_property
-    def parts(self) -> Parts:
+    def parts(self) -> ModelParts:
         parts = parts_of(self.framework, self.file.arrays, self.unpacked)
         return replace(parts, stated=self.chain or parts.stated)
 
@@ -57,14 +57,14 @@ class Weights:
         """The arrays of the recurrent layers."""
         return [self.file.arrays[key] for piece in self.unpacked.pieces for key in piece.keys]
 
-    def keys_used_by(self, links: Iterable[Link]) -> list[str]:
+    def keys_used_by(self, links: Iterable[ChainLink]) -> list[str]:
         """Return the keys of these links' weights, and of the learned initial states."""
         return [*(key for link in links for key in link.keys), *self.parts.state_keys.values()]
 
-    def read_as(self, framework: Framework) -> "Weights":
+    def read_as(self, framework: Framework) -> "LoadedWeights":
         return replace(self, framework=framework)
 
-    def with_arrays(self, arrays: dict[str, Array]) -> "Weights":
+    def with_arrays(self, arrays: dict[str, Array]) -> "LoadedWeights":
         return replace(self, file=replace(self.file, arrays=arrays))
 
 
@@ -74,7 +74,7 @@ def load_weights(
     raw_dtype: str | None,
     options: Mapping[str, Any],
     flag: str = "--convention",
-) -> Weights:
+) -> LoadedWeights:
     """Read weights from a file or from Python, and detect their framework unless it is named.
 
     `options` are those of `unpack`, and forget_bias. `flag` is the option by which the user names the convention.
@@ -102,7 +102,7 @@ def load_weights(
         framework = with_forget_bias(framework, forget_bias)
     if is_torch_module(source) and _has_only_relu_cells(source):
         options["activations"] = options.get("activations") or ["relu"]
-    return Weights(file, framework, options, tuple(notes), reparametrised=reparametrised)
+    return LoadedWeights(file, framework, options, tuple(notes), reparametrised=reparametrised)
 
 
 def _with_plain_weights(file: TensorFile, modules: Sequence[str]) -> tuple[TensorFile, list[Reparametrised]]:

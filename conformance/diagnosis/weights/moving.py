@@ -12,20 +12,20 @@ from conformance.files.sources import dtype_named, is_floating
 from conformance.frameworks.chains import guessing
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.links import Dense, Embedding, Recurrent
-from conformance.frameworks.chains.parts import Parts, plain_link
+from conformance.frameworks.chains.parts import ModelParts, plain_link
 from conformance.frameworks.finding.keys import is_sorted, natural
 from conformance.frameworks.finding.plain_layers import possible_states
-from conformance.frameworks.unpacking import Unpacked
+from conformance.frameworks.unpacking import UnpackedLayers
 from conformance.reference.layer import Array, Layer
 from conformance.wording import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class ConversionOrigin:
     """What a conversion starts from."""
 
-    unpacked: Unpacked
-    parts: Parts
+    unpacked: UnpackedLayers
+    parts: ModelParts
     dtype: np.dtype[Any]
     keys: list[str]  # in the file's order
     states: dict[str, Array]  # learned, as initial_h and initial_c [layers x directions, 1, hidden]
@@ -37,7 +37,7 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False)
-class Written:
+class WrittenWeights:
     """What a conversion has written."""
 
     arrays: dict[str, Array]
@@ -73,7 +73,7 @@ def learned_states(links: Sequence[Recurrent]) -> dict[str, Array]:
     return states
 
 
-def require_whole(origin: Origin, out: Path) -> None:
+def require_whole(origin: ConversionOrigin, out: Path) -> None:
     """Refuse to write a model that runs, if it would quietly differ from its source in how it calls the layers."""
     links = origin.parts.recurrent
     if origin.omitted and not origin.is_narrowed:
@@ -89,7 +89,7 @@ def require_whole(origin: Origin, out: Path) -> None:
         )
 
 
-def whole_chain(parts: Parts, keys: list[str]) -> Links | None:
+def whole_chain(parts: ModelParts, keys: list[str]) -> Links | None:
     """The stated chain, or else the likeliest order in which the sizes let all the weights feed each other."""
     if parts.stated is not None:
         return parts.stated
@@ -97,7 +97,7 @@ def whole_chain(parts: Parts, keys: list[str]) -> Links | None:
     return next((order for order in guessing.orders(parts, keys) if len(order) == count), None)
 
 
-def plain_links(parts: Parts, keys: list[str]) -> list[Dense | Embedding]:
+def plain_links(parts: ModelParts, keys: list[str]) -> list[Dense | Embedding]:
     """Return the dense layers and embeddings in the model's order, as far as that can be told."""
     chain = whole_chain(parts, keys) or ()
     links = [link for link in chain if isinstance(link, Dense | Embedding)]

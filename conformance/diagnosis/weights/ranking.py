@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from conformance.attribution.search.hypotheses import changes_across, conventions_for
-from conformance.diagnosis.weights.fitting import Fitted
+from conformance.diagnosis.weights.fitting import FittedChain
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.links import Keep, Recurrent
 from conformance.reference.convention import AS_DECLARED, Conventions
@@ -39,7 +39,7 @@ class SharedRuns:
     def is_spent(self) -> bool:
         return self.work > _MOST_WORK
 
-    def outputs(self, fit: Fitted) -> Tensors:
+    def outputs(self, fit: FittedChain) -> Tensors:
         links = tuple(link for link in fit.links if not isinstance(link, Keep))
         places = {link.name: at for at, link in enumerate(links) if isinstance(link, Recurrent)}
         steps, batch, _ = fit.chain.X.shape
@@ -64,10 +64,10 @@ class SharedRuns:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CandidateChain:
     """A chain that the shapes allow, and how it compares with the beginning of the outputs as it stands."""
 
-    fit: Fitted
+    fit: FittedChain
     runs: SharedRuns
 
     @cached_property
@@ -86,7 +86,7 @@ class Candidate:
         return True
 
     @cached_property
-    def to_judge(self) -> Fitted:
+    def to_judge(self) -> FittedChain:
         """The fit without those unusual readings of Y that the values give no reason for."""
         ways = self.fit.ways.get("Y", [])
         if not any(way.is_channels_first for way in ways[1:]):
@@ -110,7 +110,7 @@ class Candidate:
             }
 
 
-def near_with_a_common_fault(candidates: Sequence[Candidate]) -> Candidate | None:
+def near_with_a_common_fault(candidates: Sequence[CandidateChain]) -> CandidateChain | None:
     """Return a chain that comes near the outputs if all its recurrent layers have one of the commonest faults.
 
     A fault can hide the right chain far down the ranking, and running each is far cheaper than searching each.
@@ -131,7 +131,7 @@ def near_with_a_common_fault(candidates: Sequence[Candidate]) -> Candidate | Non
         for candidate in candidates[:_MOST_UNDER_A_FAULT]:
             if runs.is_spent:
                 return None
-            distances[candidate] = Candidate(candidate.fit, runs).distance
+            distances[candidate] = CandidateChain(candidate.fit, runs).distance
         nearest = min(distances, key=distances.__getitem__)
         if distances[nearest] < _EXPLAINED * least:
             return nearest

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conformance.causes import Change
-from conformance.diagnosis.weights.loading import Weights
+from conformance.diagnosis.weights.loading import LoadedWeights
 from conformance.errors import NotExpressibleError
 from conformance.frameworks.own import toml_of
 from conformance.frameworks.presets import FRAMEWORKS
-from conformance.frameworks.schema import STORED_BLOCKS, STORED_LAYOUTS, Form, Slot
+from conformance.frameworks.schema import STORED_BLOCKS, STORED_LAYOUTS, ArraySlot, CellForm
 from conformance.reference.activations import Activation
 from conformance.reference.convention import ONNX, Convention
 from conformance.reference.layer import Cell
@@ -23,12 +23,12 @@ _HELD = {
 }
 
 
-def convention_file(weights: Weights, changes: Sequence[Change], batch_first: bool) -> str:
+def convention_file(weights: LoadedWeights, changes: Sequence[Change], batch_first: bool) -> str:
     """Return as TOML how the other side reads these arrays. The caller checks that it does give the outputs."""
     for change in changes:
         if change.effect or not all(_is_held(*setting) for setting in change.settings):
             raise NotExpressibleError(f"{change.name} is a fault, and no way of storing weights describes it")
-    forms: dict[Cell, Form] = {}
+    forms: dict[Cell, CellForm] = {}
     for link, piece in zip(weights.parts.recurrent, weights.unpacked.pieces, strict=True):
         settings = tuple(setting for change in changes if link.name in change.nodes for setting in change.settings)
         stored = replace(piece.fits[0].form, activations=piece.layer.activations_of(0))
@@ -43,7 +43,7 @@ def _is_held(part: str, name: str, value: object) -> bool:
     return name in _HELD.get(part, ()) and (part != "storage" or value in (*STORED_LAYOUTS, *STORED_BLOCKS))
 
 
-def _changed(form: Form, found: Convention) -> Form:
+def _changed(form: CellForm, found: Convention) -> CellForm:
     gates = found.gates.W or form.gates
     functions = list(form.functions)
     chosen = [found.functions.gate, found.functions.candidate, found.functions.output]
@@ -65,7 +65,7 @@ def _changed(form: Form, found: Convention) -> Form:
     )
 
 
-def _changed_slot(slot: Slot, form: Form, gates: str, found: Convention) -> Slot:
+def _changed_slot(slot: ArraySlot, form: CellForm, gates: str, found: Convention) -> ArraySlot:
     terms = []
     for term in slot.holds.split():
         tensor, _, order_held = term.partition(":")

@@ -9,7 +9,7 @@ import torch
 from conformance.diagnosis import torch_modules
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.bare_weights import reproducing
-from conformance.diagnosis.weights.loading import Weights
+from conformance.diagnosis.weights.loading import LoadedWeights
 from conformance.errors import InputError
 from conformance.reference.layer import Array
 
@@ -25,7 +25,7 @@ def example_for(module: Any, X: Array) -> torch.Tensor:
     return torch.tensor(X.astype(np.float64)).to(next(module.parameters()))
 
 
-def with_its_chain(weights: Weights, module: Any, X: Array) -> tuple[Weights, bool | None] | None:
+def with_its_chain(weights: LoadedWeights, module: Any, X: Array) -> tuple[LoadedWeights, bool | None] | None:
     """Return the weights with the module's chain, and whether it takes X batch first. None if it is no chain."""
     if isinstance(module, torch.nn.RNNBase | torch.nn.RNNCellBase):
         return weights, batch_first_of(module)

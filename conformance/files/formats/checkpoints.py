@@ -10,16 +10,16 @@ import numpy as np
 from conformance.errors import InputError, UnavailableError
 from conformance.files import limits
 from conformance.files.formats import stand_ins
-from conformance.files.sources import Arrays, Contents, Source, dtype_named, parsed_as
+from conformance.files.sources import Arrays, FileContents, OpenFile, dtype_named, parsed_as
 from conformance.files.trees import Leaf, flatten, leaves
 from conformance.reference.layer import Array
 
 _ADVICE = "save the weights alone, with torch.save(model.state_dict(), file)"
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> FileContents:
     torch = _torch()
-    budget = limits.Budget(source.size)
+    budget = limits.MemoryBudget(source.size)
 
     def convert(node: Any) -> Any:
         if isinstance(node, stand_ins.StandIn):
@@ -42,7 +42,7 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
     _save(tensors[""] if list(tensors) == [""] else tensors, stream)
 
 
-def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
+def update(source: OpenFile, stream: IO[bytes], arrays: Arrays) -> None:
     torch = _torch()
     tree = _load(source)
     tensors = leaves(tree, lambda node: Leaf(node) if torch.is_tensor(node) else node, ".")
@@ -71,7 +71,7 @@ def leaf_from(tensor: Any) -> Leaf | None:
     return Leaf(np.asarray(tensor.numpy()).view(dtype))
 
 
-def _load(source: Source) -> Any:
+def _load(source: OpenFile) -> Any:
     torch = _torch()
     limits.check_size("the file", source.size, limits.TENSOR_BYTES)
     allowed = torch.serialization.safe_globals(stand_ins.for_globals_of(source))

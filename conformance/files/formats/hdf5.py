@@ -9,14 +9,14 @@ import numpy as np
 
 from conformance.errors import InputError
 from conformance.files import limits
-from conformance.files.sources import Arrays, Contents, Source, parsed_as, with_bfloat16
+from conformance.files.sources import Arrays, FileContents, OpenFile, parsed_as, with_bfloat16
 from conformance.reference.layer import Array
 
 
-def read(source: Source) -> Contents:
-    contents = Contents()
+def read(source: OpenFile) -> FileContents:
+    contents = FileContents()
     with parsed_as("an HDF5 file"), h5py.File(source.stream, "r") as file:
-        _read_group(file, (), contents, limits.Budget(source.size))
+        _read_group(file, (), contents, limits.MemoryBudget(source.size))
         if "model_config" in file.attrs:
             contents.metadata["keras_config"] = json.loads(file.attrs["model_config"])
         if "keras_version" in file.attrs:
@@ -24,7 +24,7 @@ def read(source: Source) -> Contents:
     return contents
 
 
-def _read_group(group: Any, path: tuple[str, ...], contents: Contents, budget: limits.Budget) -> None:
+def _read_group(group: Any, path: tuple[str, ...], contents: FileContents, budget: limits.MemoryBudget) -> None:
     limits.check_nesting(len(path))
     # Older Keras files list their layers in the model's order; HDF5 itself sorts by name.
     listed = [name for name in map(_text, group.attrs.get("layer_names", ())) if "/" not in name]
@@ -47,7 +47,7 @@ def _read_group(group: Any, path: tuple[str, ...], contents: Contents, budget: l
             _note_attributes(item, (*path, name), contents)
 
 
-def _note_attributes(item: Any, path: tuple[str, ...], contents: Contents) -> None:
+def _note_attributes(item: Any, path: tuple[str, ...], contents: FileContents) -> None:
     """Note the attributes that hold arrays.
 
     An attribute with several floats is a saved array. Others describe the file or a dataset.
@@ -58,14 +58,14 @@ def _note_attributes(item: Any, path: tuple[str, ...], contents: Contents) -> No
             contents.unread["/".join((*path, name))] = "is an attribute, not a dataset"
 
 
-def _read_dataset(dataset: Any, key: str, budget: limits.Budget) -> Array | None:
+def _read_dataset(dataset: Any, key: str, budget: limits.MemoryBudget) -> Array | None:
     if dataset.external or dataset.is_virtual:
         raise InputError(f"{key} keeps its data in other files, which are not opened; save the arrays themselves")
     if dataset.shape is None or not (dataset.dtype == np.dtype("V2") or dataset.dtype.kind in "biuf"):
         return None
     budget.claim_array(dataset.shape, dataset.dtype.itemsize)
     if dataset.chunks:  # a chunk is inflated whole, and may be larger than its array
-        limits.Budget(budget.stored).claim_array(dataset.chunks, dataset.dtype.itemsize)
+        limits.MemoryBudget(budget.stored).claim_array(dataset.chunks, dataset.dtype.itemsize)
     return with_bfloat16(np.asarray(dataset[()]))
 
 
@@ -79,7 +79,7 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
     stream.write(image.getbuffer())
 
 
-def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
+def update(source: OpenFile, stream: IO[bytes], arrays: Arrays) -> None:
     image = io.BytesIO(source.read(limits.TENSOR_BYTES))
     with h5py.File(image, "r+") as file:
         for name, array in arrays.items():

@@ -7,12 +7,12 @@ from conformance.files import limits
 from conformance.files.formats import nam, text
 from conformance.files.formats.printed import documents
 from conformance.files.formats.printed.numerals import plain_numbers
-from conformance.files.sources import Arrays, Contents, Source, parsed_as
+from conformance.files.sources import Arrays, FileContents, OpenFile, parsed_as
 from conformance.files.trees import Route
 from conformance.reference.layer import Array
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> FileContents:
     return text.contents_of(text.decoded(source, limits.JSON_BYTES), source.suffix)
 
 
@@ -21,7 +21,7 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
     _dump(lists[""] if list(lists) == [""] else lists, stream)
 
 
-def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
+def update(source: OpenFile, stream: IO[bytes], arrays: Arrays) -> None:
     with parsed_as("one JSON document of plain lists"):
         document = json.loads(source.read(limits.JSON_BYTES))
         if nam.is_model(document):

@@ -8,10 +8,10 @@ import numpy as np
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files import limits
 from conformance.files.formats.printed.numerals import plain_numbers
-from conformance.files.sources import Arrays, Contents
+from conformance.files.sources import Arrays, FileContents
 from conformance.frameworks.chains.chain import Links, in_words
 from conformance.frameworks.chains.links import Dense, Recurrent
-from conformance.frameworks.chains.outline import Stage
+from conformance.frameworks.chains.outline import OutlineStage
 from conformance.frameworks.packing import pack
 from conformance.reference.layer import Array
 
@@ -28,16 +28,18 @@ def weights_of(document: dict[str, Any]) -> Any:
     return {"weights": document["weights"]}
 
 
-def completed(contents: Contents, document: dict[str, Any]) -> Contents:
+def completed(contents: FileContents, document: dict[str, Any]) -> FileContents:
     """The list cut into named arrays, in float32 as its player holds them."""
     flat = contents.arrays["weights"].astype(np.float32).reshape(-1)
-    cut = Contents(with_nulls=contents.with_nulls)
+    cut = FileContents(with_nulls=contents.with_nulls)
     for name, places in _places(document["config"], flat.size).items():
         cut.add(name, flat[places])
     layers = len(cut.arrays["initial_h"])
     functions = ("sigmoid", "tanh", "tanh")
-    stages = [Stage("cell", (f"l{at}",), f"layer_{at}/lstm", cell="lstm", functions=functions) for at in range(layers)]
-    cut.metadata = {"convention": "nam", "outline": [*stages, Stage("dense", ("head",), "head")]}
+    stages = [
+        OutlineStage("cell", (f"l{at}",), f"layer_{at}/lstm", cell="lstm", functions=functions) for at in range(layers)
+    ]
+    cut.metadata = {"convention": "nam", "outline": [*stages, OutlineStage("dense", ("head",), "head")]}
     return cut
 
 

@@ -8,14 +8,14 @@ from numpy.lib import format as npy
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.formats.registry import NPY_MARK
-from conformance.files.sources import Arrays, Contents, Source, parsed_as, with_bfloat16
+from conformance.files.sources import Arrays, FileContents, OpenFile, parsed_as, with_bfloat16
 from conformance.reference.layer import Array
 
 _HEADER_BYTES = 4096
 
 
-def read(source: Source) -> Contents:
-    budget = limits.Budget(source.size)
+def read(source: OpenFile) -> FileContents:
+    budget = limits.MemoryBudget(source.size)
     arrays = []
     source.stream.seek(0)
     while source.stream.tell() < source.size:
@@ -25,7 +25,7 @@ def read(source: Source) -> Contents:
         source.stream.seek(start)
         arrays.append(read_array(source.stream, source.size))
         budget.claim(arrays[-1].nbytes)
-    return Contents.unnamed(arrays)
+    return FileContents.unnamed(arrays)
 
 
 def read_array(stream: IO[bytes], size: int) -> Array:
@@ -42,7 +42,7 @@ def read_array(stream: IO[bytes], size: int) -> Array:
                 "or a dictionary with np.savez(file, **arrays)"
             )
         present = size - start - npy.MAGIC_LEN - header.tell()
-        wanted = limits.Budget(limits.TENSOR_BYTES).claim_array(shape, dtype.itemsize)
+        wanted = limits.MemoryBudget(limits.TENSOR_BYTES).claim_array(shape, dtype.itemsize)
         if wanted > present:
             raise InputError(
                 f"it is cut short: shape {list(shape)} of {dtype} needs {wanted:,} bytes, found {present:,}"
@@ -56,5 +56,5 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
         npy.write_array(stream, array, allow_pickle=False)
 
 
-def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
+def update(source: OpenFile, stream: IO[bytes], arrays: Arrays) -> None:
     write(stream, {**read(source).arrays, **arrays})

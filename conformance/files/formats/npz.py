@@ -7,11 +7,11 @@ from typing import IO
 from conformance.errors import InputError
 from conformance.files.formats import npy
 from conformance.files.formats.registry import NPY_MARK
-from conformance.files.sources import Arrays, Contents, Source, parsed_as
+from conformance.files.sources import Arrays, FileContents, OpenFile, parsed_as
 
 
-def read(source: Source) -> Contents:
-    contents = Contents()
+def read(source: OpenFile) -> FileContents:
+    contents = FileContents()
     for member in source.archive.infolist():
         name = member.filename.removesuffix(".npy")
         if member.is_dir() or name.startswith("__MACOSX/") or name.rpartition("/")[2] == ".DS_Store":
@@ -37,7 +37,7 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
                 npy.write(member, {name: array})
 
 
-def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
+def update(source: OpenFile, stream: IO[bytes], arrays: Arrays) -> None:
     members = {}
     for name, array in arrays.items():
         member = io.BytesIO()

@@ -6,10 +6,10 @@ import numpy as np
 
 from conformance.errors import InputError
 from conformance.files import limits
-from conformance.files.sources import Arrays, Contents, Source, dtype_named
+from conformance.files.sources import Arrays, FileContents, OpenFile, dtype_named
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> FileContents:
     name = source.raw_dtype
     if name is None:
         raise InputError("raw numbers do not record their type; state it, as in --raw-dtype float32")
@@ -18,7 +18,7 @@ def read(source: Source) -> Contents:
         raise InputError(f"unknown dtype {name!r}; expected one such as float32, float64, bfloat16 or >f4")
     if source.size % dtype.itemsize:
         raise InputError(f"its {source.size:,} bytes are not a whole number of {name} values")
-    return Contents.unnamed([np.frombuffer(source.read(limits.TENSOR_BYTES), dtype).copy()])
+    return FileContents.unnamed([np.frombuffer(source.read(limits.TENSOR_BYTES), dtype).copy()])
 
 
 def write(stream: IO[bytes], arrays: Arrays) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from conformance.errors import InputError
-from conformance.files.sources import ZIP_MARKS, Source, opened, reading
+from conformance.files.sources import ZIP_MARKS, OpenFile, opened, reading
 
 NPY_MARK = b"\x93NUMPY"
 _HDF5_MARK = b"\x89HDF\r\n"
@@ -25,7 +25,7 @@ class Format:
     title: str
     module_name: str
     suffixes: tuple[str, ...] = ()
-    recognises: Callable[[Source], bool] | None = None  # None where only the name can tell
+    recognises: Callable[[OpenFile], bool] | None = None  # None where only the name can tell
     written: tuple[str, ...] = ()  # the suffixes under which it is written
     holds_one: bool = False  # whether a written file has a single array
 
@@ -35,16 +35,16 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ForeignFormat:
     """A file that people bring and that is not read."""
 
     title: str
     advice: str
     names: tuple[str, ...] = ()  # patterns for its name
-    recognises: Callable[[Source], bool] = lambda source: False
+    recognises: Callable[[OpenFile], bool] = lambda source: False
 
 
-def _is_hdf5(source: Source) -> bool:
+def _is_hdf5(source: OpenFile) -> bool:
     """The signature follows a user block, whose size is zero or a power of two."""
     offset = 0
     while offset < source.size:
@@ -54,11 +54,11 @@ def _is_hdf5(source: Source) -> bool:
     return False
 
 
-def _is_checkpoint(source: Source) -> bool:
+def _is_checkpoint(source: OpenFile) -> bool:
     return source.has_member("data.pkl") or _LEGACY_TORCH_MARK in source.head[:32]
 
 
-def _is_wav(source: Source) -> bool:
+def _is_wav(source: OpenFile) -> bool:
     return source.head.startswith((b"RIFF", b"RIFX", b"RF64")) and source.head[8:12] == b"WAVE"
 
 
@@ -86,30 +86,31 @@ FORMATS = (
 
 _AS_NPZ = "save its arrays with np.savez(file, **arrays)"
 FOREIGN = (
-    Foreign("a TensorFlow Lite model",
-            "give the Keras file that it was made from, or convert it with "
-            "`python -m tf2onnx.convert --tflite model.tflite --output model.onnx`",
-            ("*.tflite",), lambda source: source.head[4:8] == b"TFL3"),
-    Foreign("a Core ML model", "give the checkpoint that it was made from, or an ONNX export of that",
-            ("*.mlmodel", "*.mlpackage", "*.mlmodelc")),
-    Foreign("a TorchScript program",
-            "save its weights with torch.save(torch.jit.load(file).state_dict(), 'weights.pt'), or export it with "
-            "torch.onnx.export", recognises=lambda source: source.has_member("/constants.pkl")),
-    Foreign("a TensorFlow SavedModel",
-            "convert it with `python -m tf2onnx.convert --saved-model FOLDER --output model.onnx`",
-            ("saved_model.pb",)),
-    Foreign("a TensorFlow checkpoint", f"open it with tf.train.load_checkpoint and {_AS_NPZ}",
-            ("*.index", "*.data-?????-of-?????")),
-    Foreign("an MXNet parameter file", f"open it with mxnet.nd.load and {_AS_NPZ}",
-            recognises=lambda source: source.head.startswith(b"\x12\x01" + bytes(14))),
-    Foreign("a Flax checkpoint", f"open it with flax.serialization.msgpack_restore and {_AS_NPZ}", ("*.msgpack",)),
-    Foreign("a pickle", f"pickles are never loaded, as they can run code, so {_AS_NPZ}",
-            ("*.pkl", "*.pickle", "*.pdparams")),
+    ForeignFormat("a TensorFlow Lite model",
+        "give the Keras file that it was made from, or convert it with "
+        "`python -m tf2onnx.convert --tflite model.tflite --output model.onnx`",
+        ("*.tflite",), lambda source: source.head[4:8] == b"TFL3"),
+    ForeignFormat("a Core ML model", "give the checkpoint that it was made from, or an ONNX export of that",
+        ("*.mlmodel", "*.mlpackage", "*.mlmodelc")),
+    ForeignFormat("a TorchScript program",
+        "save its weights with torch.save(torch.jit.load(file).state_dict(), 'weights.pt'), or export it with "
+        "torch.onnx.export", recognises=lambda source: source.has_member("/constants.pkl")),
+    ForeignFormat("a TensorFlow SavedModel",
+        "convert it with `python -m tf2onnx.convert --saved-model FOLDER --output model.onnx`",
+        ("saved_model.pb",)),
+    ForeignFormat("a TensorFlow checkpoint", f"open it with tf.train.load_checkpoint and {_AS_NPZ}",
+        ("*.index", "*.data-?????-of-?????")),
+    ForeignFormat("an MXNet parameter file", f"open it with mxnet.nd.load and {_AS_NPZ}",
+        recognises=lambda source: source.head.startswith(b"\x12\x01" + bytes(14))),
+    ForeignFormat("a Flax checkpoint", f"open it with flax.serialization.msgpack_restore and {_AS_NPZ}",
+        ("*.msgpack",)),
+    ForeignFormat("a pickle", f"pickles are never loaded, as they can run code, so {_AS_NPZ}",
+        ("*.pkl", "*.pickle", "*.pdparams")),
 )
 # fmt: on
 
 
-def by_contents(source: Source) -> Format | None:
+def by_contents(source: OpenFile) -> Format | None:
     for foreign in FOREIGN:
         if foreign.recognises(source):
             raise _refusal(foreign)
@@ -120,7 +121,7 @@ def by_contents(source: Source) -> Format | None:
     return None
 
 
-def format_of(source: Source) -> Format:
+def format_of(source: OpenFile) -> Format:
     if recognised := by_contents(source):
         return recognised
     for file_format in FORMATS:
@@ -166,5 +167,5 @@ def _refuse_by_name(path: Path) -> None:
             raise _refusal(foreign)
 
 
-def _refusal(foreign: Foreign) -> InputError:
+def _refusal(foreign: ForeignFormat) -> InputError:
     return InputError(f"it is {foreign.title}, which is not read; {foreign.advice}")

@@ -7,10 +7,10 @@ import numpy as np
 
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.formats.printed.numerals import Numeral, plain_numbers
-from conformance.files.sources import Contents
+from conformance.files.sources import FileContents
 from conformance.frameworks.chains.chain import Links, input_width
 from conformance.frameworks.chains.links import Add, Dense, Function, Gain, Keep, Recurrent
-from conformance.frameworks.chains.outline import Stage
+from conformance.frameworks.chains.outline import OutlineStage
 from conformance.frameworks.packing import pack
 
 _FUNCTIONS = ("tanh", "relu", "sigmoid", "softmax", "elu")
@@ -31,36 +31,38 @@ def weights_of(document: dict[str, Any]) -> Any:
     return {"layers": tuple({"weights": tuple(layer.get("weights", ()))} for layer in document["layers"])}
 
 
-def completed(contents: Contents, document: dict[str, Any]) -> Contents:
+def completed(contents: FileContents, document: dict[str, Any]) -> FileContents:
     stages = [stage for at, layer in enumerate(document["layers"]) for stage in _stages(at, layer)]
     if str(document.get("in_skip", 0)) not in ("0", "False"):  # as the amplifier models that are built on it say
-        stages = [Stage("keep", ("the input",)), *stages, Stage("add", ("the input",))]
+        stages = [OutlineStage("keep", ("the input",)), *stages, OutlineStage("add", ("the input",))]
     stages = [*_gain(document, "in_gain"), *stages, *_gain(document, "out_gain")]
     contents.metadata |= {"convention": "rtneural", "outline": stages}
     return contents
 
 
-def _gain(document: dict[str, Any], name: str) -> Iterator[Stage]:
+def _gain(document: dict[str, Any], name: str) -> Iterator[OutlineStage]:
     """The amplifier plug-ins pass over a gain that is not a number."""
     if isinstance(document.get(name), Numeral) and (decibels := float(document[name])):
         if not abs(decibels) < _MOST_DECIBELS:
             raise InputError(f"its {name} is {decibels}, which is no usable gain in decibels")
-        yield Stage("gain", (name,), decibels=decibels)
+        yield OutlineStage("gain", (name,), decibels=decibels)
 
 
-def _stages(at: int, layer: dict[str, Any]) -> Iterator[Stage]:
+def _stages(at: int, layer: dict[str, Any]) -> Iterator[OutlineStage]:
     kind, function = str(layer["type"]), str(layer.get("activation") or "")
     names, path = (f"layers/{at}",), f"layers/{at}"
     if kind == "gru":
-        yield Stage("cell", names, path, cell="gru", functions=("sigmoid", function or "tanh"), reset_after=True)
+        yield OutlineStage("cell", names, path, cell="gru", functions=("sigmoid", function or "tanh"), reset_after=True)
     elif kind == "lstm":
-        yield Stage("cell", names, path, cell="lstm", functions=("sigmoid", function or "tanh", function or "tanh"))
+        yield OutlineStage(
+            "cell", names, path, cell="lstm", functions=("sigmoid", function or "tanh", function or "tanh")
+        )
     elif kind in ("dense", "time-distributed-dense"):
-        yield Stage("dense", names, path, title=kind, function=function or "linear")
+        yield OutlineStage("dense", names, path, title=kind, function=function or "linear")
     elif kind == "activation":
-        yield Stage("function", names, function=function or "linear")
+        yield OutlineStage("function", names, function=function or "linear")
     elif layer.get("weights") or kind != "unknown":  # its exporter calls Dropout unknown, and its loader skips that
-        yield Stage("other", names, path, title=kind)
+        yield OutlineStage("other", names, path, title=kind)
 
 
 def document_of(links: Links) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from conformance.files import limits
-from conformance.files.sources import Arrays, Contents, Source, dtype_named, parsed_as
+from conformance.files.sources import Arrays, FileContents, OpenFile, dtype_named, parsed_as
 
 _TYPES = {"BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 _TYPES |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
@@ -16,8 +16,8 @@ _TYPES |= {f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
 _LENGTH_BYTES = 8  # the file begins with the length of its header
 
 
-def read(source: Source) -> Contents:
-    contents = Contents()
+def read(source: OpenFile) -> FileContents:
+    contents = FileContents()
     with parsed_as("a safetensors file"):
         tensors = safetensors.deserialize(source.read(limits.TENSOR_BYTES))  # type: ignore[no-untyped-call]
         for name, tensor in sorted(tensors):
@@ -33,7 +33,7 @@ def write(stream: IO[bytes], arrays: Arrays) -> None:
     stream.write(safetensors.numpy.save(dict(arrays)))
 
 
-def update(source: Source, stream: IO[bytes], arrays: Arrays) -> None:
+def update(source: OpenFile, stream: IO[bytes], arrays: Arrays) -> None:
     """Write a copy with these arrays replaced. The metadata and other tensors, of any type, stay as they are."""
     data = source.read(limits.TENSOR_BYTES)
     header_end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from conformance.files import limits
-from conformance.files.sources import Source, dtype_named
+from conformance.files.sources import OpenFile, dtype_named
 from conformance.files.trees import Leaf
 
 _LEGACY_PICKLES = 4  # a mark, a version and a description of the machine come before the checkpoint's own
@@ -92,12 +92,12 @@ class Pickler(pickle._Pickler):
             self.write(pickle.BUILD)
 
 
-def for_globals_of(source: Source) -> list[tuple[type, str]]:
+def for_globals_of(source: OpenFile) -> list[tuple[type, str]]:
     """Return a stand-in for each class or function that a checkpoint names.
 
     They are as torch.serialization.safe_globals takes them. What torch allows by itself takes precedence.
     """
-    budget = limits.Budget(0)
+    budget = limits.MemoryBudget(0)
     made = []
     for name in set(_globals(source)):
         budget.count_entry()
@@ -106,7 +106,7 @@ def for_globals_of(source: Source) -> list[tuple[type, str]]:
     return made
 
 
-def _globals(source: Source) -> Iterator[str]:
+def _globals(source: OpenFile) -> Iterator[str]:
     if source.has_member("data.pkl"):
         name = next(name for name in source.archive.namelist() if name.endswith("data.pkl"))
         streams: list[Any] = [io.BytesIO(source.member(name))]

@@ -13,7 +13,7 @@ from conformance.files.formats.printed.literals import with_plain_fractions, wit
 from conformance.files.formats.printed.numerals import plain_numbers
 from conformance.files.formats.printed.printouts import ARRAY_OPENING, read_printout
 from conformance.files.formats.printed.tables import read_table
-from conformance.files.sources import Arrays, Contents, Source
+from conformance.files.sources import Arrays, FileContents, OpenFile
 
 # What word processors and web pages put in place of plain characters.
 _LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""}
@@ -24,11 +24,11 @@ _FENCES_AND_COMMENTS = re.compile(r"(?m)^(?:```|//|# ).*")
 _JSON_LINES = (".jsonl", ".ndjson")
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> FileContents:
     return contents_of(decoded(source, limits.TEXT_BYTES), source.suffix)
 
 
-def decoded(source: Source, limit: int) -> str:
+def decoded(source: OpenFile, limit: int) -> str:
     data = source.read(limit)
     text = data.decode(json.detect_encoding(data), "replace")  # numbers are ASCII, so only a title can suffer
     for lookalike, plain in _LOOKALIKES.items():
@@ -42,7 +42,7 @@ def decoded(source: Source, limit: int) -> str:
     return text
 
 
-def contents_of(text: str, suffix: str) -> Contents:
+def contents_of(text: str, suffix: str) -> FileContents:
     bare = _FENCES_AND_COMMENTS.sub("", text)
     if not bare.lstrip().startswith(("[", "{")):
         return _printed(text, suffix)
@@ -60,7 +60,7 @@ def contents_of(text: str, suffix: str) -> Contents:
         raise
 
 
-def _printed(text: str, suffix: str, is_printout: bool = False) -> Contents:
+def _printed(text: str, suffix: str, is_printout: bool = False) -> FileContents:
     limits.check_printed(text.count("\n") // 2)  # a cheap bound, before any object is made
     text = with_plain_fractions(declarations.without_block_comments(text))
     if displays := read_displays(text):
@@ -69,7 +69,7 @@ def _printed(text: str, suffix: str, is_printout: bool = False) -> Contents:
     return surroundings.shaped(_values(text, suffix, is_printout), shapes)
 
 
-def _values(text: str, suffix: str, is_printout: bool) -> Contents:
+def _values(text: str, suffix: str, is_printout: bool) -> FileContents:
     code = declarations.without_line_comments(text)
     if indexed := read_indexed(code):
         return indexed
@@ -82,7 +82,7 @@ def _values(text: str, suffix: str, is_printout: bool) -> Contents:
         if is_printout or suffix not in (".csv", ".tsv"):  # a table's title may have brackets too
             raise
     table = read_table(text)
-    contents = Contents()
+    contents = FileContents()
     contents.add("", table.array, table.resolution)
     return contents
 

@@ -7,21 +7,21 @@ import numpy as np
 
 from conformance.frameworks.chains.links import (
     Add,
+    ChainLink,
+    ChainValues,
     Dense,
     Embedding,
     Function,
     Keep,
-    Link,
     Merge,
     Recurrent,
     Reduction,
-    Signal,
 )
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import Array, Layer
 from conformance.reference.program import Run
 
-Links = tuple[Link, ...]
+Links = tuple[ChainLink, ...]
 Shape = tuple[int, ...]
 ALL_STEPS = "all steps side by side"
 
@@ -38,7 +38,7 @@ class Chain:
     lengths: Array | None = None
 
     def __call__(self) -> Run:
-        signal = Signal(np.asarray(self.X, np.float64)[:, None], self.lengths)
+        signal = ChainValues(np.asarray(self.X, np.float64)[:, None], self.lengths)
         for link in self.links:
             if isinstance(link, Recurrent):
                 signal = link.after(signal, (yield link.call(signal)))
@@ -55,7 +55,7 @@ class Chain:
         return sum(link.weight_count for link in self.links) * int(self.X.shape[0] * self.X.shape[1])
 
     def stored_by(self, device: Device) -> "Chain":
-        links: list[Link] = []
+        links: list[ChainLink] = []
         for link in self.links:
             is_rounded = device.other_layers == "all" or any(isinstance(earlier, Recurrent) for earlier in links)
             if is_rounded and isinstance(link, Dense):
@@ -66,22 +66,22 @@ class Chain:
             links.append(link)
         return replace(self, links=tuple(links))
 
-    def with_link(self, old: Link, new: Link | None) -> "Chain":
+    def with_link(self, old: ChainLink, new: ChainLink | None) -> "Chain":
         links = (new if link is old else link for link in self.links)
         return replace(self, links=tuple(link for link in links if link is not None))
 
 
-def layers_with_states(links: Sequence[Link]) -> list[Layer]:
+def layers_with_states(links: Sequence[ChainLink]) -> list[Layer]:
     layers = [link.layer for link in links if isinstance(link, Recurrent)]
     alike = len({(layer.cell, layer.R.shape) for layer in layers}) == 1
     return layers if alike else layers[-1:]
 
 
-def is_bare(links: Sequence[Link]) -> bool:
+def is_bare(links: Sequence[ChainLink]) -> bool:
     return all(isinstance(link, Recurrent) for link in links)
 
 
-def input_width(links: Sequence[Link]) -> int:
+def input_width(links: Sequence[ChainLink]) -> int:
     """Return the number of features that these links take. Ids count as one."""
     first = next(link for link in links if isinstance(link, Recurrent | Dense | Embedding))
     if isinstance(first, Recurrent):
@@ -89,7 +89,7 @@ def input_width(links: Sequence[Link]) -> int:
     return len(first.matrix) if isinstance(first, Dense) else 1
 
 
-def output_shapes(links: Sequence[Link], steps: int, batch: int) -> dict[str, Shape] | None:
+def output_shapes(links: Sequence[ChainLink], steps: int, batch: int) -> dict[str, Shape] | None:
     """Return the shape of each output, or None if some link does not take what the one before it gives."""
     directions, width = 1, input_width(links)
     kept = {}
@@ -125,5 +125,5 @@ def output_shapes(links: Sequence[Link], steps: int, batch: int) -> dict[str, Sh
     return shapes
 
 
-def in_words(links: Sequence[Link]) -> str:
+def in_words(links: Sequence[ChainLink]) -> str:
     return " -> ".join(str(link) for link in links if not isinstance(link, Keep))

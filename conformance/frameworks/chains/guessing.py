@@ -12,15 +12,15 @@ from conformance.frameworks.chains.links import (
     FUNCTIONS,
     UNIT_LENGTH,
     Add,
+    ChainLink,
     Dense,
     Embedding,
     Function,
     Keep,
-    Link,
     Recurrent,
     Reduction,
 )
-from conformance.frameworks.chains.parts import Parts, plain_link
+from conformance.frameworks.chains.parts import ModelParts, plain_link
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Array
 
@@ -66,7 +66,7 @@ _ENDINGS = (
 )
 
 
-def orders(parts: Parts, keys: Sequence[str]) -> list[Links]:
+def orders(parts: ModelParts, keys: Sequence[str]) -> list[Links]:
     """Return every way in which the sizes let all the stacks, and any plain layers, feed each other.
 
     The recurrent layers alone come first; then the longer, and those nearer to the order of the file's `keys`.
@@ -97,7 +97,7 @@ def _walks(start: Links, blocks: list[Links]) -> Iterator[Links]:
         yield from _walks(start + block, [other for other in blocks if other[0].name != block[0].name])
 
 
-def _width_after(link: Link) -> int:
+def _width_after(link: ChainLink) -> int:
     if isinstance(link, Recurrent):
         return link.width
     assert isinstance(link, Dense | Embedding)

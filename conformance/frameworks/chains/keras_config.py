@@ -9,7 +9,7 @@ from typing import Any
 
 from conformance.errors import InputError, NotExpressibleError
 from conformance.frameworks.chains.links import UNIT_LENGTH
-from conformance.frameworks.chains.outline import Kind, Stage
+from conformance.frameworks.chains.outline import Kind, OutlineStage
 from conformance.frameworks.finding.keys import natural, slashed
 from conformance.reference.layer import Cell
 
@@ -21,7 +21,7 @@ _DROPS_MASKS = (3, 16)  # the version from which a recurrent layer uses a mask, 
 _SOURCE = re.compile(r'\["([^"]*)", \d+, (\d+)')  # a layer's name, which of its calls, and which of its outputs
 
 
-def keras_outline(config: Any, keys: Iterable[str], version: str) -> list[Stage]:
+def keras_outline(config: Any, keys: Iterable[str], version: str) -> list[OutlineStage]:
     """Return the layers that a Keras configuration states, in turn.
 
     `keys` are those of the weights. They show how this version of Keras files its layers.
@@ -30,7 +30,7 @@ def keras_outline(config: Any, keys: Iterable[str], version: str) -> list[Stage]
         return []
     paths = [slashed(key) for key in keys]
     try:
-        stages = list(_Walk(paths).stages(config, Stage()))
+        stages = list(_Walk(paths).stages(config, OutlineStage()))
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the Keras configuration is malformed ({type(error).__name__}: {error})") from error
     if tuple(map(int, re.findall(r"\d{1,9}", version)[:2])) >= _DROPS_MASKS:
@@ -44,7 +44,7 @@ class _Walk:
     def __init__(self, paths: list[str]) -> None:
         self._folders = {"/" + path[: mark.start()] for path in paths for mark in re.finditer("/", path)}
 
-    def stages(self, layer: Any, outer: Stage) -> Iterator[Stage]:
+    def stages(self, layer: Any, outer: OutlineStage) -> Iterator[OutlineStage]:
         kind, config = layer["class_name"], layer["config"]
         if isinstance(config, list):  # the first Keras 2 stored a Sequential as a bare list
             yield from self._model(config, outer)
@@ -69,7 +69,7 @@ class _Walk:
         elif kind not in _NO_EFFECT and not kind.endswith(("Dropout", "Dropout1D")):
             yield _plain(kind, config, replace(outer, title=kind))
 
-    def _bidirectional(self, config: Any, outer: Stage) -> Iterator[Stage]:
+    def _bidirectional(self, config: Any, outer: OutlineStage) -> Iterator[OutlineStage]:
         forward, backward = config["layer"], config.get("backward_layer") or config["layer"]
         if forward["config"].get("go_backwards"):
             raise NotExpressibleError(f"the forward layer of {config.get('name')} has go_backwards=True")
@@ -77,12 +77,12 @@ class _Walk:
         yield from self.stages(forward, replace(outer, path=f"{outer.path}/forward_layer", backward=False))
         yield from self.stages(backward, replace(outer, path=f"{outer.path}/backward_layer", backward=True))
 
-    def _model(self, layers: list[Any], outer: Stage) -> list[Stage]:
+    def _model(self, layers: list[Any], outer: OutlineStage) -> list[OutlineStage]:
         """The layers in one line, with skip connections. Any other branch becomes a stage that is not computed."""
         container = next(
             (folder for folder in _CONTAINERS if f"{outer.path}/{folder}" in self._folders), _CONTAINERS[0]
         )
-        made: dict[str, list[Stage]] = {}
+        made: dict[str, list[OutlineStage]] = {}
         inputs = {layer["config"].get("name") for layer in layers if layer["class_name"] == "InputLayer"}
         for child, path in self._filed(layers, f"{outer.path}/{container}"):
             name = str(child["config"].get("name"))
@@ -91,15 +91,15 @@ class _Walk:
             line = [earlier for earlier in made if earlier not in inputs]
             expected = set(line[-1:]) or inputs
             is_shared = len(child.get("inbound_nodes", [])) > 1
-            of_child = list(self.stages(child, Stage(names=(name,), path=path)))
+            of_child = list(self.stages(child, OutlineStage(names=(name,), path=path)))
             if child["class_name"] == "Add" and len(set(names)) == 2 and line and line[-1] in names:
                 skipped = next(source for source in names if source != line[-1])
-                made[skipped].append(Stage("keep", (skipped,)))
-                of_child = [Stage("add", (skipped,))]
+                made[skipped].append(OutlineStage("keep", (skipped,)))
+                of_child = [OutlineStage("add", (skipped,))]
             elif names and (is_shared or names[0] not in expected or set(names) - expected - inputs):
-                of_child.insert(0, Stage(names=(name,), title="a branch of the model"))
+                of_child.insert(0, OutlineStage(names=(name,), title="a branch of the model"))
             elif sources and sources[0][1] != "0":
-                of_child.insert(0, Stage(names=(name,), title="fed with a state"))
+                of_child.insert(0, OutlineStage(names=(name,), title="fed with a state"))
             made[name] = of_child
         return [stage for of_layer in made.values() for stage in of_layer]
 
@@ -124,7 +124,7 @@ class _Walk:
             seen[name] += 1
 
 
-def _stepping(config: Any, outer: Stage) -> Stage:
+def _stepping(config: Any, outer: OutlineStage) -> OutlineStage:
     in_pair = outer.backward is not None
     gives_sequence = bool(config.get("return_sequences"))
     return replace(
@@ -138,7 +138,7 @@ def _stepping(config: Any, outer: Stage) -> Stage:
     )
 
 
-def _cell(kind: str, config: Any, outer: Stage) -> Stage:
+def _cell(kind: str, config: Any, outer: OutlineStage) -> OutlineStage:
     cell = _CELLS[kind]
     gate = _function(config.get("recurrent_activation", "sigmoid"))
     candidate = _function(config.get("activation", "tanh"))
@@ -149,7 +149,7 @@ def _cell(kind: str, config: Any, outer: Stage) -> Stage:
     return replace(outer, kind="cell", cell=cell, functions=functions, reset_after=reset_after)
 
 
-def _plain(kind: str, config: Any, stage: Stage) -> Stage:
+def _plain(kind: str, config: Any, stage: OutlineStage) -> OutlineStage:
     match kind:
         case "Dense":
             return replace(stage, kind="dense", function=_function(config.get("activation")))

@@ -37,7 +37,7 @@ _MERGES: dict[str, Callable[..., Array]] = {"sum": np.sum, "ave": np.mean, "mul"
 
 
 @dataclass(frozen=True, eq=False)
-class Signal:
+class ChainValues:
     """What one link hands to the next."""
 
     values: Array
@@ -60,16 +60,16 @@ class Signal:
             live = live & (np.arange(steps)[:, None] < self.lengths)
         return live
 
-    def with_features(self, features: Array) -> "Signal":
+    def with_features(self, features: Array) -> "ChainValues":
         return replace(self, values=features[:, None])
 
-    def reduced_to(self, values: Array) -> "Signal":
+    def reduced_to(self, values: Array) -> "ChainValues":
         """Return this with time reduced to one step, whose `values` are [directions, batch, features]."""
         return replace(self, values=values[None], lengths=None, mask=None)
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class ChainLink:
     """One step of a chain: a layer, an activation, or an end of a skip connection."""
 
     name: str = field(default="", kw_only=True)
@@ -81,12 +81,12 @@ class Link:
         """How many multiplications it makes for one step of one row."""
         return 0
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class Obstacle(Link):
+class Obstacle(ChainLink):
     """A layer that is not computed here."""
 
     title: str
@@ -96,7 +96,7 @@ class Obstacle(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Recurrent(Link):
+class Recurrent(ChainLink):
     """An RNN, GRU or LSTM layer.
 
     The chain's program makes the call, so it has two halves in place of `applied`.
@@ -120,7 +120,7 @@ class Recurrent(Link):
     def weight_count(self) -> int:
         return self.layer.W.size + self.layer.R.size
 
-    def call(self, signal: Signal) -> LayerCall:
+    def call(self, signal: ChainValues) -> LayerCall:
         X, lengths = signal.features, signal.lengths
         if signal.mask is not None:  # with its live steps moved to the front, a row is one with a length
             X = np.take_along_axis(X, np.argsort(~signal.live, axis=0, kind="stable")[..., None], axis=0)
@@ -128,7 +128,7 @@ class Recurrent(Link):
         h, c = (_for_batch(state, X.shape[1]) for state in (self.initial_h, self.initial_c))
         return LayerCall(self.name, self.layer, Feed(X, lengths, h, c))
 
-    def after(self, signal: Signal, reply: Tensors) -> Signal:
+    def after(self, signal: ChainValues, reply: Tensors) -> ChainValues:
         Y = reply["Y"]
         if signal.mask is not None:
             live = signal.live
@@ -144,7 +144,7 @@ class Recurrent(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(Link):
+class Dense(ChainLink):
     matrix: Array  # [inputs, outputs]
     bias: Array | None
 
@@ -155,19 +155,19 @@ class Dense(Link):
     def weight_count(self) -> int:
         return self.matrix.size
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         product = signal.features @ self.matrix
         return signal.with_features(product if self.bias is None else product + self.bias)
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding(Link):
+class Embedding(ChainLink):
     matrix: Array  # [ids, features]
 
     def __str__(self) -> str:
         return f"{self.name} (embedding, {self.matrix.shape[0]} ids to {self.matrix.shape[1]})"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         ids = signal.features[..., 0]
         if ids.size and not (ids.min() >= 0 and ids.max() < len(self.matrix) and np.array_equal(ids, ids.round())):
             raise InputError(f"{self.name} takes whole numbers from 0 to {len(self.matrix) - 1}, and X has others")
@@ -175,7 +175,7 @@ class Embedding(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Function(Link):
+class Function(ChainLink):
     """An activation, or another function of each step's features."""
 
     function: Callable[[Array], Array]
@@ -183,12 +183,12 @@ class Function(Link):
     def __str__(self) -> str:
         return self.name
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         return signal.with_features(self.function(signal.features))
 
 
 @dataclass(frozen=True, eq=False)
-class Gain(Link):
+class Gain(ChainLink):
     """An amplifier model's gain. At the input it scales only the audio, the first channel, and not the controls."""
 
     decibels: float
@@ -197,14 +197,14 @@ class Gain(Link):
     def __str__(self) -> str:
         return f"{self.name} ({self.decibels:g} dB)"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         features = signal.features.copy()
         features[..., : 1 if self.is_input else None] *= 10 ** (self.decibels / 20)
         return signal.with_features(features)
 
 
 @dataclass(frozen=True, eq=False)
-class Masking(Link):
+class Masking(ChainLink):
     """Keras's masking: later layers skip the steps whose features all have this value."""
 
     value: float
@@ -212,19 +212,19 @@ class Masking(Link):
     def __str__(self) -> str:
         return f"masking of steps that are {self.value:g}"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         mask = (signal.values.astype(np.float32) != np.float32(self.value)).any(axis=(1, 3))
         return replace(signal, values=signal.values * mask[:, None, :, None], mask=mask)
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction(Link):
+class Reduction(ChainLink):
     """Reduces a sequence to one vector. Its name says how."""
 
     def __str__(self) -> str:
         return self.name
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         values, live = signal.values, signal.live[:, None, :, None]
         match self.name:
             case "final state":
@@ -241,7 +241,7 @@ class Reduction(Link):
 
 
 @dataclass(frozen=True, eq=False)
-class Merge(Link):
+class Merge(ChainLink):
     """Combines the two directions' outputs into one."""
 
     mode: str  # by Keras's name
@@ -249,12 +249,12 @@ class Merge(Link):
     def __str__(self) -> str:
         return f"directions merged ({self.mode})"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         return replace(signal, values=_MERGES[self.mode](signal.values, axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
-class Reversal(Link):
+class Reversal(ChainLink):
     """Reverses time.
 
     Keras leaves a backward layer's output in the order in which it was computed, but not its mask.
@@ -263,23 +263,23 @@ class Reversal(Link):
     def __str__(self) -> str:
         return "time reversed"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         return replace(signal, values=signal.values[::-1])
 
 
 @dataclass(frozen=True, eq=False)
-class Keep(Link):
+class Keep(ChainLink):
     """Where a skip connection begins. The `Add` of the same name ends it."""
 
     def __str__(self) -> str:
         return f"the skip connection from {self.name}"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         return replace(signal, kept={**signal.kept, self.name: signal.features})
 
 
 @dataclass(frozen=True, eq=False)
-class Add(Link):
+class Add(ChainLink):
     """Where a skip connection ends.
 
     An audio model with control inputs adds only its first channels to its output.
@@ -288,7 +288,7 @@ class Add(Link):
     def __str__(self) -> str:
         return f"plus {self.name} (skip connection)"
 
-    def applied(self, signal: Signal) -> Signal:
+    def applied(self, signal: ChainValues) -> ChainValues:
         features = signal.features
         return signal.with_features(features + signal.kept[self.name][..., : features.shape[2]])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from conformance.errors import NotExpressibleError
-from conformance.frameworks.finding.discovery import Found
+from conformance.frameworks.finding.discovery import FoundCell
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Cell
 
@@ -18,7 +18,7 @@ _FUNCTIONS |= {"linear": Activation("Affine"), "leaky_relu": Activation("LeakyRe
 
 
 @dataclass(frozen=True)
-class Stage:
+class OutlineStage:
     """One layer, as a file's configuration states it."""
 
     kind: Kind = "other"
@@ -65,7 +65,7 @@ def activation_named(name: str, hard_sigmoid_slope: float | None) -> Activation:
     return _FUNCTIONS.get(name) or Activation(name)
 
 
-def position_in(stages: Sequence[Stage], found: Found) -> int | None:
+def position_in(stages: Sequence[OutlineStage], found: FoundCell) -> int | None:
     """Return which stage these weights belong to."""
     cells = [at for at, stage in enumerate(stages) if stage.kind == "cell" and stage.cell == found.cell]
     stored = [at for at in cells if stages[at].is_stored_at(found.path)]
@@ -75,7 +75,7 @@ def position_in(stages: Sequence[Stage], found: Found) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def runs(stages: Sequence[Stage]) -> Mapping[int, int]:
+def runs(stages: Sequence[OutlineStage]) -> Mapping[int, int]:
     """A number for each cell's position. Cells with the same number feed each other directly."""
     numbers, run = {}, 0
     for at, stage in enumerate(stages):

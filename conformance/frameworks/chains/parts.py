@@ -9,12 +9,12 @@ from conformance.frameworks.chains.chain import ALL_STEPS, Links
 from conformance.frameworks.chains.links import (
     FUNCTIONS,
     Add,
+    ChainLink,
     Dense,
     Embedding,
     Function,
     Gain,
     Keep,
-    Link,
     Masking,
     Merge,
     Obstacle,
@@ -22,12 +22,12 @@ from conformance.frameworks.chains.links import (
     Reduction,
     Reversal,
 )
-from conformance.frameworks.chains.outline import Stage, activation_named
+from conformance.frameworks.chains.outline import OutlineStage, activation_named
 from conformance.frameworks.finding.keys import is_optimiser_state, parent, slashed
 from conformance.frameworks.finding.plain_layers import PlainLayer, plain_layers, state_keys
 from conformance.frameworks.finding.trained import trained_keys
 from conformance.frameworks.schema import Framework
-from conformance.frameworks.unpacking import Unpacked
+from conformance.frameworks.unpacking import UnpackedLayers
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Array
 
@@ -36,7 +36,7 @@ _KERAS_LEAK = 0.2  # of its function leaky_relu
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
+class ModelParts:
     """A model's layers, sorted by kind."""
 
     stacks: list[tuple[Recurrent, ...]]
@@ -55,7 +55,7 @@ class Parts:
         return list(dict.fromkeys(parent(key) or key for key in self.others))
 
 
-def parts_of(framework: Framework, arrays: Mapping[str, Array], unpacked: Unpacked) -> Parts:
+def parts_of(framework: Framework, arrays: Mapping[str, Array], unpacked: UnpackedLayers) -> ModelParts:
     rest = {key: arrays[key] for key in unpacked.unused if not is_optimiser_state(key)}
     states = state_keys(rest, unpacked.layers, [key for piece in unpacked.pieces for key in piece.keys])
     rest = {key: array for key, array in rest.items() if key not in states.values()}
@@ -65,13 +65,13 @@ def parts_of(framework: Framework, arrays: Mapping[str, Array], unpacked: Unpack
     recurrent = with_states(tuple(_recurrent(unpacked)), {role: arrays[key] for role, key in states.items()}, batch=1)
     links = [link for link in recurrent if isinstance(link, Recurrent)]
     stacks = [tuple(links[at] for at in stack) for stack in unpacked.stacks]
-    return Parts(stacks, plain, states, others, _stated(framework, unpacked, links, plain), _skips(rest))
+    return ModelParts(stacks, plain, states, others, _stated(framework, unpacked, links, plain), _skips(rest))
 
 
-def recurrent_only(unpacked: Unpacked) -> Parts:
+def recurrent_only(unpacked: UnpackedLayers) -> ModelParts:
     """Return the parts of an ONNX model, whose layers' names stand in for keys."""
     links = [replace(link, keys=(link.name,)) for link in _recurrent(unpacked)]
-    return Parts([tuple(links[at] for at in stack) for stack in unpacked.stacks], [], {}, [], None)
+    return ModelParts([tuple(links[at] for at in stack) for stack in unpacked.stacks], [], {}, [], None)
 
 
 def plain_link(layer: PlainLayer, as_embedding: bool) -> Dense | Embedding:
@@ -105,7 +105,7 @@ def _skips(arrays: Mapping[str, Array]) -> bool | None:
     return None
 
 
-def _recurrent(unpacked: Unpacked) -> Iterator[Recurrent]:
+def _recurrent(unpacked: UnpackedLayers) -> Iterator[Recurrent]:
     names = unpacked.names
     if len(set(names)) < len(names):
         names = [f"layer {at}" for at in range(len(names))]
@@ -114,12 +114,12 @@ def _recurrent(unpacked: Unpacked) -> Iterator[Recurrent]:
 
 
 def _stated(
-    framework: Framework, unpacked: Unpacked, recurrent: list[Recurrent], plain: list[PlainLayer]
+    framework: Framework, unpacked: UnpackedLayers, recurrent: list[Recurrent], plain: list[PlainLayer]
 ) -> Links | None:
     cells = {piece.stage: link for piece, link in zip(unpacked.pieces, recurrent, strict=True)}
     if None in cells:
         return None
-    links: list[Link] = []
+    links: list[ChainLink] = []
     for at, stage in enumerate(unpacked.outline):
         if at in cells:
             links += _of_cell(stage, cells[at])
@@ -128,7 +128,7 @@ def _stated(
     return tuple(replace(link, is_stated=True) for link in links)
 
 
-def _of_cell(stage: Stage, link: Recurrent) -> Iterator[Link]:
+def _of_cell(stage: OutlineStage, link: Recurrent) -> Iterator[ChainLink]:
     yield replace(link, zeroes_masked=stage.zeroes_masked, passes_mask=stage.passes_mask)
     if not stage.gives_sequence:
         yield Reduction(name="final state")
@@ -138,7 +138,7 @@ def _of_cell(stage: Stage, link: Recurrent) -> Iterator[Link]:
         yield Merge(stage.merge_mode)
 
 
-def _of_stage(stage: Stage, plain: list[PlainLayer], framework: Framework) -> Iterator[Link]:
+def _of_stage(stage: OutlineStage, plain: list[PlainLayer], framework: Framework) -> Iterator[ChainLink]:
     if stage.mask_value is not None:
         yield Masking(stage.mask_value, name=stage.name)
     stored = [layer for layer in plain if stage.is_stored_at(layer.path)]
@@ -158,7 +158,7 @@ def _of_stage(stage: Stage, plain: list[PlainLayer], framework: Framework) -> It
         yield _function(stage, framework)
 
 
-def _function(stage: Stage, framework: Framework) -> Link:
+def _function(stage: OutlineStage, framework: Framework) -> ChainLink:
     name = {"swish": "silu"}.get(stage.function, stage.function)
     if name == "leaky_relu" and stage.slope == 0:
         name = "relu"

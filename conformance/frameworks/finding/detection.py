@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from conformance.errors import InputError
-from conformance.frameworks.finding.discovery import Found
+from conformance.frameworks.finding.discovery import FoundCell
 from conformance.frameworks.finding.keys import is_positional
 from conformance.frameworks.finding.leftovers import without_second_names
 from conformance.frameworks.finding.locating import fitting_frameworks
@@ -47,6 +47,6 @@ def _keras_preset(version: str) -> str:
     return "keras2"
 
 
-def _meaning(found: list[Found]) -> object:
+def _meaning(found: list[FoundCell]) -> object:
     forms = [cell.fits[0].form for cell in found]
     return tuple((form.gates, form.reset_after, form.update_replaces, form.forget_constant) for form in forms)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from conformance.errors import InputError
 from conformance.frameworks.finding.keys import natural, slashed
-from conformance.frameworks.schema import Form, Framework, Slot
-from conformance.frameworks.slots import Sizes, fitted_sizes, shape_in_words
+from conformance.frameworks.schema import ArraySlot, CellForm, Framework
+from conformance.frameworks.slots import CellSizes, fitted_sizes, shape_in_words
 from conformance.reference.layer import Array, Cell
 from conformance.wording import listed
 
@@ -19,23 +19,23 @@ _CELL_PART = re.compile(r"/cell$|(?<=\d)/(?:[a-z_]*cell|lstm|vanilla_rnn)$")
 _MOST_SHOWN = 12
 
 
-class Fit(NamedTuple):
-    form: Form
-    arrays: list[dict[Slot, Array]]  # one for each entry of a direction axis, or just one
-    sizes: Sizes
+class FormFit(NamedTuple):
+    form: CellForm
+    arrays: list[dict[ArraySlot, Array]]  # one for each entry of a direction axis, or just one
+    sizes: CellSizes
     keys: list[str]
-    slots: Mapping[Slot, str]  # the key of each; empty for a part of a flat buffer
+    slots: Mapping[ArraySlot, str]  # the key of each; empty for a part of a flat buffer
 
 
 @dataclass
-class Found:
+class FoundCell:
     """One cell's arrays."""
 
     path: str  # what the keys have in common, with "/" between the parts
     name: str  # of its layer; both directions have the same
     module: str  # layers with different modules are not known to feed each other
     backward: bool | None  # None where the names do not say
-    fits: list[Fit]  # the forms that it could be, the default first
+    fits: list[FormFit]  # the forms that it could be, the default first
     number: int | None = None  # in its stack, where the names give one
     is_guessed: bool = False  # the names are not the framework's
     second_names: dict[str, str] = field(default_factory=dict)  # further keys, each with the one that it repeats
@@ -51,7 +51,7 @@ class _Place(NamedTuple):
     reverse: bool
 
 
-def find_by_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
+def find_by_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[FoundCell]:
     groups = _groups(framework, arrays)
     for scoped in (True, False):  # a name such as lstm_cell settles it; without any, shapes have to
         found = []
@@ -70,7 +70,7 @@ def find_by_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
     return []
 
 
-def find_by_position(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
+def find_by_position(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[FoundCell]:
     """A list such as get_weights(): each cell's arrays in the framework's order, among those of other layers."""
     keys = sorted(arrays, key=natural)
     # Each reading takes another number of the optional arrays; the one that accounts for most wins.
@@ -85,7 +85,7 @@ def find_by_position(framework: Framework, arrays: Mapping[str, Array], cell: Ce
     return found
 
 
-def mismatch(framework: Framework, forms: list[Form], arrays: Mapping[str, Array]) -> str:
+def mismatch(framework: Framework, forms: list[CellForm], arrays: Mapping[str, Array]) -> str:
     """Say what was expected and what was found."""
     expected = dict.fromkeys(
         f"  {form.cell.upper()}: {layout_in_words(framework, form)}" for form in forms if form.slots
@@ -95,8 +95,8 @@ def mismatch(framework: Framework, forms: list[Form], arrays: Mapping[str, Array
     return "\n".join([heading, *expected, f"found\n  {found}"])
 
 
-def layout_in_words(framework: Framework, form: Form) -> str:
-    def name(slot: Slot) -> str:
+def layout_in_words(framework: Framework, form: CellForm) -> str:
+    def name(slot: ArraySlot) -> str:
         return slot.names.split("|")[-1] if framework.naming == "keras" else slot.name
 
     pattern = {"suffixes": "{}_l0", "prefixes": "l0_{}"}.get(framework.naming, "{}")
@@ -129,7 +129,7 @@ def _without_number(framework: Framework, path: str) -> _Place:
     return _Place(path, None, False)
 
 
-def _forms_at(framework: Framework, place: _Place, keys: Mapping[str, str], scoped: bool) -> list[Form]:
+def _forms_at(framework: Framework, place: _Place, keys: Mapping[str, str], scoped: bool) -> list[CellForm]:
     """The forms that the names allow, the likeliest first."""
     last_part = place.path.rpartition("/")[2]
     is_lone = place.number is None and "unfused" not in place.path
@@ -140,12 +140,12 @@ def _forms_at(framework: Framework, place: _Place, keys: Mapping[str, str], scop
     return sorted((form for form in forms if form.scope in last_part), key=lambda form: -len(form.scope))
 
 
-def _filled(form: Form, keys: Mapping[str, str]) -> dict[Slot, str]:
+def _filled(form: CellForm, keys: Mapping[str, str]) -> dict[ArraySlot, str]:
     spellings = [(slot, slashed(name)) for slot in form.slots for name in reversed(slot.names.split("|"))]
     return {slot: keys[name] for slot, name in spellings if name in keys}
 
 
-def _is_anchored(framework: Framework, form: Form, keys: Mapping[str, str], arrays: Mapping[str, Array]) -> bool:
+def _is_anchored(framework: Framework, form: CellForm, keys: Mapping[str, str], arrays: Mapping[str, Array]) -> bool:
     """Whether the group is meant to be a recurrent cell, so that a bad shape is an error and not another layer."""
     filled = _filled(form, keys)
     if framework.naming in ("suffixes", "prefixes"):
@@ -154,7 +154,9 @@ def _is_anchored(framework: Framework, form: Form, keys: Mapping[str, str], arra
     return any(slot.tensor in ("R", "WR") and arrays[key].ndim in ranks for slot, key in filled.items())
 
 
-def fit_to(framework: Framework, form: Form, keys: Mapping[Slot, str], arrays: Mapping[str, Array]) -> Fit | None:
+def fit_to(
+    framework: Framework, form: CellForm, keys: Mapping[ArraySlot, str], arrays: Mapping[str, Array]
+) -> FormFit | None:
     directions = [{slot: arrays[key] for slot, key in keys.items()}]
     if framework.naming == "axis" and any(array.ndim == 3 for array in directions[0].values()):
         counts = {array.shape[:1] for array in directions[0].values()}
@@ -162,10 +164,10 @@ def fit_to(framework: Framework, form: Form, keys: Mapping[Slot, str], arrays: M
             return None
         directions = [{slot: array[d] for slot, array in directions[0].items()} for d in range(counts.pop()[0])]
     sizes = fitted_sizes(framework, form, directions[0]) if form.slots else None
-    return sizes and Fit(form, directions, sizes, list(keys.values()), keys)
+    return sizes and FormFit(form, directions, sizes, list(keys.values()), keys)
 
 
-def best_fits(fits: list[Fit], cell: Cell | None, where: str) -> list[Fit]:
+def best_fits(fits: list[FormFit], cell: Cell | None, where: str) -> list[FormFit]:
     most = max(len(fit.keys) for fit in fits)
     fits = [fit for fit in fits if len(fit.keys) == most]
     fits = [fit for fit in fits if fit.form.cell == cell] or fits
@@ -175,25 +177,25 @@ def best_fits(fits: list[Fit], cell: Cell | None, where: str) -> list[Fit]:
     return fits
 
 
-def _named(framework: Framework, place: _Place, fits: list[Fit]) -> Found:
+def _named(framework: Framework, place: _Place, fits: list[FormFit]) -> FoundCell:
     path = place.path
     if place.number is not None:
         module = path.replace("/", ".")
-        return Found(path, f"{module}.l{place.number}".lstrip("."), module, place.reverse, fits, place.number)
+        return FoundCell(path, f"{module}.l{place.number}".lstrip("."), module, place.reverse, fits, place.number)
     marked = _DIRECTION.fullmatch(path)
     if framework.naming == "suffixes" and not (marked and "cell_" in path):
-        return Found(path, path.replace("/", "."), path.replace("/", "."), None, fits)
+        return FoundCell(path, path.replace("/", "."), path.replace("/", "."), None, fits)
     if marked:
         name, backward = marked[1] or "", not marked[2]
     else:
         name, backward = _CELL_PART.sub("", path), None
-    return Found(path, name, re.sub(r"_?\d.*", "", name), backward, fits)
+    return FoundCell(path, name, re.sub(r"_?\d.*", "", name), backward, fits)
 
 
 def _scan(
     framework: Framework, arrays: Mapping[str, Array], keys: list[str], cell: Cell | None, biased: bool
-) -> list[Found]:
-    found: list[Found] = []
+) -> list[FoundCell]:
+    found: list[FoundCell] = []
     start = 0
     while start < len(keys):
         fits = []
@@ -206,6 +208,6 @@ def _scan(
         if fits:
             fits = best_fits(fits, cell, f"{keys[start]} and the arrays after it")
             adjoins = found and found[-1].fits[0].keys[-1] == keys[start - 1]  # no other layer's arrays in between
-            found.append(Found(keys[start], keys[start], found[-1].module if adjoins else keys[start], None, fits))
+            found.append(FoundCell(keys[start], keys[start], found[-1].module if adjoins else keys[start], None, fits))
         start += len(fits[0].keys) if fits else 1
     return found

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.errors import InputError
-from conformance.frameworks.finding.discovery import Fit, Found
-from conformance.frameworks.schema import MATRICES, Form, Framework, Slot
-from conformance.frameworks.slots import Sizes, shape_of
+from conformance.frameworks.finding.discovery import FormFit, FoundCell
+from conformance.frameworks.schema import MATRICES, ArraySlot, CellForm, Framework
+from conformance.frameworks.slots import CellSizes, shape_of
 from conformance.reference.layer import Array, Cell
 from conformance.wording import listed
 
@@ -17,7 +17,7 @@ _OPTIONS = ("--cell", "--hidden-size", "--input-size", "--layers", "--[no-]bidir
 _MOST_LAYERS = 32  # tried when their number is not given
 
 
-class Shape(NamedTuple):
+class KnownSizes(NamedTuple):
     """The sizes that the user has given for a model. None stands for what is not known."""
 
     hidden: int | None
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
 
 
 class _Solution(NamedTuple):
-    form: Form
+    form: CellForm
     hidden: int
     input: int
     layers: int
@@ -44,17 +44,19 @@ class _Solution(NamedTuple):
         return [*valued, "--bidirectional" if self.directions == 2 else "--no-bidirectional"]
 
 
-def join_buffer(framework: Framework, cells: list[dict[Slot, Array]]) -> Array:
+def join_buffer(framework: Framework, cells: list[dict[ArraySlot, Array]]) -> Array:
     stored = [(slot, array) for cell in cells for slot, array in cell.items()]
     stored.sort(key=lambda entry: _section(framework, entry[0]))
     return np.concatenate([array.reshape(-1) for _, array in stored])
 
 
-def _section(framework: Framework, slot: Slot) -> bool:
+def _section(framework: Framework, slot: ArraySlot) -> bool:
     return framework.biases_last and slot.is_bias
 
 
-def split_buffer(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, known: Shape) -> list[Found]:
+def split_buffer(
+    framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, known: KnownSizes
+) -> list[FoundCell]:
     vectors = [key for key, array in arrays.items() if array.size > 1 and array.size in array.shape]
     if len(vectors) != 1:
         found = listed([f"{key or 'one array'} {list(array.shape)}" for key, array in arrays.items()])
@@ -63,7 +65,12 @@ def split_buffer(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
     buffer = arrays[vectors[0]].reshape(-1)
     form, hidden, inputs, layers, directions = _solve(framework, cell, known, buffer.size)
     cells = [
-        (layer, direction, Sizes(directions * hidden if layer else inputs, hidden, hidden), dict[Slot, Array]())
+        (
+            layer,
+            direction,
+            CellSizes(directions * hidden if layer else inputs, hidden, hidden),
+            dict[ArraySlot, Array](),
+        )
         for layer in range(layers)
         for direction in range(directions)
     ]
@@ -73,12 +80,12 @@ def split_buffer(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
         shape = shape_of(framework, form, slot, sizes)
         filled[slot], buffer = buffer[: math.prod(shape)].reshape(shape), buffer[math.prod(shape) :]
     return [
-        Found("", f"l{layer}", "", bool(direction), [Fit(form, [filled], sizes, vectors, {})])
+        FoundCell("", f"l{layer}", "", bool(direction), [FormFit(form, [filled], sizes, vectors, {})])
         for layer, direction, sizes, filled in cells
     ]
 
 
-def _solve(framework: Framework, cell: Cell | None, known: Shape, size: int) -> _Solution:
+def _solve(framework: Framework, cell: Cell | None, known: KnownSizes, size: int) -> _Solution:
     solutions = [solution for form in framework.forms_of(cell) for solution in _solutions(form, known, size)]
     if len(solutions) == 1:
         return solutions[0]
@@ -101,7 +108,7 @@ def _solve(framework: Framework, cell: Cell | None, known: Shape, size: int) -> 
     raise InputError(f"no {framework.title} buffer has the sizes given: expected {expected}; found {size:,}")
 
 
-def _solutions(form: Form, known: Shape, size: int) -> Iterator[_Solution]:
+def _solutions(form: CellForm, known: KnownSizes, size: int) -> Iterator[_Solution]:
     gates = len(form.gates)
     for layers in _known_or_up_to(known.layers, _MOST_LAYERS):
         for directions in _known_or_up_to(known.directions, 2):
@@ -115,7 +122,7 @@ def _known_or_up_to(known: int | None, most: int) -> range:
     return range(known, known + 1) if known else range(1, most + 1)
 
 
-def _size(form: Form, hidden: int, inputs: int, layers: int, directions: int) -> int:
+def _size(form: CellForm, hidden: int, inputs: int, layers: int, directions: int) -> int:
     vectors = sum(tensor not in MATRICES for tensor, _ in form.parts)
     columns = inputs + (layers - 1) * directions * hidden + layers * hidden
     return directions * hidden * (len(form.gates) * columns + layers * vectors)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from conformance.errors import InputError
-from conformance.frameworks.finding.discovery import Found
+from conformance.frameworks.finding.discovery import FoundCell
 from conformance.frameworks.finding.keys import is_positional, natural, parent, slashed
 from conformance.reference.layer import Array
 
@@ -17,7 +17,7 @@ _CELL = re.compile(r"(?i)rnn|gru|lstm|cell")
 _SECOND_NAME = re.compile(r"(?:(.*)/)?(\d+)/cell(?:_[fb]w)?")  # PaddlePaddle's, for a layer of a stack
 
 
-def without_second_names(found: list[Found], arrays: Mapping[str, Array]) -> list[Found]:
+def without_second_names(found: list[FoundCell], arrays: Mapping[str, Array]) -> list[FoundCell]:
     """Return the cells without those that only repeat another's arrays.
 
     PaddlePaddle lists each parameter twice: as rnn.weight_ih_l0, and as rnn.0.cell.weight_ih.
@@ -38,7 +38,7 @@ def without_second_names(found: list[Found], arrays: Mapping[str, Array]) -> lis
     return kept
 
 
-def strays(found: Found, leftovers: Mapping[str, Array], every_key: list[str]) -> list[str]:
+def strays(found: FoundCell, leftovers: Mapping[str, Array], every_key: list[str]) -> list[str]:
     """The leftovers that lie with this cell and have its sizes."""
     fit = found.fits[0]
     hidden, gates = fit.sizes.hidden, len(fit.form.gates)

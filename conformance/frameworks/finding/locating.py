@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from conformance.errors import InputError
 from conformance.frameworks.finding import discovery, spelling
-from conformance.frameworks.finding.discovery import Found
-from conformance.frameworks.finding.flat_buffer import Shape, split_buffer
+from conformance.frameworks.finding.discovery import FoundCell
+from conformance.frameworks.finding.flat_buffer import KnownSizes, split_buffer
 from conformance.frameworks.finding.keys import is_optimiser_state, is_positional
 from conformance.frameworks.finding.leftovers import strays, without_second_names
 from conformance.frameworks.finding.plain_layers import plain_layers
@@ -19,8 +19,8 @@ _STATE_NAMES = ("h0", "c0", "init", "hidden0", "cell0", "state0")
 
 
 def find_cells(
-    framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, known: Shape, told: Sequence[str] = ()
-) -> list[Found]:
+    framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, known: KnownSizes, told: Sequence[str] = ()
+) -> list[FoundCell]:
     """Return the recurrent cells among these arrays.
 
     `told` has the keys of each cell, as --keys gives them.
@@ -45,7 +45,7 @@ def find_cells(
     return chosen
 
 
-def fitting_frameworks(arrays: Mapping[str, Array]) -> dict[str, list[Found]]:
+def fitting_frameworks(arrays: Mapping[str, Array]) -> dict[str, list[FoundCell]]:
     """The presets whose own names account for most of the arrays, best known first."""
     arrays = {key: array for key, array in arrays.items() if not is_optimiser_state(key)}
     readings = {}
@@ -61,7 +61,7 @@ def fitting_frameworks(arrays: Mapping[str, Array]) -> dict[str, list[Found]]:
     return {name: found for name, found in readings.items() if merits[name] == max(merits.values())}
 
 
-def _by_any_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
+def _by_any_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[FoundCell]:
     found = discovery.find_by_name(framework, arrays, cell)
     if framework.also_reads:
         found += discovery.find_by_name(FRAMEWORKS[framework.also_reads], arrays, cell)
@@ -74,7 +74,9 @@ def _by_any_name(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
     return spelling.find_by_spelling(framework, arrays, cell) or spelling.find_by_shape(framework, arrays, cell)
 
 
-def _refuse_strays(framework: Framework, found: list[Found], arrays: Mapping[str, Array], advise: bool = True) -> None:
+def _refuse_strays(
+    framework: Framework, found: list[FoundCell], arrays: Mapping[str, Array], advise: bool = True
+) -> None:
     leftovers = _unused(arrays, found)
     for layer in plain_layers(framework, leftovers):
         for key in layer.keys:
@@ -92,11 +94,11 @@ def _refuse_strays(framework: Framework, found: list[Found], arrays: Mapping[str
             )
 
 
-def _used(found: list[Found]) -> set[str]:
+def _used(found: list[FoundCell]) -> set[str]:
     return {key for match in found for key in (*match.fits[0].keys, *match.second_names)}
 
 
-def _unused(arrays: Mapping[str, Array], found: list[Found]) -> dict[str, Array]:
+def _unused(arrays: Mapping[str, Array], found: list[FoundCell]) -> dict[str, Array]:
     used = _used(found)
     return {key: array for key, array in arrays.items() if key not in used}
 

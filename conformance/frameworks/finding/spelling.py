@@ -8,9 +8,9 @@ from itertools import permutations
 from typing import NamedTuple
 
 from conformance.errors import InputError
-from conformance.frameworks.finding.discovery import Fit, Found, best_fits, fit_to, mismatch
+from conformance.frameworks.finding.discovery import FormFit, FoundCell, best_fits, fit_to, mismatch
 from conformance.frameworks.finding.keys import slashed, words
-from conformance.frameworks.schema import Form, Framework, Slot
+from conformance.frameworks.schema import ArraySlot, CellForm, Framework
 from conformance.reference.layer import Array, Cell
 from conformance.wording import listed
 
@@ -40,7 +40,7 @@ def spelled(key: str) -> _Spelling:
     return _Spelling("_".join(stem), sides[0] if sides else "")  # as in input_hidden_weights
 
 
-def find_by_spelling(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
+def find_by_spelling(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[FoundCell]:
     found = list(_one_array_a_gate(framework, arrays, cell))
     taken = {key for match in found for key in match.fits[0].keys}
     groups = defaultdict(list)
@@ -53,7 +53,7 @@ def find_by_spelling(framework: Framework, arrays: Mapping[str, Array], cell: Ce
     return found
 
 
-def find_by_shape(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[Found]:
+def find_by_shape(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> list[FoundCell]:
     """Find one gated cell whose arrays have nothing in common but the length of an axis."""
     found = []
     for length in {size for array in arrays.values() if array.ndim == 2 for size in array.shape}:
@@ -64,7 +64,9 @@ def find_by_shape(framework: Framework, arrays: Mapping[str, Array], cell: Cell 
     return found if len(found) == 1 else []
 
 
-def find_as_told(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, told: str, name: str) -> Found:
+def find_as_told(
+    framework: Framework, arrays: Mapping[str, Array], cell: Cell | None, told: str, name: str
+) -> FoundCell:
     """Return the cell whose keys the user has given, as in "W=a,R=b,Wb=c"."""
     keys = {}
     for pair in told.split(","):
@@ -86,20 +88,20 @@ def find_as_told(framework: Framework, arrays: Mapping[str, Array], cell: Cell |
         roles = dict.fromkeys(_role(form, slot) for form in forms for slot in form.slots)
         problem = mismatch(framework, forms, {key: arrays[key] for key in keys.values()})
         raise InputError(f"{problem}\nThe roles for --keys are {', '.join(roles)}.")
-    return Found(name, name, "", None, best_fits(fits, cell, told))
+    return FoundCell(name, name, "", None, best_fits(fits, cell, told))
 
 
-def pairing(fit: Fit) -> str:
+def pairing(fit: FormFit) -> str:
     """Return which key holds which tensor, as --keys takes it."""
     return ",".join(f"{_role(fit.form, slot)}={key}" for slot, key in fit.slots.items())
 
 
-def _role(form: Form, slot: Slot) -> str:
+def _role(form: CellForm, slot: ArraySlot) -> str:
     alone = sum(other.tensor == slot.tensor for other in form.slots) == 1
     return slot.tensor if alone else slot.holds
 
 
-def _assigned(framework: Framework, keys: list[str], arrays: Mapping[str, Array], cell: Cell | None) -> list[Fit]:
+def _assigned(framework: Framework, keys: list[str], arrays: Mapping[str, Array], cell: Cell | None) -> list[FormFit]:
     """Return, for each form that takes all of these arrays, the one way in which it does."""
     if sum(arrays[key].ndim > 1 for key in keys) < 2 or len(keys) > _MOST_ARRAYS:
         return []
@@ -115,7 +117,7 @@ def _assigned(framework: Framework, keys: list[str], arrays: Mapping[str, Array]
     return best_fits(fits, cell, listed(keys)) if fits else []
 
 
-def _fillings(form: Form, keys: list[str]) -> Iterator[dict[Slot, str]]:
+def _fillings(form: CellForm, keys: list[str]) -> Iterator[dict[ArraySlot, str]]:
     sides = [spelled(key).side for key in keys]
     for slots in permutations(form.slots, len(keys)):
         if all(side in ("", _side(slot)) for side, slot in zip(sides, slots, strict=True)):
@@ -123,11 +125,11 @@ def _fillings(form: Form, keys: list[str]) -> Iterator[dict[Slot, str]]:
             yield {slot: filled[slot] for slot in form.slots if slot in filled}
 
 
-def _side(slot: Slot) -> str:
+def _side(slot: ArraySlot) -> str:
     return "recurrent" if slot.tensor in ("R", "Rb") else "input"
 
 
-def _meaning(fit: Fit) -> frozenset[tuple[Slot, str]]:
+def _meaning(fit: FormFit) -> frozenset[tuple[ArraySlot, str]]:
     """Return what an assignment of keys computes, so that equal ones count once.
 
     Which bias is which matters only to a GRU that resets after the recurrent product.
@@ -135,7 +137,7 @@ def _meaning(fit: Fit) -> frozenset[tuple[Slot, str]]:
     return frozenset((slot, key) for slot, key in fit.slots.items() if fit.form.reset_after or not slot.is_bias)
 
 
-def _one_array_a_gate(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> Iterator[Found]:
+def _one_array_a_gate(framework: Framework, arrays: Mapping[str, Array], cell: Cell | None) -> Iterator[FoundCell]:
     groups: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
     for key in arrays:
         if name := _ONE_GATE.fullmatch(slashed(key)):
@@ -146,7 +148,9 @@ def _one_array_a_gate(framework: Framework, arrays: Mapping[str, Array], cell: C
         fits = []
         for form in framework.forms_of(cell):
             letters = _GATE_LETTERS.get(form.cell, {})
-            filled = {Slot(key, f"{tensor}:{letters.get(gate, gate)}"): key for (tensor, gate), key in keys.items()}
+            filled = {
+                ArraySlot(key, f"{tensor}:{letters.get(gate, gate)}"): key for (tensor, gate), key in keys.items()
+            }
             spelled_form = replace(form, slots=tuple(filled))
             needed = {(tensor, gate) for tensor in "WR" for gate in form.gates}
             is_whole = needed <= set(spelled_form.parts) and {gate for _, gate in spelled_form.parts} == set(form.gates)
@@ -156,10 +160,10 @@ def _one_array_a_gate(framework: Framework, arrays: Mapping[str, Array], cell: C
             yield _found("_".join(words(stem)), best_fits(fits, cell, stem))
 
 
-def _found(stem: str, fits: list[Fit]) -> Found:
+def _found(stem: str, fits: list[FormFit]) -> FoundCell:
     parts = stem.split("_")
     backward = None
     if (_FORWARD | _BACKWARD) & set(parts):
         backward = bool(_BACKWARD & set(parts))
     name = "_".join(part for part in parts if part not in _FORWARD | _BACKWARD)
-    return Found(stem, name, re.sub(r"_?\d.*", "", name), backward, fits, is_guessed=True)
+    return FoundCell(stem, name, re.sub(r"_?\d.*", "", name), backward, fits, is_guessed=True)

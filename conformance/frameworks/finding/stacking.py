@@ -8,7 +8,7 @@ from itertools import pairwise, permutations
 import numpy as np
 
 from conformance.errors import InputError
-from conformance.frameworks.finding.discovery import Fit
+from conformance.frameworks.finding.discovery import FormFit
 from conformance.reference.layer import Array, Layer
 
 _MOST_LAYERS_TO_ARRANGE = 6
@@ -17,13 +17,13 @@ _ANONYMOUS = re.compile(r".*Cell_\d+|(?:arr_|param_)?\d+")
 
 
 @dataclass(frozen=True)
-class Piece:
+class StoredLayer:
     layer: Layer
     name: str
     module: str
     backward: bool | None
     keys: list[str]
-    fits: tuple[Fit, ...] = ()  # how it is stored: one for each direction, or one with a direction axis
+    fits: tuple[FormFit, ...] = ()  # how it is stored: one for each direction, or one with a direction axis
     second_names: Mapping[str, str] = field(default_factory=dict)
     stage: int | None = None  # its position in the outline that the file states
 
@@ -52,12 +52,12 @@ def both_directions(forward: Layer, backward: Layer) -> Layer:
     )
 
 
-def paired(pieces: list[Piece], bidirectional: bool | None, layers: int | None) -> list[Piece]:
+def paired(pieces: list[StoredLayer], bidirectional: bool | None, layers: int | None) -> list[StoredLayer]:
     """Join the cells that are named as two directions, then those that have to be or are said to be."""
     pieces = _paired_by_name(pieces)
     if bidirectional is None and layers is not None and len(pieces) in (layers, 2 * layers):
         bidirectional = len(pieces) > layers
-    result: list[Piece] = []
+    result: list[StoredLayer] = []
     index = 0
     while index < len(pieces):
         if _are_directions(pieces[index : index + 3], bidirectional):
@@ -69,7 +69,7 @@ def paired(pieces: list[Piece], bidirectional: bool | None, layers: int | None) 
     return result
 
 
-def only_chain(pieces: list[Piece]) -> list[Piece] | None:
+def only_chain(pieces: list[StoredLayer]) -> list[StoredLayer] | None:
     """The one order in which the sizes let each layer feed the next, where there is exactly one."""
     if len(pieces) > _MOST_LAYERS_TO_ARRANGE:
         return None
@@ -83,9 +83,9 @@ def only_chain(pieces: list[Piece]) -> list[Piece] | None:
     return chains[0] if len(chains) == 1 else None
 
 
-def _paired_by_name(pieces: list[Piece]) -> list[Piece]:
+def _paired_by_name(pieces: list[StoredLayer]) -> list[StoredLayer]:
     waiting = [piece for piece in pieces if piece.backward]
-    partners: dict[int, Piece] = {}
+    partners: dict[int, StoredLayer] = {}
     for piece in pieces:
         names = [other.name for other in waiting]
         if not piece.backward and piece.layer.directions == 1 and piece.name in names:
@@ -104,7 +104,7 @@ def _paired_by_name(pieces: list[Piece]) -> list[Piece]:
     return result
 
 
-def _are_directions(following: list[Piece], bidirectional: bool | None) -> bool:
+def _are_directions(following: list[StoredLayer], bidirectional: bool | None) -> bool:
     """Whether the first two of these cells are one bidirectional layer."""
     if len(following) < 2 or bidirectional is False:
         return False
@@ -129,7 +129,7 @@ def _alike(first: Layer, second: Layer) -> bool:
     return traits(first) == traits(second) and first.directions == 1
 
 
-def _joined(forward: Piece, backward: Piece) -> Piece:
+def _joined(forward: StoredLayer, backward: StoredLayer) -> StoredLayer:
     return replace(
         forward,
         layer=both_directions(forward.layer, backward.layer),

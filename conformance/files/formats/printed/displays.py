@@ -11,7 +11,7 @@ from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.formats.printed.numerals import NUMBER, leaf_from, refuse_shortened
 from conformance.files.formats.printed.surroundings import is_remark
-from conformance.files.sources import Contents, positions
+from conformance.files.sources import FileContents, positions
 from conformance.files.trees import Leaf
 from conformance.reference.layer import Array
 
@@ -125,7 +125,7 @@ class _Display:
         return array.reshape(self.sizes)
 
 
-def read_displays(text: str) -> Contents | None:
+def read_displays(text: str) -> FileContents | None:
     """Return the arrays that MATLAB, Octave or Julia has displayed, or None if the text is not of this kind."""
     if not _MARKS.search(text) and not _BARE_NAME.search(text):
         return None
@@ -147,7 +147,7 @@ def read_displays(text: str) -> Contents | None:
         count += len(line.split())
         limits.check_printed(count)
     displays = [display for display in displays if display.has_numbers]
-    contents = Contents()
+    contents = FileContents()
     for position, display in zip(positions(len(displays)), displays, strict=True):
         leaf = display.leaf()
         is_title = len(displays) == 1 and f"{display.name}:" in text  # as in "Results:"

@@ -13,7 +13,7 @@ from conformance.files import limits
 from conformance.files.formats import nam, rtneural
 from conformance.files.formats.npy import read_array
 from conformance.files.formats.printed.numerals import NUMBER, Numeral, gathered
-from conformance.files.sources import Contents, Source, dtype_named, is_numeric, parsed_as, positions
+from conformance.files.sources import FileContents, OpenFile, dtype_named, is_numeric, parsed_as, positions
 from conformance.files.trees import Leaf, Route, Unread, flatten, leaves
 
 _NUMBER = re.compile(NUMBER)
@@ -31,7 +31,7 @@ def parse(text: str) -> list[Any]:
         parse_float=Numeral, parse_int=Numeral, parse_constant=Numeral, object_pairs_hook=_unique, strict=False
     )
     parsed = []
-    budget = limits.Budget(0)
+    budget = limits.MemoryBudget(0)
     text = text.rstrip()
     end = 0
     try:
@@ -47,13 +47,13 @@ def parse(text: str) -> list[Any]:
     return parsed
 
 
-def contents_of(parsed: list[Any], as_lines: bool) -> Contents:
+def contents_of(parsed: list[Any], as_lines: bool) -> FileContents:
     with parsed_as("a JSON file of arrays"):
         if len(parsed) > 1:
             return flatten(_joined(parsed, as_lines), _convert)
         for dialect in _DIALECTS:
             if dialect.is_model(parsed[0]):
-                contents: Contents = dialect.completed(flatten(dialect.weights_of(parsed[0]), _convert), parsed[0])
+                contents: FileContents = dialect.completed(flatten(dialect.weights_of(parsed[0]), _convert), parsed[0])
                 return contents
         return flatten(parsed[0], _convert)
 
@@ -187,5 +187,5 @@ def _from_polygraphy(node: dict[str, Any]) -> Any:
             from conformance.files.formats.checkpoints import read
 
             data = base64.b64decode(node["tensor"], validate=True)
-            return Leaf(read(Source.of(data)).arrays[""])
+            return Leaf(read(OpenFile.of(data)).arrays[""])
     raise InputError(f"it holds a Polygraphy {node['polygraphy_class']}; expected saved inputs or outputs")

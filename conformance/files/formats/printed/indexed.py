@@ -8,7 +8,7 @@ from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.formats.printed.numerals import NUMBER, leaf_from, refuse_shortened
 from conformance.files.formats.printed.surroundings import is_remark
-from conformance.files.sources import Contents
+from conformance.files.sources import FileContents
 
 _VALUE = rf"{NUMBER}f?(?![\w.+^-]|\ ?[*/])"
 _ENTRY = re.compile(
@@ -27,7 +27,7 @@ _OTHER_SPELLINGS = {
 Index = tuple[int, ...]
 
 
-def read_indexed(text: str) -> Contents | None:
+def read_indexed(text: str) -> FileContents | None:
     """Return the arrays of lines such as y[0] = 0.5.
 
     None if the text is not of this kind. A name whose indices begin again gets a leading axis, for the rounds.
@@ -54,7 +54,7 @@ def read_indexed(text: str) -> Contents | None:
         is_broken = bool(re.search(r"\w\[[\d, ]{0,40}\] ?[=:]", rest))
         if is_broken or not (is_counter or rest.startswith(("#", "//", "(")) or is_remark(rest)):
             raise InputError(f"line {number}: expected values such as y[0] = 0.5, found {rest[:40]!r}")
-    contents = Contents()
+    contents = FileContents()
     for name, of_name in entries.items():
         leaf = leaf_from(*_arranged(name or "the array", of_name))
         contents.add(name, leaf.array, leaf.resolution)

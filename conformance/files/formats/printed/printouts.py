@@ -14,7 +14,7 @@ import numpy as np
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.formats.printed.numerals import NUMBER, TRUTH, Numeral, gathered, refuse_shortened
-from conformance.files.sources import Contents, dtype_named
+from conformance.files.sources import FileContents, dtype_named
 from conformance.files.trees import Leaf, flatten
 
 _PROMPTS = re.compile(r"^(?:>>>|In \[\d*\]:|julia>).*|^Out\[\d*\]:|^```.*", re.MULTILINE)
@@ -72,7 +72,7 @@ class _Group(NamedTuple):
     has_commas: bool
 
 
-def read_printout(text: str) -> Contents:
+def read_printout(text: str) -> FileContents:
     text = _PROMPTS.sub("", text)
     refuse_shortened(text)
     items = _Parser(text).group(None, 0).items

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from conformance.errors import InputError
 from conformance.files.formats.printed.numerals import NUMBER
 from conformance.files.formats.printed.printouts import ARRAY_OPENING
-from conformance.files.sources import Contents, positions
+from conformance.files.sources import FileContents, positions
 
 _SIZES = r"\d{1,9}(?:(?: ?[,x\u00d7] ?| )\d{1,9}){0,31},?"
 _SHAPES = (
@@ -65,17 +65,17 @@ def without_shapes(text: str) -> tuple[str, list[StatedShape]]:
     return text, shapes
 
 
-def shaped(contents: Contents, shapes: list[StatedShape]) -> Contents:
+def shaped(contents: FileContents, shapes: list[StatedShape]) -> FileContents:
     """Each array in the shape that was printed for it. A shape that no array fills was that of something else."""
     if list(contents.arrays) == positions(2):  # a shape that was printed as a list, and then its array
         first, second = contents.arrays.values()
         if first.dtype.kind == "i" and second.ndim > 1 and first.tolist() == list(second.shape):
-            alone = Contents(with_nulls=contents.with_nulls, unread=contents.unread)
+            alone = FileContents(with_nulls=contents.with_nulls, unread=contents.unread)
             alone.add("", second, contents.resolution.get("1"))
             return alone
     if not shapes:
         return contents
-    result = Contents(unread=contents.unread)
+    result = FileContents(unread=contents.unread)
     remaining = list(shapes)
     names = {shape.name for shape in shapes}
     named_by_shapes = len(shapes) > 1 and len(names) == len(shapes) and list(contents.arrays) == positions(len(shapes))

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.weights.fitting import Fitted, fitted
-from conformance.diagnosis.weights.loading import Weights
-from conformance.diagnosis.weights.ranking import Candidate, SharedRuns
+from conformance.diagnosis.weights.fitting import FittedChain, fitted
+from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.ranking import CandidateChain, SharedRuns
 from conformance.errors import InputError
 from conformance.frameworks.chains import guessing
 from conformance.frameworks.chains.chain import Links, is_bare, output_shapes
@@ -19,14 +19,14 @@ _AS_NEAR = 3.0  # a plainer chain that is within this factor of the nearest goes
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class SavedData:
     """The inputs and outputs that a user has saved, and their order of batch and time if it was stated."""
 
     inputs: Tensors
     outputs: Given
     batch_first: bool | None
 
-    def fitting(self, chains: Iterable[Links], usual: bool) -> tuple[list[Fitted], list[InputError]]:
+    def fitting(self, chains: Iterable[Links], usual: bool) -> tuple[list[FittedChain], list[InputError]]:
         fits, refusals = [], []
         for links in chains:
             try:
@@ -38,7 +38,7 @@ class Data:
         return fits, refusals
 
 
-def stated_candidates(weights: Weights, stated: Links, data: Data) -> list[Candidate]:
+def stated_candidates(weights: LoadedWeights, stated: Links, data: SavedData) -> list[CandidateChain]:
     """The longest stretch of the stated chain that the data fit, and then the recurrent layers alone if they do too."""
     places = [at for at, link in enumerate(stated) if isinstance(link, Recurrent)]
     first, end = places[0], places[-1] + 1
@@ -49,10 +49,10 @@ def stated_candidates(weights: Weights, stated: Links, data: Data) -> list[Candi
         raise refusal(weights, refusals[:1])
     best = max(fits, key=lambda fit: "Y" in fit.ways)
     bare, runs = [fit for fit in fits if fit.links == stated[first:end] and fit is not best], SharedRuns()
-    return [Candidate(fit, runs) for fit in (best, *bare)]
+    return [CandidateChain(fit, runs) for fit in (best, *bare)]
 
 
-def guessed_candidates(weights: Weights, data: Data) -> list[Candidate]:
+def guessed_candidates(weights: LoadedWeights, data: SavedData) -> list[CandidateChain]:
     """Return the chains that the weights could make and the shapes allow, the likeliest first."""
     usual = weights.unpacked.batch_first
     orders = guessing.orders(weights.parts, list(weights.file.arrays))
@@ -72,16 +72,16 @@ def guessed_candidates(weights: Weights, data: Data) -> list[Candidate]:
     raise refusal(weights, data.fitting([max(orders, key=len)], usual)[1] or refusals)
 
 
-def _layers_of(fit: Fitted) -> frozenset[str]:
+def _layers_of(fit: FittedChain) -> frozenset[str]:
     return frozenset(link.name for link in fit.links if link.keys)
 
 
-def refusal(weights: Weights, errors: list[InputError]) -> InputError:
+def refusal(weights: LoadedWeights, errors: list[InputError]) -> InputError:
     reasons = [f"{error}." for error in errors[:1]]
     return InputError(" ".join([*reasons, in_the_way(weights)]).strip())
 
 
-def in_the_way(weights: Weights) -> str:
+def in_the_way(weights: LoadedWeights) -> str:
     """The layers that are not computed here, and how to diagnose the model all the same. Empty if there are none."""
     parts = weights.parts
     if parts.stated is None:
@@ -102,7 +102,7 @@ def in_the_way(weights: Weights) -> str:
     )
 
 
-def _likeliest_first(fits: list[Fitted], data: Data, skips: bool | None) -> list[Candidate]:
+def _likeliest_first(fits: list[FittedChain], data: SavedData, skips: bool | None) -> list[CandidateChain]:
     """Complete each fit in every usual way, and rank the results.
 
     A fault can bring a wrong chain nearer than the right one, so nearness alone does not decide. First comes the
@@ -111,8 +111,8 @@ def _likeliest_first(fits: list[Fitted], data: Data, skips: bool | None) -> list
     """
     runs = SharedRuns()
     if len(fits) == 1 and is_bare(fits[0].links):
-        return [Candidate(fits[0], runs)]
-    distances: dict[Candidate, float] = {}
+        return [CandidateChain(fits[0], runs)]
+    distances: dict[CandidateChain, float] = {}
     for fit in fits:
         for candidate, distance in _completed(fit, data, skips, runs):
             distances[candidate] = distance
@@ -126,7 +126,7 @@ def _likeliest_first(fits: list[Fitted], data: Data, skips: bool | None) -> list
     bare = [candidate for candidate in distances if is_bare(candidate.fit.links)]
     longest = [candidate for candidate in distances if candidate not in bare][:1]
     plainest = min(about_as_near, key=lambda candidate: _guesswork(candidate.fit.links, ending))
-    distinct: dict[float, Candidate] = {}
+    distinct: dict[float, CandidateChain] = {}
     for candidate in (plainest, *bare, ranked[0], *longest, *ranked):
         distinct.setdefault(candidate.distance, candidate)
     return list(distinct.values())
@@ -139,7 +139,9 @@ def _guesswork(links: Links, ending: Links) -> tuple[bool, int, int]:
     return lacks_ending, -weighted, sum(not link.keys and not isinstance(link, Keep) for link in links)
 
 
-def _completed(fit: Fitted, data: Data, skips: bool | None, runs: SharedRuns) -> Iterator[tuple[Candidate, float]]:
+def _completed(
+    fit: FittedChain, data: SavedData, skips: bool | None, runs: SharedRuns
+) -> Iterator[tuple[CandidateChain, float]]:
     """Yield each completion with its distance. The user may have left out --batch-first, so the nearer order counts."""
     others = []
     if data.batch_first is None and fit.chain.X.shape[1] > 1:
@@ -147,5 +149,5 @@ def _completed(fit: Fitted, data: Data, skips: bool | None, runs: SharedRuns) ->
     others = [other for other in others if other.ways.keys() == fit.ways.keys()]
     for links in guessing.completions(fit.links, fit.Y, skips):
         if output_shapes(links, *fit.chain.X.shape[:2]):
-            orders = [Candidate(order.with_links(links), runs) for order in (fit, *others)]
+            orders = [CandidateChain(order.with_links(links), runs) for order in (fit, *others)]
             yield orders[0], min(candidate.distance for candidate in orders)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.attribution.doubts import Doubt
-from conformance.diagnosis.against.graph import Place
+from conformance.diagnosis.against.graph import NodePlace
 from conformance.diagnosis.against.order import doubts_of_order
 from conformance.frameworks.finding.keys import is_numbered_before
 from conformance.frameworks.finding.same_module import same_modules
-from conformance.frameworks.unpacking import Unpacked
+from conformance.frameworks.unpacking import UnpackedLayers
 from conformance.reference.layer import TENSOR_NAMES, Layer
 
 
@@ -27,7 +27,7 @@ class SourceLayer:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class LayerPairing:
     """The source's layer for each recurrent node of the model."""
 
     layers: list[SourceLayer]  # all of the source's
@@ -43,7 +43,7 @@ class Pairing:
         chosen = self.chosen[node]
         return [other for other in self.layers if other is not chosen and _shape(other.layer) == _shape(chosen.layer)]
 
-    def doubts(self, places: Sequence[Place], is_ordered: bool) -> list[Doubt]:
+    def doubts(self, places: Sequence[NodePlace], is_ordered: bool) -> list[Doubt]:
         """Return the doubt about two layers that their values alone have paired, unless their order bears that out."""
 
         def are_alike(one: SourceLayer, other: SourceLayer) -> bool:
@@ -57,9 +57,13 @@ class Pairing:
         return doubts_of_order(first_uses, are_alike, is_listed_before)
 
 
-def paired(
-    nodes: Sequence[Layer], places: Sequence[Place], source: Unpacked, modules: Sequence[str], is_narrowed: bool
-) -> Pairing:
+def pair_layers(
+    nodes: Sequence[Layer],
+    places: Sequence[NodePlace],
+    source: UnpackedLayers,
+    modules: Sequence[str],
+    is_narrowed: bool,
+) -> LayerPairing:
     """Pair by the names of modules first, and then by values and order.
 
     `modules` has the module of each source layer. If the source `is_narrowed` to a part, nodes may be left over.
@@ -85,7 +89,7 @@ def paired(
         rest = {at: layer for at, layer in ours.items() if at not in chosen}
         free = [other for other in alike if other not in chosen.values()]
         chosen |= _by_values(rest, free if len(free) >= len(rest) or is_narrowed else alike, is_narrowed)
-    return Pairing(layers, chosen, named)
+    return LayerPairing(layers, chosen, named)
 
 
 def module_of(layer_name: str) -> str:

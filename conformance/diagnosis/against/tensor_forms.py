@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformance.diagnosis.against.tensors import Tensor
+from conformance.diagnosis.against.named_tensors import NamedTensor
 from conformance.reference.layer import Array
 from conformance.reference.tolerance import PRECISIONS, Precision, errors, magnitude
 
@@ -19,10 +19,10 @@ _FOLDED_INTO = ("Conv", "ConvTranspose", "Gemm")
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class TensorForm:
     """Values, times a factor, that are made from some of the source's tensors."""
 
-    parts: tuple[Tensor, ...]  # the first gives its layout
+    parts: tuple[NamedTensor, ...]  # the first gives its layout
     values: Array
     factor: Array | float = 1.0
     terms: Array | float = 0.0  # the size of what was added up, which may have cancelled
@@ -40,23 +40,23 @@ def coarsest(*arrays: Array) -> Precision:
     return PRECISIONS[next((name for name in ("bfloat16", "float16") if name in types), "float32")]
 
 
-def plain(tensor: Tensor) -> Form:
-    return Form((tensor,), tensor.values)
+def plain(tensor: NamedTensor) -> TensorForm:
+    return TensorForm((tensor,), tensor.values)
 
 
-def pieces(tensor: Tensor, constant: Tensor) -> list[Form]:
+def pieces(tensor: NamedTensor, constant: NamedTensor) -> list[TensorForm]:
     """Return a tensor cut along its first axis, as a stack's initial state or an attention's projections are."""
     values, forms = np.atleast_1d(tensor.values), []
     for count in range(2, min(_MOST_PIECES + 1, values.size)):
         if len(values) % count == 0 and constant.values.size % (values.size // count) == 0:
             cut = enumerate(np.split(values, count))
-            forms += [Form((tensor,), piece, piece=(index, count)) for index, piece in cut]
+            forms += [TensorForm((tensor,), piece, piece=(index, count)) for index, piece in cut]
     return forms
 
 
-def normalisers(source: Sequence[Tensor]) -> list[dict[str, Tensor]]:
+def normalisers(source: Sequence[NamedTensor]) -> list[dict[str, NamedTensor]]:
     """Return by role the tensors of each BatchNorm, and of each other layer that has a variance or a deviation."""
-    modules: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    modules: dict[str, dict[str, NamedTensor]] = defaultdict(dict)
     for tensor in source:
         # A graph's own arithmetic gives a variance no role, but its name does.
         if role := tensor.role or next((path[-1] for path in tensor.paths if path[-1] in ("var", "std")), None):
@@ -68,7 +68,9 @@ def normalisers(source: Sequence[Tensor]) -> list[dict[str, Tensor]]:
     return found
 
 
-def folds(normaliser: dict[str, Tensor], source: Sequence[Tensor], constant: Tensor) -> Iterator[Form]:
+def folds(
+    normaliser: dict[str, NamedTensor], source: Sequence[NamedTensor], constant: NamedTensor
+) -> Iterator[TensorForm]:
     """Yield what a normaliser may have been folded into, alone or with the layer before it."""
     values = {role: tensor.values.astype(np.float64).ravel() for role, tensor in normaliser.items()}
     size = len(next(iter(values.values())))
@@ -84,23 +86,23 @@ def folds(normaliser: dict[str, Tensor], source: Sequence[Tensor], constant: Ten
         terms = np.abs(mean * scale) + np.abs(beta)
         if constant.values.size == size:
             if constant.operator != "Mul":
-                yield Form(parts, spread, epsilon=epsilon)
+                yield TensorForm(parts, spread, epsilon=epsilon)
             if constant.operator != "Div":
-                yield Form(parts, 1 / spread, epsilon=epsilon)
-                yield Form(scaling, scale, epsilon=epsilon)
-            yield Form(shifting, beta - mean * scale, terms=terms, epsilon=epsilon)
+                yield TensorForm(parts, 1 / spread, epsilon=epsilon)
+                yield TensorForm(scaling, scale, epsilon=epsilon)
+            yield TensorForm(shifting, beta - mean * scale, terms=terms, epsilon=epsilon)
         for tensor in layers:
             if tensor.values.ndim == 1 and tensor.values.size == size and tensor.role in ("bias", None):
                 shift = tensor.values.astype(np.float64) * scale
-                yield Form((tensor, *shifting), shift + beta - mean * scale, 1.0, terms + np.abs(shift), epsilon)
+                yield TensorForm((tensor, *shifting), shift + beta - mean * scale, 1.0, terms + np.abs(shift), epsilon)
             elif tensor.values.ndim > 1:
                 for factor in _along_outputs(scale, tensor, constant):
-                    yield Form((tensor, *scaling), tensor.values, factor, epsilon=epsilon)
+                    yield TensorForm((tensor, *scaling), tensor.values, factor, epsilon=epsilon)
 
 
 def _spreads(
-    normaliser: dict[str, Tensor], values: dict[str, Array]
-) -> Iterator[tuple[float, Array, tuple[Tensor, ...]]]:
+    normaliser: dict[str, NamedTensor], values: dict[str, Array]
+) -> Iterator[tuple[float, Array, tuple[NamedTensor, ...]]]:
     """Yield each epsilon with the divisor that it gives, and the tensors that this stands for."""
     parts = tuple(normaliser[role] for role in ("var", "std") if role in normaliser)
     is_redundant = len(parts) == 1 or is_square_of(*parts)
@@ -114,14 +116,14 @@ def _spreads(
             yield epsilon, values["std"] + epsilon, parts if is_redundant else parts[1:]
 
 
-def is_square_of(variance: Tensor, deviation: Tensor) -> bool:
+def is_square_of(variance: NamedTensor, deviation: NamedTensor) -> bool:
     """Return whether a normaliser that keeps both holds the same thing twice."""
     squares = deviation.values.astype(np.float64).ravel() ** 2
     limit = coarsest(variance.values, deviation.values).rounding(_FOLD_GAIN) * squares
     return bool((errors(variance.values.astype(np.float64).ravel(), squares) <= limit).all())
 
 
-def _along_outputs(scale: Array, kernel: Tensor, constant: Tensor) -> Iterator[Array]:
+def _along_outputs(scale: Array, kernel: NamedTensor, constant: NamedTensor) -> Iterator[Array]:
     """Yield a factor for each output channel, shaped to multiply the kernel."""
     shape, rank = kernel.values.shape, kernel.values.ndim
     if constant.operator == "ConvTranspose" and kernel.layout != "outputs last":  # [inputs, outputs in a group, ...]
@@ -136,7 +138,7 @@ def _along_outputs(scale: Array, kernel: Tensor, constant: Tensor) -> Iterator[A
             yield np.moveaxis(scale.reshape((-1,) + (1,) * (rank - 1)), 0, axis)
 
 
-def orders(form: Form, constant: Tensor) -> list[tuple[int, ...]]:
+def orders(form: TensorForm, constant: NamedTensor) -> list[tuple[int, ...]]:
     """Return the orders of the form's axes in which the constant may hold it."""
     source, rank = form.parts[0], form.values.ndim
     same = tuple(range(rank))
@@ -156,12 +158,12 @@ def orders(form: Form, constant: Tensor) -> list[tuple[int, ...]]:
     return [meant] if meant in fitting else fitting
 
 
-def _keeps_its_name(source: Tensor, constant: Tensor) -> bool:
+def _keeps_its_name(source: NamedTensor, constant: NamedTensor) -> bool:
     """Return whether the constant is stored under the tensor's own name, and so as the source has it."""
     return constant.operator not in ("MatMul", "Gemm") and source.name.endswith(constant.name)
 
 
-def _fits(shape: tuple[int, ...], constant: Tensor) -> bool:
+def _fits(shape: tuple[int, ...], constant: NamedTensor) -> bool:
     """Return whether the constant could hold values of this shape.
 
     Axes of length 1 do not count, a vector may be reshaped, and a state may be repeated for the batch.
@@ -175,7 +177,7 @@ def _fits(shape: tuple[int, ...], constant: Tensor) -> bool:
     return ours == [length for length in (wanted[0], wanted[2]) if length != 1] or ours == [wanted[2]]
 
 
-def arranged(values: Array | float, form: Form, order: tuple[int, ...], constant: Tensor) -> Array:
+def arranged(values: Array | float, form: TensorForm, order: tuple[int, ...], constant: NamedTensor) -> Array:
     """Return values that broadcast to the form's, in the constant's shape."""
     ordered, wanted = np.broadcast_to(values, form.values.shape).transpose(order), constant.values.shape
     if ordered.size == constant.values.size:
@@ -183,7 +185,9 @@ def arranged(values: Array | float, form: Form, order: tuple[int, ...], constant
     return np.broadcast_to(ordered.reshape(-1, 1, wanted[-1]), wanted)
 
 
-def wrong_values(form: Form, order: tuple[int, ...], constant: Tensor, precision: Precision | None = None) -> Array:
+def wrong_values(
+    form: TensorForm, order: tuple[int, ...], constant: NamedTensor, precision: Precision | None = None
+) -> Array:
     """Return which of the constant's values are not the form's, within rounding."""
     precision = precision or coarsest(constant.values, *(part.values for part in form.parts))
     expected = form.values.astype(np.float64) * form.factor
@@ -197,7 +201,7 @@ def wrong_values(form: Form, order: tuple[int, ...], constant: Tensor, precision
     return np.asarray(~(errors(constant.values.astype(np.float64), expected) <= limit + constant.slack))
 
 
-def holds(constant: Tensor, form: Form, precision: Precision | None = None) -> bool:
+def holds(constant: NamedTensor, form: TensorForm, precision: Precision | None = None) -> bool:
     """Return whether the constant is this form, in an order of axes that its use allows."""
     return any(
         _holds_at_a_glance(constant, form, order, precision)
@@ -206,7 +210,9 @@ def holds(constant: Tensor, form: Form, precision: Precision | None = None) -> b
     )
 
 
-def _holds_at_a_glance(constant: Tensor, form: Form, order: tuple[int, ...], precision: Precision | None) -> bool:
+def _holds_at_a_glance(
+    constant: NamedTensor, form: TensorForm, order: tuple[int, ...], precision: Precision | None
+) -> bool:
     """Return whether the constant's first few values are the form's.
 
     Large tensors are tried in many forms, and their first few values rule out nearly all.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from conformance.diagnosis.against.order import Position
-from conformance.diagnosis.weights.loading import Weights
+from conformance.diagnosis.weights.loading import LoadedWeights
 from conformance.frameworks.finding.keys import is_sorted, parent, slashed
 from conformance.frameworks.finding.trained import trained_keys
 from conformance.reference.layer import Array
@@ -26,7 +26,7 @@ _COUNTER = re.compile(r"(?:^|/)_?(?:count|num_batches_tracked)$")
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class NamedTensor:
     """An array of a checkpoint, or one use of a graph's constant."""
 
     name: str
@@ -46,14 +46,14 @@ class Tensor:
         return f'"{self.name}" in node "{self.node}"' if self.node else self.name
 
 
-def tensors_in_file(weights: Weights, modules: Sequence[str]) -> list[Tensor]:
+def tensors_in_file(weights: LoadedWeights, modules: Sequence[str]) -> list[NamedTensor]:
     """Return the trained tensors that are not recurrent weights."""
     arrays, others = weights.file.arrays, set(weights.unpacked.unused)
     asked = set(trained_keys(arrays, (), modules))
     is_picked = bool(weights.options.get("keys"))  # the user has named the very arrays to compare
     is_ordered = not is_sorted(arrays)
     return [
-        Tensor(
+        NamedTensor(
             key,
             arrays[key],
             (path_of(key),),
@@ -69,7 +69,7 @@ def tensors_in_file(weights: Weights, modules: Sequence[str]) -> list[Tensor]:
     ]
 
 
-def names_of(tensors: Sequence[Tensor]) -> set[str]:
+def names_of(tensors: Sequence[NamedTensor]) -> set[str]:
     """Return every name that --module may choose these tensors by."""
     return {name for tensor in tensors for name in (tensor.name, tensor.node, *map("/".join, tensor.paths))}
 
@@ -80,7 +80,7 @@ def path_of(name: str) -> NamePath:
     return (*modules, _role_named(last) or last)
 
 
-def namesakes(path: NamePath, tensors: Sequence[Tensor]) -> list[Tensor]:
+def namesakes(path: NamePath, tensors: Sequence[NamedTensor]) -> list[NamedTensor]:
     """Return the tensors whose names end most like this one. Either side may have wrapped its model."""
     scores = [max((_likeness(path, other) for other in tensor.paths), default=0) for tensor in tensors]
     best = max(scores, default=0)
@@ -102,14 +102,14 @@ def _role_named(word: str) -> str | None:
     return next((role for role, spellings in _ROLES.items() if re.fullmatch(spellings, word)), None)
 
 
-def _role(key: str, weights: Weights) -> str | None:
+def _role(key: str, weights: LoadedWeights) -> str | None:
     if (numbered := _KERAS_BATCH_NORM.search(slashed(key))) and f"{key[:-1]}3" in weights.file.arrays:
         return ("weight", "bias", "mean", "var")[int(numbered[1])]
     last = slashed(key).rpartition("/")[2]
     return "weight" if last == "scale" and key.startswith("params") else _role_named(last)
 
 
-def _layout(key: str, weights: Weights) -> Layout | None:
+def _layout(key: str, weights: LoadedWeights) -> Layout | None:
     last = slashed(key).rpartition("/")[2]
     if last == "kernel" or (weights.framework.family == "Keras" and "embedding" not in key):
         return "outputs last"

@@ -10,7 +10,7 @@ from conformance.attribution.decide import decide
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes
 from conformance.diagnosis.on_runtime import RuntimeEvidence, examine_on_runtime
-from conformance.diagnosis.quantised import mode as quantised
+from conformance.diagnosis.quantised import quantised_mode as quantised
 from conformance.diagnosis.result import NOTHING_TO_REPAIR, DiagnoseResult
 from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, not_run, survey

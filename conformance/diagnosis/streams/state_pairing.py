@@ -26,7 +26,7 @@ _STATE_LIKE = re.compile(r"state|cache|hidden|cell|mem|context|buf|carry|^[hc]\d
 _LEAST_SHIFTED = 0.25  # the share of an output that has to be an input's own values, for it to be a moving window
 
 
-class Pair(NamedTuple):
+class StatePair(NamedTuple):
     """An output that is fed back to an input, and in words how that is known."""
 
     output: str
@@ -35,10 +35,10 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pairing:
+class StatePairing:
     """How a streaming model's states are fed back."""
 
-    pairs: Sequence[Pair]
+    pairs: Sequence[StatePair]
     slots: Sequence[Slot]
     unfed: Sequence[str]  # inputs that are a layer's state, but that no output is fed back to
 
@@ -53,7 +53,9 @@ class Pairing:
         return f"Fed back: {'; '.join(f'{listed(routes, 12)}, {how}' for how, routes in ways.items())}."
 
 
-def paired(model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], logged: Collection[str]) -> Pairing:
+def pair_states(
+    model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], logged: Collection[str]
+) -> StatePairing:
     """Return the output that is fed back to each state.
 
     `inputs` suit one call, `carry` maps outputs to inputs, and the `logged` inputs are given anew for each call.
@@ -86,7 +88,7 @@ def paired(model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], lo
                         found.index(candidate),
                     ),
                 )
-                pairs.append(Pair(best, name, how))
+                pairs.append(StatePair(best, name, how))
     if not pairs:
         raise InputError(
             "--stream needs a state to feed back, and no output could be paired with an input; name them with --carry "
@@ -100,7 +102,7 @@ def paired(model: onnx.ModelProto, inputs: Tensors, carry: Mapping[str, str], lo
         rest = np.setdiff1d(np.arange(probe.inputs[name].size), np.concatenate([np.zeros(0, int), *used]))
         if rest.size:
             slots.append(Slot(name, rest))
-    return Pairing(pairs, slots, sorted(held - set(fed)))
+    return StatePairing(pairs, slots, sorted(held - set(fed)))
 
 
 def state_slots(model: onnx.ModelProto, inputs: Tensors) -> list[Slot]:
@@ -108,7 +110,7 @@ def state_slots(model: onnx.ModelProto, inputs: Tensors) -> list[Slot]:
     return _Probe(model, inputs).slots
 
 
-def _stated(probe: "_Probe", output: str, name: str) -> Pair:
+def _stated(probe: "_Probe", output: str, name: str) -> StatePair:
     if output not in probe.outputs or name not in probe.inputs:
         raise InputError(
             f"--carry {output}={name}: expected OUT=IN, with one of the outputs {listed(list(probe.outputs), 12)} and "
@@ -117,7 +119,7 @@ def _stated(probe: "_Probe", output: str, name: str) -> Pair:
     if probe.outputs[output].size != probe.inputs[name].size:
         shapes = list(probe.outputs[output].shape), list(probe.inputs[name].shape)
         raise InputError(f"--carry {output}={name}: the output has the shape {shapes[0]}, and the input {shapes[1]}")
-    return Pair(output, name, "as --carry says")
+    return StatePair(output, name, "as --carry says")
 
 
 def _stem(name: str) -> str:
@@ -169,7 +171,7 @@ class _Probe:
         kept = np.isin(self.outputs[output].astype(np.float32), self.inputs[name].astype(np.float32))
         return bool(kept.size and kept.mean() >= _LEAST_SHIFTED)
 
-    def is_only_fit(self, output: str, name: str, pairs: Sequence[Pair]) -> bool:
+    def is_only_fit(self, output: str, name: str, pairs: Sequence[StatePair]) -> bool:
         outputs = set(self.outputs) - {pair.output for pair in pairs}
         inputs = set(self.inputs) - {pair.input for pair in pairs}
         rivals = [pair for pair in product(outputs, inputs) if self.fits(*pair) and (output in pair or name in pair)]

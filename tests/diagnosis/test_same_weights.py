@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.diagnosis.arrays.kinship import share_numbers
+from conformance.diagnosis.arrays.same_weights import share_numbers
 from conformance.reference.layer import Layer
 
 

@@ -15,6 +15,7 @@ from conformance.attribution.decide import decide
 from conformance.attribution.effort import current_effort
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.tuning import BUDGET
+from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.locating.judging import ObservedProgram, as_stated_first, cases_for, judge_best
@@ -111,10 +112,12 @@ class _Job:
 
         The likeliest is searched briefly. A chain that a common fault brings near then gets the rest of the budget.
         If there is none, some rivals are searched briefly, the likeliest at length, and the runner-up a little more.
+        A large model can afford only one search.
         """
         likeliest, *rivals = [candidate.to_judge for candidate in _affordable(candidates)]
-        if len(candidates) == 1:
-            return likeliest, self.judged(likeliest, BUDGET)
+        if not rivals:
+            fit = _only_one_to_search(candidates).to_judge
+            return fit, self.judged(fit, BUDGET)
         share = 1 - _BRIEF_SHARE
         if found := self._if_reproduced(likeliest, _BRIEF_SHARE, share):
             return likeliest, found
@@ -124,8 +127,6 @@ class _Job:
             share -= _BRIEF_SHARE
             if found := self._if_reproduced(rival, _BRIEF_SHARE, share):
                 return rival, found
-        if not rivals:
-            return likeliest, self.judged(likeliest, share * BUDGET)
         found = self.judged(likeliest, (share - _RUNNER_UP_SHARE) * BUDGET)
         if not found.is_reproduced and (other := self._if_reproduced(rivals[0], _RUNNER_UP_SHARE, _RUNNER_UP_SHARE)):
             return rivals[0], other
@@ -261,6 +262,17 @@ def _affordable(candidates: list[CandidateChain]) -> list[CandidateChain]:
         return rivals
     totals = accumulate(rival.fit.beginning.chain.multiplications for rival in rivals)
     return [rival for rival, total in zip(rivals, totals, strict=True) if total <= _RIVAL_MULTIPLICATIONS] or rivals[:1]
+
+
+def _only_one_to_search(candidates: list[CandidateChain]) -> CandidateChain:
+    """Return the chain that a common fault brings near, or else the likeliest. Tell of the difference first."""
+    likeliest, effort = candidates[0], current_effort()
+    if len(candidates) == 1 or likeliest.is_near:
+        return likeliest
+    if effort.listener:
+        effort.listener(Divergence(next(iter(likeliest.fit.ways)), f"the rms error is {likeliest.distance:.1e}"))
+        effort.listener = None
+    return near_with_a_common_fault(candidates) or likeliest
 
 
 def _with_weights(links: Links, weights: LoadedWeights) -> Links:

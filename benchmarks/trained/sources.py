@@ -32,6 +32,16 @@ class Repository(NamedTuple):
             return response.read()
 
 
+class Hub(NamedTuple):
+    folder: str
+
+    def read(self, name):
+        owner, model, folder = self.folder.split("/")
+        address = f"https://huggingface.co/{owner}/{model}/resolve/main/{folder}/{name.partition('/')[2]}"
+        with urllib.request.urlopen(address, timeout=60) as response:
+            return response.read()
+
+
 # By the first part of a file's name.
 SOURCES = {
     "silero_vad": Wheel("silero-vad==6.2.3"),
@@ -40,6 +50,8 @@ SOURCES = {
     "DTLN": Repository("breizhn/DTLN", "1de1f15a8b5b7e1c44905618ff2ef70ca8277fbc"),
     "amp": Repository("Alec-Wright/Automated-GuitarAmpModelling", "e3146386b0fd0b562bc393231be3a5938cf9feac"),
     "gtcrn": Repository("Xiaobin-Rong/gtcrn", "3862c44808dca492ea5a8a145d2dc2a1028d08c8"),
+    "pyannote": Hub("onnx-community/pyannote-segmentation-3.0/onnx"),
+    "resemblyzer": Wheel("Resemblyzer==0.1.4"),
 }
 DIGESTS = {
     "silero_vad/data/silero_vad_16k_sequence.onnx": "9ccdacc4719d8aa7e45a77536bfabec45a03ba1f2fad5e241ab4060b24238a85",
@@ -54,6 +66,8 @@ DIGESTS = {
     "amp/Results/muff-muff2/model_best.json": ("f57e12b19a8a5df8e827f9c8fde9026f05c943cef42540a86335c81df63b2946"),
     "gtcrn/stream/onnx_models/gtcrn_simple.onnx": ("b4718df6228e7bdf1a8a435cf98f838636eb2fd331acabf86ba87c5192ebcb87"),
     "gtcrn/test_wavs/mix.wav": "8d47e1d03eeb457c2549be79c8ec33a349ccd79f21c3add05f946f8f760c5a99",
+    "pyannote/model.onnx": "057ee564753071c0b09b5b611648b50ac188d50846bff5f01e9f7bbf1591ea25",
+    "resemblyzer/pretrained.pt": "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e",
 }
 
 

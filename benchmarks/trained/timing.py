@@ -28,10 +28,14 @@ def ratio(kind, folder, seed):
         case = cases.faulty_case(folder, seed, 1)
     else:
         case = next(case for case, moved in cases.strange_cases(folder, seed) if moved > 3e-3)
+    return beside_polygraphy(case.model.pieces.trained.model, case.model.inputs, case.observed)
+
+
+def beside_polygraphy(model, inputs, outputs):
     with tempfile.TemporaryDirectory() as scratch:
-        onnx.save(case.model.pieces.trained.model, f"{scratch}/model.onnx")
-        np.savez(f"{scratch}/inputs.npz", **case.model.inputs)
-        np.savez(f"{scratch}/outputs.npz", **case.observed)
+        onnx.save(model, f"{scratch}/model.onnx")
+        np.savez(f"{scratch}/inputs.npz", **inputs)
+        np.savez(f"{scratch}/outputs.npz", **outputs)
         subprocess.run([sys.executable, "-c", AS_POLYGRAPHY_FILES], cwd=scratch, check=True, capture_output=True)
         files = ["--inputs", "inputs.npz", "--outputs", "outputs.npz"]
         ours = _seconds(scratch, "Largest error", "-m", "conformance", "diagnose", "model.onnx", *files)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from benchmarks.attribution.cases import VISIBLE, distance
 from benchmarks.attribution.models import onnx_model
 from benchmarks.trained import cases as trained_cases
 from benchmarks.trained.arithmetic import int8_by_row, int8_by_tensor
+from benchmarks.trained.models import MODELS
 
+MOST_SIZES = 60  # of one fault that are tried
 ABOVE_ROUNDING = 3  # times as far as printing or 8 bits alone: how far a fault on top of them has to move the output
 
 
@@ -38,11 +41,13 @@ def trained(is_faulty, folder, scratch, seed):
 
 def trained_int8(is_faulty, folder, scratch, seed):
     arithmetic = (int8_by_tensor, int8_by_row)[seed % 3 % 2]
-    for case, moved in trained_cases.strange_cases(folder, seed):
-        rounded = trained_cases.on_device(case.port, arithmetic).outputs()
-        # A port whose outputs the rounding alone ruins can show no fault, so it is taken as it is.
-        if moved > min(max(VISIBLE["float32"], ABOVE_ROUNDING * distance(rounded, case.observed)), 0.3):
-            yield _of_trained(case, seed, rounded, True)
+    # Some faults never move a model's output further than 8 bits do. The same model then gets the next fault.
+    for next_seed in count(seed, len(MODELS)):
+        for case, moved in islice(trained_cases.strange_cases(folder, next_seed), MOST_SIZES):
+            rounded = trained_cases.on_device(case.port, arithmetic).outputs()
+            # A port whose outputs the rounding alone ruins can show no fault, so it is taken as it is.
+            if moved > min(max(VISIBLE["float32"], ABOVE_ROUNDING * distance(rounded, case.observed)), 0.3):
+                yield _of_trained(case, seed, rounded, True)
 
 
 def _of_trained(case, seed, outputs, must_show):

@@ -1,7 +1,7 @@
 """How long the user will wait for one diagnosis, however many searches it takes, and what they hear meanwhile."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
@@ -9,8 +9,14 @@ from time import monotonic
 from conformance.attribution.experience import Experience
 from conformance.attribution.verdicts import Divergence
 from conformance.errors import InputError
+from conformance.reference.work import counted
 
 Listener = Callable[[Divergence], None]
+
+THOROUGH = 10  # times the work, for `--thorough`
+_WORK = 19e6  # for all the searches of one diagnosis that find nothing
+_OTHER_PASSES = 25  # of the reference, that a diagnosis makes around its search
+_LEAST_PASSES = 8  # of the reference, for each search, however large the model and however many came before
 
 
 @dataclass
@@ -22,6 +28,9 @@ class Effort:
     was_cut_short: bool = False
     _started: float = field(default_factory=lambda: monotonic())
     _is_suspended: bool = False
+    _work_in_vain: float = 0.0
+    _search_started: int = 0
+    _work_ends: float = float("inf")  # on the count of `reference.work`
 
     def __post_init__(self) -> None:
         if self.seconds is not None and not self.seconds > 0:
@@ -32,8 +41,29 @@ class Effort:
             return []
         return [f"--seconds {self.seconds:g} stopped the search before its end; a longer one may find more."]
 
+    @property
+    def scale(self) -> int:
+        return THOROUGH if self.thorough else 1
+
+    def allowance(self, pass_cost: float) -> float:
+        """Return the most work that the next search may take."""
+        return max(self.scale * _WORK - self._work_in_vain - _OTHER_PASSES * pass_cost, _LEAST_PASSES * pass_cost)
+
+    @contextmanager
+    def searching(self, pass_cost: float) -> Iterator[float]:
+        """Give a search its allowance. Unless it finds a cause, what it spends is lost to later ones."""
+        allowance, self._search_started = self.allowance(pass_cost), counted()
+        with self._until(allowance, self._is_suspended):
+            yield allowance
+        self._work_in_vain += counted() - self._search_started
+
+    def has_found_a_cause(self) -> None:
+        self._search_started = counted()
+
     def is_over(self) -> bool:
-        """Ask only when there is more to do: yes is remembered, and the verdict says so."""
+        """Return whether to stop. Ask only when there is more to do: the verdict says if `seconds` cut it short."""
+        if counted() >= self._work_ends:
+            return True
         if self.seconds is None or self._is_suspended or monotonic() - self._started < self.seconds:
             return False
         self.was_cut_short = True
@@ -48,14 +78,18 @@ class Effort:
         finally:
             self.listener = listener
 
+    def whatever_the_time(self, work: float) -> AbstractContextManager[None]:
+        """Allow so much work for checks without which a verdict could be wrong."""
+        return self._until(work, is_suspended=True)
+
     @contextmanager
-    def unbounded(self) -> Iterator[None]:
-        """For checks without which a name could be wrong."""
-        before, self._is_suspended = self._is_suspended, True
+    def _until(self, work: float, is_suspended: bool) -> Iterator[None]:
+        before = self._work_ends, self._is_suspended
+        self._work_ends, self._is_suspended = counted() + work, is_suspended
         try:
             yield
         finally:
-            self._is_suspended = before
+            self._work_ends, self._is_suspended = before
 
 
 _CURRENT: ContextVar[Effort] = ContextVar("effort")

@@ -29,7 +29,6 @@ class Evidence:
     profile: Profile | None = None
     notes: tuple[str, ...] = ()  # facts for the reader. None of them may bear on the verdict: that is a doubt
     advice: str = ""  # what would tell several explanations apart
-    leader: Explanation = ()  # where nothing fits, the change that comes nearest
     is_understood: bool = False  # no cause is named, but there is none left to look for
     is_outside: bool = False  # the difference is known to arise outside the recurrent nodes
 

@@ -5,12 +5,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from conformance.attribution import doubts, tuning
+from conformance.attribution import doubts
 from conformance.attribution.doubts import Doubt
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
+from conformance.attribution.tuning import BUDGET
 from conformance.attribution.weighing.support import switches_the_layers_off
 from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls
 from conformance.errors import ConformanceError, InputError
@@ -21,6 +22,7 @@ from conformance.reference.program import LayerCall
 from conformance.reference.tolerance import magnitude
 
 _FIRST_STEPS = 3  # of a lone layer: nearly always enough to show that W and R matter
+_TOO_FEW_DIGITS = 0.05  # of an output's size: a last digit that is larger hides real faults
 _TIPPED_MARGIN = 2  # times as many labels as simulated rounding tips
 _TIPPING_DRAWS = 3
 _STRAYING = 16  # times the uncapped tolerance: a few draws can fall so far short of a sensitive model's gain
@@ -30,7 +32,7 @@ _SWITCHED_OFF = (
 )
 
 
-def examine(problem: Problem, budget: float = tuning.BUDGET) -> Evidence:
+def examine(problem: Problem, budget: float = BUDGET) -> Evidence:
     """Explain the problem, and add every doubt that its data leave.
 
     Printed inputs are often exact, so their last digits are doubted only when nothing fits otherwise.
@@ -161,7 +163,7 @@ def _could_not_fail(declared: Trial, found: Evidence) -> list[Doubt]:
 
 def _has_too_few_digits(declared: Trial) -> bool:
     scales = declared.scales
-    return all(np.median(slack) > tuning.TOO_FEW_DIGITS * scales[name] > 0 for name, slack in declared.slack.items())
+    return all(np.median(slack) > _TOO_FEW_DIGITS * scales[name] > 0 for name, slack in declared.slack.items())
 
 
 def _matters(declared: Trial, limits: Limits, node: str, tensor: str) -> bool:

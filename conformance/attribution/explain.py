@@ -2,83 +2,67 @@
 
 from dataclasses import replace
 
-from conformance.attribution import tuning
-from conformance.attribution.attribute import attribute
-from conformance.attribution.edit_with_settings import edit_with_settings
-from conformance.attribution.edits import EditTrials
-from conformance.attribution.effort import current_effort
+import numpy as np
+
+from conformance.attribution import doubts
+from conformance.attribution.effort import Effort, current_effort, spending
 from conformance.attribution.evidence import Evidence
-from conformance.attribution.measured import place_of_error
+from conformance.attribution.measured import difference, place_of_error
+from conformance.attribution.padding_values import without_unwritten_steps
 from conformance.attribution.problem import Problem
-from conformance.attribution.rounding.on_device import DeviceTrials
+from conformance.attribution.search.beam import Beams
+from conformance.attribution.search.fits import Fit
+from conformance.attribution.search.search import Search
 from conformance.attribution.suspects import Confirmation, confirmable, unexplained
 from conformance.attribution.trial import Trial
 from conformance.attribution.tuning import BUDGET
-from conformance.attribution.weighing.range_twins import with_range_twins
-from conformance.causes import Change
-from conformance.causes.change import LIKELIEST
+from conformance.attribution.weighing.naming import weighed
+from conformance.attribution.weighing.no_fit import no_fit
+from conformance.causes import changes_across
+from conformance.causes.layer.sequence import UNWRITTEN
+
+_PASSES = 2000  # of the reference: a search may cost as much as these do,
+_LEAST_WORK = 2.5e6  # but no less than this
+_FILLED_PADDING_SHARE = 0.02  # padding that holds one constant is hardly ever the work of a convention
 
 
 def explain(problem: Problem, budget: float = BUDGET) -> Evidence:
-    """Compare, and if that fails, try every registered cause: the edits one by one, and the settings in sets."""
+    """Compare, and if that fails, look for the cause: among those known from other data, and then by a search.
+
+    `budget` is the share of the usual work that the search may take. With 0, it tries only the likeliest few changes.
+    """
+    with spending(current_effort()) as effort:
+        return _explained(problem, budget, effort)
+
+
+def _explained(problem: Problem, budget: float, effort: Effort) -> Evidence:
     declared = Trial(problem)
-    if not problem.values or declared.fits():
-        return attribute(problem, budget)
-    if problem.observed_states is not None and Trial(problem.unguided).fits_plainly():
-        return attribute(problem.unguided, budget)  # a cell can sum up the rounding of the states that guide it
-    if budget:
+    work = budget / BUDGET * effort.scale * max(_PASSES * problem.pass_cost, _LEAST_WORK)
+    if not problem.values:
+        return difference(declared).doubting(doubts.NO_VALUES)
+    if declared.fits():
+        return _as_it_fits(declared, work)
+    if problem.observed_states is not None and (free := Trial(problem.unguided)).fits_plainly():
+        return _as_it_fits(free, work)  # a cell can sum up the rounding of the states that it is given
+    if work:
         _announce(declared)
-    experience = current_effort().experience
+    experience = effort.experience
     suspects = Confirmation(declared, experience.suspects if confirmable(problem) else ())
     if confirmed := suspects.confirmed():
         return confirmed
-    if not experience.may_search:
-        return attribute(problem, 0.0) if experience.suspects_rounding else unexplained(declared)
-    found = _searched(problem, declared, budget)
+    if not experience.may_search and not experience.suspects_rounding:
+        return unexplained(declared)
+    found = _without_searching(declared) or _searched_with_any_padding(declared, work * experience.may_search)
     if not found.is_reproduced and not found.is_excused:
-        found = suspects.with_one_more(budget) or found
+        found = suspects.with_one_more(work) or found
     experience.remember(found.explanations)
     return found
 
 
-def _searched(problem: Problem, declared: Trial, budget: float, is_on_device: bool = False) -> Evidence:
-    edits, devices = EditTrials(problem, declared), None
-
-    def on_device(edited: Problem) -> Evidence:
-        trial = Trial(edited)
-        return attribute(edited, budget) if trial.fits() else _searched(edited, trial, budget, is_on_device=True)
-
-    if budget and not is_on_device and problem.noise is None:  # with noise, the arithmetic is known
-        devices = DeviceTrials(declared, budget, on_device, lambda: edits.closest)
-        if usual := devices.the_usual_ones():
-            return usual
-    edits.try_affordable(tuning.EARLY_EDITS_SHARE * budget)
-
-    def an_edit_fits() -> bool:
-        if budget and not edits.fitting:
-            edits.try_rest()
-        return bool(edits.fitting)
-
-    found = attribute(problem, budget * _search_share(edits), an_edit_fits, devices)
-    if found.is_understood:
-        return found
-    if len(found.changes) == 1:
-        edits.try_twins_of(found.changes)
-    elif budget and not edits.fitting and not found.agrees:
-        edits.try_rest()
-    found = with_range_twins(problem, edits.weighed_against(found))
-    if found.is_reproduced:
-        return found
-    for edit in edits.combining:
-        helps = Trial(problem, [edit]).distance < declared.distance
-        further = attribute(problem.edited([edit]), budget if helps else tuning.EDITED_SHARE * budget)
-        if further.explanations:
-            return _together(found, edit, further)
-    if not budget or found.is_excused or current_effort().is_over():
-        return found
-    if together := edit_with_settings(declared, found, edits.closest, budget):
-        return together
-    return found.noting(*devices.leads()) if devices else found
+def _as_it_fits(declared: Trial, work: float) -> Evidence:
+    found = weighed(declared, Fit(declared.problem, [()]), Beams(is_brief=not work), work)
+    assert found is not None
+    return found
 
 
 def _announce(declared: Trial) -> None:
@@ -90,15 +74,69 @@ def _announce(declared: Trial) -> None:
         effort.listener = None
 
 
-def _search_share(edits: EditTrials) -> float:
-    if not edits.fitting:
-        return 1.0
-    if any(trial.changes[0].rarity <= LIKELIEST for trial in edits.fitting):
-        return 0.0
-    return tuning.TWIN_SEARCH_SHARE
+def _searched(declared: Trial, work: float) -> Evidence:
+    effort = current_effort()
+    with effort.searching(declared.problem.pass_cost) as allowance:
+        search = Search(declared, min(work, allowance))
+        for fit in search.fits():
+            if found := weighed(declared, fit, search.beams, search.budget):
+                effort.has_found_a_cause()
+                return found
+    return no_fit(search)
 
 
-def _together(plain: Evidence, edit: Change, further: Evidence) -> Evidence:
-    """The error and its place are those of the program as declared."""
-    together = replace(further, place=plain.place, error=plain.error, tolerance=plain.tolerance, profile=plain.profile)
-    return together.explained_by([(edit, *changes) for changes in further.explanations], further.error_after)
+def _searched_with_any_padding(declared: Trial, work: float) -> Evidence:
+    """Search, and if the padded steps of Y follow no rule, search again without them."""
+    cleared = without_unwritten_steps(declared.problem)
+    if cleared is None:
+        return _searched(declared, work)
+    problem, unwritten = cleared
+    found = _searched(declared, work if unwritten is UNWRITTEN else work * _FILLED_PADDING_SHARE)
+    if found.is_reproduced or found.is_excused:
+        return found
+    without_padding = Trial(problem)
+    rest = _as_it_fits(without_padding, work) if without_padding.fits() else _searched(without_padding, work)
+    if not rest.is_exact and not rest.explanations:
+        return found
+    unwritten = unwritten.but(nodes=(problem.calls[0].node,))
+    explanations = [(*changes, unwritten) for changes in rest.explanations or [()]]
+    found = replace(found, notes=rest.notes, advice=rest.advice)
+    return found.explained_by(explanations, rest.error_after if rest.changes else rest.error)
+
+
+def _without_searching(declared: Trial) -> Evidence | None:
+    """Return the evidence on outputs that no setting could give, or that nearly any would."""
+    problem = declared.problem
+    if _has_stray_non_finite(declared):
+        note = "No convention gives NaN or infinity there."
+    elif problem.values > 1 and not any(tensor.any() for tensor in problem.observed.values()):
+        note = "Every observed value is zero."
+    else:
+        return _empty_rows_end_at_zero(declared)
+    found = _empty_rows_end_at_zero(declared) or _searched(declared, 0)  # an edit may give them
+    is_by_edits = found.explanations and all(change.effect or change.allowed for change in found.changes)
+    return found if is_by_edits else difference(declared).noting(note)
+
+
+def _empty_rows_end_at_zero(declared: Trial) -> Evidence | None:
+    """If every row is empty, the specification allows outputs that are all zero, however few they are."""
+    calls = declared.problem.calls
+    if not calls or any(call.feed.row_lengths.any() for call in calls):
+        return None
+    for change in changes_across(calls):
+        if change.allowed and change.kind == "padding" and (trial := declared.with_changes([change])).fits():
+            return difference(declared, trial)
+    return None
+
+
+def _has_stray_non_finite(declared: Trial) -> bool:
+    """Return whether NaN or infinity is observed where the reference has none, and no convention could have moved one."""
+    problem = declared.problem
+    for name, seen in problem.observed.items():
+        computed = declared.outputs[name]
+        if np.isfinite(computed).all() and not np.isfinite(seen).all():
+            return True
+        is_moved = computed.shape == seen.shape and (np.isinf(seen) & np.isfinite(computed)).any()
+        if is_moved and not np.isnan(computed).any() and all(np.isfinite(call.feed.X).all() for call in problem.calls):
+            return True  # the graph's own infinities are a mask
+    return False

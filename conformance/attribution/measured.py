@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.describing.locate import first_divergence, profile
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.trial import Trial
@@ -19,7 +18,7 @@ def difference(declared: Trial, fit: Trial | None = None) -> Evidence:
     """Return how large the error of the model as declared is, and where it starts. `fit` is what explains it."""
     problem = declared.problem
     tolerance = (fit or declared).tolerance_used() if (fit or declared).has_shapes else None
-    if problem.pass_cost < tuning.DETAIL_LIMIT and not fit:
+    if not problem.is_costly and not fit:
         limits = declared.tolerances.measured(problem.precision, declared.slack)
     else:
         limits = declared.tolerances.least(problem.precision, declared.slack)

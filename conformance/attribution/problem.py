@@ -3,21 +3,28 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.rounding.noise import Noise
 from conformance.causes.change import Change
-from conformance.causes.effects import Edit, EditCalls, EditOutputs
+from conformance.causes.effects import REMEMBERED_LAYERS, Edit, EditCalls, EditOutputs, EditProgram
 from conformance.reference.arithmetic import EXACT, Arithmetic, Jitter
 from conformance.reference.comparison import Limits
 from conformance.reference.convention import AS_DECLARED, Conventions
+from conformance.reference.devices.arithmetic import Device
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Program, drive, evaluate, single
-from conformance.reference.tolerance import PRECISIONS, Precision, magnitude
+from conformance.reference.tolerance import PRECISIONS, Precision, Tolerances, magnitude
+from conformance.reference.work import count, loop_work, member_work
+
+_WORK_OF_A_CALL = 25  # for handing it from the program to the reference, and its reply back
+_WORK_OF_A_VALUE = 0.03  # for comparing it
+_COSTLY = 2e4  # the work of a pass, from which checks that only add detail are left out
+_VERY_COSTLY = 1e5  # and from which the gain is measured once, not three times
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +39,7 @@ class Problem:
     layout: int = 0  # of the ONNX node; the call and its outputs are time first all the same
     limits: Limits | None = None  # for outputs that do not come from the reference, whose gains it cannot measure
     noise: Noise | None = None  # what a quantised model's own rounding should do to the outputs
+    made_from: "tuple[Problem, Device] | None" = None  # for a problem on a device
 
     def __post_init__(self) -> None:
         as_float = {name: np.asarray(tensor, dtype=np.float64) for name, tensor in self.observed.items()}
@@ -58,22 +66,45 @@ class Problem:
         return problem
 
     def with_edit(self, edit: Edit) -> "Problem":
+        if self.made_from is not None:  # an edit may need to see the program itself
+            exact, device = self.made_from
+            return self._like(exact.with_edit(edit).on(device), noise=self.noise)
         call = edit.edit(self.call) if self.call and isinstance(edit, EditCalls) else None
-        perturbed = [edit.applied(each) for each in self.perturbed]
-        edited = replace(self, program=edit.applied(self.program), perturbed=perturbed, call=call)
-        vars(edited).update(pass_cost=self.pass_cost, labels=self.labels)  # finding them again would cost a pass
+        perturbed = [edit.applied(program) for program in self.perturbed]
+        edited = self._like(self, program=edit.applied(self.program), perturbed=perturbed, call=call)
         if isinstance(edit, EditOutputs):
-            calls, outputs = self._plain_pass
-            vars(edited)["_plain_pass"] = calls, edit.edit(outputs)
+            calls, replies, outputs = self._plain_pass
+            vars(edited)["_plain_pass"] = calls, replies, edit.edit(outputs)
         return edited
+
+    def on(self, device: Device) -> "Problem":
+        """Return this with a device's weights, inputs and activations. Its rounding of the hidden state is left out."""
+        layer_of, feed_of = lru_cache(REMEMBERED_LAYERS)(device.layer), lru_cache(REMEMBERED_LAYERS)(device.feed)
+        problem = self if device.other_layers == "exact" else self.with_edit(EditProgram(device.program))
+        problem = problem.with_edit(
+            EditCalls(lambda call: LayerCall(call.node, layer_of(call.layer), feed_of(call.feed)))
+        )
+        return self._like(problem, made_from=(self, device))
+
+    @property
+    def off_device(self) -> "Problem":
+        return self.made_from[0] if self.made_from else self
+
+    def _like(self, problem: "Problem", **fields: Any) -> "Problem":
+        """Return a changed copy of `problem` with this one's costs and labels, which would take a pass to find again."""
+        copy = replace(problem, **fields)
+        vars(copy).update(
+            {name: getattr(self, name) for name in ("outside_cost", "batched_cost", "pass_cost", "labels")}
+        )
+        return copy
 
     @cached_property
     def unguided(self) -> "Problem":
         """The same, with the program left to run by itself."""
         if self.observed_states is None:
             return self
-        problem = replace(self, call=None)
-        vars(problem).update(pass_cost=self.pass_cost, labels=self.labels, _plain_pass=self._plain_pass)
+        problem = self._like(self, call=None, made_from=None)
+        vars(problem)["_plain_pass"] = self._plain_pass
         return problem
 
     @property
@@ -83,17 +114,23 @@ class Problem:
     @property
     def plain_outputs(self) -> Tensors:
         """The observed outputs as the program gives them by itself, without `observed_states`."""
-        return {name: np.asarray(self._plain_pass[1][name], dtype=np.float64) for name in self.observed}
+        return {name: np.asarray(self._plain_pass[2][name], dtype=np.float64) for name in self.observed}
+
+    @property
+    def replies(self) -> list[Tensors]:
+        """What each call gives, as declared."""
+        return self._plain_pass[1]
 
     @cached_property
-    def _plain_pass(self) -> tuple[list[LayerCall], Tensors]:
-        made: list[LayerCall] = []
+    def _plain_pass(self) -> tuple[list[LayerCall], list[Tensors], Tensors]:
+        calls, replies = [], []
 
         def record(call: LayerCall) -> Tensors:
-            made.append(call)
-            return run(call.layer, call.feed)
+            calls.append(call)
+            replies.append(run(call.layer, call.feed))
+            return replies[-1]
 
-        return made, drive(self.program(), record)
+        return calls, replies, drive(self.program(), record)
 
     @cached_property
     def observed_states(self) -> Array | None:
@@ -114,7 +151,7 @@ class Problem:
     @cached_property
     def labels(self) -> frozenset[str]:
         """The outputs that hold integers, such as class ids, in whatever type. They have to be equal."""
-        outputs = {} if self.call is not None else {name: self._plain_pass[1][name] for name in self.observed}
+        outputs = {} if self.call is not None else {name: self._plain_pass[2][name] for name in self.observed}
         integers = {name for name, tensor in outputs.items() if np.asarray(tensor).dtype.kind in "iub"}
         whole = [name for name in outputs.keys() - integers if _is_whole(outputs[name])]
         if whole and self.calls:  # saturated units give whole numbers too, but rounding moves those
@@ -128,27 +165,42 @@ class Problem:
 
     @cached_property
     def outside_cost(self) -> float:
-        """The part of `pass_cost` that is not in the recurrent layers."""
+        """The work of one run of the program, outside its recurrent layers."""
         if self.call is not None:
-            return tuning.LAYER_OVERHEAD
+            return 0.0
         rounds = max(Counter(call.node for call in self.calls).values(), default=1)  # of a loop
-        return self.overhead * rounds + tuning.CALL_OVERHEAD * len(self.calls)
+        return self.overhead * rounds + _WORK_OF_A_CALL * len(self.calls)
+
+    @cached_property
+    def batched_cost(self) -> float:
+        """The work for one hypothesis among many."""
+        layers = (layer.directions * member_work(layer, feed.steps * feed.batch) for _, layer, feed in self.calls)
+        return self.outside_cost + sum(layers)
 
     @cached_property
     def pass_cost(self) -> float:
-        """A rough count of microseconds for one hypothesis. Budgets use it, so no clock sways a verdict."""
-        cost = self.outside_cost
-        for _, layer, feed in self.calls:
-            weights, positions = layer.W.size + layer.R.size, feed.steps * feed.batch
-            cost += tuning.GATE_COST * positions * layer.directions * layer.W.shape[1]
-            cost += weights * (tuning.READING_COST + tuning.PRODUCT_COST * positions)
-            cost += tuning.LONE_STEP_COST * layer.directions * max(0, feed.steps - tuning.LONG_SEQUENCE)
-        return cost
+        """The work for one hypothesis by itself."""
+        loops = (layer.directions * loop_work(feed.steps, layer.R[0].size) for _, layer, feed in self.calls)
+        return self.batched_cost + sum(loops) + _WORK_OF_A_VALUE * self.values
+
+    @property
+    def is_costly(self) -> bool:
+        return self.pass_cost > _COSTLY
+
+    @cached_property
+    def tolerances(self) -> Tolerances:
+        """Those of the program as declared. They are kept, since measuring its gains takes passes."""
+        return self.tolerances_for({}, self._as_declared)
+
+    def tolerances_for(self, conventions: Mapping[str, Conventions], outputs: Tensors) -> Tolerances:
+        draws = 1 if self.pass_cost > _VERY_COSTLY else 3
+        return Tolerances(outputs, partial(self.evaluate, conventions), draws, labels=self.labels)
 
     def evaluate(
         self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic = EXACT, program: Program | None = None
     ) -> Tensors:
         """The observed outputs, one step at a time where there is a guide."""
+        count(self.outside_cost + _WORK_OF_A_VALUE * self.values)
         if not conventions and arithmetic is EXACT and program is None:
             return self._as_declared
         return self._evaluate(conventions, arithmetic, program)

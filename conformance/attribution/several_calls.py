@@ -5,13 +5,12 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from conformance.attribution.edits import offered_edits
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import changes_across
+from conformance.attribution.search.fits import offered_edits
 from conformance.attribution.trial import Trial
-from conformance.causes import Change
+from conformance.causes import Change, changes_across
 
 
 class Calls(NamedTuple):
@@ -62,7 +61,7 @@ def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
     """For changes that were found on other data. One that could not affect these is left out; the rest have to fit."""
     offered = changes_across(problem.calls)
     if any(change.effect for change in changes):
-        offered += offered_edits(problem, Trial(problem), changes)
+        offered += offered_edits(Trial(problem), tuple(changes))
     choices = []
     for change in changes:
         if change.carries_over:

@@ -5,20 +5,17 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
 from conformance.attribution.describing.locate import first_divergence
-from conformance.attribution.edits import offered_edits
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.experience import Suspect
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import changes_across
-from conformance.attribution.trial import Trial
+from conformance.attribution.search.fits import offered_edits
+from conformance.attribution.trial import Trial, trial_if_possible
 from conformance.attribution.weighing import support
 from conformance.attribution.weighing.same_function import distinct_functions
-from conformance.causes import Change
+from conformance.causes import Change, changes_across
 from conformance.causes.change import COMMON
-from conformance.errors import ConformanceError
 
 _MOST_SETS = 40  # of suspects, tried on one problem; enough for every subset of five
-_UNBATCHED = 100.0  # the pass cost that one plain trial has at the least
 
 
 def unexplained(declared: Trial) -> Evidence:
@@ -40,7 +37,7 @@ class Confirmation:
         """Where a change can befall several layers, the one that befalls them all, which comes last."""
         changes = list(self._settings)
         if any(suspect.is_edit for suspect in self._suspects.values()):
-            changes += reversed(offered_edits(self._problem, self._declared))
+            changes += reversed(offered_edits(self._declared))
         nodes = tuple(dict.fromkeys(call.node for call in self._problem.calls))
         # A constant from other data is frozen, so these data check it as they would any listed value.
         changes += [each.fitted.but(nodes=nodes, fitted=False) for each in self._suspects.values() if each.fitted]
@@ -62,7 +59,7 @@ class Confirmation:
     def with_one_more(self, budget: float) -> Evidence | None:
         """All the suspects and one new change, which a search of a few changes cannot reach."""
         known = [self._offered[name] for name in self._all()]
-        if len(known) < 2 or len(self._settings) * max(self._problem.pass_cost, _UNBATCHED) > budget:
+        if len(known) < 2 or len(self._settings) * self._problem.pass_cost > budget:
             return None
         further = [change for change in self._settings if change.name not in self._offered and not change.beside]
         fitting = []
@@ -131,10 +128,7 @@ class Confirmation:
         return trial if trial and trial.fits() else None
 
     def _trial(self, changes: Sequence[Change]) -> Trial | None:
-        try:
-            return Trial(self._problem, changes)
-        except (ConformanceError, ValueError):
-            return None  # together they give a shape that the program cannot take
+        return trial_if_possible(self._problem, changes)
 
     def _named(self, trials: Sequence[Trial]) -> Evidence:
         sets = list({frozenset(_names(trial.changes)): trial.changes for trial in trials}.values())

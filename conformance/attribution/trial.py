@@ -1,31 +1,43 @@
 """Holding one hypothesis against every observed element, with the plain reference. Nothing is named without this."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
-from conformance.attribution.search.hypotheses import conventions_for
-from conformance.causes import Change
+from conformance.causes import Change, conventions_for
+from conformance.errors import ConformanceError
 from conformance.reference.comparison import Expected, Limits, compare, errors
+from conformance.reference.devices.arithmetic import NO_DEVICE, Device
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.tolerance import Precision, Tolerances, digit_effects, magnitude
+from conformance.reference.work import count
 
+_WORK_OF_A_TRIAL = 400  # beside its pass
 _HUGE = 1e100  # its square is still finite
-_COSTLY_PASS = 2e5  # a pass cost above which conditioning is measured once, not three times
 _STATE_DIGIT_MARGIN = 2  # the gain comes from noise that averages half its size
 
 
 class Trial:
     def __init__(self, problem: Problem, changes: Sequence[Change] = ()) -> None:
-        problem = problem.edited(changes)
+        count(_WORK_OF_A_TRIAL)
+        self.asked, problem = problem, problem.edited(changes)  # without the edits among the changes, and with them
         self.problem, self.changes = problem, tuple(changes)
         self.conventions = conventions_for(changes)
         self.outputs = problem.evaluate(self.conventions)
         self.has_shapes = all(self.outputs[name].shape == seen.shape for name, seen in problem.observed.items())
         self._fits: dict[Precision, bool] = {}
+
+    def with_changes(self, changes: Sequence[Change]) -> "Trial":
+        """Return the trial of other changes on the same problem."""
+        return Trial(self.asked, changes)
+
+    def outputs_on(self, device: Device) -> Tensors:
+        if device == NO_DEVICE:
+            return self.outputs
+        return self.problem.evaluate(self.conventions, device, device.program(self.problem.program))
 
     @cached_property
     def errors(self) -> dict[str, Array]:
@@ -40,10 +52,11 @@ class Trial:
 
     @cached_property
     def distance(self) -> float:
-        """For ranking: between the errors' rms and their geometric mean, which rewards being exact in places."""
-        errors = np.concatenate([error.ravel() for error in self.errors.values()])
-        sizes = np.minimum(errors, _HUGE) + self.floor + np.finfo(float).tiny
-        return float(np.sqrt(np.sqrt(np.mean(sizes**2)) * np.exp(np.mean(np.log(sizes)))))
+        return self.distance_of(self.outputs) if self.has_shapes else np.inf
+
+    def distance_of(self, outputs: Tensors) -> float:
+        left = [errors(seen, outputs[name]).ravel() for name, seen in self.problem.observed.items()]
+        return distance(np.concatenate(left), self.problem.precision.unit * max(self.problem.scales.values()))
 
     @cached_property
     def scales(self) -> dict[str, float]:
@@ -56,9 +69,8 @@ class Trial:
 
     @cached_property
     def tolerances(self) -> Tolerances:
-        draws = 1 if self.problem.pass_cost > _COSTLY_PASS else 3
-        return Tolerances(
-            self.outputs, partial(self.problem.evaluate, self.conventions), draws, labels=self.problem.labels
+        return (
+            self.problem.tolerances_for(self.conventions, self.outputs) if self.conventions else self.problem.tolerances
         )
 
     @cached_property
@@ -127,3 +139,17 @@ class Trial:
 
     def _within(self, limits: Limits) -> bool:
         return compare(self.problem.observed, Expected(self.outputs, limits)).passes
+
+
+def trial_if_possible(problem: Problem, changes: Sequence[Change]) -> Trial | None:
+    """Return None where the changes give a shape that the rest of the program cannot take."""
+    try:
+        return Trial(problem, changes)
+    except (ConformanceError, ValueError):
+        return None
+
+
+def distance(errors: Array, floor: float) -> float:
+    """Return a size for ranking: between the errors' rms and their geometric mean, which rewards being exact in places."""
+    sizes = np.fmin(np.abs(errors), _HUGE) + floor + np.finfo(float).tiny
+    return float(np.sqrt(np.sqrt(np.mean(sizes**2)) * np.exp(np.mean(np.log(sizes)))))

@@ -1,21 +1,49 @@
 """Every cause that a diagnosis can name. NumPy only. Each module of this package registers its own."""
 
-from conformance.causes.change import Change
+from collections.abc import Sequence
+
+from conformance.causes.change import Change, conventions_for
 from conformance.causes.registry import Situation, registry
 from conformance.reference.layer import Feed, Layer
+from conformance.reference.program import LayerCall
 
-__all__ = ["Change", "Situation", "changes_for", "edits_for"]
+__all__ = ["Change", "Situation", "changes_across", "changes_for", "conventions_for", "edits_for"]
 
 
 def changes_for(layer: Layer, feed: Feed) -> list[Change]:
-    """The settings that could affect this call, likeliest first."""
+    """Return the settings that could affect this call, likeliest first."""
     changes = [change for declare in registry().axes for change in declare(layer, feed)]
     if layer.directions == 2:
         changes += [change.only(side) for change in changes if change.per_direction for side in (1, 0)]
     return sorted(changes, key=lambda change: change.rarity)
 
 
+def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
+    """Return each setting at each node, and at every node that it could affect: a port tends to repeat its mistake."""
+    from conformance.causes.layer.weights import not_loaded  # the registry imports declarations on first use
+
+    by_node: dict[str, list[Change]] = {}
+    for node in dict.fromkeys(call.node for call in calls):
+        of_node = [call for call in calls if call.node == node]
+        # In a loop, the first call often starts from zeros, and only the later ones show what happens to a state.
+        found = [change for call in of_node[:1] + of_node[1:][-1:] for change in changes_for(call.layer, call.feed)]
+        by_node[node] = list({change.name: change for change in found}.values())
+        if len(by_node) > 1:
+            by_node[node] += not_loaded(of_node[0].layer, calls[0].layer)
+    changes = [change.but(nodes=(node,)) for node, offered in by_node.items() for change in offered]
+    shared: dict[tuple[object, ...], list[Change]] = {}
+    for change in changes:
+        # Weights that are read in place of a layer's own fit only the layers of their shape.
+        shapes = [(value.W.shape, value.R.shape) for _, name, value in change.settings if name == "instead"]
+        shared.setdefault((change.name, *shapes), []).append(change)
+    for first, *others in shared.values():
+        if others:
+            nodes = (*first.nodes, *(other.nodes[0] for other in others))
+            changes.append(first.but(nodes=nodes, rarity=first.rarity + 0.01))
+    return sorted(changes, key=lambda change: change.rarity)
+
+
 def edits_for(situation: Situation) -> list[Change]:
-    """The edits that could apply, likeliest first."""
+    """Return the changes that the program or its outputs suggest, likeliest first."""
     changes = [change for declare in registry().declarations for change in declare(situation)]
     return sorted(changes, key=lambda change: change.rarity)

@@ -1,18 +1,21 @@
 """One named departure from the declared convention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from conformance.causes.cause import Cause
 from conformance.causes.effects import Edit, EditLayers, Inspected
-from conformance.reference.convention import Settings
+from conformance.reference.convention import AS_DECLARED, Conventions, Settings
 
 # Rarities. Each step makes a change e times less likely.
 LIKELIEST = 0.4  # an edit that is offered only where it is the plainest way to say it
 COMMON, OCCASIONAL, RARE = 1.0, 2.0, 3.0
 RAREST = 6.0  # an edit that gives way to any setting that fits as well
 SIDES = ("forward", "backward")
+# Which inputs an output may depend on, once the change is made: those of its row up to its step, all of its row's, or
+# any. The less a change reaches, the less of the data it takes to rule it out.
+Reach = Literal["earlier steps", "row", "batch"]
 
 
 def _few_decimals(value: float) -> list[float]:
@@ -27,12 +30,15 @@ class Constant:
     value: float
     change_at: Callable[[float], "Change"] = field(compare=False)
     plain_values: Callable[[float], list[float]] = field(default=_few_decimals, compare=False)  # the plainest first
-    further_starts: tuple[float, ...] = ()  # for a fit, beside the values that the cause lists
+    starts: tuple[float, ...] = ()  # further values, from the best of which a fit begins
 
 
 @dataclass(frozen=True)
 class Change:
-    """It acts through `settings`, which are data so that thousands can be tried at once, or else through `effect`."""
+    """One cause, with all that the search, the repair and the reports need to know of it.
+
+    It acts through `settings`, which are data so that thousands can be tried at once, or else through `effect`.
+    """
 
     kind: str
     label: str
@@ -41,6 +47,7 @@ class Change:
     remedy: str = ""
     rarity: float = OCCASIONAL  # orders the search, and equally good answers
     per_direction: bool = True  # whether it can befall one direction alone
+    reach: Reach = "earlier steps"  # of its settings
     allowed: bool = False  # a reading that the ONNX specification leaves open
     fitted: bool = False  # its value came from the data, so it needs more evidence
     order: tuple[str, str] | None = None  # stored, read as
@@ -48,8 +55,8 @@ class Change:
     nodes: tuple[str, ...] = ()
     beside: str = ""  # the kind of change without which this one is pointless
     effect: Edit | Inspected | None = None
-    unrepairable: str = ""  # why no model can reproduce the effect
-    combines: bool = False  # whether further faults are looked for on top of the effect
+    unrepairable: str = ""  # why no ONNX model can do the same
+    combines: bool = False  # whether further faults are looked for on top of the effect, even if it alone does not help
     mimics: str = ""  # the kind of setting that some data cannot tell the effect from
     decided_by: str = ""  # the data that can
     constant: Constant | None = None
@@ -71,12 +78,6 @@ class Change:
         """The same for all the scopes of one mistake."""
         return self.kind, self.label.partition(".")[0]
 
-    def with_plain_constants(self) -> list["Change"]:
-        """A constant that was fitted through noise has absorbed some of it, and people write round ones."""
-        if self.constant is None or not self.fitted:
-            return [self]
-        return [self.with_constant(value) for value in self.constant.plain_values(self.constant.value) if value]
-
     def with_constant(self, value: float) -> "Change":
         assert self.constant is not None
         placed = self.constant.change_at(value).but(nodes=self.nodes)
@@ -96,7 +97,7 @@ class Change:
         return [
             self.but(
                 label=f"{self.label}.{state}",
-                settings=self.settings + setting(part, **{name: state}),
+                settings=self.settings + sets(part, **{name: state}),
                 summary=f"{self.summary} This affects {state} only.",
                 rarity=self.rarity + 1.2,
                 per_direction=False,
@@ -113,8 +114,43 @@ class Change:
         ]
 
 
-def setting(part: str, **values: Any) -> Settings:
+Changes = tuple[Change, ...]
+
+
+def edits_among(changes: Iterable[Change]) -> Changes:
+    return tuple(change for change in changes if change.effect is not None)
+
+
+def settings_among(changes: Iterable[Change]) -> Changes:
+    return tuple(change for change in changes if change.effect is None)
+
+
+def is_whole(changes: Changes) -> bool:
+    """Return whether each change that makes sense only beside another has one."""
+    return {change.beside for change in changes} <= {"", *(change.kind for change in changes)}
+
+
+def conventions_for(changes: Iterable[Change]) -> dict[str, Conventions]:
+    """Return the conventions that the settings of these changes give, by node."""
+    result: dict[str, Conventions] = {}
+    for change in changes:
+        for node in change.nodes if change.settings else ():
+            first, second = result.get(node, AS_DECLARED)
+            result[node] = (
+                first if change.direction == 1 else first.changed(change.settings),
+                second if change.direction == 0 else second.changed(change.settings),
+            )
+    return result
+
+
+def sets(part: str, **values: Any) -> Settings:
+    """Return the settings that give these values to fields of one part of a `Convention`."""
     return tuple((part, name, value) for name, value in values.items())
+
+
+def no_operator(lack: str) -> str:
+    """Return the reason why a setting has no repair, from what ONNX's operator does instead."""
+    return f"ONNX has no way to express this: its operator {lack}"
 
 
 def such_as(frameworks: list[str]) -> str:

@@ -8,9 +8,9 @@ from functools import cache, cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
-from conformance.causes.change import Change
+from conformance.causes.change import Change, conventions_for
 from conformance.reference.layer import Feed, Layer, Tensors
-from conformance.reference.program import LayerCall, Program
+from conformance.reference.program import LayerCall, Program, evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +19,16 @@ class Situation:
 
     program: Program
     calls: Sequence[LayerCall]  # as declared
-    declared: Tensors  # what the program gives for the observed outputs; step by step from an observed Y
+    declared: Tensors  # what the program gives, with the `supposed` changes; step by step from an observed Y
     observed: Tensors
     wrong: Sequence[str]  # the observed outputs that do not fit
     layout: int = 0  # of the ONNX node; the calls and outputs are time first all the same
-    named: Sequence[Change] = ()  # an explanation that was already found, whose twins are wanted
+    supposed: Sequence[Change] = ()  # the changes that are made already. The program has their edits
+    named: Sequence[Change] = ()  # an explanation that was found, whose twins are wanted
+
+    def evaluate(self, program: Program) -> Tensors:
+        """Return the outputs of a program that is like this one, with the supposed settings."""
+        return evaluate(program, conventions_for(self.supposed))
 
     @cached_property
     def by_node(self) -> dict[str, list[LayerCall]]:

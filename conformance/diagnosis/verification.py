@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 
 from conformance.attribution.evidence import Evidence
-from conformance.attribution.search.hypotheses import conventions_for
-from conformance.causes import Change
+from conformance.causes import Change, conventions_for
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.evaluation.jury import Jury

@@ -68,6 +68,19 @@ class Activation:
         return f"{self.name}({', '.join(given)})" if given else self.name
 
 
+@dataclass(frozen=True)
+class Clamped(Activation):
+    """A function whose input is first kept within ±`limit`. ONNX has none such."""
+
+    limit: float = np.inf
+
+    def __call__(self, x: Array) -> Array:
+        return super().__call__(np.clip(x, -self.limit, self.limit))
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} within {self.limit:g}"
+
+
 SIGMOID, TANH = Activation("Sigmoid"), Activation("Tanh")
 
 

@@ -3,11 +3,12 @@
 A convention is made of parts, and each stage of the forward pass sees only its own part.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from conformance.reference.activations import Activation
-from conformance.reference.layer import Layer
+from conformance.reference.layer import Array, Layer
 
 MatrixLayout = Literal["rows", "transposed", "gates-transposed", "reshaped", "gates-reshaped", "other-stride"]
 Blocks = Literal["stacked", "interleaved", "deinterleaved", "input-stride", "short-stride", "no-stride"]
@@ -28,7 +29,7 @@ class Storage:
     joint: Literal["apart", "swapped", "h-first", "x-first"] = "apart"
     buffer: tuple[str, str] | None = None  # the flat-buffer order written, and the one read
     source: Source = "own"
-    first_order: str | None = None  # as `GateOrder`, but applied before the layouts above rather than after
+    rearranged: Callable[[Layer], Layer] | None = None  # moves stored numbers, before any of the above
     instead: Layer | None = None  # the layer whose numbers are read in place of this one's
     w_scale: float = 1.0
     r_scale: float = 1.0
@@ -55,6 +56,19 @@ class Bias:
     first_step_lacks: Literal["nothing", "inner", "recurrent"] = "nothing"  # which bias
 
 
+class Gate(NamedTuple):
+    """What one gate is computed from. The candidate counts as a gate."""
+
+    name: str  # a letter of `ONNX_GATES`
+    input: Array  # X·Wᵀ + Wb
+    recurrent: Array  # H·Rᵀ + Rb, after a GRU's reset gate
+    peephole: Array | float  # P·C
+    activation: Callable[[Array], Array]  # with the layer's clip
+
+    def value(self) -> Array:
+        return self.activation(self.input + self.recurrent + self.peephole)
+
+
 @dataclass(frozen=True)
 class Equations:
     """The form of the cell. None follows the layer's attribute."""
@@ -67,7 +81,8 @@ class Equations:
     coupling: Literal["none", "from-input", "from-forget"] | None = None
     peepholes: str = "iof"  # empty when ignored
     output_peephole: Literal["new", "previous"] = "new"
-    added_to_forget: float = 0.0  # after the gate's activation
+    gate: Callable[[Gate], Array] | None = None  # computes every gate, in place of `Gate.value`
+    after_step: Callable[[Array], Array] | None = None  # is applied to each new h
     overwrites_state: bool = False  # each unit sees the new state of the units before it
 
 

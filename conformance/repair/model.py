@@ -8,8 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from conformance.attribution.evidence import Evidence
-from conformance.attribution.search.hypotheses import conventions_for
-from conformance.causes import Change
+from conformance.causes import Change, conventions_for
 from conformance.errors import ConformanceError, NotExpressibleError
 from conformance.graphs.editing import Additions, all_graphs, opset_of, tidy, unused_prefix
 from conformance.graphs.nodes import INPUT_NAMES, all_nodes, is_recurrent, origin_of, set_origin, subgraphs
@@ -21,7 +20,7 @@ from conformance.reference.layer import WEIGHT_NAMES
 from conformance.reference.program import LayerCall
 from conformance.repair.cells import with_stored_weights_changed
 from conformance.repair.lowering import lower
-from conformance.repair.node import NodeRepair, check_expressible
+from conformance.repair.node import NodeRepair
 from conformance.repair.weights import recipes, weights_under
 
 # Says how the repaired model was checked, or raises ConformanceError with what is wrong with it.
@@ -39,10 +38,7 @@ def repair(
     reasons = []
     for number, changes in enumerate(found.explanations, 1):
         try:
-            for change in changes:
-                if change.unrepairable:
-                    raise NotExpressibleError(f"{change.name} cannot be repaired: {change.unrepairable}")
-            fixed = rewritten(model, calls, conventions_for(changes), lifted)
+            fixed = rewritten(model, calls, changes, lifted)
             which = f" It follows explanation {number}." if len(found.explanations) > 1 else ""
             return fixed, check(fixed, changes) + which
         except ConformanceError as error:
@@ -51,15 +47,16 @@ def repair(
 
 
 def rewritten(
-    model: onnx.ModelProto,
-    calls: Mapping[str, LayerCall],
-    conventions: Mapping[str, Conventions],
-    lifted: Lifted | None = None,
+    model: onnx.ModelProto, calls: Mapping[str, LayerCall], changes: Sequence[Change], lifted: Lifted | None = None
 ) -> onnx.ModelProto:
-    """`lifted` is the model as the calls were made from it, if not as `lift` gives it unasked."""
-    for label, pair in conventions.items():
-        for side in pair[: calls[label].layer.directions]:
-            check_expressible(calls[label].layer.cell.upper(), side)
+    """Return the model with these changes made to its nodes.
+
+    `lifted` is the model as the calls were made from it, if not as `lift` gives it unasked.
+    """
+    for change in changes:
+        if change.unrepairable:
+            raise NotExpressibleError(f"{change.name} cannot be repaired: {change.unrepairable}")
+    conventions = conventions_for(changes)
     lifted = lifted or lift(model)
     of_cells = {label: pair for label, pair in conventions.items() if label in lifted.cells}
     if of_cells and (stored := with_stored_weights_changed(lifted, calls, of_cells)):

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from conformance.errors import NotExpressibleError
 from conformance.graphs.editing import Additions
 from conformance.graphs.nodes import INPUT_NAMES, attributes_of, node_attributes
 from conformance.reference.activations import Activation
@@ -19,27 +18,6 @@ from conformance.reference.stages.activation_choice import activations_used
 from conformance.reference.stages.cells import coupling_of, resets_after
 from conformance.reference.stages.weights import direction_from
 from conformance.repair.time_axis import Restepper, with_padding
-
-
-def check_expressible(operator: str, convention: Convention) -> None:
-    equations, stepping = convention.equations, convention.stepping
-    lacks = {
-        "can clip only the inputs of all its activations": equations.clip not in ("inputs", "ignored"),
-        "cannot show the output gate the previous cell state": equations.output_peephole != "new",
-        "cannot skip steps whose inputs are zero; it has only sequence_lens": stepping.zero_steps != "computed",
-        "always carries its state from step to step": stepping.restart_every,
-        "treats an omitted state as zeros": convention.bias.first_step_lacks != "nothing",
-        "cannot be skipped; remove it from the graph": convention.call.skipped,
-        "applies each activation once": convention.functions.twice,
-        "adds nothing to a gate after its activation": equations.added_to_forget,
-        "computes every unit from the previous step's state": equations.overwrites_state,
-        "gives c only for the last step": convention.outputs.y_holds == "c",
-        "keeps no state between calls": convention.call.leaks_state,
-        "has no delay on its inputs": bool(convention.inputs.frames_late),
-    }
-    for reason, missing in lacks.items():
-        if missing:
-            raise NotExpressibleError(f"ONNX has no way to express this: its {operator} operator {reason}")
 
 
 class NodeRepair:

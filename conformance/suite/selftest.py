@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from conformance.attribution.observation import Observation
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import changes_across, conventions_for
-from conformance.causes import Change, Situation, edits_for
+from conformance.causes import Change, Situation, changes_across, conventions_for, edits_for
 from conformance.errors import InputError
 from conformance.execution.pool import Crash, Lane, Pool
 from conformance.networks.network import numpy_dtype

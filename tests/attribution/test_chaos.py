@@ -5,6 +5,7 @@ import torch
 
 import conformance
 from benchmarks.verdicts.scoring import score
+from tests.diagnosis.models import changes, export
 
 H, STEPS = 48, 200
 
@@ -29,6 +30,32 @@ def test_the_faults_are_named_from_the_steps_before_the_chaos(also):
     result = conformance.diagnose(weights, x, y, convention="pytorch")
     assert (result.verdict, [cause.change for cause in result.causes]) == ("explained", ["gate-order.zrn", *also])
     assert "chaotic" in str(result)
+
+
+class Stack(torch.nn.Module):
+    """Its output shows only the last steps, long after rounding has taken over."""
+
+    def __init__(self, lower):
+        super().__init__()
+        torch.manual_seed(1)
+        self.lower, self.upper = lower, torch.nn.GRU(H, 8)
+
+    def forward(self, x):
+        y = self.lower(x)[0]
+        return self.upper(y)[0][-20:], y
+
+
+def test_a_mistake_that_the_outputs_cannot_test_is_said_to_be_so_and_the_first_y_names_it():
+    port, weights = port_and_model()
+    lower = torch.nn.GRU(4, H)
+    lower.load_state_dict(weights)
+    x = torch.randn(STEPS, 1, 4)
+    model, (out, y) = export(Stack(lower), x, output_names=["out", "y"]), Stack(port)(x)
+    result = conformance.diagnose(model, x, {"out": out}, seconds=3)
+    assert result.verdict == "unexplained"
+    assert "cannot be tested from out" in str(result)
+    assert "gate-order.rzn" in str(result)
+    assert changes(conformance.diagnose(model, x, {"out": out, "y": y})) == ["gate-order.rzn"]
 
 
 def test_a_sound_model_that_rounding_sends_elsewhere_is_not_blamed_for_what_leads_there_too():

@@ -55,7 +55,7 @@ def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
     assert diagnosis.verdict == "unexplained"
     assert diagnosis.first_divergence is not None
     assert "--seconds 0.5 stopped the search" in diagnosis.notes[-1]
-    assert not any("No single change" in note for note in diagnosis.notes)
+    assert not any("Tried each of" in note for note in diagnosis.notes)
 
 
 def test_a_search_that_ends_in_time_does_not(monkeypatch):

@@ -135,6 +135,7 @@ def problems():
         layers(cell="rnn", layers=2, direction="bidirectional", steps=3),
         showing(layers(cell="rnn"), cut_short),
         showing(layers(cell="rnn"), dropped),
+        showing(layers(cell="rnn", steps=30), lambda Y: Y * (np.arange(30) < 27)[:, None, None, None]),
         multi_call(StreamCase()),
         multi_call(MaskCase()),
         multi_call(ShardCase(batch=6)),

@@ -8,8 +8,8 @@ import pytest
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
-from conformance.attribution.search.hypotheses import conventions_for
 from conformance.attribution.trial import Trial
+from conformance.causes import conventions_for
 from conformance.causes.registry import registry
 from conformance.errors import NotExpressibleError
 from conformance.reference.program import evaluate
@@ -41,7 +41,7 @@ def test_each_edit_is_named_and_its_repair_is_refused_with_the_reason(declare):
     assert changes, "add a specimen that this declaration applies to"
     for problem, change in changes:
         found = explain(planted(problem, change), SEARCH)
-        assert change.name in [each[0].name for each in found.explanations], change.name
+        assert change.name in [changes[0].name for changes in found.explanations], change.name
         assert_refused(change)
 
 

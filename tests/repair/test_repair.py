@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from conformance.attribution.search.hypotheses import changes_across, conventions_for
+from conformance.causes import changes_across, conventions_for
 from conformance.errors import NotExpressibleError
 from conformance.graphs.building.build import build
 from conformance.graphs.interpreting.interpreter import Interpreter

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.attribution.rounding.noise import Noise
-from conformance.attribution.rounding.residual import Residual
 from conformance.attribution.trial import Trial
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.devices.curves import Curve
@@ -40,14 +39,14 @@ class _NudgedGrid:
         return self.grid(values * (1 + self.by), axes)
 
 
-def close_calls(residual: Residual, device: Device, on_device: Trial) -> Noise | None:
+def close_calls(exact: Trial, device: Device, on_device: Trial) -> Noise | None:
     """Return how far a port with this arithmetic may lie from `on_device`, or None if no further than rounding goes.
 
-    `residual` is that of the same changes in exact arithmetic.
+    `exact` is the trial of the same changes in exact arithmetic.
     """
     problem, draws = on_device.problem, []
     for units in _NUDGES:
-        outputs = residual.outputs_on(_nudged(device, units * problem.precision.unit))
+        outputs = exact.outputs_on(_nudged(device, units * problem.precision.unit))
         draws.append({name: np.nan_to_num(outputs[name] - own) for name, own in on_device.outputs.items()})
     limits = on_device.tolerances.least(problem.precision)
     if all((np.abs(draw[name]) <= limit).all() for draw in draws for name, limit in limits.items()):

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.attribution.rounding.opening import Opening
+from conformance.attribution.rounding.first_steps import first_steps_of
 from conformance.attribution.rounding.residual import Residual, size_of, without
+from conformance.attribution.trial import Trial
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.devices.curves import Bent
 
@@ -20,13 +21,14 @@ _PROMISING = 0.5  # of the error, that the fit may leave in the first steps for 
 _SHOWS_EARLY = 0.1  # of the error: with so much of it in the first steps, they are tried first
 
 
-def left_by_other_curves(residual: Residual, device: Device, opening: Opening | None) -> float:
+def left_by_other_curves(trial: Trial, device: Device) -> float:
     """Return the share of the error that is left with the device's grids and the best curves, to first order."""
-    base = replace(device, sigmoid=None, tanh=None)
+    base, residual = replace(device, sigmoid=None, tanh=None), Residual(trial)
     if not _has_enough_values(residual):
         return 1.0
-    shows_early = opening is not None and size_of(opening.error) > _SHOWS_EARLY * size_of(residual.error)
-    if opening is not None and shows_early and _has_enough_values(opening) and _left(opening, base) > _PROMISING:
+    early = first_steps_of(trial)
+    shows_early = early is not None and size_of(early.error) > _SHOWS_EARLY * size_of(residual.error)
+    if early is not None and shows_early and _has_enough_values(early) and _left(early, base) > _PROMISING:
         return 1.0
     return _left(residual, base)
 

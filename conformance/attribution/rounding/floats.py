@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.attribution.rounding.residual import correlation, peak_of, size_of, without
+from conformance.attribution.rounding.residual import correlation, follows_the_outputs, peak_of, size_of, without
 from conformance.attribution.trial import Trial
 from conformance.reference.arithmetic import Arithmetic, Rounded, round_to_bits
 from conformance.reference.comparison import Expected, compare
@@ -125,10 +125,9 @@ def _has_size(error: Array, expected: Array, bounds: tuple[float, float]) -> boo
 
 def _is_noise(error: Array, exact: Array, expected: Array) -> bool:
     """It follows neither the output nor a unit."""
-    follows = max(abs(correlation(error, pattern)) for pattern in (exact, np.sign(exact), np.ones_like(exact)))
-    return bool(
-        follows < max(_ALIKE, _LUCK / np.sqrt(len(error))) and _peakiness(error) < _PEAKIER * _peakiness(expected)
-    )
+    if follows_the_outputs(error, exact, _LUCK / np.sqrt(len(error))):
+        return False
+    return _peakiness(error) < _PEAKIER * _peakiness(expected)
 
 
 def _only_rounded_at_the_end(trial: Trial, precision: Precision) -> bool:

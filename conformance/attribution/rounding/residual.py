@@ -6,24 +6,22 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from conformance.attribution import tuning
-from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import Array, Tensors
 
 _PRINTED_NOISE = 0.75  # of half a last digit: its root mean square is 0.58, and a sample of it varies
-_WITH_THE_FRONT = 5  # times the cost of a pass, where the layers before the first recurrent one run again
+_FOLLOWS = 0.5  # a correlation with the outputs themselves, which noise does not have
 _COINCIDING = 2e-3  # of an element's error: luck leaves as little in about one of a thousand
 
 
 class Residual:
     """Each element is in units of its own size. Those that are not finite are left out."""
 
-    def __init__(self, trial: Trial, kept: Mapping[str, Array] | None = None, steps: int | None = None) -> None:
-        """`kept` says which elements of each output count, and `steps` how many of each layer's they take."""
+    def __init__(self, trial: Trial, kept: Mapping[str, Array] | None = None) -> None:
+        """`kept` says which elements of each output count."""
         self.trial, self.problem = trial, trial.problem
-        self.pass_cost, self.work = _cost_of_a_pass(self.problem, steps), 0.0
+        self._effects: dict[Device, Array] = {}  # the latest few
         self._finite = {name: np.isfinite(tensor) for name, tensor in trial.outputs.items()}
         if kept is not None:
             self._finite = {name: finite & kept[name] for name, finite in self._finite.items()}
@@ -35,15 +33,19 @@ class Residual:
         return np.concatenate([(tensors[name] / self._sizes[name])[finite] for name, finite in self._finite.items()])
 
     def effect(self, device: Device) -> Array:
-        """How far it moves each output. It costs a pass."""
-        return self.flat(self.outputs_on(device)) - self.exact
+        """Return how far the device moves each value. It costs a pass."""
+        effect = self._effects.pop(device, None)
+        if effect is None:
+            effect = self.flat(self._outputs_on(device)) - self.exact
+        self._effects = dict(list(self._effects.items())[-2:]) | {device: effect}
+        return effect
 
-    def outputs_on(self, device: Device) -> Tensors:
-        self.work += self.pass_cost * (_WITH_THE_FRONT if device.other_layers == "all" else 1)
-        return self._evaluated(device)
+    def left(self, device: Device) -> Array:
+        """Return the error that is left on the device."""
+        return np.asarray(self.error - self.effect(device))
 
-    def _evaluated(self, device: Device) -> Tensors:
-        return self.problem.evaluate(self.trial.conventions, device, device.program(self.problem.program))
+    def _outputs_on(self, device: Device) -> Tensors:
+        return self.trial.outputs_on(device)
 
     @cached_property
     def telling(self) -> NDArray[np.bool_]:
@@ -60,24 +62,9 @@ class Residual:
         halves = {name: self.problem.resolution.get(name, 0.0) + 0 * finite for name, finite in self._finite.items()}
         return _PRINTED_NOISE * size_of(self.flat(halves)) + self.problem.precision.unit
 
-    def is_within_tolerance(self) -> bool:
-        trial = self.trial
-        limits = trial.tolerances.least(self.problem.precision, trial.slack)
-        return not any((trial.errors[name] > limits[name])[counted].any() for name, counted in self._finite.items())
-
     def share(self, left: Array) -> float:
         """Of the error, apart from the noise in both."""
         return float(np.sqrt(max(size_of(left) ** 2 - self.noise**2, 0.0)) / size_of(self.error))
-
-
-def _cost_of_a_pass(problem: Problem, most_steps: int | None) -> float:
-    cost = problem.outside_cost + tuning.LONE_VALUE_COST * problem.values
-    for _, layer, feed in problem.calls:
-        steps, weights = min(feed.steps, most_steps or feed.steps), layer.W.size + layer.R.size
-        each_row = tuning.GATE_COST * layer.directions * layer.W.shape[1] + tuning.PRODUCT_COST * weights
-        cost += layer.directions * (tuning.LONE_CALL_COST + tuning.DEVICE_STEP_COST * steps)
-        cost += tuning.ROUNDING_COST * weights + steps * feed.batch * each_row
-    return cost
 
 
 def size_of(values: Array) -> float:
@@ -92,6 +79,12 @@ def peak_of(values: Array) -> float:
 
 def correlation(first: Array, second: Array) -> float:
     return float(np.mean(first * second) / size_of(first) / size_of(second))
+
+
+def follows_the_outputs(error: Array, exact: Array, luck: float = 0.0) -> bool:
+    """Return whether the error is like the outputs, their signs or a constant, by a correlation above `luck`."""
+    patterns = (exact, np.sign(exact), np.ones_like(exact))
+    return not all(abs(correlation(error, pattern)) < max(_FOLLOWS, luck) for pattern in patterns)
 
 
 def without(values: Array, *patterns: Array) -> Array:

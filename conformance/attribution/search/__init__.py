@@ -1,1 +1,1 @@
-"""The search for the smallest sets of changes that fit."""
+"""The search for the changes, and the arithmetic, that reproduce what was observed. `search.py` has the algorithm."""

@@ -1,114 +1,113 @@
-"""Which hypotheses to score next: those likeliest to be right, given the scores so far.
+"""Says which sets of settings to score next: those likeliest to be right, given the scores so far.
 
-A new hypothesis is a scored one plus one change. Its worth is the chance that the scored one is part of the truth,
-times the prior of the change. So a rare change is tried on the few leaders, and a common one on many.
+A new set is a scored one, its parent, plus one change. Its worth is the chance that the parent is part of the truth,
+times the prior of the change, for what it costs. So a rare change is tried on the few leaders, and a common one on many.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 
-from conformance.attribution import tuning
-from conformance.attribution.search.hypotheses import MOST_FAULTS, Hypothesis, Space, as_hypothesis, as_rows
-from conformance.attribution.search.scores import Scores, Stage
+from conformance.attribution.scoring.hypotheses import MOST_FAULTS, Space, keys_of
+from conformance.attribution.scoring.scores import Scoreboard, Scores
 from conformance.reference.layer import Array
+from conformance.reference.work import count
 
-_LOG_WORTHS = (-80.0, 5.0)  # the range in which the threshold is looked for
-_BISECTIONS = 24
-_TINY = 1e-30  # keeps a logarithm or a quotient finite
+_SHARE_BY_SIZE = (0.0, 1.0, 0.6, 0.1, 0.1)  # of the votes by rank, for parents with so many changes
+_SHARE_BY_VALUE = 0.25  # for each measure that also votes by its value, so that a clear leader gets much
+_SHARPNESS = 12  # in that vote, halving the error makes a parent 2**12 times as likely
+_BLIND_SHARE = 0.4  # for the prior alone: two faults can scramble the outputs so that neither looks good by itself
+_FURTHER_CHANGE = 1 / 8  # of a prior: about so many kinds could affect a layer
+_TEMPER = 0.75  # the priors are guesses, so they count for a little less than they say
+_IDLE_SHARE = 0.05  # of its prior, for a change that by itself does nothing, or just what a likelier one does
+_STAND_IN_SHARE, _MOST_RECONSIDERED = 0.3, 12  # the chance that a leader's change only stands in for the true one
+_WORK_OF_A_PARENT = 1.5
 
 
 class Frontier:
-    def __init__(self, space: Space, stages: Sequence[Stage]) -> None:
-        self._space, self._stages = space, stages
-        self._worths = _worths(space, stages[0])
-        priors = self._worths[1 : space.size + 1]
-        by_prior = np.argsort(-priors, kind="stable")
-        self._descending, self._places = priors[by_prior], np.argsort(by_prior)
-        self._extended: Counter[Hypothesis] = Counter()  # by how many of the likeliest changes
-        self._varied: set[Hypothesis] = set()
+    def __init__(self, space: Space, boards: Sequence[Scoreboard]) -> None:
+        self._space, self._boards = space, boards
+        first = boards[0]
+        worths = space.priors**_TEMPER
+        worths[np.setdiff1d(first.singles.rows[:, -1], first.distinct(first.singles).rows[:, -1])] *= _IDLE_SHARE
+        worths = worths[space.listed] * self._cheapness(space.listed[:, None])
+        by_worth = np.argsort(-worths, kind="stable")
+        self._changes, self._worths = space.listed[by_worth], worths[by_worth]
+        self._extended: Counter[int] = Counter()  # by how many of those changes, for the key of each parent
 
-    def next_batch(self, count: int) -> Array | None:
-        """About `count` hypotheses, the worthiest first; None once every one has been offered."""
-        chances, leaders = self._chances()
-        variants = [self._space.variants(each) for each in leaders if each not in self._varied]
-        self._varied.update(leaders)
-        parents = list(chances)
-        screen = self._stages[0].screen
-        weights = np.array(list(chances.values())) * np.sqrt(screen.cost / screen.costs(as_rows(parents)))
-        done = np.array([self._extended[parent] for parent in parents])
-        reach = self._reach(weights, done, count)
-        batches, worth = [], []
-        for at in np.flatnonzero(reach > done).tolist():
-            offered = (self._places >= done[at]) & (self._places < reach[at])
-            rows = self._space.extensions(parents[at], np.where(offered, np.inf, -1.0))
-            batches.append(rows)
-            worth.append(weights[at] * self._worths[rows].prod(axis=1) / self._worths[list(parents[at])].prod())
-            self._extended[parents[at]] = int(reach[at])
-        if not batches:
+    def next_rows(self, work: float) -> Array | None:
+        """Return the worthiest new sets that this much work will score, or None once every one has been offered."""
+        scorer = self._boards[0].scorer
+        parents, chances = self._parents()
+        count(_WORK_OF_A_PARENT * len(parents))
+        chances, keys = chances * self._cheapness(parents), keys_of(parents)
+        done = np.array([self._extended[key] for key in keys.tolist()], dtype=int)
+        more = np.maximum(self._reach(chances, done, work / scorer.cost) - done, 0)
+        if not more.any():
             return None
-        return np.concatenate([*variants, np.concatenate(batches)[np.argsort(-np.concatenate(worth), kind="stable")]])
 
-    def _reach(self, weights: Array, done: Array, count: int) -> Array:
-        """How many changes each parent gets, at the one threshold of worth that lets `count` new ones in."""
-        low, high = _LOG_WORTHS
-        for _ in range(_BISECTIONS):
+        of_parent = np.repeat(np.arange(len(parents)), more)
+        of_change = np.arange(more.sum()) - np.repeat(np.cumsum(more) - more - done, more)
+        order = np.argsort(-chances[of_parent] * self._worths[of_change], kind="stable")
+        rows, numbers = parents[of_parent[order]], self._changes[of_change[order]]
+        taken = 1 + int((np.cumsum(scorer.costs(np.column_stack([numbers, rows]))) < work).sum())
+        self._extended.update(keys[of_parent[order[:taken]]].tolist())
+        return self._space.extended(rows[:taken], numbers[:taken])
+
+    def _cheapness(self, rows: Array) -> Array:
+        scorer = self._boards[0].scorer
+        return np.asarray(scorer.cost / scorer.costs(rows))
+
+    def _reach(self, chances: Array, done: Array, wanted: float) -> Array:
+        """Return how many changes each parent gets, at the one threshold of worth that lets so many new sets in."""
+
+        def reach(log_worth: float) -> Array:
+            return np.asarray(np.searchsorted(-self._worths, -np.exp(log_worth) / chances, side="right"))
+
+        low, high = -80.0, 5.0
+        while high - low > 0.01:
             middle = (low + high) / 2
-            reach = np.searchsorted(-self._descending, -np.exp(middle) / weights, side="right")
-            if np.maximum(reach - done, 0).sum() >= count:
-                low = middle
-            else:
-                high = middle
-        return np.asarray(np.searchsorted(-self._descending, -np.exp(low) / weights, side="right"))
+            low, high = (middle, high) if np.maximum(reach(middle) - done, 0).sum() >= wanted else (low, middle)
+        return reach(low)
 
-    def _chances(self) -> tuple[dict[Hypothesis, float], list[Hypothesis]]:
-        """Of being part of the truth, and the few with the best chance."""
-        chances: dict[Hypothesis, float] = {(): 1.0}
-        leaders = []
-        for stage in self._stages:
-            scores = stage.contenders()
+    def _parents(self) -> tuple[Array, Array]:
+        """Return the sets that may be extended, and the chance of each to be part of the truth."""
+        rows, chances = [np.zeros((1, MOST_FAULTS), dtype=np.int64)], [np.ones(1)]
+        for board in self._boards:
+            scores = board.contenders()
+            if board is not self._boards[0]:  # those that were only passed on to it have shown nothing yet
+                scores = scores.where(~self._boards[0].scorer.cannot_judge(scores.rows))
             if not len(scores):
                 continue
-            weights = self._weights(scores)
-            order = np.argsort(-weights, kind="stable")
-            leaders += [as_hypothesis(row) for row in scores.rows[order[: tuning.MOST_VARIED]]]
-            for place, at in enumerate(order[: tuning.MOST_PARENTS].tolist()):
-                hypothesis, weight = as_hypothesis(scores.rows[at]), float(weights[at]) + _TINY
-                if len(hypothesis) < MOST_FAULTS:
-                    chances[hypothesis] = chances.get(hypothesis, 0.0) + weight
-                if place < tuning.MOST_RECONSIDERED and hypothesis:  # one of its changes may stand in for the true one
-                    for part in combinations(hypothesis, len(hypothesis) - 1):
-                        chances[part] = chances.get(part, 0.0) + tuning.STAND_IN_SHARE * weight
-        return chances, leaders
+            votes = self._votes(scores)
+            rows.append(scores.rows)
+            chances.append(votes)
+            leaders = np.argsort(-votes, kind="stable")[:_MOST_RECONSIDERED]
+            for left_out in np.eye(MOST_FAULTS, dtype=bool):
+                rows.append(np.sort(scores.rows[leaders] * ~left_out, axis=1))
+                chances.append(_STAND_IN_SHARE * votes[leaders] * (scores.rows[leaders][:, left_out][:, 0] > 0))
+        joined = np.concatenate(rows)
+        _, first, inverse = np.unique(keys_of(joined), return_index=True, return_inverse=True)
+        has_room = joined[first, 0] == 0
+        return joined[first][has_room], np.bincount(inverse, np.concatenate(chances))[has_room] + 1e-30
 
-    def _weights(self, scores: Scores) -> Array:
-        """Several measures vote, since each can be misled: by rank among those of one size, and by value."""
-        priors, sizes, weights = self._space.prior_of(scores.rows), scores.sizes, np.zeros(len(scores))
+    def _votes(self, scores: Scores) -> Array:
+        """Return each one's votes: by its rank among those of its size, by its prior alone, and by its error."""
+        priors = np.where(scores.rows, _FURTHER_CHANGE * self._space.priors[scores.rows], 1.0).prod(axis=1)
+        sizes, votes = scores.sizes, np.zeros(len(scores))
         measures = (scores.unlike, scores.typical, scores.uncorrelated)
         for size in np.unique(sizes).tolist():
             (peers,) = np.nonzero(sizes == size)
             for measure in measures:
                 ranked = peers[np.argsort(measure[peers], kind="stable")]
-                votes = priors[ranked] / np.cumsum(priors[ranked])
-                weights[ranked] += tuning.SHARE_BY_SIZE[size] * votes / votes.sum() / len(measures)
-        # Two faults can cancel or scramble so that neither looks good alone. Then only the prior is left to go by.
-        blind = np.where(sizes == 1, priors**2, 0.0)
-        weights += tuning.BLIND_SHARE * blind / (blind.sum() or 1.0)
+                votes[ranked] += _shared(_SHARE_BY_SIZE[size] / len(measures), priors[ranked] / priors[ranked].cumsum())
+        votes += _shared(_BLIND_SHARE, np.where(sizes == 1, priors**2, 0.0))
         for measure in (scores.rms, scores.typical):
-            logs = np.log(priors) - tuning.SHARPNESS * np.log(measure + _TINY)
-            votes = np.exp(logs - logs.max())
-            weights += tuning.VALUE_SHARE * votes / votes.sum()
-        return weights
+            logs = np.log(priors) - _SHARPNESS * np.log(measure + 1e-30)
+            votes += _shared(_SHARE_BY_VALUE, np.exp(logs - logs.max()))
+        return votes
 
 
-def _worths(space: Space, stage: Stage) -> Array:
-    """Of adding each change: its prior, for what it costs to score."""
-    worths = space.priors**tuning.TEMPER
-    singles = as_rows((number,) for number in range(1, space.size + 1))
-    worths[1 : space.size + 1] *= stage.screen.cost / stage.screen.costs(singles)
-    if stage.screen.cost > tuning.REDUNDANT_FROM:
-        scores = stage.scores.where(stage.scores.sizes <= 1)
-        worths[np.setdiff1d(scores.rows[:, -1], stage.distinct(scores).rows[:, -1])] *= tuning.REDUNDANT_SHARE
-    return np.asarray(worths)
+def _shared(total: float, weights: Array) -> Array:
+    return np.asarray(total * weights / (weights.sum() or 1.0))

@@ -1,87 +1,146 @@
 """The evidence when nothing fits: what the search has learned all the same."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from conformance.attribution import doubts, tuning
-from conformance.attribution.describing.anatomy import anatomy
+from conformance.attribution import doubts
+from conformance.attribution.describing.error_pattern import error_pattern
+from conformance.attribution.describing.wrong_gate import wrong_gate
+from conformance.attribution.effort import THOROUGH, current_effort
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.measured import difference
-from conformance.attribution.search.hypotheses import MOST_FAULTS, Hypothesis
-from conformance.attribution.search.smallest_fits import Search
+from conformance.attribution.rounding.curve_fit import left_by_other_curves
+from conformance.attribution.rounding.noise import rms
+from conformance.attribution.rounding.residual import Residual, size_of
+from conformance.attribution.scoring.hypotheses import as_hypothesis
+from conformance.attribution.search.search import Candidate, Search
 from conformance.attribution.trial import Trial
 from conformance.attribution.weighing import support
-from conformance.causes import Change
+from conformance.attribution.weighing.chaos import is_chaotic
+from conformance.causes.change import Changes
+from conformance.reference.comparison import errors
+from conformance.reference.devices.arithmetic import NO_DEVICE
 from conformance.wording import listed
+
+_PARTIAL = 0.25  # of the error's rms, that a partial match may leave. Changes that merely shrink the outputs leave more
+_FAR = 0.1  # of the outputs' size: an error that no approximate activation gives
+_MOST_UNTESTABLE = 5  # single changes, of which it is asked whether they make the model chaotic
+_ALIKE = 2  # times the spread of the outputs, and the least error: two runs of one chaotic model are within these
+_SAME_NUMBERS = (
+    "No known mistake comes near. First check that both sides have the same weights and the same inputs, with the same "
+    "preprocessing."
+)
 
 
 def no_fit(search: Search) -> Evidence:
     problem, declared = search.problem, search.declared
+    found = difference(declared)
     if declared.could_be_rounding():
-        return difference(declared).doubting(doubts.amplified_rounding(problem.observed_states is not None))
-    if problem.values < tuning.LEAST_VALUES:
-        return difference(declared).doubting(doubts.ONE_VALUE)
+        return found.doubting(doubts.amplified_rounding(problem.observed_states is not None))
+    if problem.values < support.LEAST_VALUES:
+        return found.doubting(doubts.ONE_VALUE)
+    if not declared.has_shapes or not search.budget:
+        return found.noting(*error_pattern(declared))
 
-    notes = [*anatomy(declared), _what_was_tried(search)]
-    if not problem.labels and (lead := _lead(search)):  # the size of an error in a label means nothing
-        notes.append(_as_lead(search.trial(lead), declared))
-    if problem.observed_states is None:
-        notes.append(doubts.SAVE_MORE)
-    return replace(difference(declared).noting(*notes), leader=_helpful_leader(search))
+    is_far = not size_of(Residual(declared).error) < _FAR
+    hints = [] if problem.labels else _partial_match(search)  # the size of an error in a label means nothing
+    hints += wrong_gate(declared)
+    if not hints:
+        hints = (_untestable(search) or [_SAME_NUMBERS]) if is_far else _other_curves(search)
+    advice = [doubts.SAVE_MORE] if problem.observed_states is None else []
+    return found.noting(*hints, *error_pattern(declared), _what_was_tried(search), *advice)
 
 
 def _what_was_tried(search: Search) -> str:
-    sizes = search.stages[0].scores.sizes
-    sets = int((sizes > 1).sum())
-    if search.has_tried_every_single and sets:
-        return f"No single change reproduces the outputs, nor do the {sets} likeliest sets of up to {MOST_FAULTS}."
-    if search.has_tried_every_single:
-        return "No single change reproduces the outputs."
-    return f"None of the {int((sizes > 0).sum())} likeliest sets of up to {MOST_FAULTS} changes reproduces the outputs."
+    beam = search.beams.of(search.problem)
+    tried, sets = int(beam.first.is_scored(beam.singles).sum()), beam.first.sets_scored
+    if tried == len(beam.singles):
+        words, more = f"Tried each of the {tried:,} known mistakes", "combinations"
+    else:
+        words, more = f"Tried the {tried:,} likeliest of {len(beam.singles):,} known mistakes", "of the rarer ones"
+    if sets:
+        words += f", and {sets:,} combinations"
+    if current_effort().thorough:
+        return f"{words}."
+    return f"{words}. --thorough searches up to {THOROUGH} times as long, and tries more {more}."
 
 
-def _helpful_leader(search: Search) -> tuple[Change, ...]:
-    """The best single change, if it does better than none."""
-    leaders = search.standings.leaders(1, np.inf)
-    if not leaders:
-        return ()
-    return tuple(search.space[min(leaders, key=lambda each: total_error(search.trial(each)))])
+def _partial_match(search: Search) -> list[str]:
+    """Return a note on the leader, without those of its changes that only absorb some of what is left."""
+    lead = search.leaders()[0]
+    if lead == Candidate() or not _removes_most(search, lead, Candidate()):
+        return []
+    fewer = [Candidate(tuple(c for c in lead.changes if c is not change), lead.device) for change in lead.changes]
+    if lead.device != NO_DEVICE:
+        fewer.append(Candidate(lead.changes))
+    for smaller in sorted({*fewer, *search.leaders()}, key=lambda candidate: (candidate.size, str(candidate))):
+        if sum(smaller.size) < sum(lead.size) and not _removes_most(search, lead, smaller):
+            lead = smaller
+            break
+    if lead == Candidate() or not _removes_most(search, lead, Candidate()):
+        return []
+    removed = min(1 - _left(search, lead) / _left(search, Candidate()), 0.99)
+    if not lead.changes:
+        return [_like_an_approximation(removed, str(lead.device))]
+    note = f"Partial match, not the cause: {removed:.0%} of the error would go with this. {_in_words(lead.changes)}"
+    return [note if lead.device == NO_DEVICE else f"{note} And with {lead.device}."]
 
 
-def _lead(search: Search) -> Hypothesis:
-    """The leader, without those of its changes that only absorb some of what is left."""
-    lead = search.standings.leader()
-    if not lead or not _removes_most(search, lead, ()):
-        return ()
-    for number in lead:
-        rest = tuple(each for each in lead if each != number)
-        if rest and not _removes_most(search, lead, rest):
-            lead = rest
-    return lead if _removes_most(search, lead, ()) else ()
+def _left(search: Search, candidate: Candidate) -> float:
+    """Return the rms of a candidate's error."""
+    outputs = Trial(search.problem, candidate.changes).outputs_on(candidate.device)
+    return rms(errors(seen, outputs[name]) for name, seen in search.problem.observed.items())
 
 
-def _removes_most(search: Search, hypothesis: Hypothesis, without: Hypothesis) -> bool:
-    trial, rival = search.trial(hypothesis), search.trial(without)
-    if not total_error(trial) < tuning.LEAD * total_error(rival):
+def _removes_most(search: Search, candidate: Candidate, without: Candidate) -> bool:
+    if not _left(search, candidate) < _PARTIAL * _left(search, without):
         return False
-    return search.problem.values >= tuning.MANY_VALUES or (
-        support.surprise_over(trial, rival) >= support.needed(search.space.size)
-    )
+    if search.problem.values >= support.MANY_VALUES:
+        return True
+    trial, rival = (Trial(search.problem, changes) for changes in (candidate.changes, without.changes))
+    choices = len(search.beams.of(search.problem).singles)
+    return support.log_evidence_over(trial, rival) >= support.evidence_threshold(choices)
 
 
-def total_error(trial: Trial) -> float:
-    """The root of the sum of squares."""
-    return float(np.linalg.norm(np.concatenate([errors.ravel() for errors in trial.errors.values()])))
+def _other_curves(search: Search) -> list[str]:
+    if current_effort().is_over() or not search.problem.calls or search.problem.noise is not None:
+        return []
+    device = next(leader.device for leader in search.leaders() if not leader.changes)
+    left = left_by_other_curves(search.declared, device)
+    what = "a slightly different sigmoid or tanh, fitted to these data"
+    return [_like_an_approximation(min(1 - left, 0.99), what)] if left <= _PARTIAL else []
 
 
-def _as_lead(trial: Trial, declared: Trial) -> str:
-    def placed(change: Change) -> str:
-        nodes = listed([f'"{node}"' for node in change.nodes])
-        return f"At {nodes} ({change.name}): {change.causes()[0].summary}"
-
-    removed = min(1 - total_error(trial) / total_error(declared), 0.99)
+def _like_an_approximation(removed: float, what: str) -> str:
     return (
-        f"Partial match, not the cause: {removed:.0%} of the error, all but {trial.error:.1e}, would go with this. "
-        + " ".join(map(placed, trial.changes))
+        f"Partial match: {removed:.0%} of the error would go with {what}. A small fault can look like that too. If the "
+        "other side approximates on purpose, --tolerance accepts its error."
     )
+
+
+def _untestable(search: Search) -> list[str]:
+    """Return a note on the likeliest changes that make the model chaotic, and give outputs much like these."""
+    problem, beam = search.problem, search.beams.of(search.problem)
+    if problem.observed_states is not None:
+        return []
+    singles = beam.first.score(beam.singles[beam.first.is_scored(beam.singles)])
+    is_alike = (singles.spread < _ALIKE) & (singles.spread > 1 / _ALIKE) & (singles.rms < _ALIKE * singles.rms.min())
+    likeliest = [beam.space[as_hypothesis(row)] for row in singles.rows[is_alike][:_MOST_UNTESTABLE]]
+    chaotic = [changes for changes in likeliest if is_chaotic(Trial(problem, changes))]
+    if not chaotic:
+        return []
+    note = (
+        f"A known mistake cannot be tested from {listed(list(problem.observed))}: it makes the model chaotic, so that "
+        f"rounding alone changes the outputs this much. {_in_words(chaotic[0])}"
+    )
+    if others := list(dict.fromkeys(change.name for (change,) in chaotic[1:])):
+        note += f" The same goes for {listed(others)}."
+    return [f'{note} To tell, save the Y of "{problem.calls[0].node}" too.']
+
+
+def _in_words(changes: Changes) -> str:
+    sentences = []
+    for change in changes:
+        nodes = listed([f'"{node}"' for node in change.nodes])
+        place = f"At {nodes} ({change.name})" if nodes else f"({change.name})"
+        sentences.append(f"{place}: {change.causes()[0].summary}")
+    return " ".join(sentences)

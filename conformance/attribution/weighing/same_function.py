@@ -5,18 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
+from conformance.causes.change import edits_among
 from conformance.reference.convention import AS_DECLARED
 from conformance.reference.forward import run
 from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
 from conformance.reference.tolerance import largest_error, magnitude
 
+_SAME = 1e-9  # of an output's size: float64's rounding, with room for a model that amplifies it
+_MOST_POSITIONS = 4096  # steps times rows, up to which two fits are compared on the user's own sizes
+_MOST_STEPS, _MOST_ROWS = 20, 4  # of the user's sizes, that made-up feeds start from
+_LARGER = 20  # times the usual inputs
+
 
 def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | None:
-    """What to save or feed so that the two differ, or None if they are the same function."""
+    """Return what to save or feed so that the two differ, if that is known, or None if they are the same function."""
+    edits = [{(edit.name, edit.nodes): edit for edit in edits_among(trial.changes)} for trial in (first, second)]
+    if edits[0].keys() != edits[1].keys():
+        return next((edit.decided_by for edit in (edits[0] | edits[1]).values() if edit.decided_by), "")
     calls = {call.node: call for call in problem.calls}
     for node, call in calls.items():
         pair = [trial.conventions.get(node, AS_DECLARED) for trial in (first, second)]
@@ -36,7 +44,7 @@ def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | Non
 
 def _differing(one: Tensors, other: Tensors) -> list[str]:
     def differ(a: Array, b: Array) -> bool:
-        return largest_error(np.nan_to_num(a), np.nan_to_num(b)) > tuning.SAME_FUNCTION * magnitude(a)
+        return largest_error(np.nan_to_num(a), np.nan_to_num(b)) > _SAME * magnitude(a)
 
     return [name for name in one if differ(one[name], other[name])]
 
@@ -56,10 +64,10 @@ def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, 
         return Feed(random.normal(size=(T, N, layer.input_size)), lengths, h, c)
 
     T, N = feed.steps, feed.batch
-    if T * N <= tuning.MOST_RERUN_POSITIONS:
+    if T * N <= _MOST_POSITIONS:
         yield "", layer, feed
         yield "other input values", layer, drawn(T, N, feed.lengths, False)
-    T, N = min(T, tuning.RERUN_STEPS), min(N, tuning.RERUN_ROWS)
+    T, N = min(T, _MOST_STEPS), min(N, _MOST_ROWS)
     yield (
         "more time steps",
         layer,
@@ -72,6 +80,7 @@ def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, 
     yield "a non-zero initial state", layer, drawn(T, N, None, True)
     last = drawn(T, N, None if feed.lengths is None else np.array([T, 0, *random.randint(1, T, N - 2)]), True)
     yield "rows of different lengths, with non-zero padding", layer, last
+    yield "larger inputs", layer, replace(last, X=_LARGER * last.X)
     if other_weights:  # the two name different kinds of fault, and may coincide only for these weights
         tensors = {name: getattr(layer, name) for name in WEIGHT_NAMES}
         scale = layer.hidden_size**-0.5

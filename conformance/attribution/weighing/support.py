@@ -4,13 +4,23 @@ from math import log
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.trial import Trial
 from conformance.reference.arithmetic import Jitter
 from conformance.reference.comparison import Expected, compare
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.tolerance import PRECISIONS
 
+MANY_VALUES = 64  # from which chance no longer sways a ranking
+LEAST_VALUES = 2  # that a change has to mend; one can be luck at any odds
+DECISIVE = 16  # times smaller that the error has to become, since a wrong change can absorb most of a small fault
+DECISIVE_IF_COARSE = 3  # in float16 and the like, whose tolerance is only a few roundings
+_ODDS = 300  # against any of the tried changes fitting so well by luck
+_LEAST_VALUES_FITTED = 5  # a fitted constant can match one by construction, and come near a few more
+_MENDED = 2  # times smaller that a value's error has to become, to count as evidence
+_MOST_GAIN = 1e12  # for one value: more only says that it is exact
+_MOST_VALUES = 2000  # far more than any verdict needs
+_NUDGE = 1e-8  # relative noise that shows in which directions the outputs can move
+_LEAST_DIRECTION = 1e-5  # of the strongest of those directions; a weaker one is lost in rounding
 _HARD_SHAKE = 0.1  # of every value inside the recurrent layers
 _TINY = 1e-100  # stands in for a tolerance of zero
 
@@ -24,7 +34,7 @@ def is_established(trial: Trial, without: Trial, choices: int, is_coarse: bool =
         return trial.problem.values > 1
     added = [change for change in trial.changes if change not in without.changes]
     is_fitted = any(change.fitted for change in added)
-    if surprise_over(trial, without, is_fitted) < needed(choices, len(added)):
+    if log_evidence_over(trial, without, is_fitted) < evidence_threshold(choices, len(added)):
         return False
     if all(change.allowed for change in added):  # outputs that an allowed reading gives are right
         return True
@@ -46,8 +56,8 @@ def decisive_factor(trial: Trial, is_coarse: bool = False) -> float:
         np.max(slack) > problem.precision.rounding(trial.scales[name]) for name, slack in trial.slack.items()
     )
     if is_coarse or is_printed or problem.noise is not None or problem.precision.bits <= PRECISIONS["float16"].bits:
-        return tuning.DECISIVE_IF_COARSE
-    return tuning.DECISIVE
+        return DECISIVE_IF_COARSE
+    return DECISIVE
 
 
 def _as_shares(tensors: Tensors, trial: Trial) -> Array:
@@ -65,8 +75,8 @@ def _holds_elsewhere(trial: Trial, without: Trial, factor: float) -> bool:
     if not np.isfinite(without.error):  # no constant was fitted to NaN or infinity
         return True
     effect, wanted = np.nan_to_num(effect), np.nan_to_num(wanted)
-    moved = np.flatnonzero(np.abs(effect) > factor * np.abs(wanted - effect).max() / tuning.MENDED)
-    if len(moved) < tuning.LEAST_VALUES:
+    moved = np.flatnonzero(np.abs(effect) > factor * np.abs(wanted - effect).max() / _MENDED)
+    if len(moved) < LEAST_VALUES:
         return False
     held_out, chosen = sorted(np.array_split(moved, 2), key=lambda half: float(np.abs(effect[half]).max()))
     size = effect[chosen] @ wanted[chosen] / (effect[chosen] @ effect[chosen])
@@ -74,24 +84,24 @@ def _holds_elsewhere(trial: Trial, without: Trial, factor: float) -> bool:
     return bool(np.linalg.norm(wanted[held_out]) >= factor * np.linalg.norm(left))
 
 
-def surprise(without: Array, remaining: Array | float, observed: Array, fitted: bool = False) -> float:
-    """-log of the chance that an unrelated change takes the errors `without` it down to `remaining`.
+def log_evidence(without: Array, remaining: Array | float, observed: Array, fitted: bool = False) -> float:
+    """Return -log of the chance that an unrelated change takes the errors `without` it down to `remaining`.
 
     Repeated values, such as Y_h beside Y, count once. A fitted constant can match one value by construction.
     """
     with np.errstate(all="ignore"):
-        ratios = np.minimum(without / remaining, tuning.MOST_GAIN).ravel()
-    moved = np.flatnonzero(ratios > tuning.MENDED)
-    moved = moved[:: max(1, len(moved) // tuning.MOST_EVIDENCE_VALUES)]
+        ratios = np.minimum(without / remaining, _MOST_GAIN).ravel()
+    moved = np.flatnonzero(ratios > _MENDED)
+    moved = moved[:: max(1, len(moved) // _MOST_VALUES)]
     _, distinct = np.unique(np.stack([observed.ravel()[moved], without.ravel()[moved]]), axis=1, return_index=True)
     gains = np.sort(np.log(ratios[moved[distinct]]))
-    if len(gains) < (tuning.LEAST_VALUES_FITTED if fitted else tuning.LEAST_VALUES):
+    if len(gains) < (_LEAST_VALUES_FITTED if fitted else LEAST_VALUES):
         return 0.0
     return float((gains[:-1] if fitted else gains).sum())
 
 
-def surprise_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
-    """How much better `trial` fits than `rival` does."""
+def log_evidence_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
+    """Return how much better `trial` fits than `rival` does."""
     if not rival.has_shapes:
         return float("inf")
     problem, floors = trial.problem, []
@@ -107,7 +117,7 @@ def surprise_over(trial: Trial, rival: Trial, fitted: bool = False) -> float:
         np.concatenate([tensor.ravel() for tensor in tensors])
         for tensors in (rival.errors.values(), floors, problem.observed.values())
     )
-    return surprise(without, remaining, observed, fitted)
+    return log_evidence(without, remaining, observed, fitted)
 
 
 class _RelativeJitter(Jitter):
@@ -121,10 +131,10 @@ def _fits_by_construction(trial: Trial) -> bool:
     constants, problem = sum(change.fitted for change in trial.changes), trial.problem
     moves = []
     for seed in range(constants + 2):
-        moved = problem.evaluate(trial.conventions, _RelativeJitter(tuning.DIRECTIONS_NUDGE, seed, steady=False))
+        moved = problem.evaluate(trial.conventions, _RelativeJitter(_NUDGE, seed, steady=False))
         moves.append(np.concatenate([(moved[name] - own).ravel() for name, own in trial.outputs.items()]))
     sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
-    return bool(0 < np.sum(sizes > tuning.LEAST_DIRECTION * sizes[0]) <= constants)
+    return bool(0 < np.sum(sizes > _LEAST_DIRECTION * sizes[0]) <= constants)
 
 
 def switches_the_layers_off(trial: Trial) -> bool:
@@ -137,5 +147,6 @@ def switches_the_layers_off(trial: Trial) -> bool:
     return compare(shaken, Expected(trial.outputs, trial.tolerances.least(problem.precision))).passes
 
 
-def needed(choices: int, changes: int = 1) -> float:
-    return changes * log(max(choices, 2)) + log(tuning.ODDS)
+def evidence_threshold(choices: int, changes: int = 1) -> float:
+    """Return the `log_evidence` that so many changes need, each of which was one of so many choices."""
+    return changes * log(max(choices, 2)) + log(_ODDS)

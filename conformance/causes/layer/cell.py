@@ -1,16 +1,17 @@
 """Changes to the cell's equations: reset and update gates, activations, clip, peepholes and coupled gates."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, permutations
 from typing import Any
 
-from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, setting, such_as
+from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, no_operator, sets, such_as
 from conformance.causes.registry import axis
 from conformance.frameworks.presets import frameworks_with_hard_sigmoid, frameworks_with_reset, frameworks_with_update
-from conformance.reference.activations import SIGMOID, TANH, Activation
-from conformance.reference.convention import Functions
-from conformance.reference.layer import Feed, Layer
+from conformance.reference.activations import SIGMOID, TANH, Activation, Clamped
+from conformance.reference.convention import Functions, Gate
+from conformance.reference.layer import Array, Feed, Layer
 from conformance.reference.stages.activation_choice import ROLES, activations_used
 
 
@@ -23,7 +24,7 @@ def gru_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
     yield Change(
         "reset-gate",
         used,
-        setting("equations", reset_after=after),
+        sets("equations", reset_after=after),
         f"The reset gate is declared {declared} the recurrent product, but the outputs come from applying it "
         f"{used}{such_as(frameworks_with_reset(after))}.",
         f"Set linear_before_reset={int(after)}. No rearrangement of the weights turns one form into the other.",
@@ -35,7 +36,7 @@ def gru_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
     yield Change(
         "update-gate",
         "flipped",
-        setting("equations", update_keeps=False),
+        sets("equations", update_keeps=False),
         f"{flipped}, rather than the other way round.",
         "Negate the z block of W, R and both biases.",
         COMMON,
@@ -49,9 +50,15 @@ _SUBSTITUTES = {
     "relu": Activation("Relu"),
     **{f"hardsigmoid{label}": Activation("HardSigmoid", slope, 0.5) for label, slope in _SLOPES.items()},
     "identity": Activation("Affine", 1.0, 0.0),
+    "hardtanh": Clamped("Affine", 1.0, 0.0, limit=1.0),
     **{name.lower(): Activation(name) for name in ("Softsign", "Softplus", "LeakyRelu", "Elu", "ThresholdedRelu")},
     **{f"leakyrelu{alpha}": Activation("LeakyRelu", alpha) for alpha in (0.1, 0.2)},
     "scaledtanh": Activation("ScaledTanh", 1.7159, 2 / 3),  # LeCun's
+}
+_IN_WORDS = {"identity": "the identity", "hardtanh": "a hard tanh, clip(x, -1, 1)"}
+_NO_HARD_TANH = {
+    "remedy": "Use tanh on the other side, or train the model with the hard one.",
+    "unrepairable": no_operator("has no hard tanh"),
 }
 _LIST_READINGS: tuple[tuple[str, dict[str, Any], str, float], ...] = (
     ("ignored", {"source": "defaults"}, "The list of activations is ignored, and the defaults are used.", 0.8),
@@ -93,9 +100,8 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
                 summary = _IGNORED_OR_SHARED
             one_side = values.get("source") != "forward" and values.get("parameters") != "forward"
             allowed = label == "missing-parameters-zero" and _omits_only_undefined(layer)
-            yield Change(
-                "activation", label, setting("functions", **values), summary, remedy, rarity, one_side, allowed
-            )
+            settings = sets("functions", **values)
+            yield Change("activation", label, settings, summary, remedy, rarity, one_side, allowed=allowed)
 
     declared, roles = used(Functions()), ROLES[layer.cell]
     for reading in _LIST_READINGS:
@@ -113,21 +119,33 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
         for label, function in _SUBSTITUTES.items():
             if label.startswith("leakyrelu0") and scope != ("candidate",):
                 continue
+            if label == "hardtanh" and scope == ("gate",):
+                continue
             usual = label.startswith("hardsigmoid") if scope == ("gate",) else label in ("relu", "tanh", "identity")
             known = frameworks_with_hard_sigmoid(function.alpha or 0) if function.name == "HardSigmoid" else []
-            name = "the identity" if label == "identity" else str(function)
+            name = _IN_WORDS.get(label, str(function))
             words = f"The {' and '.join(scope)} activation is {name}{such_as(known)}, not the declared one."
             rarity = (1.5 if usual else RARE) + 0.2 * (len(scope) - 1)
-            yield from change(f"{'+'.join(scope)}-{label}", dict.fromkeys(scope, function), words, rarity)
+            for substituted in change(f"{'+'.join(scope)}-{label}", dict.fromkeys(scope, function), words, rarity):
+                yield substituted.but(**_NO_HARD_TANH) if label == "hardtanh" else substituted
 
 
 @axis
 def applied_twice(layer: Layer, feed: Feed) -> Iterator[Change]:
+    change = partial(
+        Change,
+        "activation",
+        remedy="Apply it once: a helper or a fused product may hold it already.",
+        rarity=RARE,
+        per_direction=False,
+        unrepairable=no_operator("applies each activation once"),
+    )
     for role, function in zip(ROLES[layer.cell], layer.activations_of(0), strict=True):
         if function.name != "Relu":
-            summary = f"The {role} activation is applied twice."
-            remedy = "Apply it once: a helper or a fused product may hold it already."
-            yield Change("activation", f"twice.{role}", setting("functions", twice=role), summary, remedy, RARE, False)
+            yield change(f"twice.{role}", sets("functions", twice=role), f"The {role} activation is applied twice.")
+    if layer.cell != "rnn" and (function := layer.activations_of(0)[-1]).name != "Relu":
+        summary = f"{function} is applied once more, to each new h, which the next step then starts from."
+        yield change("twice.state", sets("equations", after_step=function), summary)
 
 
 @axis
@@ -136,16 +154,33 @@ def constant_after_the_gate(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield from (_added_to_forget(is_moved, 1.0) for is_moved in (True, False))
 
 
+@dataclass(frozen=True)
+class _AddedToForget:
+    constant: float
+
+    def __call__(self, gate: Gate) -> Array:
+        return gate.value() + self.constant if gate.name == "f" else gate.value()
+
+
 def _added_to_forget(is_moved: bool, value: float) -> Change:
     """`is_moved` says that the constant is one that the stored bias holds, as with TensorFlow 1's forget_bias."""
-    label, settings = "forget-after-gate", setting("equations", added_to_forget=value)
+    label, settings = "forget-after-gate", sets("equations", gate=_AddedToForget(value))
     summary = f"A constant of {value:.4g} is added to the forget gate after its activation."
     if is_moved:
-        label, settings = "forget-moved-after-gate", settings + setting("bias", forget_constant=-value)
+        label, settings = "forget-moved-after-gate", settings + sets("bias", forget_constant=-value)
         summary = f"The forget constant of {value:.4g} is added after the gate's activation, not before it."
-    remedy = "Add a forget constant to the gate's input, inside the activation."
-    constant = Constant(label, value, partial(_added_to_forget, is_moved))
-    return Change("bias", label, settings, summary, remedy, RARE, False, fitted=value != 1, constant=constant)
+    return Change(
+        "bias",
+        label,
+        settings,
+        summary,
+        "Add a forget constant to the gate's input, inside the activation.",
+        RARE,
+        per_direction=False,
+        fitted=value != 1,
+        unrepairable=no_operator("adds nothing to a gate after its activation"),
+        constant=Constant(label, value, partial(_added_to_forget, is_moved)),
+    )
 
 
 @axis
@@ -154,11 +189,12 @@ def overwritten_state(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield Change(
             "state",
             "overwritten",
-            setting("equations", overwrites_state=True),
+            sets("equations", overwrites_state=True),
             "h is overwritten unit by unit while it is still read, so later units see this step's values.",
             "Write the new state into a second buffer, and swap the two after the step.",
             RARE + 0.5,
             per_direction=False,
+            unrepairable=no_operator("computes every unit from the previous step's state"),
         )
 
 
@@ -168,9 +204,13 @@ def clip(layer: Layer, feed: Feed) -> Iterator[Change]:
         return
 
     def change(reading: str, summary: str, rarity: float = OCCASIONAL) -> Change:
-        remedy = "Remove the clip attribute." if reading == "ignored" else ""
+        clipping = Change("clip", reading, sets("equations", clip=reading), summary, rarity=rarity)
+        if reading == "ignored":
+            return clipping.but(remedy="Remove the clip attribute.")
         allowed = reading == "inputs+output"  # the specification clips "the input of activations"
-        return Change("clip", reading, setting("equations", clip=reading), summary, remedy, rarity, allowed=allowed)
+        return clipping.but(
+            allowed=allowed, unrepairable=no_operator("can clip only the inputs of all its activations")
+        )
 
     yield change("ignored", "The clip attribute is ignored.", COMMON)
     yield change("hidden", "The clip limits the hidden state instead of the inputs of the activations.", RARE)
@@ -190,17 +230,45 @@ def peepholes(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.P is None:
         return
     change = partial(Change, "peephole")
-    yield change("ignored", setting("equations", peepholes=""), "The peepholes P are ignored.", "Remove P.", COMMON)
+    yield change("ignored", sets("equations", peepholes=""), "The peepholes P are ignored.", "Remove P.", COMMON)
     for order in ("".join(each) for each in permutations("iof") if each != tuple("iof")):
         yield change(
             order,
-            setting("equations", peepholes=order),
+            sets("equations", peepholes=order),
             f"The peepholes are stored as i,o,f (ONNX), but read as {','.join(order)}.",
             f"Take the blocks of P in the order {', '.join(str(order.index(gate) + 1) for gate in 'iof')}.",
             order=("iof", order),
         )
     words = "The output gate's peephole sees the previous cell state, not the new one."
-    yield change("previous-cell", setting("equations", output_peephole="previous"), words)
+    lack = no_operator("cannot show the output gate the previous cell state")
+    yield change("previous-cell", sets("equations", output_peephole="previous"), words, unrepairable=lack)
+
+
+@dataclass(frozen=True)
+class _PeepholeOutside:
+    gates: str
+
+    def __call__(self, gate: Gate) -> Array:
+        if gate.name not in self.gates:
+            return gate.value()
+        return gate.activation(gate.input + gate.recurrent) + gate.peephole
+
+
+@axis
+def peephole_outside(layer: Layer, feed: Feed) -> Iterator[Change]:
+    if layer.P is None:
+        return
+    for gates, whose in (("iof", "Each"), ("i", "The input"), ("o", "The output"), ("f", "The forget")):
+        yield Change(
+            "peephole",
+            f"after-activation.{gates}",
+            sets("equations", gate=_PeepholeOutside(gates)),
+            f"{whose} gate's peephole is added after its activation, not before it.",
+            "Add the peephole term to the gate's input, inside the activation.",
+            RARE,
+            per_direction=False,
+            unrepairable=no_operator("adds nothing to a gate after its activation"),
+        )
 
 
 @axis
@@ -209,7 +277,7 @@ def coupled_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
         return
 
     def change(label: str, coupling: str, summary: str, remedy: str, rarity: float) -> Change:
-        settings = setting("equations", coupling=coupling)
+        settings = sets("equations", coupling=coupling)
         # The specification couples the gates without saying which of the two is kept.
         return Change("coupled-gates", label, settings, summary, remedy, rarity, allowed=label == "from-forget")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from math import copysign, exp, log
 
-from conformance.causes.change import RARE, Change, Constant, setting
+from conformance.causes.change import RARE, Change, Constant, sets
 from conformance.causes.registry import axis
 from conformance.reference.layer import Feed, Layer
 
@@ -12,7 +12,7 @@ _RARITY = RARE + 0.5  # after every unfitted change that could mean the same
 _NEAREST = 0.003  # to 1: a nearer factor could absorb any small error. 255/256 is still told.
 _FURTHEST = 12.0  # in logarithms: beyond it the tensor is as good as zero, or saturates every gate
 _STARTS = (0.5, 2.0)
-_FURTHER_STARTS = (-log(10), -log(3), log(3), log(10))  # a fit does not get there from 2 in a deep model
+_FIT_STARTS = tuple(sign * log(factor) for factor in (1.26, 2, 3, 10) for sign in (1, -1))
 _INPUT_RANGES = (255.0, 32768.0)  # of pixels and of 16-bit audio, which one side normalises
 _RANGE_RATIOS = (128 / 127, 256 / 255, 32768.0)
 _ROUGHLY = 0.01  # how far 8-bit weights can sway a fitted factor
@@ -42,7 +42,7 @@ def _inputs_zero() -> Change:
     """It shares its constant with the fitted factor, so that one that is as good as 0 counts as the same answer."""
     return _scaled("inputs", -_FURTHEST).but(
         label="inputs-zero",
-        settings=setting("storage", w_scale=0.0),
+        settings=sets("storage", w_scale=0.0),
         summary="The inputs X, or equally the weights W, are read as zeros.",
         remedy="Check that the inputs arrive, and that W is loaded.",
         rarity=RARE,
@@ -53,10 +53,10 @@ def _inputs_zero() -> Change:
 def _scaled(label: str, logarithm: float) -> Change:
     subject, tensors = _SCOPES[label]
     factor = exp(copysign(min(max(abs(logarithm), _NEAREST), _FURTHEST), logarithm))
-    settings = setting("storage", **{f"{name.lower()}_scale": factor for name in tensors if name != "B"})
+    settings = sets("storage", **{f"{name.lower()}_scale": factor for name in tensors if name != "B"})
     if "B" in tensors:
-        settings += setting("bias", input_scale=factor, recurrent_scale=factor)
-    constant = Constant(f"scale of {label}", logarithm, partial(_scaled, label), _plain_factors, _FURTHER_STARTS)
+        settings += sets("bias", input_scale=factor, recurrent_scale=factor)
+    constant = Constant(f"scale of {label}", logarithm, partial(_scaled, label), _plain_factors, _FIT_STARTS)
     return _change(label, subject, factor).but(settings=settings, constant=constant)
 
 
@@ -71,8 +71,8 @@ def _plain_factors(logarithm: float) -> list[float]:
 def scaled_biases(factor: float) -> Change:
     """Not in logarithms, since a factor of 0 is the dropped bias."""
     used = 1 + copysign(max(abs(factor - 1), _NEAREST), factor - 1)
-    settings = setting("bias", input_scale=used, recurrent_scale=used)
-    constant = Constant("scale of biases", factor, scaled_biases)
+    settings = sets("bias", input_scale=used, recurrent_scale=used)
+    constant = Constant("scale of biases", factor, scaled_biases, starts=(0.2, 0.5, 0.85, 1.5, 2.0))
     return _change("biases", "The biases", used).but(settings=settings, constant=constant)
 
 

@@ -1,16 +1,19 @@
 """Changes around the cell: direction, axes, padding and state."""
 
-import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import permutations
 
-from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, setting
-from conformance.causes.registry import axis
+from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Reach, no_operator, sets
+from conformance.causes.onsets import wrong_from_steps
+from conformance.causes.registry import Situation, axis, causes
 from conformance.reference.layer import Array, Feed, Layer
+from conformance.reference.program import LayerCall
 
 
-def _maker(kind: str, remedy: str) -> Callable[..., Change]:
+def _maker(kind: str, remedy: str, reach: Reach) -> Callable[..., Change]:
+    """Return a function that makes changes of one kind. With `both`, a change cannot befall one direction alone."""
+
     def make(
         label: str,
         summary: str,
@@ -19,10 +22,12 @@ def _maker(kind: str, remedy: str) -> Callable[..., Change]:
         *,
         both: bool = False,
         allowed: bool = False,
+        lack: str = "",
         **values: object,
     ) -> Change:
         per_direction = not both and part not in ("outputs", "call")
-        return Change(kind, label, setting(part, **values), summary, remedy, rarity, per_direction, allowed)
+        change = Change(kind, label, sets(part, **values), summary, remedy, rarity, per_direction, reach, allowed)
+        return change.but(unrepairable=no_operator(lack)) if lack else change
 
     return make
 
@@ -37,7 +42,7 @@ def _by_state(layer: Layer, change: Change, part: str, field: str) -> list[Chang
 
 @axis
 def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
-    change = _maker("direction", "Check how each side orders time and joins the directions.")
+    change = _maker("direction", "Check how each side orders time and joins the directions.", "row")
     if layer.direction == "forward":
         yield change("reversed", "The sequence is processed backwards.", OCCASIONAL, "stepping", flipped=True)
         words = "The sequence is processed backwards, and the output is left in reversed time (Keras go_backwards)."
@@ -86,7 +91,7 @@ _AXIS_NAMES = {"T": "time", "N": "batch", "D": "direction", "I": "feature", "H":
 
 @cache
 def _reshapes(directions: int) -> list[Change]:
-    change = _maker("axes", "Transpose the tensor instead of reshaping it, in the model or where it is saved.")
+    change = _maker("axes", "Transpose the tensor instead of reshaping it, in the model or where it is saved.", "batch")
 
     def spelled(order: str) -> str:
         return f"[{', '.join(_AXIS_NAMES[each] for each in order if each != 'D' or directions == 2)}]"
@@ -120,7 +125,7 @@ def _reshapes(directions: int) -> list[Change]:
 def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
     has_state = _holds_values(feed.initial_h) or _holds_values(feed.initial_c)
     if feed.steps == feed.batch or not (has_state or (feed.row_lengths < feed.steps).any()):
-        change = _maker("axes", "Check batch_first, time_major or layout on each side.")
+        change = _maker("axes", "Check batch_first, time_major or layout on each side.", "batch")
         words = "Batch and time are swapped: the recurrence runs along the batch axis."
         rarity = 0.9 if feed.batch > 1 else 1.52  # with one row, a state that is never carried says it more plainly
         yield change("batch-is-time", words, rarity, "call", batch_is_time=True)
@@ -147,7 +152,7 @@ _REVERSE_STARTS = {
 
 @axis
 def padding(layer: Layer, feed: Feed) -> Iterator[Change]:
-    change = _maker("padding", "Check how each side treats the steps past a row's length.")
+    change = _maker("padding", "Check how each side treats the steps past a row's length.", "row")
     if (feed.row_lengths < feed.steps).any():
         yield change("lengths-ignored", "The sequence lengths are ignored.", 0.9, "stepping", lengths_ignored=True)
         for padded, (words, rarity) in _PADDED_OUTPUTS.items():
@@ -168,8 +173,9 @@ def padding(layer: Layer, feed: Feed) -> Iterator[Change]:
     if not feed.X.any(axis=2).all():
         words = "Steps whose inputs are all zero are skipped, and {}."
         held, zeroed = words.format("repeat the previous output (Keras, EDDL)"), words.format("give a zero output")
-        yield change("zero-steps-held", held, 1.5, "stepping", zero_steps="held")
-        yield change("zero-steps-zeroed", zeroed, OCCASIONAL, "stepping", zero_steps="zeroed")
+        lack = "cannot skip steps whose inputs are zero; it has only sequence_lens"
+        yield change("zero-steps-held", held, 1.5, "stepping", lack=lack, zero_steps="held")
+        yield change("zero-steps-zeroed", zeroed, OCCASIONAL, "stepping", lack=lack, zero_steps="zeroed")
 
 
 _FINAL_STATES = {
@@ -182,7 +188,7 @@ _FINAL_STATES = {
 
 @axis
 def state(layer: Layer, feed: Feed) -> Iterator[Change]:
-    change = _maker("state", "Check how each side passes the state in and out.")
+    change = _maker("state", "Check how each side passes the state in and out.", "earlier steps")
     has_h, has_c = _holds_values(feed.initial_h), _holds_values(feed.initial_c)
     has_pair = layer.cell == "lstm" and layer.output_size == layer.hidden_size
     if has_h or has_c:
@@ -193,7 +199,7 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield change("initial-ignored.h", "The initial h is ignored.", 1.5, "inputs", h_ignored=True)
             yield change("initial-ignored.c", "The initial c is ignored.", 1.5, "inputs", c_ignored=True)
         words = "Every row starts from the first row's initial state."
-        yield change("initial-first-row", words, RARE, "inputs", first_row_state=True)
+        yield change("initial-first-row", words, RARE, "inputs", first_row_state=True).but(reach="batch")
         if layer.directions == 2:
             words = "Each direction starts from the other's initial state."
             swapped = change("initial-directions-swapped", words, OCCASIONAL, "inputs", both=True, state_source="other")
@@ -207,14 +213,15 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield Change(
                 "state",
                 "h-c-swapped",
-                setting("inputs", states_swapped=True) + setting("outputs", states_swapped=True),
+                sets("inputs", states_swapped=True) + sets("outputs", states_swapped=True),
                 "The state is taken and returned as (c, h) (TensorFlow 1, Flax), not as (h, c).",
                 "Swap h and c on the way in and on the way out.",
                 1.2,
                 per_direction=False,
             )
     if has_pair:
-        shows_c = change("c-in-y", "Y holds the cell state c in place of h.", RARE, "outputs", y_holds="c")
+        words, lack = "Y holds the cell state c in place of h.", "gives c only for the last step"
+        shows_c = change("c-in-y", words, RARE, "outputs", lack=lack, y_holds="c")
         yield shows_c.but(kind="wiring", remedy="Return h, the output gate's product, at each step.")
         yield change("h-c-swapped.final", "The final h and c are swapped.", COMMON, "outputs", states_swapped=True)
     for final, words in _FINAL_STATES.items():
@@ -225,32 +232,45 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
         words = "An omitted state is not treated as a zero state: the first step leaves out {}."
         lacking = {"inner": "the candidate's recurrent bias"} if layer.cell == "gru" else {}
         for part, bias in (lacking | {"recurrent": "the recurrent bias"}).items():
-            yield change(
-                f"omitted-skips-{part}-bias", words.format(bias), 2.2, "bias", both=True, first_step_lacks=part
-            )
+            label, lack = f"omitted-skips-{part}-bias", "treats an omitted state as zeros"
+            yield change(label, words.format(bias), 2.2, "bias", both=True, lack=lack, first_step_lacks=part)
     words = "State leaks between calls: this call starts where an equal call before it ended."
-    yield from _by_state(layer, change("leaked", words, OCCASIONAL, "call", leaks_state=True), "inputs", "leaked")
+    leaked = change("leaked", words, OCCASIONAL, "call", lack="keeps no state between calls", leaks_state=True)
+    yield from _by_state(layer, leaked.but(reach="row"), "inputs", "leaked")
+
+
+_EARLY_STEPS = 24
+
+
+@axis
+def state_lost(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the early and the usual counts of steps. Beside a second fault, the outputs may not point to them."""
     for steps in range(1, feed.steps):
-        if usual := _usual_restarts(steps, feed.steps):
-            yield from restarts(layer, feed, steps)[:usual]
+        if steps <= _EARLY_STEPS or steps == feed.steps // 2:
+            yield from restarts(layer, feed, steps)
+        elif feed.steps % steps == 0 or steps.bit_count() == 1 or steps in range(20, 101, 10):
+            yield restarts(layer, feed, steps)[0]
 
 
-def _usual_restarts(steps: int, T: int) -> int:
-    """How many of `restarts` are worth trying unprompted."""
-    if steps in (1, T // 2):
-        return sys.maxsize
-    return int(steps <= 16 or T % steps == 0 or steps.bit_count() == 1 or steps in range(20, 101, 10))
-
-
-def rarer_restarts(layer: Layer, feed: Feed) -> Iterator[Change]:
-    """The other ways to lose the state early on. Beside a second fault, the data may not hint at them."""
-    for steps in range(1, min(feed.steps, 25)):
-        yield from restarts(layer, feed, steps)[_usual_restarts(steps, feed.steps) :]
+@causes
+def state_lost_where_the_error_starts(situation: Situation) -> Iterator[Change]:
+    """Yield the other counts, at each node and at all of them."""
+    if situation.repeated or not situation.calls:
+        return
+    counts = wrong_from_steps(situation)
+    counts += [value for change in situation.named for _, field, value in change.settings if field == "restart_every"]
+    scopes: dict[tuple[str, ...], LayerCall] = {(call.node,): call for call in situation.calls}
+    scopes.setdefault(tuple(situation.by_node), situation.calls[0])
+    for nodes, (_, layer, feed) in scopes.items():
+        for steps in dict.fromkeys(counts):
+            if steps < feed.steps:
+                yield from (change.but(nodes=nodes) for change in restarts(layer, feed, steps))
 
 
 def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
-    """The ways to lose the state after so many steps, the plainest first. The search asks where data hint."""
-    change = partial(_maker("state", "Feed each chunk's final state into the next."), both=True, restart_every=steps)
+    """Return the ways to lose the state after so many steps, the plainest first."""
+    make = _maker("state", "Feed each chunk's final state into the next.", "earlier steps")
+    change = partial(make, both=True, lack="always carries its state from step to step", restart_every=steps)
     words = "The state is not carried: it starts {} " + (f"every {steps} steps." if steps > 1 else "every step.")
     label, rarity = f"not-carried-every-{steps}", 1.5 if steps == 1 else RARE
     changes = [change(label, words.format("afresh"), rarity, "stepping")]
@@ -262,7 +282,7 @@ def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
         changes += [
             each.but(
                 label=each.label.replace("every", "after"),
-                settings=each.settings + setting("stepping", restart_once=True),
+                settings=each.settings + sets("stepping", restart_once=True),
                 summary=each.summary.replace("every step", "after 1 step").replace("every", "after"),
                 rarity=RARE + 1,
             )
@@ -284,7 +304,7 @@ UNWRITTEN = Change(
 def filled_with(value: float, everywhere: bool = False) -> Change:
     """`everywhere` says that every padded step holds it, so that it can be reproduced."""
     return UNWRITTEN.but(
-        settings=setting("call", padding_value=float(value)) if everywhere else (),
+        settings=sets("call", padding_value=float(value)) if everywhere else (),
         summary=f"Padded steps of Y hold {value:g}, not zero: a padding value, or what the buffer held before.",
         remedy="Pad Y with zeros past each row's length, or mask those steps on both sides.",
     )

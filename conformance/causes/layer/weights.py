@@ -1,13 +1,13 @@
 """Changes to how stored numbers are read: gate order, weight layout and bias."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import permutations
 
 import numpy as np
 
-from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, setting, such_as
+from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, no_operator, sets, such_as
 from conformance.causes.layer.scales import scaled_biases
 from conformance.causes.registry import axis
 from conformance.frameworks.presets import frameworks_with, frameworks_with_forget_constant
@@ -42,7 +42,7 @@ def _gate_orders(cell: Cell, stored: str, has_bias: bool) -> list[Change]:
                     Change(
                         "gate-order",
                         read_as + label,
-                        setting("gates", **dict.fromkeys(tensors, read_as)),
+                        sets("gates", **dict.fromkeys(tensors, read_as)),
                         f"{subject} are stored as {','.join(stored)}{such_as(frameworks_with(cell, stored))}, but "
                         f"the outputs come from reading them as {','.join(read_as)}{such_as(known)}.",
                         f"Take the gate blocks of {words if has_bias or label else 'W and R'} in the order {blocks}.",
@@ -94,7 +94,7 @@ def matrix_layouts(layer: Layer, feed: Feed) -> Iterator[Change]:
             continue  # with one gate, these are the whole matrix's
         rarity = OCCASIONAL if layout == "gates-reshaped" else COMMON
         for label, tensors, subject, added in _MATRIX_SCOPES:
-            settings = setting("storage", **{f"{tensor}_layout": layout for tensor in tensors})
+            settings = sets("storage", **{f"{tensor}_layout": layout for tensor in tensors})
             yield _layout_change(layout + label, settings, f"{subject} {words}.", rarity=rarity + added)
 
 
@@ -105,18 +105,18 @@ def interleaved_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
     scopes = _MATRIX_SCOPES if layer.B is None else _SCOPES_WITH_BIAS
     for blocks, words in _BLOCKS.items():
         for label, tensors, subject, added in scopes:
-            settings = setting("storage", **{f"{tensor}_blocks": blocks for tensor in tensors})
+            settings = sets("storage", **{f"{tensor}_blocks": blocks for tensor in tensors})
             yield _layout_change(blocks + label, settings, f"{subject} {words}.", rarity=OCCASIONAL + added)
 
 
 @axis
 def joined_matrices(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.W.shape == layer.R.shape:
-        yield _layout_change("swapped", setting("storage", joint="swapped"), "W and R are swapped.", rarity=COMMON)
+        yield _layout_change("swapped", sets("storage", joint="swapped"), "W and R are swapped.", rarity=COMMON)
         return
     for joint, joined, used in (("h-first", "[W, R]", "[h, x]"), ("x-first", "[R, W]", "[x, h]")):
         words = f"W and R are joined as {joined}, but the joined matrix is applied to {used}."
-        yield _layout_change(f"joined-{joint}", setting("storage", joint=joint), words)
+        yield _layout_change(f"joined-{joint}", sets("storage", joint=joint), words)
 
 
 @axis
@@ -125,7 +125,7 @@ def flat_buffers(layer: Layer, feed: Feed) -> Iterator[Change]:
         for written, read in permutations(orders, 2):
             yield _layout_change(
                 f"buffer-{written}-as-{read}",
-                setting("storage", buffer=(written, read)),
+                sets("storage", buffer=(written, read)),
                 f"A flat buffer is written as {_BUFFERS[written]}, but read as {_BUFFERS[read]}.",
                 rarity=RARE,
                 per_direction=False,
@@ -171,7 +171,7 @@ def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
         if stride == "input-stride" and layer.input_size >= layer.hidden_size - 1:
             continue  # at H - 1 it is the short stride
         for scope, (tensors, subject) in scopes.items():
-            settings = setting("storage", **{f"{tensor}_blocks": stride for tensor in tensors})
+            settings = sets("storage", **{f"{tensor}_blocks": stride for tensor in tensors})
             summary = f"The gate blocks of {subject} are cut at the wrong stride: {words}."
             if stride == "short-stride" and layer.input_size == layer.hidden_size - 1:
                 summary += " Here H - 1 is also the input size."
@@ -179,7 +179,7 @@ def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.input_size != layer.output_size:
         wide, narrow = ("W", "R") if layer.input_size > layer.output_size else ("R", "W")
         summary = f"The gate blocks of {wide} are cut at the wrong stride: each starts where it would in {narrow}."
-        settings = setting("storage", **{f"{wide.lower()}_layout": "other-stride"})
+        settings = sets("storage", **{f"{wide.lower()}_layout": "other-stride"})
         yield change("other-stride", settings, summary, rarity=RARE)
 
 
@@ -190,7 +190,7 @@ def bias(layer: Layer, feed: Feed) -> Iterator[Change]:
 
     def change(label: str, summary: str, rarity: float, **values: object) -> Change:
         remedy = "Check how each side loads the two halves of the bias."
-        return Change("bias", label, setting("bias", **values), summary, remedy, rarity)
+        return Change("bias", label, sets("bias", **values), summary, remedy, rarity)
 
     for verb, scale, rarity in (("dropped", 0.0, COMMON), ("doubled", 2.0, 1.5)):
         whole = change(verb, f"The bias B is {verb}.", rarity, input_scale=scale, recurrent_scale=scale)
@@ -208,6 +208,32 @@ def bias(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield change("inner-dropped", "The candidate's recurrent bias is dropped.", 1.5, inner_dropped=True)
 
 
+def _halves_interleaved(layer: Layer) -> Layer:
+    if layer.B is None:
+        return layer
+    return replace(layer, B=layer.B.reshape(len(layer.B), 2, -1).swapaxes(1, 2).reshape(layer.B.shape))
+
+
+def _halves_deinterleaved(layer: Layer) -> Layer:
+    if layer.B is None:
+        return layer
+    return replace(layer, B=layer.B.reshape(len(layer.B), -1, 2).swapaxes(1, 2).reshape(layer.B.shape))
+
+
+@axis
+def bias_rows(layer: Layer, feed: Feed) -> Iterator[Change]:
+    if layer.B is None:
+        return
+    change = partial(Change, "bias", remedy="Store all of the input bias first, and then all of the recurrent bias.")
+    words = "The two rows of the bias are interleaved, as when [2, gates x hidden] is transposed and then flattened."
+    yield change("rows-interleaved", sets("storage", rearranged=_halves_interleaved), words)
+    words = "The bias is read as pairs of an input and a recurrent value, but is stored as two rows."
+    yield change("rows-deinterleaved", sets("storage", rearranged=_halves_deinterleaved), words, rarity=RARE)
+
+
+_FORGET_STARTS = tuple(sign * size for size in (0.15, 0.4, 0.7, 1.0, 1.5, 2.0, 2.5) for sign in (1, -1))
+
+
 @axis
 def forget_constants(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Besides 1 and -1, a few starting points from which the search fits the value."""
@@ -221,27 +247,37 @@ def forget_constant(value: float) -> Change:
     return Change(
         "bias",
         f"forget{value:+.3g}",
-        setting("bias", forget_constant=value),
+        sets("bias", forget_constant=value),
         f"A constant of {value:.4g} is added to the forget gate{known}."
         if value > 0
         else f"The forget gate lacks a constant of {-value:.4g} that the stored bias holds{known}.",
         f"Add {value:.4g} to the forget block of the bias.",
         COMMON if usual else RARE,
         fitted=not usual,
-        constant=Constant("forget", value, forget_constant),
+        constant=Constant("forget", value, forget_constant, starts=_FORGET_STARTS),
     )
 
 
-def companions(layer: Layer) -> Iterator[Change]:
-    """Two changes to the stored numbers need not commute. These are the pairs in the less usual order."""
+@dataclass(frozen=True)
+class _Reordered:
+    read_as: str
+
+    def __call__(self, layer: Layer) -> Layer:
+        return replace(layer, gates=self.read_as).reordered(layer.gates)
+
+
+@axis
+def in_the_other_order(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield changes that make sense only beside another, as two changes to the stored numbers need not commute."""
     for change in _gate_orders(layer.cell, layer.gates, layer.B is not None):
         if change.order and change.label == change.order[1]:
-            unset = setting("gates", W=None, R=None, Wb=None, Rb=None)  # so that no other gate order joins this one
+            unset = sets("gates", W=None, R=None, Wb=None, Rb=None)  # so that no other gate order joins this one
             yield change.but(
                 label=f"{change.label}.before-layout",
-                settings=setting("storage", first_order=change.label) + unset,
+                settings=sets("storage", rearranged=_Reordered(change.label)) + unset,
                 summary=f"{change.summary} The blocks are reordered before the layout is misread.",
                 rarity=change.rarity + 0.1,
+                per_direction=False,
                 beside="weight-layout",
             )
     if layer.cell != "lstm":
@@ -250,9 +286,10 @@ def companions(layer: Layer) -> Iterator[Change]:
         yield Change(
             "bias",
             f"constant+1.{gate}",
-            setting("bias", forget_constant=1.0, constant_gate=gate),
+            sets("bias", forget_constant=1.0, constant_gate=gate),
             f"A forget constant of 1 is added to the block that is then used as {gate}.",
             "Add the constant after reordering the gates.",
+            per_direction=False,
             beside="gate-order",
         )
 
@@ -263,8 +300,9 @@ def not_loaded(layer: Layer, lowest: Layer) -> Iterator[Change]:
     shapes, lowest_shapes = ([np.shape(getattr(each, name)) for name in "WRBP"] for each in (layer, lowest))
     if shapes == lowest_shapes and not np.array_equal(layer.R, lowest.R):
         words = "This layer is computed with the first layer's weights."
-        yield change("first-layer-again", setting("storage", instead=lowest), words)
+        yield change("first-layer-again", sets("storage", instead=lowest), words)
     empty = replace(layer, W=np.zeros(layer.W.shape), R=np.zeros(layer.R.shape), B=None, P=None)
-    yield change("not-loaded", setting("storage", instead=empty), "This layer's weights are all zero.")
+    yield change("not-loaded", sets("storage", instead=empty), "This layer's weights are all zero.")
     if layer.input_size == layer.directions * layer.output_size:
-        yield change("layer-skipped", setting("call", skipped=True), "This layer is left out: its input is passed on.")
+        words, lack = "This layer is left out: its input is passed on.", "cannot be skipped; remove it from the graph"
+        yield change("layer-skipped", sets("call", skipped=True), words, unrepairable=no_operator(lack))

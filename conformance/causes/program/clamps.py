@@ -1,17 +1,17 @@
 """Limits that a kernel puts on its values, and that the model does not declare."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from conformance.causes.change import RARE, RAREST, Change, setting
+from conformance.causes.change import RARE, RAREST, Change, sets
 from conformance.causes.effects import EditLayers
 from conformance.causes.registry import Situation, causes
-from conformance.reference.activations import SIGMOID, TANH, Activation
+from conformance.reference.activations import SIGMOID, TANH, Activation, Clamped
 from conformance.reference.comparison import largest_error
-from conformance.reference.layer import Array, Layer
+from conformance.reference.layer import Layer
 from conformance.reference.tolerance import magnitude
 
 _TABLE_ENDS = {SIGMOID: np.arange(3.0, 11.0), TANH: np.arange(2.0, 5.5, 0.5)}  # later ends lose less than rounding
@@ -22,23 +22,12 @@ _ERROR_PER_GAP = (0.2, 10.0)  # an output is off by about what the function lack
 _UNREPAIRABLE = "ONNX's recurrent operators have no such limit"
 
 
-@dataclass(frozen=True)
-class _Clamped(Activation):
-    limit: float = np.inf
-
-    def __call__(self, x: Array) -> Array:
-        return super().__call__(np.clip(x, -self.limit, self.limit))
-
-    def __str__(self) -> str:
-        return f"{super().__str__()} within {self.limit:g}"
-
-
 def _functions(layer: Layer) -> tuple[Activation, ...]:
     return tuple(function for side in range(layer.directions) for function in layer.activations_of(side))
 
 
 def _with_clamp(names: tuple[str, ...], limit: float, layer: Layer) -> Layer:
-    functions = [_Clamped(f.name, f.alpha, f.beta, limit) if f.name in names else f for f in _functions(layer)]
+    functions = [Clamped(f.name, f.alpha, f.beta, limit) if f.name in names else f for f in _functions(layer)]
     return replace(layer, activations=tuple(functions))
 
 
@@ -77,7 +66,7 @@ def cell_state(situation: Situation) -> Iterator[Change]:
         yield Change(
             "clip",
             "cell-clamped",
-            setting("equations", clip="cell"),
+            sets("equations", clip="cell"),
             f"The model declares no clip, but c is clamped at {limit:.6g}.",
             "Remove the limit on the cell state, which TensorFlow and TFLite call cell_clip.",
             RARE,

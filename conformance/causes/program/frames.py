@@ -6,17 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from conformance.causes.change import OCCASIONAL, RAREST, Change, setting
+from conformance.causes.change import OCCASIONAL, RAREST, Change, sets
 from conformance.causes.effects import Edit, EditCalls, answering, replying
+from conformance.causes.onsets import wrong_from_steps
 from conformance.causes.registry import Situation, axis, causes
-from conformance.reference.comparison import errors
 from conformance.reference.layer import Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall, Run
 from conformance.wording import counted
 
 _MOST_LATE = 3  # steps of delay that are tried unprompted
 _MOST_BLIND_STEPS = 12  # up to this length every frame is suspected, if the outputs do not point to one
-_CLEARLY_WRONG = 1e-3  # of the largest error, for the first step that shows it
 _SILENCE = -1  # in place of a frame's index: zeros
 _REMEDY = "Check how the other side buffers, counts and indexes its frames."
 _UNREPAIRABLE = "frames are buffered outside the model, so mend the side that loses count of them"
@@ -30,7 +29,7 @@ def late_frames(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield Change(
                 "wiring",
                 f"frames-late-{count}{scope}",
-                setting("inputs", frames_late=count, first_frame_copied=is_copied),
+                sets("inputs", frames_late=count, first_frame_copied=is_copied),
                 f"The frames arrive {counted(count, 'step')} late, after {filler}.",
                 _REMEDY,
                 OCCASIONAL + count + is_copied,
@@ -107,20 +106,13 @@ def _lost_counts(situation: Situation, steps: int) -> list[int]:
 
 
 def _suspects(situation: Situation, steps: int) -> list[int]:
-    """The steps at which an output starts to go wrong."""
-    found = set()
-    for name in situation.wrong:
-        seen, declared = situation.observed[name], situation.declared[name]
-        if seen.shape != declared.shape:
-            continue
-        error = errors(seen, declared)
-        for time in np.flatnonzero(np.array(seen.shape) == steps):
-            by_step = np.moveaxis(error, time, 0).reshape(steps, -1).max(axis=1)
-            found.add(int(np.argmax(by_step >= _CLEARLY_WRONG * by_step.max())))
+    """Return the frames that may have gone astray."""
+    found = wrong_from_steps(situation)
+    has_steps = any(steps in situation.observed[name].shape for name in situation.wrong)
     is_one_way = all(call.layer.direction == "forward" for call in situation.calls)
-    if steps <= _MOST_BLIND_STEPS and not (found and is_one_way):
+    if steps <= _MOST_BLIND_STEPS and not (has_steps and is_one_way):
         return list(range(1, steps))
-    return sorted(found - {0})
+    return [step for step in found if step < steps]
 
 
 def _picked(tensor: Array, order: list[int]) -> Array:

@@ -10,7 +10,7 @@ from conformance.causes.effects import EditOutputs
 from conformance.causes.registry import Situation, causes
 from conformance.errors import ConformanceError
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.program import LayerCall, drive, evaluate
+from conformance.reference.program import LayerCall, drive
 
 _LEAST_KEPT = 5  # values that show the factor; the zeros are read off the outputs, so they are no evidence
 _LEAST_RATE = 0.01
@@ -27,7 +27,7 @@ def dropout(situation: Situation) -> Iterator[Change]:
             dropped[name] = mask
     if not dropped:
         return
-    right = evaluate(situation.program)
+    right = situation.evaluate(situation.program)
     seen, wanted = (np.concatenate([own[n][right[n] != 0] for n in dropped]) for own in (situation.observed, right))
     kept = seen != 0
     if kept.sum() < _LEAST_KEPT:

@@ -1,6 +1,6 @@
 """A stream that does not start from its first state, but from what an earlier stream left behind."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from conformance.causes.change import RARE, Change
 from conformance.causes.program.wrapper import errors_by_call, of_streams, parts_of, with_slots, wrapper_fault
 from conformance.causes.registry import Situation
+from conformance.reference.fitting import least_squares
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import evaluate
 from conformance.reference.stream import Stream
@@ -21,20 +22,17 @@ _DIED_OUT = 1e-3  # the share of the largest error that the last quarter of the 
 _SPARE_VALUES = 8  # beyond twice the unknowns, lest any outputs fit
 _MOST_RUNS = 2000  # calls of the model, for one step of the fit
 _MOST_RUNS_IF_DIED_OUT = 8000  # then the fit is likely to succeed
-_MOST_STEPS = 30
-_NUDGE = 1e-6  # for a slope: what comes after a state is computed in float64
-_FIRST_DAMPING = 1e-2  # of the largest singular value
-_DAMPING_CHANGES = (10.0, 2.0, 0.5, 0.1, 0.01)
+_MOST_STEPS = 40
 _CLOSE_ENOUGH = 4e-6  # of the outputs' size: float32's tolerance is a few times that
-_PROGRESS = 0.8  # of the error two steps ago
 _CLOSE = 0.01  # of the first error: a fit that stalls below this has met a fold, and not another fault
 _STARTS = 8
-_CORRECTIONS = 3  # further steps with the same slopes, which follow the bend of a narrow valley
 _PLAUSIBLE_STATE = 1e3  # an LSTM's c gains at most 1 at each step
 
 
 @of_streams
 def left_over(stream: Stream, situation: Situation) -> Iterator[Change]:
+    if situation.supposed or situation.named:  # a fitted state could hide that these are wrong
+        return
     observed = situation.observed
     error = errors_by_call(stream, situation.declared, observed)
     if len(error) < 2 or not np.isfinite(error).all() or error[0] <= _WRONG_FROM_THE_START * error.max():
@@ -110,7 +108,7 @@ def _fitted(stream: Stream, observed: Tensors, error: Array) -> Tensors | None:
     size = max(magnitude(observed[name]) for name in stream.per_call)
     random = np.random.default_rng(0)
     for _ in range(_STARTS):
-        best = _least_squares(residual, start, _CLOSE_ENOUGH * size)
+        best = least_squares(residual, start, _CLOSE_ENOUGH * size, _MOST_STEPS)
         left = np.abs(residual(best)).max()
         if not left < _CLOSE * error.max() or np.abs(best).max() > _PLAUSIBLE_STATE:
             return None
@@ -118,26 +116,3 @@ def _fitted(stream: Stream, observed: Tensors, error: Array) -> Tensors | None:
             break
         start = best + random.normal(0, best.std(), best.shape)
     return states(best)
-
-
-def _least_squares(residual: Callable[[Array], Array], point: Array, enough: float) -> Array:
-    """Levenberg-Marquardt, trying several dampings for each Jacobian. It stops once two steps gain little."""
-    left, history, damping = residual(point), [np.inf, np.inf], _FIRST_DAMPING
-    for _ in range(_MOST_STEPS):
-        size = float(np.linalg.norm(left))
-        if np.abs(left).max() <= enough or not size < _PROGRESS * history[-2]:
-            break
-        history.append(size)
-        jacobian = np.stack([(left - residual(point + _NUDGE * unit)) / _NUDGE for unit in np.eye(len(point))], axis=1)
-        if not np.isfinite(jacobian).all() or not jacobian.any():
-            break
-        U, S, V = np.linalg.svd(jacobian, full_matrices=False)
-        tried = [(point, left, damping * max(_DAMPING_CHANGES))]
-        for own in damping * np.array(_DAMPING_CHANGES):
-            inverse = V.T * (S / (S**2 + (S[0] * own) ** 2)) @ U.T
-            moved = point + inverse @ left
-            for _ in range(_CORRECTIONS):
-                moved = moved + inverse @ residual(moved)
-            tried.append((moved, residual(moved), own))
-        point, left, damping = min(tried, key=lambda each: float(np.nan_to_num(each[1] @ each[1], nan=np.inf)))
-    return point

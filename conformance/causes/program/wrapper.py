@@ -13,13 +13,11 @@ from conformance.causes.effects import EditProgram
 from conformance.causes.registry import Situation, causes
 from conformance.reference.comparison import errors
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.program import Program, evaluate
+from conformance.reference.program import Program
 from conformance.reference.stream import Slot, Stream, Wrapper, largest_by_call
 from conformance.wording import counted
 
 _NOT_IN_THE_MODEL = "the fault is in the code that calls the model, not in the model"
-_JUMP = 8  # times the largest earlier error, for a call to be where a fault sets in
-_MOST_ONSETS = 3
 _MOST_LAYER_PAIRS = 15
 _MOST_PARTS = 12
 
@@ -179,47 +177,3 @@ def mixed_up(stream: Stream, situation: Situation) -> Iterator[Change]:
 
 def _alike(one: Slot, other: Slot) -> bool:
     return one.places.size == other.places.size
-
-
-def _reset(start: int, period: int | None, to: Wrapper, history: Sequence[Tensors]) -> Tensors:
-    since = len(history) - 1 - start
-    is_reset = since == 0 if period is None else since >= 0 and since % period == 0
-    return to(history) if is_reset else history[-1]
-
-
-@of_streams
-def reset(stream: Stream, situation: Situation) -> Iterator[Change]:
-    """There are too many periods to try them all, but the error jumps where the first and second resets are."""
-    remedy = "Reset the state only where a new stream starts."
-    targets: dict[str, Wrapper] = {"": _first}
-    if any(tensor.any() for tensor in stream.first.values()):
-        targets = {"to-first": _first, "to-zero": _zeros}
-    for start in _onsets(errors_by_call(stream, situation.declared, situation.observed), after=0):
-        for name, to in targets.items():
-            what = f"The state is reset {name.replace('-', ' ')}".strip()
-            once = partial(_reset, start, None, to)
-            left = errors_by_call(stream, evaluate(replace(stream, wrapper=once)), situation.observed)
-            periods = [later - start for later in _onsets(left, after=start)]
-            for period in dict.fromkeys([*periods, start]):
-                summary = f"{what} every {counted(period, 'call')}"
-                if period != start:
-                    summary += f", first before call {start} (counting from 0)"
-                elif 2 * start >= len(stream.calls):
-                    summary += f", or just once: the log ends before call {2 * start}"
-                if start > 1 or period > 1:
-                    label = f"reset-every-{period}.{name}".rstrip(".")
-                    yield wrapper_fault(label, f"{summary}.", remedy, wrapper=partial(_reset, start, period, to))
-            if 2 * start < len(left):
-                summary = f"{what} once, before call {start} (counting from 0)."
-                yield wrapper_fault(f"reset-once.{name}".rstrip("."), summary, remedy, wrapper=once)
-
-
-def _onsets(error: Array, after: int) -> list[int]:
-    """The later calls at which the error jumps, the largest jumps first."""
-    if len(error) < 2:
-        return []
-    with np.errstate(all="ignore"):
-        floor = 2.0**-24 * error.max()
-        jumps = np.nan_to_num(error[1:] / np.maximum(np.maximum.accumulate(error)[:-1], floor))
-    calls = [int(at) + 1 for at in np.argsort(-jumps) if jumps[at] > _JUMP and at + 1 > after]
-    return calls[:_MOST_ONSETS]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, product, takewhile
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from conformance.attribution.doubts import Doubt
 from conformance.attribution.evidence import Evidence, causes_of, combined
 from conformance.attribution.examining import examine
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import conventions_for
-from conformance.attribution.trial import Trial
+from conformance.attribution.trial import Trial, trial_if_possible
 from conformance.attribution.tuning import BUDGET
-from conformance.causes import Change
+from conformance.attribution.weighing.chaos import is_chaotic
+from conformance.causes import Change, conventions_for
+from conformance.causes.change import settings_among
+from conformance.causes.effects import answering
 from conformance.diagnosis.arrays.matching import Given, Reading
 from conformance.diagnosis.locating.output_head import arises_afterwards
 from conformance.diagnosis.locating.plain_difference import with_plain_difference
@@ -26,13 +28,14 @@ from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.convention import AS_DECLARED
 from conformance.reference.forward import run
 from conformance.reference.layer import Tensors
-from conformance.reference.program import LayerCall, Program, drive, single
+from conformance.reference.program import LayerCall, Program, Run, drive, single
 from conformance.reference.tolerance import Precision, Tolerances, digit_effects, largest_error
+from conformance.wording import listed
 
 _MOST_READINGS = 4
 _LINEAR_HEAD_EFFORT = 0.1  # another head would give these outputs, so only a single change can compete
+_GUESSED_READING_EFFORT = 0.2
 _LOCATING_EFFORT = 0.05
-_WHOLE_MODEL_EFFORT = 2.5  # there are more places for a fault, and the outputs show less of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,10 @@ def judge_best(cases: Sequence[ObservedProgram]) -> tuple[ObservedProgram, Evide
     """Return the one of these readings of the same arrays that needs the least explaining, and its evidence."""
     if len(cases) > 1:
         cases = [case for case in cases if judge(replace(case, budget=0)).is_exact][:1] or cases
-    judged = [(case, judge(case)) for case in cases]
+    first, *guessed = cases
+    judged = [(first, judge(first))]
+    if not judged[0][1].is_exact:
+        judged += [(case, judge(replace(case, budget=_GUESSED_READING_EFFORT * case.budget))) for case in guessed]
     return min(judged, key=lambda pair: _explaining_needed(pair[1]))
 
 
@@ -123,10 +129,13 @@ def _levelled(case: ObservedProgram) -> ObservedProgram:
 def _judge(case: ObservedProgram) -> Evidence:
     shown, others = case.recovered
     nodes = case.views.nodes
+    leading = list(takewhile(lambda node: node in shown and "Y" in shown[node].arrays, nodes))
     is_lone_node = len(nodes) == 1 and not others
     by_node = None
-    if is_lone_node or (nodes and all(node in shown and "Y" in shown[node].arrays for node in nodes)):
+    if is_lone_node or (nodes and leading == nodes):
         by_node = _NodeByNode(case).result
+    elif leading and (found := _after_a_fault_in(leading, case)):
+        return found
     if by_node and by_node.is_exact:
         if _adds_up(case):
             return by_node
@@ -144,6 +153,32 @@ def _judge(case: ObservedProgram) -> Evidence:
     return located
 
 
+def _after_a_fault_in(leading: list[str], case: ObservedProgram) -> Evidence | None:
+    """Return the evidence if the first nodes, whose Y is shown, have a known fault. The rest is fed their true Y."""
+    walk = _NodeByNode(case, until=len(leading))
+    first = walk.result
+    if not first.explanations:
+        return None
+
+    def answer(call: LayerCall) -> Run:
+        return walk.replies[call.node] if call.node in leading else (yield call)
+
+    rest = case.problem.with_edit(answering(lambda: answer))
+    later = [name for name, seen in rest.observed.items() if not np.array_equal(seen, rest.plain_outputs[name])]
+    if not later:
+        return first
+    rest = replace(rest, observed={name: rest.observed[name] for name in later})
+    # A port tends to repeat its mistake, and that may leave the later nodes beyond any check.
+    nodes = tuple(dict.fromkeys(call.node for call in rest.calls))
+    repeated = trial_if_possible(rest, [change.but(nodes=nodes) for change in settings_among(first.changes)])
+    if repeated and not Trial(rest).fits() and not repeated.fits() and is_chaotic(repeated):
+        return first.noting(
+            f"{listed(later)} cannot be checked: the same mistake in {_quoted(nodes)} would make the model chaotic. "
+            "Save their Y too."
+        )
+    return combined([first, examine(rest, case.budget)])
+
+
 def _adds_up(case: ObservedProgram) -> bool:
     """Return whether the program gives the outputs by itself too, as far as its amplified rounding lets one tell.
 
@@ -158,7 +193,7 @@ def _adds_up(case: ObservedProgram) -> bool:
 def _of_the_whole(case: ObservedProgram) -> Evidence:
     # Swapped directions are a linear map too, so a short search comes first.
     how = arises_afterwards(case.problem) if case.budget else None
-    found = examine(case.problem, case.budget * (_LINEAR_HEAD_EFFORT if how else _WHOLE_MODEL_EFFORT))
+    found = examine(case.problem, case.budget * (_LINEAR_HEAD_EFFORT if how else 1))
     if how and not found.is_reproduced:
         note = f"The difference arises outside the recurrent nodes, after them: {how}."
         return replace(found, notes=(note,), is_outside=True)
@@ -168,10 +203,11 @@ def _of_the_whole(case: ObservedProgram) -> Evidence:
 class _NodeByNode:
     """Each node is fed what the other side gave its own, as far as that is known, so that faults do not pile up."""
 
-    def __init__(self, case: ObservedProgram) -> None:
-        self._case = case
+    def __init__(self, case: ObservedProgram, until: int | None = None) -> None:
+        """With `until`, only so many nodes are judged, and no other output."""
+        self._case, self._until = case, until
         self._found: dict[str, Evidence] = {}
-        self._replies: dict[str, Tensors] = {}
+        self.replies: dict[str, Tensors] = {}
         self._unseen: list[str] = []  # nodes whose Y was not observed
         self.result = self._walk()
 
@@ -180,7 +216,7 @@ class _NodeByNode:
         shown, others = case.recovered
         runs = [program() for program in (case.program, *case.perturbed)]
         calls = [next(each) for each in runs]
-        for remaining in reversed(range(len(case.views.nodes))):
+        for remaining in reversed(range(self._until or len(case.views.nodes))):
             call, given = calls[0], shown.get(calls[0].node, Given({}, {}))
             if given.arrays:
                 perturbed = [lambda moved=moved: single(moved) for moved in calls[1:]]
@@ -191,12 +227,12 @@ class _NodeByNode:
                 self._found[call.node] = found
             if "Y" not in given.arrays:
                 self._unseen.append(call.node)
-            if remaining or others:
-                self._replies[call.node] = self._reply(call, given.arrays)
+            if remaining or others or self._until:
+                self.replies[call.node] = self._reply(call, given.arrays)
             if remaining:
-                calls = [each.send(self._replies[call.node]) for each in runs]
+                calls = [each.send(self.replies[call.node]) for each in runs]
         result = combined(list(self._found.values()))
-        return self._with_the_rest(result, others) if others else result
+        return self._with_the_rest(result, others) if others and not self._until else result
 
     def _reply(self, call: LayerCall, observed: Tensors) -> Tensors:
         changes = self._found[call.node].changes if call.node in self._found else ()
@@ -220,7 +256,7 @@ class _NodeByNode:
         case = self._case
 
         def rest(
-            arithmetic: Arithmetic, program: Program = case.program, replies: Mapping[str, Tensors] = self._replies
+            arithmetic: Arithmetic, program: Program = case.program, replies: Mapping[str, Tensors] = self.replies
         ) -> Tensors:
             outputs = drive(program(), lambda call: {n: arithmetic.result(t) for n, t in replies[call.node].items()})
             return {name: np.asarray(outputs[name], dtype=np.float64) for name in names}
@@ -248,7 +284,7 @@ class _NodeByNode:
         shown, unit = self._case.recovered[0], self._case.precision.unit
         moved = {node: draws for node, given in shown.items() if (draws := given.perturbed(unit))}
         return [
-            self._replies | {node: self._replies[node] | draw for node, draw in zip(moved, draws, strict=True)}
+            self.replies | {node: self.replies[node] | draw for node, draw in zip(moved, draws, strict=True)}
             for draws in zip(*moved.values(), strict=True)
         ]
 

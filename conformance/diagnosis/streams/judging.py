@@ -27,7 +27,6 @@ from conformance.reference.tolerance import PRECISIONS
 
 _FEWEST_VALUES = 16  # in the calls that are searched, to rule out luck
 _FEWEST_CALLS = 8  # after the first wrong one
-_EFFORT = 2.5  # as for any whole model: the outputs show little of each node
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ def _judge(logged: LoggedStream, budget: float) -> Evidence:
     declared = Trial(problem)
     wrong = None if declared.fits() else _first_wrong(stream, declared)
     if wrong is None:
-        return _with_blind_spots(examine(problem, _EFFORT * budget), stream)
+        return _with_blind_spots(examine(problem, budget), stream)
     call, last, place = wrong
     values = sum(problem.observed[name][0].size for name in stream.per_call)
     length = 2 * call + max(_FEWEST_CALLS, -(-_FEWEST_VALUES // values))  # a second reset falls within it
@@ -88,8 +87,8 @@ def _judge(logged: LoggedStream, budget: float) -> Evidence:
         length = max(length, 2 * last)  # an error that dies out says much about its cause
     found = None
     if length < len(stream.calls):
-        found = _confirmed(examine(logged.problem(length), _EFFORT * budget), problem)
-    found = found or examine(problem, _EFFORT * budget)
+        found = _confirmed(examine(logged.problem(length), budget), problem)
+    found = found or examine(problem, budget)
     found = replace(found, place=place, error=declared.error)
     if not found.is_reproduced and call == 0 and not stream.shows_states:
         return found.noting(

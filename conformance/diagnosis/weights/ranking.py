@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from conformance.attribution.search.hypotheses import changes_across, conventions_for
+from conformance.causes import changes_across, conventions_for
 from conformance.diagnosis.weights.fitting import FittedChain
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.links import Keep, Recurrent

@@ -130,6 +130,9 @@ class Device(Arithmetic):
         return "; ".join(f"{' and '.join(whats)} ({how})" for how, whats in by_way.items())
 
 
+NO_DEVICE = Device()
+
+
 @runtime_checkable
 class WithOtherLayers(Protocol):
     """A program that knows the weights of its ordinary layers."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.reference.convention import Equations
+from conformance.reference.convention import Equations, Gate
 from conformance.reference.layer import Array, Cell, Layer
 from conformance.reference.stages.activation_choice import Function
 
@@ -35,11 +35,21 @@ class CellSetup:
             return value
         return np.clip(value, -limit, limit)
 
-    def with_peephole(self, total: Array, gate: str, C: Array) -> Array:
-        order = self.equations.peepholes
-        if not order or self.layer.P is None:
-            return total
-        return np.asarray(total + self.P[:, None, order.index(gate)] * C)
+    def gate(self, name: str, activation: Function, x: Array, hR: Array, C: Array | None = None) -> Array:
+        """Return the value of a gate or of the candidate. `C` is the cell state that its peephole sees."""
+        place, order = "candidate" if name in "hng" else "gates", self.equations.peepholes
+        peephole = None
+        if C is not None and order and self.layer.P is not None:
+            peephole = self.P[:, None, order.index(name)] * C
+        if self.equations.gate is None:
+            return activation(self.clip(place, x + hR if peephole is None else x + hR + peephole))
+        return self.equations.gate(
+            Gate(name, x, hR, 0.0 if peephole is None else peephole, lambda total: activation(self.clip(place, total)))
+        )
+
+    def hidden(self, H: Array) -> Array:
+        H = self.clip("hidden", H)
+        return H if self.equations.after_step is None else self.equations.after_step(H)
 
 
 def resets_after(layer: Layer, equations: Equations) -> bool:
@@ -52,36 +62,32 @@ def coupling_of(layer: Layer, equations: Equations) -> str:
 
 def rnn_step(cell: CellSetup, x: Array, hR: Array, H: Array, C: Array) -> tuple[Array, Array]:
     (f,) = cell.activations
-    return cell.clip("hidden", f(cell.clip("candidate", x[0] + hR[0]))), C
+    return cell.hidden(cell.gate("h", f, x[0], hR[0])), C
 
 
 def gru_step(cell: CellSetup, x: Array, hR: Array, H: Array, C: Array) -> tuple[Array, Array]:
     f, g = cell.activations
-    z = f(cell.clip("gates", x[0] + hR[0]))
-    r = f(cell.clip("gates", x[1] + hR[1]))
+    z = cell.gate("z", f, x[0], hR[0])
+    r = cell.gate("r", f, x[1], hR[1])
     recurrent = r * hR[2] if resets_after(cell.layer, cell.equations) else cell.candidate_product(r * H)
-    n = g(cell.clip("candidate", x[2] + recurrent))
+    n = cell.gate("n", g, x[2], recurrent)
     kept = z if cell.equations.update_keeps == cell.layer.update_keeps else 1 - z
-    return cell.clip("hidden", (1 - kept) * n + kept * H), C
+    return cell.hidden((1 - kept) * n + kept * H), C
 
 
 def lstm_step(cell: CellSetup, x: Array, hR: Array, H: Array, C: Array) -> tuple[Array, Array]:
     gate, candidate, output = cell.activations
-    total = x + hR
-    i = gate(cell.clip("gates", cell.with_peephole(total[0], "i", C)))
-    f = gate(cell.clip("gates", cell.with_peephole(total[2], "f", C)))
-    if cell.equations.added_to_forget:
-        f = f + cell.equations.added_to_forget
+    i = cell.gate("i", gate, x[0], hR[0], C)
+    f = cell.gate("f", gate, x[2], hR[2], C)
     coupling = coupling_of(cell.layer, cell.equations)
     if coupling == "from-input":
         f = 1 - i
     elif coupling == "from-forget":
         i = 1 - f
-    g = candidate(cell.clip("candidate", total[3]))
+    g = cell.gate("g", candidate, x[3], hR[3])
     new_C = cell.clip("cell", f * C + i * g)
-    seen = new_C if cell.equations.output_peephole == "new" else C
-    o = gate(cell.clip("gates", cell.with_peephole(total[1], "o", seen)))
-    return cell.project(cell.clip("hidden", o * output(cell.clip("output", new_C)))), new_C
+    o = cell.gate("o", gate, x[1], hR[1], new_C if cell.equations.output_peephole == "new" else C)
+    return cell.project(cell.hidden(o * output(cell.clip("output", new_C)))), new_C
 
 
 STEPS: dict[Cell, Callable[[CellSetup, Array, Array, Array, Array], tuple[Array, Array]]] = {

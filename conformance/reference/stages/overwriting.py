@@ -31,7 +31,7 @@ class OverwritingStep:
         if cell.layer.cell != "gru" or resets_after(cell.layer, cell.equations):
             return step(cell, x, hR + self._effect(moved), h, c)
         # The reset gates of all units come first, so only the candidate's loop can read new states.
-        r = cell.activations[0](cell.clip("gates", x[1] + hR[1]))
+        r = cell.gate("r", cell.activations[0], x[1], hR[1])
         effect = self._effect(r * moved)[2]
         return step(replace(cell, candidate_product=lambda v: cell.candidate_product(v) + effect), x, hR, h, c)
 

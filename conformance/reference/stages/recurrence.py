@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.reference.arithmetic import Arithmetic
-from conformance.reference.convention import Bias, Equations
+from conformance.reference.convention import Bias, Equations, Functions
 from conformance.reference.layer import Array, Layer
 from conformance.reference.population import Memo, Population
 from conformance.reference.stages.activation_choice import Function, member_functions
 from conformance.reference.stages.cells import STEPS, CellSetup, resets_after
 from conformance.reference.stages.overwriting import OverwritingStep
-from conformance.reference.stages.products import Product
+from conformance.reference.stages.products import SHARED_FROM, Product
 from conformance.reference.stages.schedule import FIRST, INITIAL
-from conformance.reference.stages.weights import read_weights
+from conformance.reference.stages.weights import Weights, read_weights
+from conformance.reference.work import count, loop_work, member_work
 
 _PRODUCT_BATCH = 2**21  # elements of one product over many steps: large enough for BLAS, small enough for memory
 
@@ -57,6 +58,7 @@ def recur(
     """
     _, S, N, _ = steps.x.shape
     weights = read_weights(layer, direction, members, units, memo, steps.x.dtype.name)
+    count(_work(layer, members, weights, steps))
     times_W = Product(weights.input_side, arithmetic, vectors_repeat=True)
     times_R = Product(weights.recurrent_side, arithmetic, vectors_repeat=False)
     bias = arithmetic.result(weights.bias)
@@ -112,6 +114,18 @@ def recur(
             if layer.cell == "lstm":
                 C[:, FIRST + s] = arithmetic.result(c)
     return H, C
+
+
+def _work(layer: Layer, members: Population, weights: Weights, steps: Steps) -> float:
+    K, S, N, _ = map(int, steps.x.shape)
+    matrices = weights.recurrent_side.distinct
+    is_shared = matrices[0].size >= SHARED_FROM
+    further_calls = len(members.distinct(Functions)[0]) - 1 + (len(matrices) - 1) * is_shared
+    fetched = matrices[0].size * (len(matrices) if is_shared else K)
+    width = int(steps.x.itemsize) / 8
+    return loop_work(S, int(fetched * width), further_calls) + K * width * member_work(
+        layer, S * N, matrices[0].shape[1]
+    )
 
 
 def _lacking_at_first(members: Population, bias: Array) -> Array | None:

@@ -1,7 +1,6 @@
 """Reading a layer's stored numbers as gate blocks, under each member's convention."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -113,7 +112,7 @@ def _blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wanted, mem
     G, H = len(layer.gates), layer.hidden_size
     source = direction_from(storage.source, direction, layer.directions)
     layer = storage.instead or layer
-    key = (layer, source, storage.joint, storage.buffer, storage.first_order)
+    key = (layer, source, storage.joint, storage.buffer, storage.rearranged)
     units = slice(None) if wanted.units is None else list(wanted.units)
 
     def stored(position: int) -> Array:
@@ -158,8 +157,8 @@ def _blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wanted, mem
 
 
 def _tensors(layer: Layer, direction: int, storage: Storage, memo: Memo) -> tuple[Array, ...]:
-    if storage.first_order:
-        layer = replace(layer, gates=storage.first_order).reordered(layer.gates)
+    if storage.rearranged is not None:
+        layer = storage.rearranged(layer)
     rows = layer.W.shape[1]
     B = np.zeros((layer.directions, 2 * rows)) if layer.B is None else layer.B
     stored = {"W": layer.W, "R": layer.R, "Wb": B[:, :rows], "Rb": B[:, rows:]}

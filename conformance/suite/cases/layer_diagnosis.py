@@ -3,14 +3,14 @@
 from contextlib import suppress
 
 from conformance.attribution.decide import decide
-from conformance.attribution.edits import offered_edits
 from conformance.attribution.effort import current_effort
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import changes_across
+from conformance.attribution.search.fits import offered_edits
 from conformance.attribution.several_calls import Calls, explain_calls
 from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Diagnosis
+from conformance.causes import changes_across
 from conformance.errors import ConformanceError
 from conformance.networks.network import Network
 from conformance.reference.layer import Feed, Tensors
@@ -42,7 +42,7 @@ def _remembers_more_than_a_state(problem: Problem, mismatch: Mismatch) -> bool:
     fresh = mismatch.afresh()
     if fresh is None or not fresh.comparison.passes:
         return False
-    for change in [*changes_across(problem.calls), *offered_edits(problem, Trial(problem))]:
+    for change in [*changes_across(problem.calls), *offered_edits(Trial(problem))]:
         keeps_state = change.kind == "state" and (change.effect or change.family == ("state", "leaked"))
         with suppress(ConformanceError, ValueError):  # it gives a shape that the program cannot take
             if keeps_state and Trial(problem, [change]).fits():

@@ -5,9 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from conformance.attribution.search.hypotheses import changes_across
 from conformance.attribution.trial import Trial
-from conformance.causes import Change, earlier_calls
+from conformance.causes import Change, changes_across, earlier_calls
 from conformance.networks.network import FEED_NAMES
 from conformance.reference.comparison import wrong_elements
 from conformance.reference.layer import Tensors, time_first

@@ -12,40 +12,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.attribution import tuning
-from conformance.attribution.search.batches import Batches
-from conformance.attribution.search.hypotheses import Space
-from conformance.attribution.search.placements import by_row, by_step_and_row
-from conformance.attribution.search.replay import Replay, spread
-from conformance.attribution.search.scores import Screen
+from conformance.attribution.scoring.batches import Batches
+from conformance.attribution.scoring.full import FullScorer, spread
+from conformance.attribution.scoring.hypotheses import ChangeFlags
+from conformance.attribution.scoring.scores import Scorer
 from conformance.attribution.trial import Trial
-from conformance.causes import Change
 from conformance.errors import ConformanceError
 from conformance.reference.forward import Fed
 from conformance.reference.layer import Array, Feed, Tensors
+from conformance.reference.placements import by_row, by_step_and_row
 from conformance.reference.program import LayerCall, Run, WithInputs
+from conformance.reference.work import count
 
-# Settings under which the first steps of a row still follow from that row's first inputs alone.
-_LOCAL_PARTS = {"storage", "gates", "bias", "equations", "functions"}
-_LOCAL_FIELDS = {
-    "stepping": {"restart_every", "restart_once", "restart_from_zero", "restarted", "final", "final_of", "zero_steps"},
-    "inputs": {
-        "frames_late", "first_frame_copied",
-        "h_ignored", "c_ignored", "states_swapped", "state_source", "misread", "leaked",
-    },
-    "outputs": {"y_holds", "y_directions_swapped", "state_directions_swapped", "merge", "states_swapped", "miswritten"},
-    "call": {"skipped"},
-}  # fmt: skip
+_MOST_TILES = 64  # hypotheses in one run of the program; more saves nothing
+_MOST_VALUES = 256  # of each output
+_WORK_OF_A_TILE = 30  # for cutting it out and putting it in, at one call
+_CHECKED_TO = 1e-3  # of an output's size: a coarser precision does not loosen the check of a window
+_AGREEMENT = 0.05  # of that, and of what the checked fault moves: how far a window may be from the reference
 
 
-class Cut(NamedTuple):
+class Window(NamedTuple):
     steps: int | None  # None for all, and then the final states are known too
     rows: Array
     is_tiled: bool
     repeats_inputs: bool = False
 
 
-class Check(NamedTuple):
+class PlantedFault(NamedTuple):
     """A hypothesis, and what the plain reference makes of it."""
 
     row: Array
@@ -56,27 +49,28 @@ class _StrayedError(ConformanceError):
     """The program made other calls than it does as declared."""
 
 
-class Window(Screen):
+class PrefixScorer(Scorer):
     """Of a program that calls each node once. A change that reaches beyond the window is replayed in full."""
 
-    def __init__(self, batches: Batches, cut: Cut, replies: Sequence[Tensors]) -> None:
+    def __init__(self, batches: Batches, window: Window, replies: Sequence[Tensors]) -> None:
         """`replies` are those of the calls as declared."""
-        self._batches, self._problem, self._cut, self._replies = batches, batches.problem, cut, replies
+        self._batches, self._problem, self._window, self._replies = batches, batches.problem, window, replies
         calls = self._problem.calls
-        self._times, self._rows = _tiles(cut, calls[0].feed)
+        self._times, self._rows = _tiles(window, calls[0].feed)
         self._tiles, self._program = len(self._rows), self._problem.program
-        if cut.repeats_inputs and isinstance(self._program, WithInputs):
-            self._program = self._program.with_inputs(partial(_repeated, cut, calls[0].feed))
+        if window.repeats_inputs and isinstance(self._program, WithInputs):
+            self._program = self._program.with_inputs(partial(_repeated, window, calls[0].feed))
         self._base: dict[tuple[object, ...], Array] = {}
-        self._reaches_out = np.zeros(0, dtype=bool)
+        within = ("earlier steps", "row") if window.steps is None else ("earlier steps",)
+        self._need_all = ChangeFlags(batches.space, lambda change: change.reach not in within)
         self._picks: dict[str, Array] = {}  # flat indices as [tile, value]
         self.placements: dict[str, Array] = {}
-        self.cost = tuning.BOOKKEEPING + (self._problem.overhead + tuning.TILING_OVERHEAD * len(calls)) / self._tiles
+        self.cost = self._outside_cost = (self._problem.outside_cost + _WORK_OF_A_TILE * len(calls)) / self._tiles
         for _, layer, feed in calls:
-            self.cost += batches.member_cost(layer, (cut.steps or feed.steps) * len(cut.rows))
-            self.setup += batches.setup_cost(layer, cut.steps or feed.steps)
+            self.cost += batches.member_cost(layer, (window.steps or feed.steps) * len(window.rows))
+            self.setup += batches.setup_cost(layer, window.steps or feed.steps)
 
-    def find_outputs(self, declared: Trial, checks: Sequence[Check]) -> bool:
+    def find_outputs(self, declared: Trial, checks: Sequence[PlantedFault]) -> bool:
         """Keep the outputs in which every tile shows what the reference computes. False if there are none."""
         try:
             (base,) = self._outputs(np.zeros((self._tiles, len(checks[0].row)), dtype=np.int64))
@@ -87,35 +81,32 @@ class Window(Screen):
             return False
         for name, seen in self._problem.observed.items():
             truths = np.array([check.trial.outputs[name].ravel() for check in checks])
-            limit = min(self._problem.precision.cap, tuning.WINDOW_CAP) * tuning.WINDOW_AGREEMENT
+            limit = min(self._problem.precision.cap, _CHECKED_TO) * _AGREEMENT
             limit *= max(declared.scales[name], *(check.trial.scales[name] for check in checks))
             for placement in self._guesses(seen.shape):
                 picks = self._picked(placement)
                 shown = np.array([_levelled(pack[name][picks], base[name][picks]) for pack in packs])
                 moved = np.abs(truths[:, picks[0]] - declared.outputs[name].ravel()[picks[0]]).max()
-                if np.abs(shown - truths[:, picks[0]][turns]).max() <= limit < tuning.WINDOW_AGREEMENT * moved:
+                if np.abs(shown - truths[:, picks[0]][turns]).max() <= limit < _AGREEMENT * moved:
                     self.placements[name], self._picks[name], self._base[name,] = placement, picks, base[name][picks]
                     break
         if self._picks:
-            self._full = Replay(self._batches, {name: picks[0] for name, picks in self._picks.items()})
+            self._full = FullScorer(self._batches, {name: picks[0] for name, picks in self._picks.items()})
+            self.most_rows = self._full.most_rows * self._tiles
         return bool(self._picks)
 
     def _guesses(self, shape: tuple[int, ...]) -> list[Array]:
         feed = self._problem.calls[-1].feed
-        guess = by_row if self._cut.steps is None else by_step_and_row
+        guess = by_row if self._window.steps is None else by_step_and_row
         return list(guess(shape, feed.steps, feed.batch))
 
     def _picked(self, placement: Array) -> Array:
-        times = 0 if self._cut.steps is None else self._times[:, :, None]
+        times = 0 if self._window.steps is None else self._times[:, :, None]
         picks = placement[times, self._rows[:, None]].reshape(self._tiles, -1)
-        return np.asarray(picks[:, spread(picks.shape[1], tuning.WINDOW_MOST_VALUES)])
+        return np.asarray(picks[:, spread(picks.shape[1], _MOST_VALUES)])
 
     def costs(self, rows: Array) -> Array:
         return np.where(self._need_all(rows), self._full.cost, self.cost)
-
-    def setup_for(self, rows: Array) -> float:
-        need_all = self._need_all(rows)
-        return self.setup * self._batches.loops(rows[~need_all]) + self._full.setup_for(rows[need_all])
 
     def compare(self, rows: Array) -> tuple[Array, Array]:
         full, need_all = self._full, self._need_all(rows)
@@ -125,23 +116,11 @@ class Window(Screen):
                 residuals[~need_all] = full.residuals(self._computed(rows[~need_all]))
             except (ConformanceError, ValueError):
                 need_all[:] = True
-        if need_all.any():
-            residuals[need_all] = full.compare(rows[need_all])[0]
+        whole = np.flatnonzero(need_all)
+        for start in range(0, len(whole), full.most_rows):
+            some = whole[start : start + full.most_rows]
+            residuals[some] = full.compare(rows[some])[0]
         return residuals, full.seen
-
-    def _need_all(self, rows: Array) -> Array:
-        space: Space = self._batches.space
-        fresh = [not self._is_local(change) for change in space.changes[len(self._reaches_out) :]]
-        self._reaches_out = np.concatenate([self._reaches_out, np.array(fresh, dtype=bool)])
-        return np.asarray(self._reaches_out[rows].any(axis=1))
-
-    def _is_local(self, change: Change) -> bool:
-        for part, field, _ in change.settings:
-            is_within_the_row = part == "stepping" or field in ("leaks_state", "padding_value")
-            is_local = part in _LOCAL_PARTS or field in _LOCAL_FIELDS.get(part, ())
-            if not is_local and not (is_within_the_row and self._cut.steps is None):
-                return False
-        return True
 
     def _computed(self, rows: Array) -> Tensors:
         packs, computed = self._outputs(rows), {}
@@ -152,6 +131,7 @@ class Window(Screen):
 
     def _outputs(self, rows: Array) -> list[Tensors]:
         """Of each run, flattened."""
+        count(len(rows) * self._outside_cost)
         runs = [self._program() for _ in range(0, len(rows), self._tiles)]
         results = [_advance(run, None) for run in runs]
         for declared, reply in zip(self._problem.calls, self._replies, strict=True):
@@ -170,7 +150,7 @@ class Window(Screen):
 
     def _answers(self, declared: LayerCall, feeds: list[Feed], rows: Array) -> Tensors:
         node, layer, feed = declared
-        steps, own = self._cut.steps or feed.steps, feed.rows(self._cut.rows)
+        steps, own = self._window.steps or feed.steps, feed.rows(self._window.rows)
         lengths = None if own.lengths is None else np.minimum(own.lengths, steps)
         own = Feed(own.X[:steps], lengths, own.initial_h, own.initial_c)
         X, h, c = (
@@ -197,7 +177,7 @@ class Window(Screen):
         return tiled.reshape(-1, *tiled.shape[2:])
 
     def _in_tiles(self, role: str, tensor: Array) -> Array:
-        if role != "X" or self._cut.steps is None:
+        if role != "X" or self._window.steps is None:
             return np.asarray(tensor[:, self._rows].swapaxes(0, 1))
         return np.asarray(tensor[self._times[:, :, None], self._rows[:, None]])
 
@@ -205,7 +185,7 @@ class Window(Screen):
         """The declared reply, with the answers from `start` on in its tiles."""
         own = {name: tensor[start : start + self._tiles] for name, tensor in answers.items()}
         times, rows = self._times[: len(own["Y"])], self._rows[: len(own["Y"])]
-        if self._cut.steps is not None:
+        if self._window.steps is not None:
             Y = declared["Y"].copy()
             Y[times[:, :, None], :, rows[:, None]] = own["Y"].swapaxes(2, 3)
             return declared | {"Y": Y}
@@ -215,24 +195,24 @@ class Window(Screen):
         return reply
 
 
-def _tiles(cut: Cut, feed: Feed) -> tuple[Array, Array]:
+def _tiles(window: Window, feed: Feed) -> tuple[Array, Array]:
     """The steps and the rows of each tile. The first is the window itself."""
-    steps = cut.steps or feed.steps
+    steps = window.steps or feed.steps
     times = np.arange(feed.steps // steps * steps).reshape(-1, steps)
-    order = np.concatenate([cut.rows, np.setdiff1d(np.arange(feed.batch), cut.rows)])
-    rows = order[: feed.batch // len(cut.rows) * len(cut.rows)].reshape(-1, len(cut.rows))
-    count = tuning.MOST_TILES if cut.is_tiled else 1
-    return np.tile(times, (len(rows), 1))[:count], np.repeat(rows, len(times), axis=0)[:count]
+    order = np.concatenate([window.rows, np.setdiff1d(np.arange(feed.batch), window.rows)])
+    rows = order[: feed.batch // len(window.rows) * len(window.rows)].reshape(-1, len(window.rows))
+    most = _MOST_TILES if window.is_tiled else 1
+    return np.tile(times, (len(rows), 1))[:most], np.repeat(rows, len(times), axis=0)[:most]
 
 
-def _repeated(cut: Cut, feed: Feed, tensor: Array) -> Array:
+def _repeated(window: Window, feed: Feed, tensor: Array) -> Array:
     """With the window in every tile. The first axis as long as the steps is taken for them, and so for the rows."""
     shape = list(tensor.shape)
-    if cut.steps is not None and feed.steps in shape:
+    if window.steps is not None and feed.steps in shape:
         axis = shape.index(feed.steps)
-        tensor, shape[axis] = tensor.take(np.arange(feed.steps) % cut.steps, axis), 0
+        tensor, shape[axis] = tensor.take(np.arange(feed.steps) % window.steps, axis), 0
     if feed.batch in shape:
-        tensor = tensor.take(np.full(feed.batch, cut.rows[0]), shape.index(feed.batch))
+        tensor = tensor.take(np.full(feed.batch, window.rows[0]), shape.index(feed.batch))
     return tensor
 
 

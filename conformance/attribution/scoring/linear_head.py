@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.placements import by_step_and_row
 from conformance.errors import ConformanceError
 from conformance.reference.layer import Array, Tensors
+from conformance.reference.placements import by_step_and_row
 from conformance.reference.program import drive, joined_directions
 from conformance.reference.tolerance import magnitude
+
+_NOISE = 0.01  # of the precision's cap: the doubt in a solved Y, which R amplifies, must not make a fit look far
+_WORK_OF_A_PRODUCT = 5e-5
 
 
 class _Head(NamedTuple):
@@ -34,7 +36,7 @@ def behind_the_head(problem: Problem, reply: Tensors, most_cost: float) -> Probl
     (call,) = problem.calls
     T, D, N, H = reply["Y"].shape
     for name, seen in problem.observed.items():
-        cost = D * H / (T * N) * problem.overhead + tuning.SHARED_PRODUCT_COST * seen.size / (T * N) * (D * H) ** 2
+        cost = D * H / (T * N) * problem.overhead + _WORK_OF_A_PRODUCT * seen.size / (T * N) * (D * H) ** 2
         if seen.size < T * N * D * H or cost > most_cost or not np.isfinite(seen).all():
             continue
         try:
@@ -58,7 +60,7 @@ def _solved(head: _Head) -> Array | None:
     moved = problem.plain_outputs[head.name].ravel() - offset
     # A head that is linear, and the same at every step and row, follows a scaled and shifted input.
     following = head.output(-0.5 * np.roll(own, 1, axis=0)) - offset
-    limit = tuning.HEAD_NOISE * problem.precision.cap * magnitude(moved)
+    limit = _NOISE * problem.precision.cap * magnitude(moved)
     for placement in by_step_and_row(seen.shape, T, N):
         places = placement.reshape(T * N, -1)
         if np.abs(following[places] + 0.5 * np.roll(moved[places], 1, axis=0)).max() <= limit:
@@ -72,4 +74,4 @@ def _solved(head: _Head) -> Array | None:
     features: Array = wanted @ matrix.T @ inverse
     noise = max(float(np.std(features @ matrix - wanted)), problem.precision.unit * magnitude(seen))
     doubt = noise * np.sqrt(np.abs(inverse.diagonal()).max())
-    return features if doubt <= tuning.HEAD_NOISE * problem.precision.cap * magnitude(features) else None
+    return features if doubt <= _NOISE * problem.precision.cap * magnitude(features) else None

@@ -1,23 +1,23 @@
 """The arithmetics that devices are known to use, one part at a time.
 
-A stage lists families of alternatives for one part, the commonest first. Members of a family have effects of about one
+Each function lists families of alternatives for one part, the commonest first. Members of a family have effects of about one
 size, so that the first says whether the others are worth a pass.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import islice, product
+from typing import get_args
 
 from conformance.reference.devices.arithmetic import Device, Order, Sharing
 from conformance.reference.devices.curves import Curve, FromExponential, Lookup, Piecewise, Rational, Table
 from conformance.reference.devices.grids import FixedPoint, Floating, Grid, Scaled, Scaling
 
 Family = list[Device]
-Stage = Callable[[Device], Iterator[Family]]  # from what has been found so far
 
 EIGHT_BITS = Scaled(8)
 COARSEST_CURVE = Rational((27, 1), (27, 9))
+COARSE = Device(Scaled(7), hidden=Scaled(7), sigmoid=COARSEST_CURVE, tanh=COARSEST_CURVE, other_layers="later")
 _SCALINGS: tuple[Scaling, ...] = ("symmetric", "half-step", "affine", "full-range", "min-max", "power-of-two")
 _SHARINGS: tuple[Sharing, ...] = ("direction", "row", "tensor", "gate", "column", "joint", "joint row")
 _OTHER_WIDTHS = (7, 6, 10, 12, 16)
@@ -193,25 +193,15 @@ def activations(found: Device) -> Iterator[Family]:
         ]
 
 
-def _table_stages(lookup: Lookup) -> tuple[Stage, ...]:
-    return partial(tables, "tanh", lookup), sigmoid_like_tanh, partial(tables, "sigmoid", lookup), without_a_part
-
-
-QUICK: tuple[Stage, ...] = (usual, biases, usual)
-LIKELY: tuple[Stage, ...] = (other_layers, usual_weights, usual_tables, without_a_part, biases)
-FORMULAS: tuple[Stage, ...] = (formulas, reaches)
-GRIDS_AND_FORMULAS: tuple[Stage, ...] = (
-    weights,
-    cut_weights,
-    other_layers,
-    biases,
-    *FORMULAS,
-    activations,
-    without_a_part,
-)
-TABLES: tuple[tuple[Stage, ...], ...] = (
-    _table_stages("nearest"),
-    (both_tables, *_table_stages("interpolated")),
-    _table_stages("below"),
-    _table_stages("toward zero"),
-)
+def families(found: Device, only_the_usual: bool) -> Iterator[Family]:
+    """Yield every family of devices that differ from `found` in one part, the likeliest first."""
+    yield from usual(found)
+    yield from biases(found)
+    if only_the_usual:
+        return
+    for listing in (sigmoid_like_tanh, without_a_part, usual_tables, other_layers, usual_weights, cut_weights):
+        yield from listing(found)
+    for listing in (formulas, activations, weights, reaches, both_tables):
+        yield from listing(found)
+    for lookup, role in product(get_args(Lookup), ("tanh", "sigmoid")):
+        yield from tables(role, lookup, found)

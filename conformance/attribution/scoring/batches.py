@@ -1,22 +1,24 @@
-"""Computing one layer for many hypotheses, and what that costs."""
+"""Computing one layer for many hypotheses."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import Space, keys_of
+from conformance.attribution.scoring.hypotheses import Space
 from conformance.reference.forward import Fed, run_members
 from conformance.reference.layer import Array, Layer, Tensors
 from conformance.reference.population import Members, Memo
 from conformance.reference.program import LayerCall
 from conformance.reference.stages.products import SHARED_FROM
 from conformance.reference.tolerance import PRECISIONS
+from conformance.reference.work import loop_work, member_work
+
+_USUAL_LOOPS = 6  # a batch holds several forms of the cell, activations and matrices, and each has calls of its own
 
 
 class Batches:
-    """One for all the screens of a problem, so that each reading of the weights is made once."""
+    """One for all the scorers of a problem, so that each reading of the weights is made once."""
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self.problem, self.space, self._memo = problem, space, Memo()
@@ -33,34 +35,16 @@ class Batches:
         return run_members(layer, feed, fed, populations, self._memo, guide=self.problem.observed_states)
 
     def member_cost(self, layer: Layer, positions: int) -> float:
-        """For one hypothesis, over so many steps and rows."""
-        gates, weights = layer.directions * len(layer.gates) * layer.hidden_size, int(layer.W.size + layer.R.size)
-        if not _shares_products(layer):
-            each = tuning.POSITION_COST * layer.directions + tuning.GATE_COST * gates + tuning.PRODUCT_COST * weights
-            return positions * each + tuning.READING_COST * weights
-        cost = positions * (tuning.GATE_COST * gates + tuning.SHARED_PRODUCT_COST * weights)
-        return cost / tuning.SINGLE_PRECISION_SAVING if self._is_single(layer) else cost
+        """Return the work for one hypothesis, over so many steps and rows."""
+        return layer.directions * member_work(layer, positions) / (2 if self._is_single(layer) else 1)
+
+    def setup_cost(self, layer: Layer, steps: int) -> float:
+        """Return the work for a usual batch, beside that for its members."""
+        return layer.directions * _USUAL_LOOPS * loop_work(steps, int(layer.R[0].size))
 
     def _is_single(self, layer: Layer) -> bool:
         """Never with a device's curves: in float32 a table's lookups tip to other entries than in a trial."""
-        return self._may_be_single and _shares_products(layer) and layer.approximated is None
-
-    def loops(self, rows: Array) -> float:
-        """How many times `setup_cost` a batch takes: each form of the cell has a loop over the steps to itself."""
-        if not len(rows):
-            return 0.0
-        forms = np.unique(keys_of(np.sort(rows * self.space.set_equations[rows], axis=1)))
-        return 1 + tuning.FURTHER_LOOP * (len(forms) - 1)
-
-    @staticmethod
-    def setup_cost(layer: Layer, steps: int) -> float:
-        """For a batch, however small: each step passes through Python, and reads every distinct R."""
-        step = tuning.STEP_OVERHEAD + tuning.READING_COST * int(layer.R[0].size)
-        return layer.directions * (tuning.BATCH_OVERHEAD + steps * step)
-
-
-def _shares_products(layer: Layer) -> bool:
-    return int(layer.R[0].size) >= SHARED_FROM
+        return self._may_be_single and int(layer.R[0].size) >= SHARED_FROM and layer.approximated is None
 
 
 def _compact(tensor: Array) -> Array:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import Space
-from conformance.attribution.search.scores import Screen
+from conformance.attribution.scoring.hypotheses import ChangeFlags, Space
+from conformance.attribution.scoring.scores import Scorer
 from conformance.reference.arithmetic import EXACT
 from conformance.reference.convention import Call, Equations, Inputs, Outputs, Stepping
 from conformance.reference.forward import Fed, exchange_batch_and_time
@@ -19,9 +18,17 @@ from conformance.reference.stages.axes import read_states, read_x, unwrite_state
 from conformance.reference.stages.cells import resets_after
 from conformance.reference.stages.recurrence import Steps, from_stack, recur
 from conformance.reference.stages.schedule import FIRST, Schedule, schedule
+from conformance.reference.work import count, loop_work, member_work
+
+FIRST_STEPS = 4  # the first from the initial state, and a few in which R and the cell state count
+_UNITS = 4  # three lively ones and the worst
+_LIVELY_STEPS = 16  # spread over the sequence, to tell lively units from saturated ones
+_WEIGHTS_IN_A_BATCH = 2**22  # that are read at once, where each member needs whole matrices
+_WORK_OF_AN_INPUT = 0.012  # for gathering one value of x or h, for one hypothesis
+_HIDING_STATES = {("call", "leaks_state", True), ("stepping", "reverse_start", "padding")}  # which Y then leaves out
 
 
-class Probe(Screen):
+class StepScorer(Scorer):
     """Over the first few steps, or over all of them, and then with the padded steps and the final states as well."""
 
     def __init__(self, problem: Problem, space: Space, declared_errors: Array, all_steps: bool = False) -> None:
@@ -32,7 +39,7 @@ class Probe(Screen):
         self._space, self._memo = space, Memo()
         layer, feed = self._layer, self._feed
         self._fed = Fed.of(layer, [feed])
-        self._steps = feed.steps if all_steps else min(tuning.PROBE_STEPS, feed.steps)
+        self._steps = feed.steps if all_steps else min(FIRST_STEPS, feed.steps)
         lengths = feed.row_lengths
         shortest = len(lengths) - 1 - np.where(lengths, lengths, np.inf)[::-1].argmin()
         rows = [lengths.argmax(), shortest]
@@ -40,20 +47,20 @@ class Probe(Screen):
             rows += [declared_errors.max(axis=(0, 1, 3)).argmax(), lengths.argmin()]
         self._rows = np.unique(rows)
         # Saturated units hide nearly everything, and a unit that is right as declared may hide a local fault.
-        early = self._Y[:: max(1, feed.steps // tuning.PROBE_LIVELY_STEPS), :, self._rows]
+        early = self._Y[:: max(1, feed.steps // _LIVELY_STEPS), :, self._rows]
         lively = np.argsort(-np.minimum(np.abs(early), np.abs(1 - np.abs(early))).mean(axis=(0, 1, 2)), kind="stable")
-        self._units = np.unique([*lively[: tuning.PROBE_UNITS - 1], declared_errors.max(axis=(0, 1, 2)).argmax()])
+        self._units = np.unique([*lively[: _UNITS - 1], declared_errors.max(axis=(0, 1, 2)).argmax()])
         width = layer.input_size + layer.output_size
         units = layer.hidden_size if self._needs_all_units(Equations()) else len(self._units)
         positions = self._steps * len(self._rows)
-        rows_read = len(layer.gates) * units
-        per_row = tuning.GATE_COST * positions + width * (tuning.READING_COST + tuning.PRODUCT_COST * positions)
-        gathering = 2 * tuning.READING_COST * positions * width  # the inputs, and the states from Y
-        overhead = tuning.PROBE_OVERHEAD + tuning.PROBE_WIDTH_COST * positions * max(0, width - tuning.PROBE_NARROW)
-        self.cost = layer.directions * (overhead + rows_read * per_row + gathering)
+        self._gathering_cost = layer.directions * _WORK_OF_AN_INPUT * positions * width
+        self.cost = self._gathering_cost + layer.directions * member_work(layer, positions, units)
+        self.setup = layer.directions * loop_work(self._steps, 0)
+        self.most_rows = max(1, _WEIGHTS_IN_A_BATCH // (positions * width))
+        self._hides_states = ChangeFlags(space, lambda change: not _HIDING_STATES.isdisjoint(change.settings))
 
     def cannot_judge(self, rows: Array) -> Array:
-        return np.asarray(self._space.hide_states[rows].any(axis=1))
+        return self._hides_states(rows)
 
     def _needs_all_units(self, equations: Equations) -> bool:
         layer = self._layer
@@ -61,6 +68,7 @@ class Probe(Screen):
 
     def compare(self, rows: Array) -> tuple[Array, Array]:
         layer = self._layer
+        count(len(rows) * self._gathering_cost)
         entries = 2 * self._steps + 2 if self._all_steps else self._steps
         result = np.empty((2, len(rows), layer.directions, entries, len(self._rows), len(self._units)))
         for direction in range(layer.directions):
@@ -69,7 +77,7 @@ class Probe(Screen):
                 # A few members at a time where each needs whole matrices.
                 whole = self._needs_all_units(equations)
                 numbers = np.arange(len(rows))[chosen]
-                size = max(1, tuning.PROBE_BATCH // (layer.W[0].size + layer.R[0].size)) if whole else len(numbers)
+                size = max(1, _WEIGHTS_IN_A_BATCH // (layer.W[0].size + layer.R[0].size)) if whole else len(numbers)
                 for start in range(0, len(numbers), size):
                     some = numbers[start : start + size]
                     result[:, some, direction] = self._compute(direction, population.take(some), equations, whole)
@@ -108,7 +116,7 @@ class Probe(Screen):
         return [np.stack(arrays)[index] for arrays in zip(*found, strict=True)]
 
     def _window(self, direction: int, call: Call, stepping: Stepping) -> tuple[Array, Schedule]:
-        """The probe's rows, and the schedule of its steps."""
+        """The scorer's rows, and the schedule of its steps."""
 
         def compute() -> tuple[Array, Schedule]:
             feed = self._view(call)[0]
@@ -144,7 +152,7 @@ class Probe(Screen):
         return X[plan.reads, rows], h[0, rows], c[0, rows], *self._within_steps(call, plan)
 
     def _within_steps(self, call: Call, plan: Schedule) -> Schedule:
-        """With batch for time there may be more steps than the probe has."""
+        """With batch for time there may be more steps than the scorer has."""
         return Schedule(*(np.minimum(table, FIRST + self._steps - 1) for table in plan)) if call.batch_is_time else plan
 
     def _observed(self, direction: int, call: Call, stepping: Stepping, writing: Outputs) -> tuple[Array, ...]:
@@ -156,7 +164,7 @@ class Probe(Screen):
         if self._all_steps:
             times = np.where(call.batch_is_time, -1, np.indices(plan.shows.shape)[0])
             seen.append(self._from_y(direction, call, writing, times, rows, self._units))
-            # A final state that no step of Y shows comes from states that the probe cannot see.
+            # A final state that no step of Y shows comes from states that the scorer cannot see.
             unseen = call.batch_is_time or stepping.final == "running"
             names = ("Y_c", "Y_h") if writing.states_swapped else ("Y_h", "Y_c")
             for state, name in zip("hc", names, strict=True):

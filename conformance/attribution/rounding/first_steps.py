@@ -7,7 +7,6 @@ from math import ceil
 
 import numpy as np
 
-from conformance.attribution import tuning
 from conformance.attribution.rounding.residual import Residual
 from conformance.attribution.trial import Trial
 from conformance.causes.effects import answering
@@ -17,30 +16,25 @@ from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Run
 
-_SHORTEST_SEQUENCE = 8  # steps
+_SHORTEST_SEQUENCE, _LEAST_STEPS = 16, 4
+_SAME = 1e-9  # of a value
 _USUAL_PART, _LARGEST_PART = 1 / 8, 1 / 4  # of the steps
 _LEAST_VALUES, _ENOUGH_VALUES = 16, 48
 
 
-class Opening(Residual):
-    """The elements that follow from the first `steps` of each layer. Effects are remembered, as they are small."""
+class FirstSteps(Residual):
+    """The error of the elements that follow from the first `steps` of each layer."""
 
     def __init__(self, trial: Trial, steps: int, kept: Mapping[str, Array]) -> None:
-        super().__init__(trial, kept, steps)
+        super().__init__(trial, kept)
         self.steps = steps
-        self._effects = {Device(): np.zeros(len(self.error))}
 
-    def effect(self, device: Device) -> Array:
-        if device not in self._effects:
-            self._effects[device] = super().effect(device)
-        return self._effects[device]
-
-    def _evaluated(self, device: Device) -> Tensors:
+    def _outputs_on(self, device: Device) -> Tensors:
         return _outputs(self.trial, self.steps, device)
 
 
-def opening_of(trial: Trial) -> Opening | None:
-    """Which elements belong to it is not assumed: they are those that come out the same without the later steps."""
+def first_steps_of(trial: Trial) -> Residual | None:
+    """Return the error of the elements that come out the same without the later steps, if there are any."""
     calls = trial.problem.calls
     total = calls[-1].feed.steps if calls else 0
     if total < _SHORTEST_SEQUENCE or not trial.has_shapes:
@@ -54,14 +48,14 @@ def opening_of(trial: Trial) -> Opening | None:
     for name, whole in trial.outputs.items():
         if outputs[name].shape != whole.shape:
             return None
-        kept[name] = errors(outputs[name], whole) <= tuning.SAME_FUNCTION * np.abs(whole)
+        kept[name] = errors(outputs[name], whole) <= _SAME * np.abs(whole)
     if not any(trial.outputs[name][mask].any() for name, mask in kept.items()):
         return None
-    return Opening(trial, steps, kept)
+    return FirstSteps(trial, steps, kept)
 
 
 def _length(total: int, values_per_step: float) -> int:
-    enough = max(tuning.WINDOW_STEPS, ceil(_ENOUGH_VALUES / values_per_step))
+    enough = max(_LEAST_STEPS, ceil(_ENOUGH_VALUES / values_per_step))
     usual = max(int(_USUAL_PART * total), ceil(_LEAST_VALUES / values_per_step))
     return min(enough, usual, int(_LARGEST_PART * total))
 

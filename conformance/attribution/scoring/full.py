@@ -4,18 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from conformance.attribution import tuning
-from conformance.attribution.search.batches import Batches
-from conformance.attribution.search.hypotheses import keys_of
-from conformance.attribution.search.scores import Screen
+from conformance.attribution.scoring.batches import Batches
+from conformance.attribution.scoring.hypotheses import keys_of
+from conformance.attribution.scoring.scores import Scorer
 from conformance.errors import ConformanceError
 from conformance.reference.forward import Fed
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.population import Members
 from conformance.reference.program import LayerCall
+from conformance.reference.work import count
+
+_MOST_VALUES = 1024  # of each output that are scored: enough to rank by, since a trial checks the rest
+_VALUES_IN_A_BATCH = 2**24  # that the layers and the program give, for all hypotheses together
+_WORK_OF_A_VALUE = 0.004  # for finding the largest error of an output
 
 
-class Replay(Screen):
+class FullScorer(Scorer):
     def __init__(
         self, batches: Batches, picks: Mapping[str, Array] | None = None, scales: Mapping[str, float] | None = None
     ) -> None:
@@ -27,23 +31,24 @@ class Replay(Screen):
         problem = self._problem
         self._sampled: list[str] = []
         if picks is None:
-            picks = {name: spread(tensor.size, tuning.MOST_VALUES) for name, tensor in problem.observed.items()}
-            self._sampled = [name for name, tensor in problem.observed.items() if tensor.size > tuning.MOST_VALUES]
+            picks = {name: spread(tensor.size, _MOST_VALUES) for name, tensor in problem.observed.items()}
+            self._sampled = [name for name, tensor in problem.observed.items() if tensor.size > _MOST_VALUES]
         self._picks = picks
         self._wanted = {name: problem.observed[name].ravel()[chosen] for name, chosen in picks.items()}
         self._scales = {name: (scales or problem.scales)[name] or 1.0 for name in picks}
         scaled = [values / self._scales[name] for name, values in self._wanted.items()]
         self.seen = np.nan_to_num(np.concatenate([*scaled, np.zeros(len(self._sampled))]), posinf=0, neginf=0)
-        self.cost = tuning.BOOKKEEPING + problem.outside_cost
+        self._outside_cost = problem.outside_cost + _WORK_OF_A_VALUE * problem.values
+        self.cost, values = self._outside_cost, problem.values
         for _, layer, feed in problem.calls:
             self.cost += batches.member_cost(layer, feed.steps * feed.batch)
             self.setup += batches.setup_cost(layer, feed.steps)
-
-    def setup_for(self, rows: Array) -> float:
-        return self.setup * self._batches.loops(rows)
+            values += feed.steps * feed.batch * layer.directions * layer.hidden_size
+        self.most_rows = max(1, _VALUES_IN_A_BATCH // max(values, 1))
 
     def compare(self, rows: Array) -> tuple[Array, Array]:
         problem = self._problem
+        count(len(rows) * self._outside_cost)
         computed = {name: np.full((len(rows), len(picks)), np.inf) for name, picks in self._picks.items()}
         largest = np.full((len(rows), len(self._sampled)), np.inf)
         results = self._run_layer([problem.call], rows) if problem.call is not None else self._run_in_step(rows)

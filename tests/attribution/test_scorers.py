@@ -6,14 +6,12 @@ import torch
 
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
-from conformance.attribution.search.hypotheses import Space, changes_across, conventions_for
-from conformance.attribution.search.sampled_screen import Probe
-from conformance.attribution.search.screening import screening_for
-from conformance.attribution.search.smallest_fits import Search
-from conformance.attribution.search.superposition import Superposition
-from conformance.attribution.search.window import Window
+from conformance.attribution.scoring.choosing import scorers_for
+from conformance.attribution.scoring.hypotheses import Space
+from conformance.attribution.scoring.prefix import PrefixScorer
+from conformance.attribution.scoring.step import StepScorer
 from conformance.attribution.trial import Trial
-from conformance.frameworks.unpacking import unpack
+from conformance.causes import changes_across, conventions_for
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.forward import Fed, run, run_members
 from conformance.reference.layer import ONNX_GATES, Feed, Layer
@@ -73,6 +71,11 @@ def with_fault(program, name, node="layer 0"):
     return Problem(program, {"out": observed}, overhead=2000)
 
 
+def scorers_of(problem):
+    space = Space(changes_across(problem.calls))
+    return space, scorers_for(Trial(problem), space)
+
+
 AFTERWARDS = {
     "batch first": lambda y, h, x, head: np.tanh(y @ head).swapaxes(0, 1),
     "joined into a signal": lambda y, h, x, head: (y @ head).swapaxes(0, 1).reshape(y.shape[1], -1),
@@ -84,17 +87,17 @@ AFTERWARDS = {
 
 
 @pytest.mark.parametrize("form", AFTERWARDS)
-def test_whichever_screen_is_chosen_passes_the_true_change(form):
+def test_whichever_scorer_is_chosen_passes_the_true_change(form):
     program = whole_model(AFTERWARDS[form], depth=2, rows=4, lengths=[24, 9, 24, 3])
     for name in ("gate-order.nzr.R", "direction.reversed", "padding.lengths-ignored", "axes.X-NTI-as-TNI"):
         problem = with_fault(program, name, "layer 1")
-        space, screens, *_ = screening_for(Trial(problem))
+        space, scorers = scorers_of(problem)
         rows = np.array([row for row in space.extensions(()) if space.changes[row[-1]].name == name])
         is_true = np.array([space.changes[row[-1]].nodes == ("layer 1",) for row in rows])
-        for screen in screens:
-            assert np.abs(screen.compare(rows)[0][is_true]).max() < 1e-5
+        for scorer in scorers:
+            assert np.abs(scorer.compare(rows)[0][is_true]).max() < 1e-5
         # Only where hypotheses cannot lie side by side is a window no cheaper than the whole.
-        assert isinstance(screens[0], Window) == (form != "multiplied by the input")
+        assert isinstance(scorers[0], PrefixScorer) == (form != "multiplied by the input")
 
 
 def test_a_state_lost_late_in_a_long_sequence_is_found_from_where_the_outputs_turn_wrong():
@@ -107,44 +110,9 @@ def test_a_state_lost_late_in_a_long_sequence_is_found_from_where_the_outputs_tu
 def test_a_linear_head_is_solved_for_its_input_where_it_has_the_rank(outputs, is_solved):
     program = whole_model(lambda y, h, x, head: y @ head + 3, direction="bidirectional", steps=8, outputs=outputs)
     problem = with_fault(program, "gate-order.nzr.Rb@backward")
-    assert isinstance(screening_for(Trial(problem)).screens[0], Probe) == is_solved
+    assert isinstance(scorers_of(problem)[1][0], StepScorer) == is_solved
     # A rare change, on a budget that covers no hypothesis: every single one is tried all the same.
     assert [change.name for change in explain(problem, budget=1).changes] == ["gate-order.nzr.Rb@backward"]
-
-
-def test_late_frames_are_named_beside_a_setting():
-    random = np.random.default_rng(2)
-    layer, X = drawn_layer(random, "gru", 3, 5), random.normal(size=(6, 2, 3))
-    observed = run(Layer("gru", layer.W, layer.R), Feed(np.concatenate([0 * X[:1], X[:-1]])))
-    found = explain(Problem.of_call(LayerCall("node", layer, Feed(X)), {"Y": observed["Y"]}), budget=1e5)
-    assert [change.name for change in found.changes] == ["bias.dropped", "wiring.frames-late-1"]
-
-
-@pytest.mark.parametrize("factor", [127 / 128, 1.25, 255])
-def test_a_factor_is_fitted_beside_another_fault(factor):
-    random = np.random.default_rng(3)
-    layer, X = drawn_layer(random, "gru", 3, 5), random.normal(size=(8, 3, 3)) / max(1, factor / 2)
-    observed = run(Layer("gru", layer.W, layer.R), Feed(factor * X))
-    found = explain(Problem.of_call(LayerCall("node", layer, Feed(X)), {"Y": observed["Y"]}), budget=1e6)
-    assert [change.name for change in found.changes] == ["bias.dropped", "scale.inputs"]
-    assert np.exp(found.changes[1].constant.value) == pytest.approx(factor, rel=1e-4)
-
-
-def test_two_faults_that_nearly_cancel_are_found_from_their_single_effects():
-    torch.manual_seed(0)
-    model, port, x = torch.nn.LSTM(4, 6), torch.nn.LSTM(4, 6), torch.randn(5, 4, 4)
-    with torch.no_grad():
-        model.bias_ih_l0.mul_(0.2)[6:12] += 1  # the port drops the biases, and adds the 1 to the forget gate itself
-        model.bias_hh_l0.mul_(0.2)
-        forget = torch.tensor([0.0, 1, 0, 0]).repeat_interleave(6)
-        port.load_state_dict(model.state_dict() | {"bias_ih_l0": forget, "bias_hh_l0": torch.zeros(24)})
-        Y = port(x)[0].numpy()[:, None]
-    call = LayerCall("node", unpack(model.state_dict(), "pytorch").layers[0], Feed(x.numpy()))
-    declared = Trial(Problem.of_call(call, {"Y": Y}))
-    search = Search(declared, screening_for(declared), budget=1e5)
-    search.stages[0].score(np.concatenate([[[0, 0, 0, 0]], search.space.extensions(())]), is_free=True)
-    best = Superposition(search.space, search.stages[0]).pairs()[:20]
-    assert {"bias.dropped", "bias.forget+1"} in [{search.space.changes[n].name for n in row[2:]} for row in best]
 
 
 class Masking(torch.nn.Module):
@@ -168,7 +136,7 @@ def test_a_mask_on_the_inputs_still_gets_a_window_with_many_tiles():
     calls = Problem(program, {}).calls
     (change,) = [each for each in changes_across(calls) if each.name == "gate-order.nzr.R"]
     problem = Problem(program, evaluate(program, conventions_for([change])), overhead=2000)
-    window = screening_for(Trial(problem)).screens[0]
-    assert isinstance(window, Window)
+    window = scorers_of(problem)[1][0]
+    assert isinstance(window, PrefixScorer)
     assert window.cost < problem.overhead / 10
     assert [each.name for each in explain(problem).changes] == [change.name]

@@ -5,12 +5,7 @@ from typing import Any
 
 import onnx
 
-from conformance.graphs.building.builder import GraphBuilder
-from conformance.graphs.walking import all_graphs as all_graphs
 from conformance.graphs.walking import all_nodes, needed_nodes, operands
-from conformance.graphs.walking import opset_of as opset_of
-
-Additions = GraphBuilder
 
 
 def unused_prefix(graph: onnx.GraphProto, wanted: str) -> str:

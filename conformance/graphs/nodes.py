@@ -7,9 +7,7 @@ from typing import Any, Literal, NamedTuple, cast
 import onnx
 
 from conformance.errors import InputError
-from conformance.graphs.walking import ONNX_DOMAINS
-from conformance.graphs.walking import all_nodes as all_nodes
-from conformance.graphs.walking import subgraphs as subgraphs
+from conformance.graphs.walking import ONNX_DOMAINS, all_nodes, subgraphs
 from conformance.reference.activations import from_attributes, to_attributes
 from conformance.reference.layer import Array, Cell, Feed, Layer, time_first
 

@@ -12,8 +12,6 @@ from onnx import TensorProto, helper
 from conformance.graphs.constants import Constants
 from conformance.graphs.nodes import is_recurrent, origin_of, recurrent_nodes
 from conformance.graphs.walking import all_nodes, opset_of, subgraphs
-from conformance.graphs.walking import needed_nodes as needed_nodes
-from conformance.graphs.walking import operands as operands
 
 FLOAT_TYPES = {  # coarsest first
     TensorProto.BFLOAT16: "bfloat16",

@@ -1,7 +1,7 @@
 """A model that reproduces the other side. Only the nodes at fault change, and nothing unchecked is written."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -10,11 +10,14 @@ from onnx import helper, numpy_helper
 from conformance.attribution.evidence import Evidence
 from conformance.causes import Change, conventions_for
 from conformance.errors import ConformanceError, NotExpressibleError
-from conformance.graphs.editing import Additions, all_graphs, opset_of, tidy, unused_prefix
-from conformance.graphs.nodes import INPUT_NAMES, all_nodes, is_recurrent, origin_of, set_origin, subgraphs
+from conformance.graphs.building.builder import GraphBuilder
+from conformance.graphs.constants import stored_tensors
+from conformance.graphs.editing import tidy, unused_prefix
+from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, origin_of, set_origin
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.recognition.tracing.sizes import free_names
 from conformance.graphs.structure import float_types, labels_of
+from conformance.graphs.walking import all_graphs, all_nodes, nestings, opset_of
 from conformance.reference.convention import Conventions
 from conformance.reference.layer import WEIGHT_NAMES
 from conformance.reference.program import LayerCall
@@ -73,10 +76,10 @@ def rewritten(
 def _rewrite_all(
     model: onnx.ModelProto, calls: Mapping[str, LayerCall], conventions: Mapping[str, Conventions]
 ) -> None:
-    graphs = {id(node): (node, path) for path in _paths((model.graph,)) for node in path[-1].node if is_recurrent(node)}
+    graphs = {id(node): (node, path) for path in nestings(model.graph) for node in path[-1].node if is_recurrent(node)}
     nodes, types = labels_of(model), float_types(model.graph)
-    changed: dict[int, tuple[onnx.GraphProto, Additions, list[onnx.NodeProto]]] = {}
-    names_from = Additions(np.dtype(np.float32), unused_prefix(model.graph, "fix"), opset_of(model))
+    changed: dict[int, tuple[onnx.GraphProto, GraphBuilder, list[onnx.NodeProto]]] = {}
+    names_from = GraphBuilder(np.dtype(np.float32), unused_prefix(model.graph, "fix"), opset_of(model))
     weights: dict[tuple[int, str], dict[str, str]] = {}  # steps that share them go on doing so
     for label, node in nodes:
         if label not in conventions:
@@ -104,7 +107,7 @@ def _rewrite_all(
         tidy(graph, kept)
 
 
-def _unroll_along_the_batch(model: onnx.ModelProto, added: Additions, call: LayerCall) -> None:
+def _unroll_along_the_batch(model: onnx.ModelProto, added: GraphBuilder, call: LayerCall) -> None:
     for node in added.nodes:
         origin = origin_of(node)
         if origin is not None and origin.steps:
@@ -119,7 +122,7 @@ def _rewired(
     node: onnx.NodeProto,
     call: LayerCall,
     conventions: Conventions,
-    added: Additions,
+    added: GraphBuilder,
 ) -> dict[str, str]:
     """The names of the weights that take the place of the node's. One that only it uses is changed where it is."""
     if origin_of(node):
@@ -144,24 +147,13 @@ def _rewired(
     return names
 
 
-def _paths(path: tuple[onnx.GraphProto, ...]) -> Iterator[tuple[onnx.GraphProto, ...]]:
-    """Each graph, after those that it is nested in."""
-    yield path
-    for node in path[-1].node:
-        for inner in subgraphs(node):
-            yield from _paths((*path, inner))
-
-
 def _constant(scopes: Sequence[onnx.GraphProto], name: str) -> onnx.TensorProto | None:
     """The tensor that is this value, unless the value is computed or can be fed."""
     for graph in reversed(scopes):
         if any(value.name == name for value in graph.input) and graph is not scopes[0]:
             return None
-        for node in graph.node:
-            if name in node.output:
-                return node.attribute[0].t if node.op_type == "Constant" and node.attribute[0].HasField("t") else None
-        for tensor in graph.initializer:
-            if tensor.name == name:
-                found: onnx.TensorProto = tensor
-                return found
+        if name in (tensors := stored_tensors(graph)):
+            return tensors[name]
+        if any(name in node.output for node in graph.node):
+            return None
     return None

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from conformance.graphs.editing import Additions
+from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.nodes import INPUT_NAMES, attributes_of, node_attributes
 from conformance.reference.activations import Activation
 from conformance.reference.convention import Convention, Conventions, Inputs, Outputs, Reshape, Stepping
@@ -25,7 +25,7 @@ class NodeRepair:
 
     def __init__(
         self,
-        graph: Additions,
+        graph: GraphBuilder,
         node: onnx.NodeProto,
         call: LayerCall,
         conventions: Conventions,
@@ -198,7 +198,7 @@ class NodeRepair:
         )
 
 
-def _finish(graph: Additions, wanted: dict[str, str]) -> None:
+def _finish(graph: GraphBuilder, wanted: dict[str, str]) -> None:
     """Give the results the old node's output names, and drop whatever they do not need."""
     made = {name for node in graph.nodes for name in node.output}
     for result in wanted.keys() - made:

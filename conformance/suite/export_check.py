@@ -10,7 +10,8 @@ from conformance.causes.exports import FROZEN_SIZE, INVALID_MODEL, WRONG_SHAPE
 from conformance.errors import InputError, RefusedError
 from conformance.execution.pool import Crash
 from conformance.graphs.interpreting.evaluator import evaluator
-from conformance.graphs.nodes import RECURRENT_OPERATORS, all_nodes
+from conformance.graphs.nodes import RECURRENT_OPERATORS
+from conformance.graphs.walking import all_nodes
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Runtime, Session, Target
 from conformance.runtimes.failures import message_of

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from conformance.attribution.rounding.account import accountant_for
+from conformance.attribution.rounding.on_device import on_device
+from conformance.attribution.rounding.opening import opening_of
 
 import conformance
 from conformance.attribution.decide import decide
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
-from conformance.attribution.rounding.account import accountant_for
 from conformance.attribution.rounding.close_calls import close_calls
 from conformance.attribution.rounding.floats import _is_beyond_luck, coarser_floats
-from conformance.attribution.rounding.on_device import on_device
-from conformance.attribution.rounding.opening import opening_of
 from conformance.attribution.rounding.residual import Residual
 from conformance.attribution.trial import Trial
 from conformance.frameworks.unpacking import unpack

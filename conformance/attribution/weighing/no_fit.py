@@ -1,7 +1,5 @@
 """The evidence when nothing fits: what the search has learned all the same."""
 
-import numpy as np
-
 from conformance.attribution import doubts
 from conformance.attribution.describing.error_pattern import error_pattern
 from conformance.attribution.describing.wrong_gate import wrong_gate

@@ -11,10 +11,11 @@ from conformance.diagnosis.against.named_tensors import Layout, NamedTensor, Nam
 from conformance.diagnosis.against.order import Position
 from conformance.files.sources import is_floating
 from conformance.frameworks.finding.keys import chosen_by, parent
+from conformance.graphs.constants import constants_of
 from conformance.graphs.inlining import with_functions_inlined
-from conformance.graphs.interpreting.constants import constants_of
-from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, node_attributes, subgraphs
-from conformance.graphs.structure import labelled, needed_nodes, operands
+from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, node_attributes
+from conformance.graphs.structure import labelled
+from conformance.graphs.walking import needed_nodes, operands, subgraphs
 from conformance.reference.layer import WEIGHT_NAMES, Array
 
 _AFFINE = {1: "weight", 2: "bias"}

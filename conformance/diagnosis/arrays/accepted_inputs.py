@@ -8,6 +8,7 @@ import onnx
 from conformance.diagnosis.arrays.model_inputs import Sizes, made_up_inputs, ports_of, with_lengths
 from conformance.diagnosis.evaluation.jury import Jury
 from conformance.errors import InputError, RefusedError
+from conformance.graphs.constants import stored_tensors
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.layer import Tensors
 from conformance.reference.program import evaluate
@@ -53,12 +54,11 @@ def _guesses(model: onnx.ModelProto, known: Tensors, sizes: Sizes, seed: int) ->
 
 def _compared_constants(model: onnx.ModelProto, known: Tensors) -> Iterator[Tensors]:
     """An integer input that the graph compares with a constant, such as a sample rate, is best given that value."""
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    tensors |= {node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"}
+    tensors = stored_tensors(model.graph)
     scalars = {port.name: port for port in ports_of(model) if port.axes == () and port.dtype.kind == "i"}
     for node in model.graph.node:
         if node.op_type != "Equal":
             continue
         name, other = node.input
-        if name in scalars and name not in known and other in tensors and tensors[other].data_type:
+        if name in scalars and name not in known and other in tensors:
             yield {name: np.asarray(onnx.numpy_helper.to_array(tensors[other]).flat[0], scalars[name].dtype)}

@@ -12,7 +12,8 @@ from conformance.diagnosis.arrays.matching import Given, apart, assigned, found
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.sources import is_floating
-from conformance.graphs.nodes import all_nodes, is_recurrent
+from conformance.graphs.nodes import is_recurrent
+from conformance.graphs.walking import all_nodes
 from conformance.reference.layer import Array, Tensors
 from conformance.wording import listed
 

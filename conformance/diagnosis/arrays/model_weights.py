@@ -11,11 +11,13 @@ from conformance.errors import InputError
 from conformance.frameworks.finding.stacking import feeds
 from conformance.frameworks.unpacking import UnpackedLayers
 from conformance.graphs.building.build import build
-from conformance.graphs.editing import Additions, opset_of, tidy
+from conformance.graphs.building.builder import GraphBuilder
+from conformance.graphs.editing import tidy
 from conformance.graphs.interpreting.evaluator import evaluator
-from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, read_layer, recurrent_nodes, subgraphs
+from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, read_layer, recurrent_nodes
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.structure import labelled
+from conformance.graphs.walking import opset_of, subgraphs
 from conformance.networks.network import Network, numpy_dtype
 from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.wording import listed
@@ -94,7 +96,7 @@ def model_from(layers: Sequence[Layer], dtype: str, states: Sequence[Tensors] = 
     model = build(Network(ordered, example, outputs, dtype, dynamic=True, opset=22 if dtype == "bfloat16" else 14))
     axes = model.graph.output[0].type.tensor_type.shape.dim
     axes[1].dim_value, axes[3].dim_value = top.directions, top.output_size
-    added = Additions(numpy_dtype(dtype), "learned", opset_of(model))
+    added = GraphBuilder(numpy_dtype(dtype), "learned", opset_of(model))
     for node, initial in zip(recurrent_nodes(model), states, strict=False):
         for role, state in initial.items():
             shape = added.concat([added.integers([1]), added.size_of("X", 1), added.integers([1])], 0)

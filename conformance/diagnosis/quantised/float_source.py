@@ -24,7 +24,7 @@ from conformance.diagnosis.quantised.weight_losses import WeightLoss, weight_los
 from conformance.diagnosis.source_weights import SourceWeights
 from conformance.errors import InputError
 from conformance.files.sources import is_floating
-from conformance.graphs.nodes import all_nodes, subgraphs
+from conformance.graphs.constants import all_stored_tensors
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
 from conformance.graphs.recognition.lifting import lift
 from conformance.reference.layer import Array, Tensors
@@ -168,11 +168,5 @@ def _losing_most(weights: Sequence[WeightLoss], signals: Sequence[SignalLoss]) -
 
 
 def _constants(graph: onnx.GraphProto) -> list[Array]:
-    nodes = list(all_nodes(graph))
-    tensors = [
-        tensor
-        for holder in (graph, *(inner for node in nodes for inner in subgraphs(node)))
-        for tensor in holder.initializer
-    ]
-    tensors += [attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t")]
+    tensors = all_stored_tensors(graph)
     return [array for array in map(numpy_helper.to_array, tensors) if is_floating(array.dtype)]

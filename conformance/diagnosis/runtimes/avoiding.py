@@ -14,9 +14,9 @@ from conformance.diagnosis.evaluation.probes import Probe, probes_of
 from conformance.diagnosis.on_runtime import examine_on_runtime
 from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.errors import NotExpressibleError
-from conformance.graphs.editing import opset_of
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.structure import labelled
+from conformance.graphs.walking import opset_of
 from conformance.reference.comparison import compare, largest_error
 from conformance.repair.workarounds.operation import Operation
 from conformance.repair.workarounds.plans import Plan, plans_for

@@ -20,7 +20,8 @@ from conformance.frameworks.chains.links import Recurrent
 from conformance.frameworks.chains.parts import ModelParts, recurrent_only
 from conformance.graphs.nodes import INPUT_NAMES
 from conformance.graphs.recognition.lifting import lift
-from conformance.graphs.structure import labels_of, operands
+from conformance.graphs.structure import labels_of
+from conformance.graphs.walking import operands
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Feed, Tensors
 from conformance.reference.program import LayerCall, drive, joined_directions

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import onnx
 
 from conformance.exporters.registry import maker_of
-from conformance.graphs.nodes import RECURRENT_OPERATORS, all_nodes
+from conformance.graphs.nodes import RECURRENT_OPERATORS
+from conformance.graphs.walking import all_nodes
 from conformance.reports import finding_text
 from conformance.reports.advice import rule_broken
 from conformance.reports.markdown import fenced, text

@@ -9,7 +9,7 @@ from conformance.attribution.verdicts import Diagnosis
 from conformance.causes.exports import FROZEN_SIZE, INVALID_MODEL, WRONG_SHAPE
 from conformance.errors import InputError, RefusedError
 from conformance.execution.pool import Crash
-from conformance.graphs.interpreting.evaluator import evaluator
+from conformance.graphs.interpreting.interpreter import run_as_written
 from conformance.graphs.nodes import RECURRENT_OPERATORS
 from conformance.graphs.walking import all_nodes
 from conformance.reference.layer import Tensors
@@ -43,21 +43,20 @@ class SpecifiedRuntime(Runtime):
 class _SpecifiedSession(Session):
     def __init__(self, runtime: SpecifiedRuntime, model: onnx.ModelProto) -> None:
         self._runtime, self._model, self._has_run = runtime, model, False
-        self._evaluator = evaluator(model)
 
     def run(self, inputs: Tensors) -> Tensors:
         if fixed := _fixed_axis(self._model, inputs):
             self._runtime.frozen = fixed
             raise RefusedError(fixed)
         try:
-            results = self._evaluator.run(None, inputs)
+            outputs = run_as_written(self._model, inputs)
         except Exception as error:
             message = f"The graph fails: {message_of(error)}"
             if self._has_run:
                 self._runtime.frozen = message
             raise RefusedError(message) from error
         self._has_run = True
-        return dict(zip(self._evaluator.output_names, results, strict=True))
+        return outputs
 
 
 def _fixed_axis(model: onnx.ModelProto, inputs: Tensors) -> str | None:

@@ -174,7 +174,7 @@ def _blame_exporter(check: Check, result: CheckResult) -> CheckResult | None:
     """Return the result as the exporter's fault, if its graph is wrong whoever runs it, or refuses to."""
     if not maker_of(check.export):
         return None
-    from conformance.suite.export_check import audit  # it imports onnx.reference, which most workers never need
+    from conformance.suite.export_check import audit  # it imports the interpreter, which most workers never need
 
     worker.allow(_DIAGNOSIS_SECONDS)
     with spending(Effort()):  # what the runtime has shown says nothing of the exporter

@@ -13,7 +13,7 @@ from conformance.frameworks.unpacking import UnpackedLayers
 from conformance.graphs.building.build import build
 from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.editing import tidy
-from conformance.graphs.interpreting.evaluator import evaluator
+from conformance.graphs.interpreting.interpreter import run_as_written
 from conformance.graphs.nodes import INPUT_NAMES, is_recurrent, read_layer, recurrent_nodes
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.structure import labelled
@@ -159,11 +159,12 @@ def _constants(
     try:
         for name in names:
             gather(name)
-        graph = helper.make_graph(nodes, "weights", [], list(map(helper.make_empty_tensor_value_info, names)), tensors)
-        values = evaluator(helper.make_model(graph, opset_imports=model.opset_import)).run(None, {})
-    except InputError:
-        raise
-    except Exception as error:  # the evaluator raises whatever NumPy does
+    except RecursionError as error:
+        raise InputError(f'the weights of "{user.name}" depend on themselves') from error
+    graph = helper.make_graph(nodes, "weights", [], list(map(helper.make_empty_tensor_value_info, names)), tensors)
+    try:
+        values = run_as_written(helper.make_model(graph, opset_imports=model.opset_import), {})
+    except InputError as error:
         raise InputError(f'cannot compute the weights of "{user.name}": {error}') from error
     used |= seen
-    return [np.asarray(value) for value in values]
+    return [values[name] for name in names]

@@ -1,20 +1,18 @@
 """`onnx.reference`, for the operators that the table lacks. Import this late: most models need none."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 from onnx.reference.ops import op_resize
 
 from conformance.reference.layer import Array
 
 
-def onnx_reference(model: onnx.ModelProto, replaced: Sequence[type[OpRun]] = ()) -> ReferenceEvaluator:
-    """Return `onnx.reference` for a model, with these operators in place of its own."""
-    return ReferenceEvaluator(model, new_ops=[*replaced, Resize])
+def onnx_reference(model: onnx.ModelProto) -> ReferenceEvaluator:
+    """Return `onnx.reference` for a model, with its Resize mended."""
+    return ReferenceEvaluator(model, new_ops=[Resize])
 
 
 class Resize(op_resize.Resize):

@@ -110,12 +110,12 @@ class ModelCase(AutogradCase, Shrinkable):
             yield "finite differences", statistics | by_differences(loss, given, gradients_in(expected)), DIFFERENCES
             return
         from conformance.exporters.torch_export import TorchScriptExporter
-        from conformance.graphs.interpreting.evaluator import evaluator
+        from conformance.graphs.interpreting.interpreter import run_as_written
 
         module, signature = self._module(golden, LAYERS)
-        results: Any = evaluator(TorchScriptExporter().export_module(module, signature)).run(None, signature.example)
-        layers = prefixed(f"{LAYERS}/", dict(zip(signature.outputs, results, strict=True)))
-        yield "onnx.reference", statistics | layers, PRECISIONS["float32"]
+        results = run_as_written(TorchScriptExporter().export_module(module, signature), signature.example)
+        layers = prefixed(f"{LAYERS}/", dict(zip(signature.outputs, results.values(), strict=True)))
+        yield "the exported graph", statistics | layers, PRECISIONS["float32"]
 
     def _statistics(self, golden: Golden) -> Tensors:
         """Return batch norm's statistics.

@@ -19,7 +19,7 @@ from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.locating.cut_node import CutNode, cut_out
 from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.diagnosis.with_outputs import diagnose_outputs, not_analysed, not_reached, without_idle_R
@@ -46,8 +46,8 @@ def examine_on_runtime(
     model: onnx.ModelProto, given: Given, runner: ModelRunner, sizes: Sizes, seed: int
 ) -> RuntimeEvidence:
     """Return the evidence on a runtime, from each recurrent node by itself and from the whole model."""
-    matched, jury = matched_inputs(model, given, complete=False), Jury(runner.target.runtime)
-    graph, inputs = accepted_inputs(model, matched.arrays, sizes, seed, jury)
+    matched, evaluators = matched_inputs(model, given, complete=False), Evaluators(runner.target.runtime)
+    graph, inputs = accepted_inputs(model, matched.arrays, sizes, seed, evaluators)
     reached = [step for step in graph.steps.values() if step.given]
     # A runtime never sees the node that stands for a cell of primitive operators.
     cuts = [cut_out(step, graph) for step in reached if step.label not in graph.lifted.cells]
@@ -66,10 +66,10 @@ def examine_on_runtime(
     if not any(part.explanations for part in parts):
         budget = BUDGET if graph.lifted.cells else _WHOLE_BUDGET
         overall = over_all_calls(
-            whole, partial(of_outputs, graph, inputs, partial(_of_model, graph, inputs, budget, jury))
+            whole, partial(of_outputs, graph, inputs, partial(_of_model, graph, inputs, budget, evaluators))
         )
         parts = _with_the_whole(parts, overall, every_node_ran=len(parts) >= max(1, len(reached)))
-    found = without_idle_R(combined(parts), graph).noting(*notes, *jury.notes)
+    found = without_idle_R(combined(parts), graph).noting(*notes, *evaluators.notes)
     if not reached and found.agrees:
         found = found.doubting(doubts.not_checked("The outputs agree with float64 all the same."))
     cells = len(reached) - len(cuts)
@@ -159,8 +159,8 @@ def of_outputs(graph: Interpreter, inputs: Tensors, judge: Callable[[Given], Evi
     return judge(Given(numbers, {}))
 
 
-def _of_model(graph: Interpreter, inputs: Tensors, budget: float, jury: Jury, outputs: Given) -> Evidence:
-    return diagnose_outputs(graph.lifted.original, Given(inputs, {}), outputs, budget, jury)[1].allowing()
+def _of_model(graph: Interpreter, inputs: Tensors, budget: float, evaluators: Evaluators, outputs: Given) -> Evidence:
+    return diagnose_outputs(graph.lifted.original, Given(inputs, {}), outputs, budget, evaluators)[1].allowing()
 
 
 def placed(found: Evidence, seen: Observation, runner: ModelRunner, *if_there: str) -> RuntimeEvidence:

@@ -9,8 +9,8 @@ import onnx
 from conformance.attribution.evidence import Evidence
 from conformance.causes import Change, conventions_for
 from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
-from conformance.diagnosis.evaluation.jury import Jury
 from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.locating.judging import ObservedProgram
 from conformance.diagnosis.with_outputs import diagnose_outputs
@@ -61,7 +61,7 @@ def _replays(fixed: onnx.ModelProto, inputs: Tensors, case: ObservedProgram, cha
     conventions = conventions_for(changes)
     explained = evaluate(case.program, conventions)
     limits = Tolerances(explained, partial(evaluate, case.program, conventions)).least(case.precision)
-    repaired = Interpreter(fixed, list(explained), inputs, panel=Jury()).program(inputs)
+    repaired = Interpreter(fixed, list(explained), inputs, evaluators=Evaluators()).program(inputs)
     return compare(evaluate(repaired), Expected(explained, limits)).passes
 
 

@@ -24,7 +24,7 @@ from conformance.diagnosis.arrays.matching import (
     readings,
 )
 from conformance.diagnosis.arrays.model_inputs import ports_of
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.locating.judging import ObservedProgram, cases_for, judge_best
 from conformance.diagnosis.locating.views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
@@ -55,7 +55,9 @@ def matched_outputs(model: onnx.ModelProto, inputs: Given, given: Given) -> Give
 
 
 def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:
-    program = Interpreter(model, [value.name for value in model.graph.output], inputs, panel=Jury()).program(inputs)
+    program = Interpreter(model, [value.name for value in model.graph.output], inputs, evaluators=Evaluators()).program(
+        inputs
+    )
     return Views.of(program).shapes or _shapes(program)
 
 
@@ -80,21 +82,23 @@ def doubting_the_names(result: Evidence, model: onnx.ModelProto, inputs: Given, 
 
 
 def diagnose_outputs(
-    model: onnx.ModelProto, inputs: Given, outputs: Given, budget: float = BUDGET, jury: Jury | None = None
+    model: onnx.ModelProto, inputs: Given, outputs: Given, budget: float = BUDGET, evaluators: Evaluators | None = None
 ) -> tuple[ObservedProgram, Evidence]:
     """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""
-    jury = jury or Jury()
-    case, result = _judged(Interpreter(model, list(outputs.arrays), inputs.arrays, panel=jury), inputs, outputs, budget)
+    evaluators = evaluators or Evaluators()
+    case, result = _judged(
+        Interpreter(model, list(outputs.arrays), inputs.arrays, evaluators=evaluators), inputs, outputs, budget
+    )
     if budget and not result.is_reproduced:
-        jury.doubt_all()
-        graph = Interpreter(model, list(outputs.arrays), inputs.arrays, panel=jury)
+        evaluators.doubt_all()
+        graph = Interpreter(model, list(outputs.arrays), inputs.arrays, evaluators=evaluators)
         evaluate(graph.program(inputs.arrays))
-        if jury.has_overruled:
+        if evaluators.has_overruled:
             case, result = _judged(graph, inputs, outputs, budget)
-        elif jury.is_hung:
+        if evaluators.is_disputed and not result.is_reproduced:
             dispute = doubts.cannot_tell("The reference cannot be trusted with one of the model's operators.")
             result = replace(result, notes=()).doubting(dispute)
-    return case, result.noting(*jury.notes)
+    return case, result.noting(*evaluators.notes)
 
 
 def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) -> tuple[ObservedProgram, Evidence]:
@@ -106,7 +110,7 @@ def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) ->
     if misfits := [name for name, ways in choices.items() if not ways]:
         parts = [_of_another_shape(case, name, shapes[name]) for name in misfits]
         if others := {name: name for name in choices if name not in misfits}:
-            rest = Interpreter(graph.lifted.original, list(others), inputs.arrays, panel=graph.panel)
+            rest = Interpreter(graph.lifted.original, list(others), inputs.arrays, evaluators=graph.evaluators)
             parts.append(_judged(rest, inputs, outputs.renamed(others), budget)[1])
         return case, combined(parts)
     case, result = judge_best(cases_for(case, choices))

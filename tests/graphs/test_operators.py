@@ -11,7 +11,7 @@ import torch
 from onnx import helper
 
 import conformance
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.interpreting.node_evaluation import NUMPY, Evaluator, by_first_that_can
 from conformance.graphs.operators import windows
@@ -43,7 +43,7 @@ WINDOWED = [
 
 
 def by_our_table(model):
-    graph = Interpreter(model, ["out"], panel=partial(by_first_that_can, evaluators=[NUMPY]))
+    graph = Interpreter(model, ["out"], evaluators=partial(by_first_that_can, evaluators=[NUMPY]))
     return evaluate(graph.program(INPUTS))["out"]
 
 
@@ -201,11 +201,15 @@ def test_onnxruntime_overrules_only_onnx_reference_and_not_when_under_test(
 ):
     monkeypatch.setattr("onnx.reference.ops.op_sin.Sin._run", lambda self, x: (np.sin(3 * x),))
     monkeypatch.setitem(OPERATORS, "Exp", lambda x: np.exp(3 * x))
-    model, jury = ending_in(operator), Jury(under_test)
-    jury.doubt_all()
-    ours = evaluate(Interpreter(model, ["out"], panel=jury).program(INPUTS))["out"]
-    assert jury.is_hung
-    assert np.allclose(ours, cpu_session(model).run(None, INPUTS)[0], atol=1e-5) == is_overruled == jury.has_overruled
+    model, evaluators = ending_in(operator), Evaluators(under_test)
+    evaluators.doubt_all()
+    ours = evaluate(Interpreter(model, ["out"], evaluators=evaluators).program(INPUTS))["out"]
+    assert evaluators.is_disputed
+    assert (
+        np.allclose(ours, cpu_session(model).run(None, INPUTS)[0], atol=1e-5)
+        == is_overruled
+        == evaluators.has_overruled
+    )
 
 
 def test_the_front_end_is_computed_once_however_often_the_model_is_replayed(monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.model_inputs import Sizes, made_up_inputs, ports_of, with_lengths
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.errors import InputError, RefusedError
 from conformance.graphs.constants import stored_tensors
 from conformance.graphs.interpreting.interpreter import Interpreter
@@ -16,12 +16,14 @@ from conformance.wording import listed
 
 
 def accepted_inputs(
-    model: onnx.ModelProto, known: Tensors, sizes: Sizes, seed: int, jury: Jury | None = None
+    model: onnx.ModelProto, known: Tensors, sizes: Sizes, seed: int, evaluators: Evaluators | None = None
 ) -> tuple[Interpreter, Tensors]:
     """The first inputs on which the graph runs, and the interpreter that has run them."""
 
     def ran(inputs: Tensors) -> Interpreter:
-        graph = Interpreter(model, [value.name for value in model.graph.output], inputs, panel=jury or Jury())
+        graph = Interpreter(
+            model, [value.name for value in model.graph.output], inputs, evaluators=evaluators or Evaluators()
+        )
         evaluate(graph.program(inputs))
         return graph
 

@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.model_inputs import ports_of
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
-from conformance.diagnosis.evaluation.jury import Jury
 from conformance.errors import ConformanceError, NotExpressibleError, RefusedError
 from conformance.graphs.constants import all_stored_tensors
 from conformance.graphs.interpreting.interpreter import Interpreter
@@ -55,7 +55,7 @@ def probes_of(graph: Interpreter, inputs: Tensors, seed: int) -> list[Probe]:
 
 def require_read_rightly(model: onnx.ModelProto, inputs: Tensors) -> None:
     """Raise NotExpressibleError if the model, as its file has it, does not compute what its recognised cells do."""
-    graph = Interpreter(model, [value.name for value in model.graph.output], inputs, panel=Jury())
+    graph = Interpreter(model, [value.name for value in model.graph.output], inputs, evaluators=Evaluators())
     if graph.lifted.cells:
         probes_of(graph, inputs, seed=0)
 

@@ -14,7 +14,7 @@ from conformance.attribution.problem import Problem
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given, readings
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, of_outputs, over_all_calls, placed
 from conformance.diagnosis.quantised.judging import judged, noting_overflow
 from conformance.diagnosis.quantised.rounding import Rounding
@@ -51,10 +51,10 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
     """
 
     def prepare(form: onnx.ModelProto) -> Callable[[Tensors], Program]:
-        graph = Interpreter(form, list(outputs.arrays), inputs.arrays | model.values, panel=Jury(under_test))
+        graph = Interpreter(form, list(outputs.arrays), inputs.arrays | model.values, evaluators=Evaluators(under_test))
         return lambda weights: graph.program(inputs.arrays | weights)
 
-    graph = Interpreter(model.meant, list(outputs.arrays), inputs.arrays, panel=Jury(under_test))
+    graph = Interpreter(model.meant, list(outputs.arrays), inputs.arrays, evaluators=Evaluators(under_test))
     program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
     meant = {name: np.asarray(output, np.float64) for name, output in evaluate(program).items()}
     observed, notes, guesses = _arranged(outputs, meant)

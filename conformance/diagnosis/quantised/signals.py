@@ -7,7 +7,7 @@ import numpy as np
 from conformance.attribution.rounding.noise import rms
 from conformance.causes import Change
 from conformance.causes.quantisation import SATURATED, WRONG_SCALE, WRONG_ZERO_POINT, about
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.quantised.rounding import outputs_of
 from conformance.graphs.coding import Coding
 from conformance.graphs.interpreting.interpreter import Interpreter
@@ -78,7 +78,7 @@ def signal_losses(model: QuantisedModel, inputs: Tensors) -> list[SignalLoss]:
     if not wanted:
         return []
     fed = inputs | model.values
-    outputs = outputs_of(model, Interpreter(form, wanted, fed, panel=Jury()).program(fed))
+    outputs = outputs_of(model, Interpreter(form, wanted, fed, evaluators=Evaluators()).program(fed))
     losses = []
     for signal in signals:
         values = np.nan_to_num(np.asarray(outputs[signal.source], np.float64))

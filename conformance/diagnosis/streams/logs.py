@@ -17,7 +17,7 @@ from conformance.diagnosis.arrays.model_inputs import (
     made_up_inputs,
     ports_of,
 )
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.streams.state_pairing import StatePairing, pair_states
 from conformance.errors import InputError
 from conformance.files import limits
@@ -70,7 +70,7 @@ class Log:
             model = quantised.meant
         matched, logged = _by_port(model, given)
         first = {name: array[0] if name in logged else array for name, array in matched.arrays.items()}
-        example = accepted_inputs(model, first, sizes, seed, Jury(under_test))[1]
+        example = accepted_inputs(model, first, sizes, seed, Evaluators(under_test))[1]
         pairing = pair_states(model, example, carry, logged)
         return cls(model, quantised, matched.given, logged, example, pairing, matched, under_test)
 
@@ -106,8 +106,8 @@ class Log:
 
     def interpreter(self, shown: Mapping[str, Shown]) -> Interpreter:
         wanted = [*(what.port for what in shown.values() if what.what != "fed"), *self.pairing.sources.values()]
-        jury = Jury(self.under_test)
-        return Interpreter(self.model, list(dict.fromkeys(wanted)), self.example, self.pairing.sources, jury)
+        evaluators = Evaluators(self.under_test)
+        return Interpreter(self.model, list(dict.fromkeys(wanted)), self.example, self.pairing.sources, evaluators)
 
     def stream(
         self, graph: Interpreter, shown: Mapping[str, Shown], calls: int, arrays: Tensors | None = None
@@ -129,7 +129,7 @@ class Log:
         return Stream(graph.program, inputs, first, sources, shown, self.pairing.slots)
 
     def output_shapes(self) -> dict[str, tuple[int, ...]]:
-        graph = accepted_inputs(self.model, self.example, {}, 0, Jury(self.under_test))[0]
+        graph = accepted_inputs(self.model, self.example, {}, 0, Evaluators(self.under_test))[0]
         outputs = evaluate(graph.program(self.example))
         return {name: output.shape for name, output in outputs.items() if isinstance(output, np.ndarray)}
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.model_inputs import ports_of
-from conformance.diagnosis.evaluation.jury import Jury
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.errors import InputError
 from conformance.files.sources import is_floating
 from conformance.graphs.interpreting.interpreter import Interpreter
@@ -136,7 +136,7 @@ class _Probe:
         self.inputs = _all_different(inputs)
         self._finals: dict[tuple[str, str], Array] = {}
         self.slots: list[Slot] = []
-        graph = Interpreter(model, [value.name for value in model.graph.output], self.inputs, panel=Jury())
+        graph = Interpreter(model, [value.name for value in model.graph.output], self.inputs, evaluators=Evaluators())
         outputs = drive(graph.program(self.inputs)(), self._answer)
         self.outputs = {name: output for name, output in outputs.items() if isinstance(output, np.ndarray)}
 

@@ -46,7 +46,7 @@ class Interpreter:
         wanted: Sequence[str],
         fed: Iterable[str] = (),
         carried: Iterable[str] = (),
-        panel: FirstRun = by_first_that_can,
+        evaluators: FirstRun = by_first_that_can,
         lifts: bool = True,
     ) -> None:
         """`fed` names the inputs that will be given although an initializer would stand in for them.
@@ -54,7 +54,7 @@ class Interpreter:
         The `carried` inputs are states, which come from the recurrent nodes of an earlier run. Without `lifts`, cells
         of primitive operators are computed as they are written, and not as recurrent calls.
         """
-        self.panel = panel
+        self.evaluators = evaluators
         self.lifted = Lifted(model, model)
         # Lifting takes an initializer for a constant.
         if lifts and not {tensor.name for tensor in model.graph.initializer} & set(fed):
@@ -73,7 +73,7 @@ class Interpreter:
         self.settings = RunSettings(
             model,
             self.types,
-            self.panel,
+            self.evaluators,
             rounded=decisions.independent_of(data & self.downstream),
             as_declared=decisions.independent_of(data),
         )

@@ -28,7 +28,7 @@ _TOO_PLAIN_TO_DOUBT = frozenset(
 ) - {"Pad"}
 
 
-class Jury:
+class Evaluators:
     """Chooses who computes each ordinary node: our table, else `onnx.reference`, else onnxruntime.
 
     If the outputs agree with the other side's, that is two opinions already. So onnxruntime is asked about every node
@@ -43,7 +43,7 @@ class Jury:
         self._order = sorted([NUMPY, ONNX_REFERENCE, ONNXRUNTIME], key=lambda evaluator: evaluator is self._under_test)
         self._chosen: dict[str, Evaluator] = {}  # by node
         self.notes: list[str] = []
-        self.is_hung = False  # onnxruntime disagrees about some node
+        self.is_disputed = False  # onnxruntime disagrees about some node
         self.has_overruled = False  # and its result is now used for some node
 
     def doubt_all(self) -> None:
@@ -75,7 +75,7 @@ class Jury:
             return first
         if _agree(node, first.results, second.results):
             return first
-        self.is_hung = True
+        self.is_disputed = True
         dispute = f"{first.evaluator.name} and onnxruntime disagree about {node}"
         if first.evaluator is NUMPY or self._under_test is ONNXRUNTIME:
             self._note(f"{dispute}.")

@@ -75,7 +75,7 @@ def test_a_quantised_constant_is_a_weight_with_the_expected_codes(name):
     node, inputs, expected = unpacked(name)
     (weight,) = QuantisedModel(model_of(with_decoder(node), {}, inputs)).weights
     np.testing.assert_array_equal(weight.codes, expected.astype(float))
-    assert weight.coding.dtype == expected.dtype
+    assert weight.params.dtype == expected.dtype
 
 
 @pytest.mark.parametrize("name", QUANTISING)
@@ -84,8 +84,8 @@ def test_a_quantised_input_is_a_signal_that_gets_the_expected_codes(name):
     fed = {node.input[0]: constants.pop(node.input[0])}
     model = QuantisedModel(model_of(with_decoder(node), fed, constants))
     (signal,) = model.signals
-    np.testing.assert_allclose(computed(model.form("written"), fed), signal.coding.decode(expected), rtol=1e-6)
-    np.testing.assert_array_equal(computed(model.meant, fed), *fed.values())
+    np.testing.assert_allclose(computed(model.form("written"), fed), signal.params.decode(expected), rtol=1e-6)
+    np.testing.assert_array_equal(computed(model.dequantised, fed), *fed.values())
 
 
 @pytest.mark.parametrize("is_fed", [False, True])

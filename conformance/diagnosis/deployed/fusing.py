@@ -13,7 +13,7 @@ from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
-from conformance.diagnosis.evaluation.probes import Probe, probes_of, shapes_in_words
+from conformance.diagnosis.evaluation.probes import ProbeCall, probes_of, shapes_in_words
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution.pool import Crash, Lane, Pool
 from conformance.execution.targets import lane_of
@@ -151,7 +151,7 @@ def _ran(outcome: _Outcome | RefusedError | Crash, which: str) -> _Outcome:
     return outcome
 
 
-def _difference(probe: Probe, before: Tensors, after: Tensors) -> float:
+def _difference(probe: ProbeCall, before: Tensors, after: Tensors) -> float:
     """Return how far the fused model is from the original, or raise if that is more than rounding.
 
     The original is the yardstick, since the reference itself rests on what was recognised.

@@ -123,7 +123,7 @@ class Inspection:
 def inspect(model: onnx.ModelProto) -> Inspection:
     notes = []
     if is_quantised(model):
-        model = QuantisedModel(model).meant
+        model = QuantisedModel(model).dequantised
         notes.append("The model is quantised. Its layers are shown as the floating-point ones that they stand for.")
     lifted = lift(model)
     labels = list(labelled(lifted.model))

@@ -32,14 +32,14 @@ _COUNTS = ("value_int", "value_ints", "starts", "ends")  # attributes that may h
 _NUDGE, _MOST_GAIN = 1e-9, 1e3
 
 
-class Probe(NamedTuple):
+class ProbeCall(NamedTuple):
     """One call on which to check a model: its inputs, and what it should give."""
 
     inputs: Tensors
     expected: Expected
 
 
-def probes_of(graph: Interpreter, inputs: Tensors, seed: int) -> list[Probe]:
+def probes_of(graph: Interpreter, inputs: Tensors, seed: int) -> list[ProbeCall]:
     """Return a probe for these inputs, and more for others: a rewrite must not suit one call alone.
 
     Where cells were recognised in primitive operators, the original file runs on each probe too, long ones included.
@@ -60,7 +60,7 @@ def require_read_rightly(model: onnx.ModelProto, inputs: Tensors) -> None:
         probes_of(graph, inputs, seed=0)
 
 
-def probe_of(graph: Interpreter, inputs: Tensors) -> Probe:
+def probe_of(graph: Interpreter, inputs: Tensors) -> ProbeCall:
     """Return the inputs with the graph's outputs in float64, and their tolerances."""
     program = graph.program(inputs)
     outputs = {name: output for name, output in evaluate(program).items() if not isinstance(output, list)}
@@ -73,10 +73,10 @@ def probe_of(graph: Interpreter, inputs: Tensors) -> Probe:
     limits = Tolerances(exact, compute).measured(PRECISIONS[graph.precision])
     kinds = {value.name: value.type.tensor_type.elem_type for value in graph.model.graph.output}
     dtypes = {name: helper.tensor_dtype_to_np_dtype(kinds[name]).name for name in exact if kinds[name]}
-    return Probe(inputs, Expected(exact, limits, dtypes))
+    return ProbeCall(inputs, Expected(exact, limits, dtypes))
 
 
-def _other_probes(graph: Interpreter, inputs: Tensors, seed: int) -> list[Probe]:
+def _other_probes(graph: Interpreter, inputs: Tensors, seed: int) -> list[ProbeCall]:
     """Return a probe with other values and, where the model allows, other sizes."""
     sizes = {}
     for port in ports_of(graph.model):
@@ -89,7 +89,7 @@ def _other_probes(graph: Interpreter, inputs: Tensors, seed: int) -> list[Probe]
     return []
 
 
-def _long_probes(model: onnx.ModelProto, inputs: Tensors, seed: int) -> Iterator[Probe]:
+def _long_probes(model: onnx.ModelProto, inputs: Tensors, seed: int) -> Iterator[ProbeCall]:
     """Yield a probe for each free size, with that size beyond the integers that the graph stores.
 
     One that the model does not run on is left out, and so is one on which it amplifies rounding too much to compare.
@@ -128,7 +128,7 @@ def _largest_integer(model: onnx.ModelProto) -> int:
     return max((abs(number) for number in numbers if abs(number) <= _LONGEST), default=0)
 
 
-def _is_chaotic(graph: Interpreter, probe: Probe) -> bool:
+def _is_chaotic(graph: Interpreter, probe: ProbeCall) -> bool:
     moved = evaluate(graph.program(probe.inputs), arithmetic=Jitter(_NUDGE, seed=0, steady=False))
     return any(
         largest_error(np.asarray(moved[name], np.float64), exact) > _MOST_GAIN * _NUDGE * max(1.0, magnitude(exact))
@@ -136,7 +136,7 @@ def _is_chaotic(graph: Interpreter, probe: Probe) -> bool:
     )
 
 
-def _require_same_as_file(lifted: Lifted, probe: Probe) -> None:
+def _require_same_as_file(lifted: Lifted, probe: ProbeCall) -> None:
     """Raise unless the file itself gives what the probe expects, which was computed from the recognised cells."""
     try:
         original = run_on_onnxruntime(lifted.original, probe.inputs)

@@ -47,7 +47,7 @@ def against_float(
     `read` gives the source's recurrent layers. `whole` is the source as a model, if it is one.
     """
     if whole is not None and is_quantised(whole):
-        whole = QuantisedModel(whole).meant
+        whole = QuantisedModel(whole).dequantised
         read = partial(SourceWeights, whole, None, None, {})
     model, source = QuantisedModel(original).unfused(), None
     try:
@@ -113,7 +113,7 @@ def _of_other_tensors(
         cut = np.abs(weight.values - loss.source) if loss else 0.0  # outliers that a tool has cut on purpose
         slack = np.broadcast_to(np.maximum(_STEPS_OFF * weight.steps, cut), weight.codes.shape)
         stored[weight.name] = QuantisedConstant(weight.label, slack.swapaxes(-1, -2) if weight.transposed else slack)
-    lifted = lift(model.meant)
+    lifted = lift(model.dequantised)
     if lifted.others:
         return TensorAccount(
             doubts=[doubts.not_checked(f"{other} Its weights cannot be compared.") for other in lifted.others]
@@ -125,7 +125,9 @@ def _of_layers(model: QuantisedModel, source: SourceWeights | None) -> Evidence 
     if source is None:
         return None
     try:
-        found = source.compare_layers(model.meant, dithered=[model.form("meant", values) for values in dithered(model)])
+        found = source.compare_layers(
+            model.dequantised, dithered=[model.form("dequantised", values) for values in dithered(model)]
+        )
     except InputError:  # it has no layer that can be read; the whole may still be compared
         return None
     if not found.is_reproduced:
@@ -143,7 +145,9 @@ def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, la
         if layers is None:
             raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs") from error
         return layers.doubting(not_run(error))
-    return against_outputs(model, Given(inputs, {}), outputs).doubting(*with_other_axes(model.meant, inputs, outputs))
+    return against_outputs(model, Given(inputs, {}), outputs).doubting(
+        *with_other_axes(model.dequantised, inputs, outputs)
+    )
 
 
 def _is_sure(loss: SignalLoss) -> bool:

@@ -25,14 +25,14 @@ _DROWNED = 0.3  # of the outputs' spread: under more noise, a swapped gate would
 
 
 def judged(rounding: Rounding, problem: Problem, inputs: Tensors, explain: Callable[[Noise], Evidence]) -> Evidence:
-    """`problem` holds the model as it is meant. `explain` gives the evidence on it, allowing for this noise."""
+    """`problem` holds the model dequantised. `explain` gives the evidence on it, allowing for this noise."""
     noise, observed = rounding.noise, problem.observed
     scores = {name: seen for name, seen in observed.items() if name not in problem.labels}
     if not rounding.is_damaged:
-        return as_rounding(explain(noise), noise, rounding.meant, scores, str(rounding))
+        return as_rounding(explain(noise), noise, rounding.dequantised, scores, str(rounding))
     faults = [loss.fault for loss in signal_losses(rounding.model, inputs) if loss.fault]
     damage = faults[0].summary if faults else "Some of its computed tensors saturate or are misread."
-    written = {name: rounding.meant[name] + shift for name, shift in rounding.shift_as_written.items()}
+    written = {name: rounding.dequantised[name] + shift for name, shift in rounding.shift_as_written.items()}
     off = {name: errors(seen, written[name]) for name, seen in observed.items() if seen.shape == written[name].shape}
     error = max((float(each.max(initial=0.0)) for each in off.values()), default=np.inf)
     allowed = dict.fromkeys(off, 0.0)
@@ -43,7 +43,7 @@ def judged(rounding: Rounding, problem: Problem, inputs: Tensors, explain: Calla
     ):
         found = as_rounding(Evidence(agrees=True, error=error), noise, written, scores, str(rounding))
         return found.noting(f"The outputs are the model's own, but it loses far more than rounding here. {damage}")
-    found = replace(as_rounding(explain(noise), noise, rounding.meant, scores, str(rounding)), error=error)
+    found = replace(as_rounding(explain(noise), noise, rounding.dequantised, scores, str(rounding)), error=error)
     if not found.is_reproduced:
         return found.noting(damage)
     if faults:

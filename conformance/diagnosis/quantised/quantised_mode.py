@@ -36,7 +36,7 @@ def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) ->
     None if its recurrent nodes are ONNX's own and the outputs fit it as it is written, with no allowance.
     """
     quantised = QuantisedModel(model)
-    taken = matched_outputs(quantised.meant, inputs, outputs)
+    taken = matched_outputs(quantised.dequantised, inputs, outputs)
     if has_float_layers(model):
         exact = diagnose_outputs(model, inputs, taken, budget=0)[1]
         if exact.is_exact or exact.explanations:
@@ -54,14 +54,14 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
         graph = Interpreter(form, list(outputs.arrays), inputs.arrays | model.values, evaluators=Evaluators(under_test))
         return lambda weights: graph.program(inputs.arrays | weights)
 
-    graph = Interpreter(model.meant, list(outputs.arrays), inputs.arrays, evaluators=Evaluators(under_test))
+    graph = Interpreter(model.dequantised, list(outputs.arrays), inputs.arrays, evaluators=Evaluators(under_test))
     program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
-    meant = {name: np.asarray(output, np.float64) for name, output in evaluate(program).items()}
-    observed, notes, guesses = _arranged(outputs, meant)
+    dequantised = {name: np.asarray(output, np.float64) for name, output in evaluate(program).items()}
+    observed, notes, guesses = _arranged(outputs, dequantised)
     perturbed = [graph.program(moved) for moved in inputs.perturbed(precision.unit)]
     problem = Problem(program, observed.arrays, precision, observed.resolution, perturbed, None, graph.overhead)
     found = judged(
-        Rounding(model, prepare, meant, same_weights=under_test is not None),
+        Rounding(model, prepare, dequantised, same_weights=under_test is not None),
         problem,
         inputs.arrays,
         lambda noise: examine(replace(problem, noise=noise)),
@@ -71,19 +71,19 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
     return (found.doubting(*guesses) if found.agrees else found).noting(*notes)
 
 
-def _arranged(outputs: Given, meant: Tensors) -> tuple[Given, list[str], list[doubts.Assumption]]:
+def _arranged(outputs: Given, dequantised: Tensors) -> tuple[Given, list[str], list[doubts.Assumption]]:
     """Return the outputs in the model's shapes, with the notes and the guesses that this takes.
 
     Where an array can be read in several ways, the nearest counts. Any but the first is a guess.
     """
     ways, notes, guesses = {}, [], []
     for name, array in outputs.arrays.items():
-        choices = readings(array.shape, meant[name].shape)
+        choices = readings(array.shape, dequantised[name].shape)
         if not choices:
             raise InputError(
-                f"expected the output {name} with shape {list(meant[name].shape)}; found {list(array.shape)}"
+                f"expected the output {name} with shape {list(dequantised[name].shape)}; found {list(array.shape)}"
             )
-        distances = [np.nansum(np.abs(way.arrange(array) - meant[name])) for way in choices]
+        distances = [np.nansum(np.abs(way.arrange(array) - dequantised[name])) for way in choices]
         best = choices[int(np.argmin(distances))]
         ways[name] = best.arrange
         if best.words:
@@ -98,7 +98,7 @@ def calibrated_inputs(model: QuantisedModel, known: Tensors, sizes: Sizes, seed:
 
     Those that are made up are shrunk to `reach` of the range that the model was calibrated for, if it has one.
     """
-    inputs = accepted_inputs(model.meant, known, sizes, seed)[1]
+    inputs = accepted_inputs(model.dequantised, known, sizes, seed)[1]
     for name, tensor in inputs.items():
         if name not in known and is_floating(tensor.dtype) and (ends := model.range_of(name)):
             inputs[name] = (reach * np.where(tensor < 0, -tensor * ends[0], tensor * ends[1])).astype(tensor.dtype)
@@ -114,7 +114,7 @@ def on_runtime(model: QuantisedModel, given: Given, runner: ModelRunner, sizes: 
     if not isinstance(calls, RepeatedCalls):
         return RuntimeEvidence(failed(calls, runner.target, "the model"))
 
-    graph = accepted_inputs(model.meant, inputs, {}, seed)[0]
+    graph = accepted_inputs(model.dequantised, inputs, {}, seed)[0]
     judge = partial(against_outputs, model, Given(inputs, {}), under_test=runner.target.runtime)
     found = noting_overflow(over_all_calls(calls, partial(of_outputs, graph, inputs, judge)), model)
     return placed(found.noting(*matched.notes(inputs, seed)), calls.seen, runner)

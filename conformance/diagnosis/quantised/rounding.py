@@ -8,7 +8,7 @@ import onnx
 
 from conformance.attribution.rounding.noise import Noise, rms
 from conformance.errors import InputError
-from conformance.graphs.coding import Coding
+from conformance.graphs.quant_params import QuantParams
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.reference.arithmetic import EXACT
 from conformance.reference.devices.arithmetic import Device
@@ -34,15 +34,15 @@ def dithered(model: QuantisedModel, same_weights: bool = False) -> Iterator[Tens
     for _ in range(_DRAWS):
         moved = {}
         for weight in model.weights:
-            reach = np.where(weight.ties, _TIE, _stirring(weight.coding) if same_weights else 0.5)
+            reach = np.where(weight.ties, _TIE, _stirring(weight.params) if same_weights else 0.5)
             values = weight.values + weight.steps * random.uniform(-reach, reach, weight.codes.shape)
             moved[weight.name] = weight.as_used(values)
         yield moved
 
 
-def _stirring(coding: Coding) -> float:
+def _stirring(params: QuantParams) -> float:
     """Return how many steps to move a weight by. Coarse codes go no further than 8-bit integers would."""
-    bits = coding.limits.nmant + 2 if coding.is_float else coding.limits.bits
+    bits = params.limits.nmant + 2 if params.is_float else params.limits.bits
     return float(_STIRRING * 2.0 ** min(0, bits - 8))
 
 
@@ -61,8 +61,8 @@ def outputs_of(model: QuantisedModel, program: Program) -> Tensors:
 class Rounding:
     """Simulates a quantised model's rounding, to tell how far that may move its outputs."""
 
-    def __init__(self, model: QuantisedModel, prepare: Prepare, meant: Tensors, same_weights: bool) -> None:
-        """`meant` holds the outputs of the form that rounds no signal, as far as they are of interest.
+    def __init__(self, model: QuantisedModel, prepare: Prepare, dequantised: Tensors, same_weights: bool) -> None:
+        """`dequantised` holds the outputs of the form that rounds no signal, as far as they are of interest.
 
         With `same_weights`, the other side is known to have these very codes, so only signals may differ.
         """
@@ -71,13 +71,16 @@ class Rounding:
                 f"cannot tell what rounding should do to this model: {model.unread[0]} has a scale that is computed, "
                 "or codes that are changed on their way to it; check the model on a runtime, with --runtime"
             )
-        self.model, self.meant, self._prepare = model, meant, prepare
+        self.model, self.dequantised, self._prepare = model, dequantised, prepare
         self._same_weights = same_weights
 
     def _shift(self, program: Program) -> Tensors:
         outputs = outputs_of(self.model, program)
         with np.errstate(invalid="ignore"):
-            return {name: np.where(np.isfinite(meant), outputs[name] - meant, 0) for name, meant in self.meant.items()}
+            return {
+                name: np.where(np.isfinite(dequantised), outputs[name] - dequantised, 0)
+                for name, dequantised in self.dequantised.items()
+            }
 
     @cached_property
     def _draws(self) -> list[Tensors]:
@@ -92,7 +95,7 @@ class Rounding:
 
     @property
     def _has_fixed_scales(self) -> bool:
-        return any(signal.coding for signal in self.model.signals)
+        return any(signal.params for signal in self.model.signals)
 
     @property
     def is_damaged(self) -> bool:
@@ -124,14 +127,14 @@ def _larger(first: Array, second: Array) -> Array:
 
 def words_for(model: QuantisedModel) -> str:
     parts = []
-    if weights := [weight.coding for weight in model.weights if not weight.is_bias]:
+    if weights := [weight.params for weight in model.weights if not weight.is_bias]:
         parts.append(f"{_coarsest(weights)} weights")
     if model.signals or model.recurrent:
-        parts.append(f"{_coarsest([signal.coding for signal in model.signals] or [None])} activations")
+        parts.append(f"{_coarsest([signal.params for signal in model.signals] or [None])} activations")
     return " and ".join(parts) or "quantised"
 
 
-def _coarsest(codings: Sequence[Coding | None]) -> str:
+def _coarsest(all_params: Sequence[QuantParams | None]) -> str:
     """Name the coarsest, such as "8-bit" or "4-bit float". None stands for a range that is chosen at each call."""
-    bits, is_integer = min((coding.limits.bits, not coding.is_float) if coding else (8, True) for coding in codings)
+    bits, is_integer = min((params.limits.bits, not params.is_float) if params else (8, True) for params in all_params)
     return f"{bits}-bit" if is_integer else f"{bits}-bit float"

@@ -9,10 +9,10 @@ from conformance.causes import Change
 from conformance.causes.quantisation import SATURATED, WRONG_SCALE, WRONG_ZERO_POINT, about
 from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.quantised.rounding import outputs_of
-from conformance.graphs.coding import Coding
 from conformance.graphs.interpreting.interpreter import Interpreter
+from conformance.graphs.quant_params import QuantParams
 from conformance.graphs.quantised.model import QuantisedModel
-from conformance.graphs.quantised.tensors import Signal
+from conformance.graphs.quantised.tensors import RoundedSignal
 from conformance.reference.devices.grids import Scaled
 from conformance.reference.layer import Array, Tensors
 
@@ -20,7 +20,7 @@ _BEYOND_ROUNDING = 3.0  # steps of rms error; rounding gives 0.3
 
 
 class SignalLoss(NamedTuple):
-    signal: Signal
+    signal: RoundedSignal
     values: Array
     kept: Array
 
@@ -32,15 +32,15 @@ class SignalLoss(NamedTuple):
     @property
     def clipped(self) -> float:
         """The share of its values that lie outside its range."""
-        if self.signal.coding is None or not self.values.size:
+        if self.signal.params is None or not self.values.size:
             return 0.0
-        coding = self.signal.coding
-        low, high, step = (coding.spread(bound, self.values.shape) for bound in (*coding.ends, np.abs(coding.scale)))
+        params = self.signal.params
+        low, high, step = (params.spread(bound, self.values.shape) for bound in (*params.ends, np.abs(params.scale)))
         return float(np.mean((self.values < low - step) | (self.values > high + step)))
 
     @property
     def fault(self) -> Change | None:
-        made, read, name = self.signal.coding, self.signal.read_as, self.signal.source
+        made, read, name = self.signal.params, self.signal.read_as, self.signal.source
         if made is None:
             return None
         if rms([self.kept - self.values]) <= _BEYOND_ROUNDING * rms([made.steps(made.encode(self.values))]):
@@ -61,7 +61,9 @@ class SignalLoss(NamedTuple):
             f"{self.values.max():.3g}: {self.clipped:.0%} of its values are cut off.",
         )
 
-    def _differing(self, made: Coding, read: Coding, written: Array, taken: Array) -> tuple[float, float] | None:
+    def _differing(
+        self, made: QuantParams, read: QuantParams, written: Array, taken: Array
+    ) -> tuple[float, float] | None:
         """The two scales or zero points at the value where they differ most, if they differ."""
         shape = self.values.shape
         first, second = np.broadcast_arrays(made.spread(written, shape), read.spread(taken, shape))
@@ -84,9 +86,9 @@ def signal_losses(model: QuantisedModel, inputs: Tensors) -> list[SignalLoss]:
         values = np.nan_to_num(np.asarray(outputs[signal.source], np.float64))
         if signal.rectified:
             values = np.maximum(values, 0.0)
-        if signal.coding is None:
+        if signal.params is None:
             kept = Scaled(8, "affine")(values)
         else:
-            kept = (signal.read_as or signal.coding).decode(signal.coding.encode(values))
+            kept = (signal.read_as or signal.params).decode(signal.params.encode(values))
         losses.append(SignalLoss(signal, values, kept))
     return sorted(losses, key=lambda loss: -loss.share)

@@ -8,7 +8,7 @@ import numpy as np
 from conformance.attribution.rounding.noise import rms
 from conformance.causes import Change
 from conformance.causes.quantisation import SATURATED, WRAPPED, WRONG_SCALE, WRONG_ZERO_POINT, about
-from conformance.graphs.quantised.tensors import Weight
+from conformance.graphs.quantised.tensors import QuantisedWeight
 from conformance.reference.layer import Array
 
 _ROUNDED = 1.01  # steps that a value may be off by: half of one, or a whole one where a tool rounds down
@@ -22,7 +22,7 @@ _SAME_SCALE = 0.003  # over 127 steps, a scale that is off by less moves no code
 
 
 class WeightLoss(NamedTuple):
-    weight: Weight
+    weight: QuantisedWeight
     source: Array  # in the order of its codes
     fault: Change | None
 
@@ -31,7 +31,7 @@ class WeightLoss(NamedTuple):
         return rms([self.weight.values - self.source]) / (rms([self.source]) or np.inf)
 
 
-def weight_loss(weight: Weight, sources: Sequence[Array]) -> WeightLoss | None:
+def weight_loss(weight: QuantisedWeight, sources: Sequence[Array]) -> WeightLoss | None:
     """Return the tensor that a weight was rounded from, and any fault in that rounding.
 
     None if its codes are no rounding of any of the sources, with whatever scale and zero point.
@@ -41,7 +41,7 @@ def weight_loss(weight: Weight, sources: Sequence[Array]) -> WeightLoss | None:
         if _is_rounded(weight, source).all():
             return WeightLoss(weight, source, _too_coarse(weight))
     for source in candidates:
-        misread = _misread_floats if weight.coding.is_float else _misread
+        misread = _misread_floats if weight.params.is_float else _misread
         if fault := _wrapped(weight, source) or _saturated(weight, source) or misread(weight, source):
             is_slight = fault.label == SATURATED.label and _steps_off(weight, source) < _SLIGHT_SATURATION
             return WeightLoss(weight, source, None if is_slight else fault)
@@ -57,15 +57,15 @@ def _arranged(sources: Sequence[Array], shape: tuple[int, ...]) -> Iterator[Arra
                     yield np.asarray(oriented, np.float64).reshape(shape)
 
 
-def _is_rounded(weight: Weight, source: Array) -> Array:
+def _is_rounded(weight: QuantisedWeight, source: Array) -> Array:
     return np.asarray(np.abs(weight.values - source) <= _ROUNDED * weight.steps + 2.0**-22 * np.abs(source))
 
 
-def _steps_off(weight: Weight, source: Array) -> float:
+def _steps_off(weight: QuantisedWeight, source: Array) -> float:
     return rms([(weight.values - source) / weight.steps])
 
 
-def _at_an_end(weight: Weight) -> Array:
+def _at_an_end(weight: QuantisedWeight) -> Array:
     """Return which values have the lowest or the highest code.
 
     Tools keep a symmetric or a reduced range, so the ends are those of the codes that occur.
@@ -73,9 +73,9 @@ def _at_an_end(weight: Weight) -> Array:
     return np.asarray((weight.codes == weight.codes.min()) | (weight.codes == weight.codes.max()))
 
 
-def _too_coarse(weight: Weight) -> Change | None:
-    used, there = np.ptp(weight.codes), weight.coding.highest - weight.coding.lowest
-    if weight.coding.is_float:  # these keep their digits at any size
+def _too_coarse(weight: QuantisedWeight) -> Change | None:
+    used, there = np.ptp(weight.codes), weight.params.highest - weight.params.lowest
+    if weight.params.is_float:  # these keep their digits at any size
         return None
     if weight.is_bias or weight.codes.size < _FEWEST_VALUES**2 or not 0 < used < _LEAST_RANGE * there:
         return None
@@ -84,17 +84,17 @@ def _too_coarse(weight: Weight) -> Change | None:
     )
 
 
-def _wrapped(weight: Weight, source: Array) -> Change | None:
-    span = weight.coding.highest - weight.coding.lowest + 1
+def _wrapped(weight: QuantisedWeight, source: Array) -> Change | None:
+    span = weight.params.highest - weight.params.lowest + 1
     with np.errstate(all="ignore"):
         off = (weight.values - source) / weight.steps
     turns = np.rint(off / span)
-    if weight.is_bias or weight.coding.is_float or not (np.abs(off - turns * span) <= _ROUNDED).all():
+    if weight.is_bias or weight.params.is_float or not (np.abs(off - turns * span) <= _ROUNDED).all():
         return None
     return about(WRAPPED, weight.label, f"{np.mean(turns != 0):.0%} of them are off by {span:.0f}.")
 
 
-def _saturated(weight: Weight, source: Array) -> Change | None:
+def _saturated(weight: QuantisedWeight, source: Array) -> Change | None:
     values, inside = weight.values, ~_at_an_end(weight)
     error = np.abs(values - source)
     usual = error[inside].max(initial=0.0)
@@ -111,11 +111,11 @@ def _saturated(weight: Weight, source: Array) -> Change | None:
     )
 
 
-def _groups(weight: Weight) -> Array:
+def _groups(weight: QuantisedWeight) -> Array:
     """Return, for each value, the number of the scale and zero point that it has."""
-    coding, shape = weight.coding, weight.codes.shape
-    numbers = np.arange(coding.scale.size).reshape(coding.scale.shape)
-    return np.broadcast_to(coding.spread(numbers, shape), shape)
+    params, shape = weight.params, weight.codes.shape
+    numbers = np.arange(params.scale.size).reshape(params.scale.shape)
+    return np.broadcast_to(params.spread(numbers, shape), shape)
 
 
 def _group_sums(values: Array, groups: Array) -> Array:
@@ -123,16 +123,16 @@ def _group_sums(values: Array, groups: Array) -> Array:
     return np.asarray(np.bincount(groups.ravel(), values.ravel())[groups])
 
 
-def _wrong_scale(weight: Weight, ratio: Array) -> Change:
+def _wrong_scale(weight: QuantisedWeight, ratio: Array) -> Change:
     return about(
         WRONG_SCALE, weight.label, f"It is {_range(ratio, '.3g')} times the one that its codes were made with."
     )
 
 
-def _misread_floats(weight: Weight, source: Array) -> Change | None:
+def _misread_floats(weight: QuantisedWeight, source: Array) -> Change | None:
     """Fits the scales with which floating-point codes were made. They have no zero point to get wrong."""
     groups = _groups(weight)
-    if source.size < _FEWEST_VALUES**2 * weight.coding.scale.size:
+    if source.size < _FEWEST_VALUES**2 * weight.params.scale.size:
         groups = np.zeros_like(groups)
     with np.errstate(all="ignore"):
         ratio = _group_sums(weight.values * source, groups) / _group_sums(source**2, groups)
@@ -143,10 +143,10 @@ def _misread_floats(weight: Weight, source: Array) -> Change | None:
     return _wrong_scale(weight, ratio)
 
 
-def _misread(weight: Weight, source: Array) -> Change | None:
+def _misread(weight: QuantisedWeight, source: Array) -> Change | None:
     """Fits the scale and zero point with which the codes were made, for each set of values that share them."""
-    coding, codes, groups, fitted = weight.coding, weight.codes, _groups(weight), ~_at_an_end(weight)
-    stored_scale, stored_zero = (coding.spread(stored, codes.shape) for stored in (coding.scale, coding.zero_point))
+    params, codes, groups, fitted = weight.params, weight.codes, _groups(weight), ~_at_an_end(weight)
+    stored_scale, stored_zero = (params.spread(stored, codes.shape) for stored in (params.scale, params.zero_point))
     has_few = np.bincount(groups.ravel()).min() < _FEWEST_VALUES
     if has_few:  # as a bias with a scale for each value has it
         groups, stored_scale, stored_zero = np.zeros_like(groups), weight.steps.max(), np.zeros(())

@@ -10,7 +10,7 @@ import onnx
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import Given
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.evaluation.probes import Probe, probes_of
+from conformance.diagnosis.evaluation.probes import ProbeCall, probes_of
 from conformance.diagnosis.on_runtime import examine_on_runtime
 from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.errors import NotExpressibleError
@@ -81,7 +81,7 @@ class _Trials:
         self,
         model: onnx.ModelProto,
         operations: Mapping[str, Operation],
-        probes: Sequence[Probe],
+        probes: Sequence[ProbeCall],
         runners: Sequence[ModelRunner],
     ) -> None:
         self._model, self._operations, self._probes = model, operations, probes

@@ -67,7 +67,7 @@ class Log:
         if quantised and target and not fuses_quantised_products(target):
             quantised = quantised.unfused()
         if quantised:
-            model = quantised.meant
+            model = quantised.dequantised
         matched, logged = _by_port(model, given)
         first = {name: array[0] if name in logged else array for name, array in matched.arrays.items()}
         example = accepted_inputs(model, first, sizes, seed, Evaluators(under_test))[1]

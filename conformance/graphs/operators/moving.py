@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from conformance.graphs.coding import float_limits
+from conformance.graphs.quant_params import float_limits
 from conformance.reference.layer import Array
 
 Integers = Array | Sequence[int]  # many were attributes at old opsets, and are inputs at new ones

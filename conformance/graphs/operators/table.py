@@ -7,12 +7,12 @@ from typing import Any
 
 import onnx
 
-from conformance.graphs.coding import dequantize_linear, quantize_linear
 from conformance.graphs.nodes import node_attributes
 from conformance.graphs.operators.arithmetic import ARITHMETIC
 from conformance.graphs.operators.moving import MOVING
 from conformance.graphs.operators.normalising import NORMALISING, softmax_operators
 from conformance.graphs.operators.windows import WINDOWED
+from conformance.graphs.quant_params import dequantize_linear, quantize_linear
 from conformance.graphs.walking import ONNX_DOMAINS
 
 QUANTISING: dict[str, Callable[..., Any]] = {"QuantizeLinear": quantize_linear, "DequantizeLinear": dequantize_linear}

@@ -29,13 +29,13 @@ def _lstm_weight(scope: QuantisedGraph, name: str, scale: str, zero_point: str) 
     Its codes are [direction, input, gate row], with a scale for each direction or for each of its gate rows.
     """
     codes = scope.value(name)
-    coding = None if codes is None else scope.decoding(codes.dtype, scale, zero_point, {"axis": 0})
-    if codes is None or coding is None:
+    params = None if codes is None else scope.decoding(codes.dtype, scale, zero_point, {"axis": 0})
+    if codes is None or params is None:
         return None
-    if coding.scale.ndim == 2:
-        scales, zero_points = (parameter[:, None] for parameter in np.broadcast_arrays(coding.scale, coding.zero_point))
-        coding = replace(coding, scale=scales, zero_point=zero_points, axis=1, block_size=codes.shape[1])
-    return scope.coded_weight((name, scale, zero_point), codes, coding, transposed=True).name
+    if params.scale.ndim == 2:
+        scales, zero_points = (parameter[:, None] for parameter in np.broadcast_arrays(params.scale, params.zero_point))
+        params = replace(params, scale=scales, zero_point=zero_points, axis=1, block_size=codes.shape[1])
+    return scope.coded_weight((name, scale, zero_point), codes, params, transposed=True).name
 
 
 def _dynamic_product(scope: QuantisedGraph, node: Node) -> bool:

@@ -12,13 +12,13 @@ from conformance.graphs.quantised.graph import BINARY, POINTWISE, Node, Quantise
 def _quantise(scope: QuantisedGraph, node: Node) -> bool:
     source, scale, zero_point = padded(node.input, 3)
     values, attributes = scope.value(source), node_attributes(node)
-    coding = scope.encoding(scale, zero_point, attributes)
-    if coding is None:
+    params = scope.encoding(scale, zero_point, attributes)
+    if params is None:
         return False
     if values is not None and values.any():  # a weight that is rounded when the model loads
-        codes = coding.encode(values)
-        scope.constants.tensors[node.output[0]] = numpy_helper.from_array(codes.astype(coding.dtype))
-        scope.ties[node.output[0]] = codes != replace(coding, precision=np.dtype(np.float64)).encode(values)
+        codes = params.encode(values)
+        scope.constants.tensors[node.output[0]] = numpy_helper.from_array(codes.astype(params.dtype))
+        scope.ties[node.output[0]] = codes != replace(params, precision=np.dtype(np.float64)).encode(values)
         return False
     scope.encode(source, scale, zero_point, node.output[0], attributes)
     return True

@@ -8,7 +8,7 @@ from onnx import helper
 
 from conformance.graphs.nodes import node_attributes
 from conformance.graphs.quantised.graph import Node, QuantisedGraph
-from conformance.graphs.quantised.tensors import Signal
+from conformance.graphs.quantised.tensors import RoundedSignal
 
 _USUAL_BLOCK = 32  # for a weight that has no blocks of its own
 _LEAST_BLOCK = 16
@@ -22,7 +22,7 @@ def _product(scope: QuantisedGraph, node: Node) -> bool:
     if blocks is None:
         return False
     rounded = scope.owner.fresh(f"{source}/rounded")
-    scope.owner.signals[rounded] = Signal(source, rounded, None, blocks=blocks)
+    scope.owner.signals[rounded] = RoundedSignal(source, rounded, None, blocks=blocks)
     scope.add("Identity", [source], rounded)
     scope.nodes.append(helper.make_node(node.op_type, [rounded, *node.input[1:]], node.output, node.name, **attributes))
     return True
@@ -38,14 +38,14 @@ def _blocks(scope: QuantisedGraph, name: str) -> tuple[int, int] | None:
     weight = scope.dequantised.get(name)
     if weight is None or weight.codes.ndim != 2 or not scope.has_one_user(name):
         return None
-    coding, length = weight.coding, weight.codes.shape[summed]
-    if coding.is_float or coding.limits.bits > 8:
+    params, length = weight.params, weight.codes.shape[summed]
+    if params.is_float or params.limits.bits > 8:
         return None
-    along_the_sum = coding.axis % 2 == summed
-    if coding.block_size:
-        is_fused = along_the_sum and coding.block_size >= _LEAST_BLOCK and coding.block_size.bit_count() == 1
-        return (length, coding.block_size) if is_fused else None
-    return (length, _USUAL_BLOCK) if coding.is_per_tensor or not along_the_sum else None
+    along_the_sum = params.axis % 2 == summed
+    if params.block_size:
+        is_fused = along_the_sum and params.block_size >= _LEAST_BLOCK and params.block_size.bit_count() == 1
+        return (length, params.block_size) if is_fused else None
+    return (length, _USUAL_BLOCK) if params.is_per_tensor or not along_the_sum else None
 
 
 REWRITES = {"MatMul": _product, "Gemm": _product}

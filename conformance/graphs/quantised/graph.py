@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from conformance.graphs.coding import Coding, DType
 from conformance.graphs.constants import Constants
 from conformance.graphs.nodes import node_attributes
-from conformance.graphs.quantised.tensors import Signal, Weight
+from conformance.graphs.quant_params import DType, QuantParams
+from conformance.graphs.quantised.tensors import QuantisedWeight, RoundedSignal
 from conformance.graphs.structure import float_types
 from conformance.graphs.walking import all_nodes, operands, opset_of
 from conformance.reference.layer import Array
@@ -31,8 +31,8 @@ class QuantisedTensors:
     """What the graphs of one model quantise."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.weights: dict[tuple[Any, ...], Weight] = {}
-        self.signals: dict[str, Signal] = {}  # by their results
+        self.weights: dict[tuple[Any, ...], QuantisedWeight] = {}
+        self.signals: dict[str, RoundedSignal] = {}  # by their results
         self.recurrent: list[str] = []  # the LSTM nodes that round X and h before each product
         self.unread: dict[str, str] = {}  # nodes that are left as they are, in words, by their results
         self.types, self.opset = float_types(model.graph), opset_of(model)
@@ -58,17 +58,19 @@ class QuantisedGraph:
             for name in operands(node):
                 self._users[name].append(node)
         self._shown = {value.name for value in graph.output}
-        self._codings: dict[str, Coding] = {}  # of the integer tensors that now hold their values
-        self._sources: dict[str, tuple[str, Coding]] = {}  # of the codes that stay codes, as something else reads them
+        self._params: dict[str, QuantParams] = {}  # of the integer tensors that now hold their values
+        self._sources: dict[
+            str, tuple[str, QuantParams]
+        ] = {}  # of the codes that stay codes, as something else reads them
         self._inputs = {value.name for value in graph.input} - set(self.constants.tensors)
-        self.dequantised: dict[str, Weight] = {}  # by the result of their DequantizeLinear
-        self.ties: dict[str, Array] = {}  # see `Weight.ties`
+        self.dequantised: dict[str, QuantisedWeight] = {}  # by the result of their DequantizeLinear
+        self.ties: dict[str, Array] = {}  # see `QuantisedWeight.ties`
         self.nodes: list[Node] = []
 
     def keep(self, node: Node) -> None:
         self.nodes.append(node)
-        if node.op_type in MOVING and node.input and node.input[0] in self._codings:
-            self._codings |= dict.fromkeys(node.output, self._codings[node.input[0]])
+        if node.op_type in MOVING and node.input and node.input[0] in self._params:
+            self._params |= dict.fromkeys(node.output, self._params[node.input[0]])
 
     def add(self, operator: str, inputs: Sequence[str], output: str = "", **attributes: Any) -> str:
         output = output or self.owner.fresh(f"{inputs[0]}/{operator}")
@@ -92,47 +94,49 @@ class QuantisedGraph:
             name = maker.input[0]
         return name in self._inputs
 
-    def encoding(self, scale: str, zero_point: str, attributes: Attributes) -> Coding | None:
+    def encoding(self, scale: str, zero_point: str, attributes: Attributes) -> QuantParams | None:
         """Return how a QuantizeLinear with these inputs makes its codes. None unless both are constant."""
         step, zero = self.value(scale), self.value(zero_point)
         if step is None or (zero_point and zero is None):
             return None
-        return Coding.of_quantiser(step, zero, attributes)
+        return QuantParams.of_quantiser(step, zero, attributes)
 
-    def decoding(self, dtype: DType, scale: str, zero_point: str, attributes: Attributes) -> Coding | None:
+    def decoding(self, dtype: DType, scale: str, zero_point: str, attributes: Attributes) -> QuantParams | None:
         """Return how a DequantizeLinear with these inputs reads codes of this type. None unless both are constant."""
         step, zero = self.value(scale), self.value(zero_point)
         if step is None or (zero_point and zero is None):
             return None
-        return Coding.of_dequantiser(dtype if zero is None else zero.dtype, step, zero, attributes)
+        return QuantParams.of_dequantiser(dtype if zero is None else zero.dtype, step, zero, attributes)
 
-    def weight(self, name: str, scale: str, zero_point: str, attributes: Attributes) -> Weight | None:
+    def weight(self, name: str, scale: str, zero_point: str, attributes: Attributes) -> QuantisedWeight | None:
         codes = self.value(name)
-        coding = None if codes is None else self.decoding(codes.dtype, scale, zero_point, attributes)
-        if codes is None or coding is None:
+        params = None if codes is None else self.decoding(codes.dtype, scale, zero_point, attributes)
+        if codes is None or params is None:
             return None
-        return self.coded_weight((name, scale, zero_point), codes, coding)
+        return self.coded_weight((name, scale, zero_point), codes, params)
 
-    def coded_weight(self, names: Sequence[str], codes: Array, coding: Coding, transposed: bool = False) -> Weight:
+    def coded_weight(
+        self, names: Sequence[str], codes: Array, params: QuantParams, transposed: bool = False
+    ) -> QuantisedWeight:
         """Return the weight with these codes.
 
         `names` are those of its codes, scale and zero point. It is listed once, however often it is read.
         """
-        arrangement = () if coding.is_per_tensor else (coding.axis % max(codes.ndim, 1), coding.block_size)
-        key, name = (*names, *arrangement, coding.precision), names[0]
+        arrangement = () if params.is_per_tensor else (params.axis % max(codes.ndim, 1), params.block_size)
+        key, name = (*names, *arrangement, params.precision), names[0]
         if key not in self.owner.weights:
-            coding.decode(codes)  # raises if the scales do not fit
+            params.decode(codes)  # raises if the scales do not fit
             stem = name.removesuffix("_quantized")
             fresh = self.owner.fresh(stem if stem not in self.owner.taken else f"{stem}/values")
             ties = self.ties.get(name, False)
-            self.owner.weights[key] = Weight(fresh, name, codes.astype(np.float64), coding, transposed, ties)
+            self.owner.weights[key] = QuantisedWeight(fresh, name, codes.astype(np.float64), params, transposed, ties)
         return self.owner.weights[key]
 
-    def signal(self, source: str, result: str, coding: Coding | None, read_as: Coding | None = None) -> str:
+    def signal(self, source: str, result: str, params: QuantParams | None, read_as: QuantParams | None = None) -> str:
         maker = self._operator_behind(source)
-        rectified = coding is not None and read_as is None and bool(np.all(coding.zero_point == coding.lowest))
+        rectified = params is not None and read_as is None and bool(np.all(params.zero_point == params.lowest))
         rectified = rectified and maker in _BEFORE_A_RELU and not self._reaches_a_gate(result)
-        self.owner.signals[result] = Signal(source, result, coding, read_as, bool(rectified))
+        self.owner.signals[result] = RoundedSignal(source, result, params, read_as, bool(rectified))
         return self.add("Identity", [source], result)
 
     def _operator_behind(self, name: str) -> str:
@@ -152,10 +156,10 @@ class QuantisedGraph:
                 return True
         return False
 
-    def _is_only_decoded(self, name: str, coding: Coding) -> bool:
+    def _is_only_decoded(self, name: str, params: QuantParams) -> bool:
         """Return whether nothing would notice if these codes held their values instead."""
         for user in self._users[name]:
-            moves_on = self._moves(user, name, coding) and all(self._is_only_decoded(n, coding) for n in user.output)
+            moves_on = self._moves(user, name, params) and all(self._is_only_decoded(n, params) for n in user.output)
             if not self._decodes(user, name) and user.op_type != "Shape" and not moves_on:
                 return False
         return name not in self._shown
@@ -167,12 +171,12 @@ class QuantisedGraph:
             )
         return user.op_type in _TAKES_CODES
 
-    def _moves(self, user: Node, name: str, coding: Coding) -> bool:
+    def _moves(self, user: Node, name: str, params: QuantParams) -> bool:
         """Return whether this node's outputs are codes with the same meaning.
 
         Scales along an axis do not move with them.
         """
-        if user.op_type not in MOVING or not coding.is_per_tensor:
+        if user.op_type not in MOVING or not params.is_per_tensor:
             return False
         if user.op_type != "Concat":
             return bool(name == user.input[0])
@@ -186,7 +190,7 @@ class QuantisedGraph:
 
     def known_values(self, name: str, scale: str, zero_point: str, attributes: Attributes) -> str | None:
         """Return the values of computed codes, if it is known what they were rounded from."""
-        source, made = self._sources.get(name, (name, self._codings.get(name)))
+        source, made = self._sources.get(name, (name, self._params.get(name)))
         if made is not None:
             read = self.decoding(made.dtype, scale, zero_point, attributes)
             if read is None:
@@ -212,14 +216,14 @@ class QuantisedGraph:
     def encode(
         self, source: str, scale: str, zero_point: str, result: str, attributes: Attributes | None = None
     ) -> None:
-        coding = self.encoding(scale, zero_point, attributes or {})
-        if coding is not None and self._is_only_decoded(result, coding):
-            self._codings[result] = coding
-            self.signal(source, result, coding)
+        params = self.encoding(scale, zero_point, attributes or {})
+        if params is not None and self._is_only_decoded(result, params):
+            self._params[result] = params
+            self.signal(source, result, params)
             return
         self.add("QuantizeLinear", [source, scale, zero_point], result, **attributes or {})
-        if coding is not None:
-            self._sources[result] = source, coding
+        if params is not None:
+            self._sources[result] = source, params
 
 
 def described(node: Node) -> str:

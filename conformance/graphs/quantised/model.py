@@ -1,4 +1,4 @@
-"""A quantised model in three forms: as it is meant, with its rounding alone, and as it is written."""
+"""A quantised model in three forms: dequantised, with its rounding alone, and as it is written."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -12,7 +12,7 @@ from conformance.graphs.editing import remove_initializers
 from conformance.graphs.nodes import recurrent_nodes
 from conformance.graphs.quantised.graph import MOVING
 from conformance.graphs.quantised.rounded_signals import QuantisedForm, RoundingWriter
-from conformance.graphs.quantised.tensors import Signal, Weight
+from conformance.graphs.quantised.tensors import QuantisedWeight, RoundedSignal
 from conformance.graphs.quantised.to_float import to_float
 from conformance.graphs.structure import float_types
 from conformance.graphs.walking import all_nodes, opset_of
@@ -40,8 +40,8 @@ class QuantisedModel:
         self._lowered.CopyFrom(model)
         found = to_float(self._lowered)
         used = {name for node in all_nodes(self._lowered.graph) for name in node.input}
-        self.weights: list[Weight] = [weight for weight in found.weights.values() if weight.name in used]
-        self.signals: list[Signal] = [signal for signal in found.signals.values() if signal.result in used]
+        self.weights: list[QuantisedWeight] = [weight for weight in found.weights.values() if weight.name in used]
+        self.signals: list[RoundedSignal] = [signal for signal in found.signals.values() if signal.result in used]
         self.recurrent = frozenset(found.recurrent)
         self.unread = [words for name, words in found.unread.items() if name in used | _outputs(model)]
         self._fresh = found.fresh
@@ -49,8 +49,8 @@ class QuantisedModel:
         remove_initializers(self._lowered.graph, stored - used - _outputs(model))
 
     @cached_property
-    def meant(self) -> onnx.ModelProto:
-        return self.form("meant")
+    def dequantised(self) -> onnx.ModelProto:
+        return self.form("dequantised")
 
     def unfused(self) -> "QuantisedModel":
         """Return it without the rounding of fused kernels, for outputs that onnxruntime's optimiser had no part in."""
@@ -61,7 +61,7 @@ class QuantisedModel:
     def mended(self, values: Mapping[str, Array]) -> "QuantisedModel":
         """Return it with these weights rounded afresh from their true values, by name."""
         mended = copy(self)
-        vars(mended).pop("meant", None)
+        vars(mended).pop("dequantised", None)
         mended.weights = [
             weight.rounded_from(values[weight.name]) if weight.name in values else weight for weight in self.weights
         ]
@@ -73,7 +73,7 @@ class QuantisedModel:
         for node in all_nodes(self._lowered.graph):
             if node.op_type in MOVING and node.input and node.input[0] in reached:
                 reached.update(node.output)
-        ends = [signal.coding.ends for signal in self.signals if signal.coding and signal.source in reached]
+        ends = [signal.params.ends for signal in self.signals if signal.params and signal.source in reached]
         if not ends:
             return None
         return max(float(low.max()) for low, _ in ends), min(float(high.min()) for _, high in ends)
@@ -87,7 +87,7 @@ class QuantisedModel:
         """Return a floating-point model. `values` stand in for those of the weights."""
         model = onnx.ModelProto()
         model.CopyFrom(self._lowered)
-        copies = _copies(self.weights) if form == "meant" else {}
+        copies = _copies(self.weights) if form == "dequantised" else {}
         for name, tensor in (values or self.values).items():
             if name not in copies:
                 model.graph.initializer.append(numpy_helper.from_array(tensor, name))
@@ -104,13 +104,13 @@ def _outputs(model: onnx.ModelProto) -> set[str]:
     return {value.name for value in model.graph.output}
 
 
-def _copies(weights: list[Weight]) -> dict[str, str]:
+def _copies(weights: list[QuantisedWeight]) -> dict[str, str]:
     """Map the coarser copies of each bias to the finest.
 
     Each step of an unrolled cell gets the one bias with a scale of its own.
     """
     copies: dict[str, str] = {}
-    originals: list[Weight] = []
+    originals: list[QuantisedWeight] = []
     for weight in sorted(
         (weight for weight in weights if weight.is_bias), key=lambda weight: weight.steps.max(initial=0)
     ):

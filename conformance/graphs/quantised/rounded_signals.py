@@ -8,13 +8,13 @@ import onnx
 from onnx import TensorProto, helper
 
 from conformance.graphs.building.builder import GraphBuilder
-from conformance.graphs.coding import FLOAT32, Coding, DType, float_limits
-from conformance.graphs.quantised.tensors import Signal
+from conformance.graphs.quant_params import FLOAT32, DType, QuantParams, float_limits
+from conformance.graphs.quantised.tensors import RoundedSignal
 from conformance.graphs.walking import subgraphs
 from conformance.reference.layer import Array
 
-# `meant` rounds no signal; `rounded` does, but lets none saturate or be misread; `written` is the model itself.
-QuantisedForm = Literal["meant", "rounded", "written"]
+# `dequantised` rounds no signal; `rounded` does, but lets none saturate or be misread; `written` is the model itself.
+QuantisedForm = Literal["dequantised", "rounded", "written"]
 _DYNAMIC_STEPS = 255
 _SYMMETRIC_STEPS = 127
 _AXES_AS_INPUT = 18  # the opset from which ReduceMax takes them so
@@ -27,7 +27,7 @@ class RoundingWriter(GraphBuilder):
         super().__init__(FLOAT32, prefix, opset)
         self._types = types
 
-    def rewrite(self, graph: onnx.GraphProto, signals: Mapping[str, Signal], form: QuantisedForm) -> None:
+    def rewrite(self, graph: onnx.GraphProto, signals: Mapping[str, RoundedSignal], form: QuantisedForm) -> None:
         nodes = []
         for node in graph.node:
             for inner in subgraphs(node):
@@ -41,22 +41,22 @@ class RoundingWriter(GraphBuilder):
         del graph.node[:]
         graph.node.extend(ordered.node)
 
-    def _passed(self, x: str, signal: Signal, form: QuantisedForm) -> str:
+    def _passed(self, x: str, signal: RoundedSignal, form: QuantisedForm) -> str:
         kind = self._types.get(x, TensorProto.FLOAT)
         if signal.rectified:
             x = self.op("Relu", x)
-        if form == "meant" or (form == "written" and signal.is_fused):
+        if form == "dequantised" or (form == "written" and signal.is_fused):
             return x
         if kind != TensorProto.FLOAT:
             x = self.op("Cast", x, to=TensorProto.FLOAT)
         if signal.blocks is not None:
             x = self._in_blocks(x, *signal.blocks)
-        elif signal.coding is None:
+        elif signal.params is None:
             x = self._over_its_range(x)
         elif form == "written":
-            x = self._as_written(x, signal.coding, signal.read_as or signal.coding)
+            x = self._as_written(x, signal.params, signal.read_as or signal.params)
         else:
-            x = self._decoded(self._codes(x, signal.coding), signal.coding)
+            x = self._decoded(self._codes(x, signal.params), signal.params)
         return x if kind == TensorProto.FLOAT else self.op("Cast", x, to=kind)
 
     def _over_its_range(self, x: str) -> str:
@@ -87,20 +87,20 @@ class RoundingWriter(GraphBuilder):
         step = self.op("Pow", self.number(2), self.op("Sub", exponent, self.number(limits.nmant)))
         return self._to_multiples(x, step)
 
-    def _codes(self, x: str, coding: Coding) -> str:
+    def _codes(self, x: str, params: QuantParams) -> str:
         """Return the codes as floats, not yet held to their range."""
-        zero_point, is_coarse = self._spread(coding.zero_point, coding, x), coding.precision.itemsize < FLOAT32.itemsize
-        scale = self._spread(coding.scale.astype(coding.precision), coding, x)
+        zero_point, is_coarse = self._spread(params.zero_point, params, x), params.precision.itemsize < FLOAT32.itemsize
+        scale = self._spread(params.scale.astype(params.precision), params, x)
         if is_coarse:
-            x = self._to_float_type(x, coding.precision)
+            x = self._to_float_type(x, params.precision)
         ratio = self.op("Div", x, scale)
         if is_coarse:
-            ratio = self._to_float_type(ratio, coding.precision)
-        if coding.is_float:
-            return self._to_float_type(self.op("Add", ratio, zero_point), coding.dtype)
+            ratio = self._to_float_type(ratio, params.precision)
+        if params.is_float:
+            return self._to_float_type(self.op("Add", ratio, zero_point), params.dtype)
         return self.op("Add", self.op("Round", ratio), zero_point)
 
-    def _as_written(self, x: str, made: Coding, read: Coding) -> str:
+    def _as_written(self, x: str, made: QuantParams, read: QuantParams) -> str:
         codes = self._codes(x, made)
         held = self.op("Min", self.op("Max", codes, self.number(made.lowest)), self.number(made.highest))
         if made.overflow is not None:
@@ -108,16 +108,16 @@ class RoundingWriter(GraphBuilder):
             held = self.op("Where", overflows, self.op("Mul", codes, self.number(made.overflow)), held)
         return self._decoded(held, read)
 
-    def _decoded(self, codes: str, coding: Coding) -> str:
-        centred = self.op("Sub", codes, self._spread(coding.zero_point, coding, codes))
-        return self.op("Mul", centred, self._spread(coding.scale, coding, codes))
+    def _decoded(self, codes: str, params: QuantParams) -> str:
+        centred = self.op("Sub", codes, self._spread(params.zero_point, params, codes))
+        return self.op("Mul", centred, self._spread(params.scale, params, codes))
 
-    def _spread(self, parameter: Array, coding: Coding, x: str) -> str:
+    def _spread(self, parameter: Array, params: QuantParams, x: str) -> str:
         """Return the parameter for each value of x. Its shape is known only at run time, so ones are dequantised."""
         if parameter.size == 1:
             return self.number(float(parameter))
         ones = self.op("Expand", self.constant(np.ones((), np.int8)), self.op("Shape", x))
-        blocks = {"block_size": coding.block_size} if coding.block_size else {}
+        blocks = {"block_size": params.block_size} if params.block_size else {}
         return self.op(
-            "DequantizeLinear", ones, self.constant(parameter.astype(np.float32)), axis=coding.axis, **blocks
+            "DequantizeLinear", ones, self.constant(parameter.astype(np.float32)), axis=params.axis, **blocks
         )

@@ -17,7 +17,7 @@ _ARITHMETIC_TYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True, eq=False)
-class Coding:
+class QuantParams:
     """How codes stand for values.
 
     value = (code - zero_point) x scale, with a pair for the tensor, each slice along `axis` or each block.
@@ -37,22 +37,22 @@ class Coding:
             raise ValueError(f"its codes are of type {self.dtype}, which is not a quantised type")
 
     @classmethod
-    def of_quantiser(cls, scale: Array, zero_point: Array | None, attributes: Mapping[str, Any]) -> "Coding":
-        """Return the coding of a QuantizeLinear node. The arrays have the types that the model declares."""
+    def of_quantiser(cls, scale: Array, zero_point: Array | None, attributes: Mapping[str, Any]) -> "QuantParams":
+        """Return the parameters of a QuantizeLinear node. The arrays have the types that the model declares."""
         dtype = _stated(attributes, "output_dtype", np.dtype(np.uint8) if zero_point is None else zero_point.dtype)
         return cls._of_node(scale, zero_point, dtype, attributes, _stated(attributes, "precision", scale.dtype))
 
     @classmethod
     def of_dequantiser(
         cls, dtype: DType, scale: Array, zero_point: Array | None, attributes: Mapping[str, Any]
-    ) -> "Coding":
-        """Return the coding of a DequantizeLinear node whose codes have this type."""
+    ) -> "QuantParams":
+        """Return the parameters of a DequantizeLinear node whose codes have this type."""
         return cls._of_node(scale, zero_point, dtype, attributes, _stated(attributes, "output_dtype", scale.dtype))
 
     @classmethod
     def _of_node(
         cls, scale: Array, zero_point: Array | None, dtype: DType, attributes: Mapping[str, Any], precision: DType
-    ) -> "Coding":
+    ) -> "QuantParams":
         if unknown := sorted(attributes.keys() - _ATTRIBUTES):
             raise ValueError(f"its attribute {unknown[0]} is not supported")
         if zero_point is not None and zero_point.dtype != dtype:
@@ -153,7 +153,7 @@ class Coding:
             steps = steps * 2.0 ** (np.floor(np.log2(sizes)) - self.limits.nmant)
         return steps
 
-    def same_as(self, other: "Coding") -> bool:
+    def same_as(self, other: "QuantParams") -> bool:
         """Return whether each decodes what the other encodes. int8 and uint8 may code one range."""
         arranged_alike = self.is_per_tensor or (self.axis, self.block_size) == (other.axis, other.block_size)
         if not arranged_alike or not np.array_equal(self.scale, other.scale):
@@ -166,13 +166,13 @@ def float_limits(dtype: DType) -> Any:
 
 
 def quantize_linear(x: Array, scale: Array, zero_point: Array | None = None, **attributes: Any) -> Array:
-    coding = Coding.of_quantiser(scale, zero_point, attributes)
-    return coding.encode(x).astype(coding.dtype)
+    params = QuantParams.of_quantiser(scale, zero_point, attributes)
+    return params.encode(x).astype(params.dtype)
 
 
 def dequantize_linear(x: Array, scale: Array, zero_point: Array | None = None, **attributes: Any) -> Array:
-    coding = Coding.of_dequantiser(x.dtype, scale, zero_point, attributes)
-    return coding.decode(x).astype(coding.precision)
+    params = QuantParams.of_dequantiser(x.dtype, scale, zero_point, attributes)
+    return params.decode(x).astype(params.precision)
 
 
 def _stated(attributes: Mapping[str, Any], name: str, default: DType) -> DType:

@@ -154,9 +154,6 @@ class Check:
             return mismatch.unexplained().noting(note)
         return replace(found, first_divergence=found.first_divergence or mismatch.locate())
 
-    def engine(self) -> "Check":
-        return self
-
 
 def _first_alike(expected: Tensors, observed: Tensors) -> dict[str, str]:
     """Return for each output the first one that is expected as the same array, and has the very same bits."""
@@ -167,9 +164,3 @@ def _first_alike(expected: Tensors, observed: Tensors) -> dict[str, str]:
         key = (id(wanted), seen.dtype, seen.shape, seen.tobytes()) if isinstance(seen, np.ndarray) else name
         alike[name] = firsts.setdefault(key, name)
     return alike
-
-
-def judge(check: Check, blank: CheckResult) -> CheckResult:
-    from conformance.suite.jobs import judge
-
-    return judge(check)

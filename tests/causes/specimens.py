@@ -18,6 +18,7 @@ from conformance.suite.cases.layer_diagnosis import problem_of
 from conformance.suite.cases.shard import ShardCase
 from conformance.suite.cases.step import MaskCase
 from conformance.suite.cases.stream import StreamCase
+from conformance.suite.goldens.making import stored_golden
 
 
 def drawn(case):
@@ -42,7 +43,7 @@ def multi_call(case):
 
 def gradients():
     case = GradientCase(cell="gru-after", direction="bidirectional")
-    problem = of_program(case.backward_program(case.make_golden()))
+    problem = of_program(case.backward_program(stored_golden(case)))
     return replace(problem, limits=dict.fromkeys(problem.observed, 1e-5))
 
 

@@ -8,9 +8,10 @@ import conformance
 from conformance.errors import RefusedError
 from conformance.runtimes.base import Target
 from conformance.suite.catalogue.loading import load_catalogue
-from conformance.suite.check import Check, judge
+from conformance.suite.check import Check
 from conformance.suite.export_cache import Export
 from conformance.suite.goldens.golden_store import file_name
+from conformance.suite.jobs import judge
 from tests import faulty_backends
 
 ROOT = Path(conformance.__file__).parent.parent
@@ -52,12 +53,11 @@ def check_of(backend, name, export):
 @pytest.mark.parametrize("backend", SHOWN_BY)
 def test_both_give_the_same_verdict_and_causes(backend):
     check = check_of(backend, *SHOWN_BY[backend])
-    engine = check.engine()
-    ran = judge(engine, check.blank)
-    model = engine.model(next(iter(engine.models)))
+    ran = judge(check)
+    model = check.model(next(iter(check.models)))
     inputs = None
     if backend == "IgnoredMask":
-        inputs = {"x": engine.golden.given["X"][0]}  # some of its rows are zero
+        inputs = {"x": check.golden.given["X"][0]}  # some of its rows are zero
     diagnosed = conformance.diagnose(model, inputs, runtime=check.target.runtime)
     if backend == "Sound":
         assert (ran.status, diagnosed.verdict) == ("pass", "match")
@@ -70,7 +70,7 @@ def test_both_give_the_same_verdict_and_causes(backend):
 
 def test_a_crash_and_a_refusal_are_told_as_in_a_run():
     """tests/suite has what `run` makes of these two. The others that never answer differ only in how they die."""
-    model = check_of("Killed", GRU, "node").engine().model()
+    model = check_of("Killed", GRU, "node").model()
     crashed = conformance.diagnose(model, runtime="tests.faulty_backends:Killed")
     assert crashed.verdict == "unexplained"
     assert "crashed: the process died" in str(crashed)

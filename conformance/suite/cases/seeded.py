@@ -12,7 +12,7 @@ import numpy as np
 
 from conformance.networks.network import numpy_dtype
 from conformance.reference.layer import Tensors
-from conformance.suite.cases.base import Case, Feature, Golden, Traits
+from conformance.suite.cases.base import Case, Feature, Traits
 
 _DTYPE_WORDS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"}
 LABELS = ("name", "dynamo", "all_exports", "isolates", "quick")  # keys that have no bearing on the golden
@@ -88,8 +88,3 @@ class SeededCase(Case):
             if tensor.dtype.kind == "f" and self.dtype != "float64":
                 rounded[name] = tensor.astype(numpy_dtype(self.dtype)).astype(np.float32, copy=False)
         return rounded
-
-    def make_golden(self) -> Golden:
-        from conformance.suite.goldens.making import measured_golden
-
-        return measured_golden(self)

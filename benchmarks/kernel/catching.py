@@ -19,7 +19,7 @@ def fails(check):
     seen = check.observe()
     if not isinstance(seen, Observation):
         return isinstance(seen, Crash)
-    return bool(seen.breaches) or not check.compare(seen).comparison.passes
+    return bool(seen.memory_faults) or not check.compare(seen).comparison.passes
 
 
 def first_failure(name, cases, golden):

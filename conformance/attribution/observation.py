@@ -9,7 +9,7 @@ from conformance.causes.cause import Cause
 from conformance.reference.layer import Tensors
 
 
-class Breach(NamedTuple):
+class MemoryFault(NamedTuple):
     """A fault that was seen as it happened, so that its cause is certain."""
 
     cause: Cause
@@ -22,12 +22,12 @@ class Observation:
     elsewhere: tuple[str, ...] | None = ()  # recurrent work that ran off the provider; None if that cannot be told
     faults: tuple[Divergence, ...] = ()  # what was seen to go wrong that no number shows
     notes: tuple[str, ...] = ()  # facts for the report, whatever the verdict
-    breaches: tuple[Breach, ...] = ()  # the outputs may be right all the same
+    memory_faults: tuple[MemoryFault, ...] = ()  # the outputs may be right all the same
 
 
-def with_breaches(found: Evidence, seen: Observation) -> Evidence:
+def with_memory_faults(found: Evidence, seen: Observation) -> Evidence:
     """Return `found` with the faults that were watched during these calls."""
-    if not seen.breaches:
+    if not seen.memory_faults:
         return found
-    causes = tuple(breach.cause for breach in seen.breaches)
-    return replace(found, seen=(*found.seen, *causes), place=found.place or seen.breaches[0].place)
+    causes = tuple(fault.cause for fault in seen.memory_faults)
+    return replace(found, seen=(*found.seen, *causes), place=found.place or seen.memory_faults[0].place)

@@ -12,7 +12,7 @@ from onnx import helper
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence, causes_of, combined
 from conformance.attribution.examining import examine
-from conformance.attribution.observation import Observation, with_breaches
+from conformance.attribution.observation import Observation, with_memory_faults
 from conformance.attribution.problem import Problem
 from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
@@ -165,7 +165,7 @@ def _of_model(graph: Interpreter, inputs: Tensors, budget: float, evaluators: Ev
 
 def placed(found: Evidence, seen: Observation, runner: ModelRunner, *if_there: str) -> RuntimeEvidence:
     """Return `found` with what was watched during the calls, and with where they were computed."""
-    found = with_breaches(found, seen)
+    found = with_memory_faults(found, seen)
     if seen.elsewhere:
         return RuntimeEvidence(found.doubting(doubts.fallback(seen.elsewhere, str(runner))), seen.elsewhere)
     if seen.elsewhere is None:

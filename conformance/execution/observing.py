@@ -7,10 +7,10 @@ from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Divergence
 from conformance.errors import RefusedError
 from conformance.execution.pipeline import Model, Pipeline
-from conformance.execution.pool import Crash, Lane
+from conformance.execution.pool import Crash, WorkerGroup
 from conformance.execution.script import MisshapenError, Script
 from conformance.execution.sessions import Sessions
-from conformance.execution.targets import lane_of
+from conformance.execution.targets import worker_group_of
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import RuntimeFailedError
 
@@ -48,8 +48,8 @@ class Observe:
     cost: float = 1.0
 
     @property
-    def lane(self) -> Lane:
-        return lane_of(self.pipeline.target, __name__)
+    def group(self) -> WorkerGroup:
+        return worker_group_of(self.pipeline.target, __name__)
 
     def __call__(self) -> Observation | Refusal | Crash:
         self.pipeline.start()

@@ -40,7 +40,7 @@ _NOT_ALONE = "{}. It survives alone, so an earlier case may have harmed the proc
 
 
 @dataclass(frozen=True)
-class Lane:
+class WorkerGroup:
     """The kind of worker that a job needs. Only jobs of the same kind share a process."""
 
     name: str
@@ -55,7 +55,7 @@ _PYTHON_BACKTRACE = re.compile("Fatal Python error|Windows fatal exception")
 
 class Job(Protocol[Outcome]):
     @property
-    def lane(self) -> Lane: ...
+    def group(self) -> WorkerGroup: ...
 
     @property
     def cost(self) -> float:
@@ -75,10 +75,10 @@ def cores() -> int:
 
 
 class _Worker:
-    def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, str, Any]]", lane: Lane) -> None:
+    def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, str, Any]]", group: WorkerGroup) -> None:
         search_path = [entry or str(Path.cwd()) for entry in sys.path]
         start = f"import sys; sys.path[:] = {search_path!a}; "
-        start += f"from conformance.execution.worker import serve; serve({lane.modules!a})"
+        start += f"from conformance.execution.worker import serve; serve({group.modules!a})"
         self._process = subprocess.Popen(
             [sys.executable, "-c", start],
             stdin=subprocess.PIPE,
@@ -87,7 +87,7 @@ class _Worker:
             env={**_ONE_THREAD, "ORT_DISABLE_TELEMETRY": "1", **os.environ},
             start_new_session=True,
         )
-        self.lane = lane
+        self.group = group
         self.has_finished_a_job = False
         self.pending: deque[Any] = deque()
         self.deadline, self.allowed, self.is_fresh, self._output = 0.0, 0.0, True, b""
@@ -168,10 +168,10 @@ class Pool:
         for worker in self._workers:
             worker.close()
 
-    def prepare(self, lanes: Sequence[Lane]) -> None:
-        """Start a process for each lane now, so that it loads while the caller is still planning."""
-        for lane in list(dict.fromkeys(lanes))[: self._size]:
-            self._workers.append(_Worker(self._events, lane))
+    def prepare(self, groups: Sequence[WorkerGroup]) -> None:
+        """Start a process for each group now, so that it loads while the caller is still planning."""
+        for group in list(dict.fromkeys(groups))[: self._size]:
+            self._workers.append(_Worker(self._events, group))
 
     def run(self, jobs: Sequence[Job[Outcome]]) -> Iterator[tuple[int, Outcome | Crash]]:
         """Yield each job's position and outcome, as they finish. A `ConformanceError` in a job is raised here.
@@ -179,10 +179,10 @@ class Pool:
         A job that hangs, or dies after other jobs, gets a second try in a fresh process. A hang that does not recur is
         forgotten, as a busy machine gives those too. A death is not.
         """
-        queues: dict[Lane, deque[tuple[int, Job[Outcome]]]] = {}
+        queues: dict[WorkerGroup, deque[tuple[int, Job[Outcome]]]] = {}
         for position, job in enumerate(jobs):
-            queues.setdefault(job.lane, deque()).append((position, job))
-        left = {lane: sum(job.cost for _, job in waiting) for lane, waiting in queues.items()}
+            queues.setdefault(job.group, deque()).append((position, job))
+        left = {group: sum(job.cost for _, job in waiting) for group, waiting in queues.items()}
         numbers: dict[int, int] = {id(job): position for position, job in enumerate(jobs)}
         first_tries: dict[int, Crash] = {}
         unfinished = len(jobs)
@@ -199,14 +199,14 @@ class Pool:
                 if position in first_tries and not first_tries[position].is_hang:
                     payload = Crash(_NOT_ALONE.format(first_tries[position].message))
             else:
-                queues[job.lane].extendleft(
+                queues[job.group].extendleft(
                     (numbers[id(unstarted)], unstarted) for unstarted in reversed(worker.pending)
                 )
-                left[job.lane] += sum(unstarted.cost for unstarted in worker.pending)
+                left[job.group] += sum(unstarted.cost for unstarted in worker.pending)
                 payload = self._remove(worker, is_hung=kind == "hung")
                 if position not in first_tries and (payload.is_hang or worker.has_finished_a_job):
                     first_tries[position] = payload
-                    self._workers.append(_Worker(self._events, job.lane))
+                    self._workers.append(_Worker(self._events, job.group))
                     self._give(self._workers[-1], [job])
                     continue
             unfinished -= 1
@@ -224,7 +224,7 @@ class Pool:
         worker.give(jobs)
 
     def _next_ending(
-        self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]
+        self, queues: dict[WorkerGroup, deque[tuple[int, Any]]], left: dict[WorkerGroup, float]
     ) -> tuple[_Worker, str, Any]:
         while True:
             self._hand_out(queues, left)
@@ -244,30 +244,34 @@ class Pool:
             if kind != "allow":
                 return worker, kind, payload
 
-    def _hand_out(self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]) -> None:
+    def _hand_out(self, queues: dict[WorkerGroup, deque[tuple[int, Any]]], left: dict[WorkerGroup, float]) -> None:
         while sum(bool(worker.pending) for worker in self._workers) < self._size:
             worker = self._free_worker(queues, left)
             if worker is None:
                 return
-            waiting, batch, cost = queues[worker.lane], [], 0.0
+            waiting, batch, cost = queues[worker.group], [], 0.0
             while waiting and cost < _BATCH_SECONDS:
                 batch.append(waiting.popleft()[1])
                 cost += batch[-1].cost
-            left[worker.lane] -= cost
+            left[worker.group] -= cost
             self._give(worker, batch)
 
-    def _free_worker(self, queues: dict[Lane, deque[tuple[int, Any]]], left: dict[Lane, float]) -> _Worker | None:
-        """Return an idle worker whose lane has work, or else a new one for the lane that needs it most."""
-        open_lanes = [lane for lane, waiting in queues.items() if waiting]
-        idle = [worker for worker in self._workers if not worker.pending and worker.lane in open_lanes]
+    def _free_worker(
+        self, queues: dict[WorkerGroup, deque[tuple[int, Any]]], left: dict[WorkerGroup, float]
+    ) -> _Worker | None:
+        """Return an idle worker whose group has work, or else a new one for the group that needs it most."""
+        open_groups = [group for group, waiting in queues.items() if waiting]
+        idle = [worker for worker in self._workers if not worker.pending and worker.group in open_groups]
         if idle:
-            return max(idle, key=lambda worker: left[worker.lane])
-        worker_counts = {lane: sum(worker.lane == lane for worker in self._workers) for lane in open_lanes}
+            return max(idle, key=lambda worker: left[worker.group])
+        worker_counts = {group: sum(worker.group == group for worker in self._workers) for group in open_groups}
         wanting = [
-            lane for lane in open_lanes if not worker_counts[lane] or left[lane] > lane.startup * worker_counts[lane]
+            group
+            for group in open_groups
+            if not worker_counts[group] or left[group] > group.startup * worker_counts[group]
         ]
         if not wanting:
             return None
-        neediest = max(wanting, key=lambda lane: (not worker_counts[lane], left[lane] + lane.startup))
+        neediest = max(wanting, key=lambda group: (not worker_counts[group], left[group] + group.startup))
         self._workers.append(_Worker(self._events, neediest))
         return self._workers[-1]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from conformance.attribution.observation import Breach, Observation
+from conformance.attribution.observation import MemoryFault, Observation
 from conformance.attribution.verdicts import Divergence
 from conformance.causes.change import Change
 from conformance.causes.memory import INPUT_CHANGED, RESULT_OVERWRITTEN
@@ -75,7 +75,7 @@ class Sessions:
             elsewhere=None if None in answers and not moved else moved,
             faults=tuple(self.faults),
             notes=tuple(dict.fromkeys(self.notes)),
-            breaches=tuple(self._memory.breaches.values()),
+            memory_faults=tuple(self._memory.memory_faults.values()),
         )
 
 
@@ -129,7 +129,7 @@ class _MemoryWatch:
     """Watches that inputs are unchanged after a call, and that results outlive the later calls of any session."""
 
     def __init__(self) -> None:
-        self.breaches: dict[str, Breach] = {}  # the first of each kind
+        self.memory_faults: dict[str, MemoryFault] = {}  # the first of each kind
         self._earlier: deque[list[_Result]] = deque(maxlen=_WATCHED_CALLS)
         self._lock = threading.Lock()
 
@@ -156,4 +156,4 @@ class _MemoryWatch:
         return {**results, **private}
 
     def _note(self, change: Change, place: Divergence) -> None:
-        self.breaches.setdefault(change.name, Breach(change.causes()[0], place))
+        self.memory_faults.setdefault(change.name, MemoryFault(change.causes()[0], place))

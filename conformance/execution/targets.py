@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from conformance.errors import InputError, UnavailableError
-from conformance.execution.pool import Lane
+from conformance.execution.pool import WorkerGroup
 from conformance.runtimes.base import Target
 from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES, adapter_of
 
@@ -71,7 +71,7 @@ def mode_of(target: Target) -> str | None:
     return "cudnn" if target.cudnn else "no-cudnn"
 
 
-def lane_of(target: Target, preloaded: str = "conformance.suite.jobs") -> Lane:
+def worker_group_of(target: Target, preloaded: str = "conformance.suite.jobs") -> WorkerGroup:
     """Return a target's workers. Runtimes never share a process, so that one cannot spoil another.
 
     `preloaded` is the module of its jobs.
@@ -80,4 +80,4 @@ def lane_of(target: Target, preloaded: str = "conformance.suite.jobs") -> Lane:
     startup = adapter.startup
     if target.provider != "cpu":
         startup += _DEVICE_STARTUP
-    return Lane(f"{target.runtime} {target.provider}", startup, (preloaded, adapter.module))
+    return WorkerGroup(f"{target.runtime} {target.provider}", startup, (preloaded, adapter.module))

@@ -16,7 +16,7 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from conformance.errors import InputError
 from conformance.execution.pool import Pool
-from conformance.execution.targets import lane_of, targets_for
+from conformance.execution.targets import targets_for, worker_group_of
 from conformance.exporters.registry import BUILT_EXPORTS
 from conformance.fuzzing.strategies import layer_keys
 from conformance.runtimes.base import Capabilities, Target
@@ -99,7 +99,7 @@ def fuzz(
     deviations = known.load_deviations(files)
     # One worker for each runtime and provider: with fewer, they would restart for every case.
     with (
-        Pool(len({lane_of(target).name for target in targets}), timeout) as pool,
+        Pool(len({worker_group_of(target).name for target in targets}), timeout) as pool,
         tempfile.TemporaryDirectory() as scratch,
     ):
         set_hypothesis_home_dir(scratch)

@@ -13,8 +13,8 @@ from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Diagnosis
 from conformance.execution.observing import Refusal, observe
 from conformance.execution.pipeline import Model, Pipeline
-from conformance.execution.pool import Crash, Lane
-from conformance.execution.targets import lane_of, mode_of
+from conformance.execution.pool import Crash, WorkerGroup
+from conformance.execution.targets import mode_of, worker_group_of
 from conformance.exporters.registry import maker_of
 from conformance.reference.comparison import Expected, Malformed, compare
 from conformance.reference.layer import Tensors
@@ -45,8 +45,8 @@ class Check:
     reduced: str | None = None  # the precision that the runtime is documented to compute in
 
     @property
-    def lane(self) -> Lane:
-        return lane_of(self.target)
+    def group(self) -> WorkerGroup:
+        return worker_group_of(self.target)
 
     @property
     def cost(self) -> float:

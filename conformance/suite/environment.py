@@ -9,8 +9,8 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from conformance.errors import ConformanceError, UnavailableError
-from conformance.execution.pool import Crash, Lane, Pool
-from conformance.execution.targets import lane_of
+from conformance.execution.pool import Crash, Pool, WorkerGroup
+from conformance.execution.targets import worker_group_of
 from conformance.exporters.registry import EXPORTERS
 from conformance.runtimes import gpu
 from conformance.runtimes.base import Capabilities, Target
@@ -43,8 +43,8 @@ class Describe:
     cost = 0.0
 
     @property
-    def lane(self) -> Lane:
-        return lane_of(self.target)
+    def group(self) -> WorkerGroup:
+        return worker_group_of(self.target)
 
     def __call__(self) -> TargetDescription:
         target, runtime = self.target, open_runtime(self.target)

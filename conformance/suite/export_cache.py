@@ -12,8 +12,8 @@ import msgspec
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution import worker
 from conformance.execution.pipeline import Pipeline
-from conformance.execution.pool import Crash, Lane
-from conformance.execution.targets import lane_of
+from conformance.execution.pool import Crash, WorkerGroup
+from conformance.execution.targets import worker_group_of
 from conformance.exporters.registry import EXPORTERS
 from conformance.files.atomic import write_bytes
 from conformance.runtimes.base import RuntimeFailedError, Target
@@ -41,13 +41,13 @@ class Export:
     exporter: str
 
     @property
-    def lane(self) -> Lane:
+    def group(self) -> WorkerGroup:
         row = EXPORTERS[self.exporter]
         if row.shares_process_with:
-            return lane_of(Target(row.shares_process_with))
+            return worker_group_of(Target(row.shares_process_with))
         if row.remembers_sizes and self.case.traits.is_dynamic:
-            return Lane(f"{self.exporter} dynamic", row.startup)
-        return Lane(self.exporter, row.startup)
+            return WorkerGroup(f"{self.exporter} dynamic", row.startup)
+        return WorkerGroup(self.exporter, row.startup)
 
     @property
     def cost(self) -> float:

@@ -10,12 +10,12 @@ from conformance.attribution.decide import decide
 from conformance.attribution.effort import Effort, current_effort, spending
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.experience import Experience, Suspect
-from conformance.attribution.observation import Observation, with_breaches
+from conformance.attribution.observation import Observation, with_memory_faults
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
 from conformance.execution import worker
 from conformance.execution.observing import Refusal
-from conformance.execution.pool import Crash, Lane
+from conformance.execution.pool import Crash, WorkerGroup
 from conformance.exporters.registry import maker_of
 from conformance.suite.cases.base import Mismatch
 from conformance.suite.cases.optional import space_of
@@ -48,8 +48,8 @@ class Examine:
     is_audited: bool = False  # its exporter has been cleared
 
     @property
-    def lane(self) -> Lane:
-        return self.check.lane
+    def group(self) -> WorkerGroup:
+        return self.check.group
 
     @property
     def cost(self) -> float:
@@ -76,8 +76,8 @@ class ExamineMadeUp:
     experience: Experience
 
     @property
-    def lane(self) -> Lane:
-        return self.check.lane
+    def group(self) -> WorkerGroup:
+        return self.check.group
 
     @property
     def cost(self) -> float:
@@ -102,8 +102,8 @@ class AuditCrash:
     cost = 0.05
 
     @property
-    def lane(self) -> Lane:
-        return self.check.lane
+    def group(self) -> WorkerGroup:
+        return self.check.group
 
     def __call__(self) -> CheckResult:
         return _blame_exporter(self.check, self.crash) or self.crash
@@ -126,10 +126,10 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
         notes += (f"The runtime cannot show that it computed on {check.target.provider}; its word is taken.",)
     comparison, moved = mismatch.comparison, ", ".join(seen.elsewhere or ()) or None
     result = replace(check.blank, error=comparison.error, tolerance=comparison.tolerance, message=moved, notes=notes)
-    if comparison.passes and not seen.breaches:
+    if comparison.passes and not seen.memory_faults:
         return Examined(replace(result, status="fallback") if moved else result)
 
-    watched = with_breaches(Evidence(agrees=True), seen)
+    watched = with_memory_faults(Evidence(agrees=True), seen)
     if comparison.passes:
         diagnosis = decide(watched)
     elif not is_audited and (blamed := _blame_exporter(check, result)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conformance.execution.pool import Pool
-from conformance.execution.targets import lane_of, targets_for
+from conformance.execution.targets import targets_for, worker_group_of
 from conformance.exporters.registry import DEFAULT_EXPORTS
 from conformance.suite.catalogue.locations import locate
 
@@ -47,7 +47,7 @@ def run(
     if optimization:
         flags += ["--optimization", optimization]
     with Pool(jobs, timeout) as pool:
-        pool.prepare([lane_of(target) for target in targets])
+        pool.prepare([worker_group_of(target) for target in targets])
         # Imported while the workers load their runtimes.
         from conformance.suite.catalogue.loading import load_catalogue
         from conformance.suite.catalogue.selection import select

@@ -10,7 +10,7 @@ from conformance.attribution.observation import Observation
 from conformance.attribution.problem import Problem
 from conformance.causes import Change, Situation, changes_across, conventions_for, edits_for
 from conformance.errors import InputError
-from conformance.execution.pool import Crash, Lane, Pool
+from conformance.execution.pool import Crash, Pool, WorkerGroup
 from conformance.networks.network import numpy_dtype
 from conformance.reference.comparison import largest_error
 from conformance.reference.layer import Tensors
@@ -142,7 +142,7 @@ class _Planting:
     cases: tuple[RecurrentCase, ...]
     golden: Path
     cell: str
-    lane = Lane("selftest", 0.3, (__name__,))
+    group = WorkerGroup("selftest", 0.3, (__name__,))
     cost = 5.0
 
     def __call__(self) -> list[PlantedOutcome]:

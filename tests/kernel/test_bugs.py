@@ -17,7 +17,7 @@ def check(name, keys):
 def is_right(name, keys):
     asked = check(name, keys)
     seen = asked.observe()
-    return asked.compare(seen).comparison.passes and not seen.breaches
+    return asked.compare(seen).comparison.passes and not seen.memory_faults
 
 
 @pytest.mark.parametrize("name", [name for name, bug in kernel.BUGS.items() if LayerCase(**bug.shown_by).values < 1e5])

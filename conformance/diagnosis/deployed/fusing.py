@@ -15,8 +15,8 @@ from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.probes import ProbeCall, probes_of, shapes_in_words
 from conformance.errors import InputError, NotExpressibleError, RefusedError
-from conformance.execution.pool import Crash, Lane, Pool
-from conformance.execution.targets import lane_of
+from conformance.execution.pool import Crash, Pool, WorkerGroup
+from conformance.execution.targets import worker_group_of
 from conformance.files.models import write_model
 from conformance.graphs.editing import remove_initializers
 from conformance.graphs.interpreting.interpreter import Interpreter
@@ -51,8 +51,8 @@ class _Timed:
     cost: float = 1.0
 
     @property
-    def lane(self) -> Lane:
-        return lane_of(self.target, __name__)
+    def group(self) -> WorkerGroup:
+        return worker_group_of(self.target, __name__)
 
     def __call__(self) -> _Outcome | RefusedError:
         runtime = open_runtime(self.target)

@@ -13,7 +13,7 @@ from conformance.execution.observing import Observe, Refusal
 from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Crash, Pool
 from conformance.execution.script import Script, answers_of, repeated_call
-from conformance.execution.targets import lane_of
+from conformance.execution.targets import worker_group_of
 from conformance.files.limits import PROTOBUF_BYTES
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Target
@@ -39,7 +39,7 @@ class ModelRunner:
         self._pool = Pool(1, TIMEOUT)
 
     def __enter__(self) -> Self:
-        self._pool.prepare([lane_of(self.target, Observe.__module__)])  # it loads while the reference runs
+        self._pool.prepare([worker_group_of(self.target, Observe.__module__)])  # it loads while the reference runs
         return self
 
     def __exit__(self, *_: object) -> None:

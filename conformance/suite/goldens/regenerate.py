@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from conformance.errors import InputError, RefusedError
-from conformance.execution.pool import Crash, Lane, Pool
+from conformance.execution.pool import Crash, Pool, WorkerGroup
 from conformance.reference.comparison import largest_error
 from conformance.reference.tolerance import PRECISIONS
 from conformance.suite.cases.base import Case, Golden
@@ -76,7 +76,7 @@ class _Make:
     case: Case
     entry: ManifestEntry | None
     folder: Path
-    lane = Lane("goldens", startup=3.0)
+    group = WorkerGroup("goldens", startup=3.0)
 
     @property
     def cost(self) -> float:

@@ -30,11 +30,11 @@ from conformance.diagnosis.weights.ranking import CandidateChain, near_with_a_co
 from conformance.diagnosis.weights.saving import convention_file
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
+from conformance.files.convention_files import framework_from
 from conformance.frameworks.chains.chain import Chain, Links, in_words, is_bare
 from conformance.frameworks.chains.links import ChainLink, Dense, Embedding, Recurrent
 from conformance.frameworks.chains.parts import plain_link
 from conformance.frameworks.finding.keys import without_optimiser_state
-from conformance.frameworks.own import framework_from
 from conformance.reference.tolerance import PRECISIONS, Precision
 from conformance.wording import listed
 

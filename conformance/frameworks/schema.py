@@ -1,7 +1,7 @@
 """The vocabulary in which a framework is described. The descriptions themselves are in `presets`."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from conformance.reference.activations import Activation
 from conformance.reference.convention import Blocks, MatrixLayout
@@ -11,8 +11,11 @@ Part = tuple[str, str]  # a tensor and one of its gates
 UNUSED_BLOCK = "_"
 MATRICES = ("W", "R", "WR", "projection")
 # Those that only move numbers about. A wrong stride reads some twice, so nothing can be stored that way.
-STORED_LAYOUTS: tuple[MatrixLayout, ...] = ("rows", "transposed", "gates-transposed", "reshaped", "gates-reshaped")
-STORED_BLOCKS: tuple[Blocks, ...] = ("stacked", "interleaved", "deinterleaved")
+StoredLayout = Literal["rows", "transposed", "gates-transposed", "reshaped", "gates-reshaped"]
+StoredBlocks = Literal["stacked", "interleaved", "deinterleaved"]
+STORED_LAYOUTS: tuple[MatrixLayout, ...] = get_args(StoredLayout)
+STORED_BLOCKS: tuple[Blocks, ...] = get_args(StoredBlocks)
+Naming = Literal["paths", "suffixes", "prefixes", "keras", "axis", "flat"]
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class Framework:
     batch_first: bool = False
     # How layers and directions are told apart: "paths" (layer_0/backward/...), "suffixes" (..._l0_reverse), "prefixes"
     # (r0_...), "keras" (layers/gru_1/cell/...), "axis" (a leading direction axis) or "flat" (one buffer).
-    naming: Literal["paths", "suffixes", "prefixes", "keras", "axis", "flat"] = "paths"
+    naming: Naming = "paths"
     has_telling_names: bool = True  # False for names such as W and R, which anyone might use
     biases_last: bool = False  # in a flat buffer, after the matrices of every layer
     # Which GRU and LSTM activations a user may choose. Short of "each", an LSTM's candidate and output share one.

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from conformance.errors import InputError, RefusedError
 from conformance.execution.pool import Pool
 from conformance.execution.script import MisshapenError
+from conformance.files.records import read_json
 from conformance.files.tensors import read_tensors
 from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Session, Target
@@ -25,7 +26,6 @@ from conformance.suite.catalogue.selection import select
 from conformance.suite.collector import Collector, Progress
 from conformance.suite.made_up import Recording
 from conformance.suite.plan import checks_for
-from conformance.suite.records import read_json
 from conformance.suite.results.report import Report
 from conformance.suite.runner import TIMEOUT
 

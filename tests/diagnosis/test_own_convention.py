@@ -77,13 +77,14 @@ def test_a_fault_that_is_no_layout_is_not_saved(module, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("gates =", "gate =", "did you mean gates"),
+        ("gates =", "gate =", "Did you mean gates"),
         ('"nzr"', '"nzz"', "letters z, r, n"),
         ('reset = "after"', "", "lacks reset"),
-        ('"in x out"', '"columns"', '"out x in" or "in x out"'),
+        ('"in x out"', '"columns"', 'one of "out x in", "in x out"'),
         ('wh = "R"', 'wh = "R:zr"', "R:n must be in one array"),
         ('"Rb:n"', '"Rb:f"', "no Rb:f"),
         ('"Wb"', "3", "expected W, R"),
+        ('naming = "flat"', "batch_first = 3", "true or false"),
         ("[gru]", "[gru", "not valid TOML"),
     ],
 )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from conformance.errors import InputError
+from conformance.files.convention_files import framework_from
 from conformance.files.sources import is_floating
 from conformance.files.tensors import TensorFile, arrays_from, read_tensors
 from conformance.files.toml_files import read_toml
@@ -21,7 +22,6 @@ from conformance.frameworks.chains.parts import ModelParts, parts_of
 from conformance.frameworks.finding.detection import detected
 from conformance.frameworks.finding.keys import chosen_by
 from conformance.frameworks.finding.reparametrised import Reparametrised, is_unresolved, resolved
-from conformance.frameworks.own import framework_from
 from conformance.frameworks.presets import framework_named, framework_with_layout
 from conformance.frameworks.schema import Framework
 from conformance.frameworks.unpacking import UnpackedLayers, unpack

@@ -6,7 +6,7 @@ from dataclasses import replace
 from conformance.causes import Change
 from conformance.diagnosis.weights.loading import LoadedWeights
 from conformance.errors import NotExpressibleError
-from conformance.frameworks.own import toml_of
+from conformance.files.convention_files import toml_of
 from conformance.frameworks.presets import FRAMEWORKS
 from conformance.frameworks.schema import STORED_BLOCKS, STORED_LAYOUTS, ArraySlot, CellForm
 from conformance.reference.activations import Activation

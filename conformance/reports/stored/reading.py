@@ -7,11 +7,11 @@ from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
+from conformance.files.records import read_json
 from conformance.reports.matrix.states import pair_of
 from conformance.suite.cases.base import Feature
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
-from conformance.suite.records import read_json
 from conformance.suite.results.baseline import SinceBaseline
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import SCHEMA, Report, StaleDeviation

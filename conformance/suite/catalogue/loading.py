@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from conformance.errors import InputError
+from conformance.files.records import read_value
 from conformance.files.toml_files import read_tables
 from conformance.suite.cases import FAMILIES
 from conformance.suite.cases.seeded import LABELS, SeededCase
 from conformance.suite.catalogue.pairwise import cover
-from conformance.suite.records import read_value
 
 MOST_CASES = 100_000
 _STRENGTHS = {"pairwise": 2, "each": 1}

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from conformance.errors import InputError
-from conformance.suite.records import read_table
+from conformance.files.records import read_table
 
 _Divisor = Annotated[int, Meta(ge=2, description="a whole number from 2")]
 

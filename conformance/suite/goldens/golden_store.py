@@ -10,11 +10,11 @@ from urllib.parse import quote
 import msgspec
 
 from conformance.errors import InputError
+from conformance.files.records import DamagedFileError, read_json
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.catalogue.locations import MANIFEST, Locations
 from conformance.suite.goldens import archives, staging
 from conformance.suite.goldens.samples import Sample
-from conformance.suite.records import DamagedFileError, read_json
 
 FORMAT = 1
 _LONGEST_NAME = 200

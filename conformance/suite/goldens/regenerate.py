@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.errors import InputError, RefusedError
 from conformance.execution.pool import Crash, Pool, WorkerGroup
+from conformance.files.records import DamagedFileError
 from conformance.reference.comparison import largest_error
 from conformance.reference.tolerance import PRECISIONS
 from conformance.suite.cases.base import Case, Golden
@@ -18,7 +19,6 @@ from conformance.suite.goldens import archives, golden_store, staging
 from conformance.suite.goldens.golden_store import ManifestEntry
 from conformance.suite.goldens.making import completed, stored_golden
 from conformance.suite.goldens.samples import Sample, distinct
-from conformance.suite.records import DamagedFileError
 
 _TIMEOUT = 900.0
 _GAIN_NOISE = 1e-3  # a gain is a small difference of outputs, so another machine has only its first digits

@@ -10,11 +10,11 @@ import msgspec
 
 from conformance.errors import InputError
 from conformance.exporters.registry import EXPORTERS, maker_of
+from conformance.files.records import read_table
 from conformance.files.toml_files import read_tables
 from conformance.suite.cases import FAMILIES
 from conformance.suite.conditions.condition import Condition, Keys, as_list
 from conformance.suite.conditions.ranges import Range, read_range
-from conformance.suite.records import read_table
 from conformance.suite.results.check_result import CheckResult
 
 SHIPPED = Path(__file__).with_name("known_deviations.toml")

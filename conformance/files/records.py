@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -24,7 +25,8 @@ def read_table(kind: type[Record], table: Mapping[str, Any]) -> Record:
     """Return the record that a user's table describes. A misspelt key is an error, as it would be silently lost."""
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
     if unknown := [key for key in table if key not in fields]:
-        raise InputError(f"unknown key {unknown[0]!r}; the keys are {', '.join(fields)}")
+        guess = "".join(f" Did you mean {close}?" for close in get_close_matches(unknown[0], fields, n=1))
+        raise InputError(f"unknown key {unknown[0]!r}; the keys are {', '.join(fields)}{guess and '.'}{guess}")
     if missing := [key for key, field in fields.items() if field.required and not str(table.get(key, "")).strip()]:
         raise InputError(f"it needs a {missing[0]}")
     return kind(**{key: read_value(key, value, fields[key].type) for key, value in table.items()})

@@ -60,7 +60,7 @@ def axis_order(name: str, reading: str) -> Assumption:
     return Assumption(
         "axis-order",
         f"{name} fits only if it is read as {reading}. Two of its axes are equally long, so it may as well be that the "
-        "other side has exchanged them. Use a batch size that differs from the numbers of steps and directions.",
+        "other side has exchanged them. Use numbers of rows, steps, units and directions that all differ.",
     )
 
 

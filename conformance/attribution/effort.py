@@ -69,15 +69,6 @@ class Effort:
         self.was_cut_short = True
         return True
 
-    @contextmanager
-    def quiet(self) -> Iterator[None]:
-        """For a trial run, whose first difference is not that of the user's data."""
-        listener, self.listener = self.listener, None
-        try:
-            yield
-        finally:
-            self.listener = listener
-
     def whatever_the_time(self, work: float) -> AbstractContextManager[None]:
         """Allow so much work for checks without which a verdict could be wrong."""
         return self._until(work, is_suspended=True)

@@ -18,8 +18,8 @@ from conformance.diagnosis.arrays.matching import (
     Given,
     Reading,
     Shape,
+    all_renamed,
     assigned,
-    found,
     is_unnamed,
     readings,
 )
@@ -49,9 +49,7 @@ def matched_outputs(model: onnx.ModelProto, inputs: Given, given: Given) -> Give
     names = [value.name for value in model.graph.output]
     inner = [name for node in model.graph.node for name in node.output if name]
     keys = assigned(given, names, _fits_by_shape(model, inputs), inner)
-    if not keys or len(keys) < len(given.arrays):
-        raise InputError(f"expected the outputs {listed(names, 12)}, or some of them; found {found(given)}")
-    return given.renamed(keys)
+    return all_renamed(given, keys, "output", names)
 
 
 def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:

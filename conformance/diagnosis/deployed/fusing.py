@@ -75,9 +75,9 @@ def fuse(model: onnx.ModelProto, out: Path, given: Given, target: Target, sizes:
     """Write the model with its cells as nodes, and return what was written and how it was checked."""
     if is_quantised(model):
         raise InputError("a quantised model cannot be fused; fuse the floating-point one, and then quantise that")
-    known = matched_inputs(model, given, complete=False)[0].arrays
-    _require_cells(lift(model, {name: array.shape for name, array in known.items()}))
-    graph, inputs = accepted_inputs(model, known, sizes, seed)
+    matched = matched_inputs(model, given, complete=False)
+    _require_cells(lift(model, {name: array.shape for name, array in matched.arrays.items()}))
+    graph, inputs = accepted_inputs(model, matched.arrays, sizes, seed)
     _require_cells(graph.lifted)
     fused = onnx.ModelProto()
     fused.CopyFrom(graph.model)
@@ -111,7 +111,7 @@ def fuse(model: onnx.ModelProto, out: Path, given: Given, target: Target, sizes:
         lines.append(f"Fallback: the fused model ran as {', '.join(after.elsewhere)}.")
     elif target.provider != "cpu":
         lines.append(f"Every recurrent node ran on {target.provider}.")
-    return "\n".join([*lines, f"Wrote {out}."])
+    return "\n".join([*lines, *matched.notes({}, seed), f"Wrote {out}."])
 
 
 def _drop_folded_inputs(model: onnx.ModelProto, fused: onnx.ModelProto) -> list[str]:

@@ -20,7 +20,7 @@ def changes_for(layer: Layer, feed: Feed) -> list[Change]:
 
 def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
     """Return each setting at each node, and at every node that it could affect: a port tends to repeat its mistake."""
-    from conformance.causes.layer.weights import not_loaded  # the registry imports declarations on first use
+    from conformance.causes.layer.weight_faults import not_loaded  # the registry imports declarations on first use
 
     by_node: dict[str, list[Change]] = {}
     for node in dict.fromkeys(call.node for call in calls):

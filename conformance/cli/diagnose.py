@@ -63,7 +63,7 @@ def command(model: Path, json_file: Path | None, html: Path | None, junit: Path 
     The exit status is 0 for the verdict `match`, and for what --accept and --tolerance allow.
     """
     from conformance.api import diagnose
-    from conformance.diagnosis.arrays.sources import files_read
+    from conformance.diagnosis.arrays.model_loading import files_read
     from conformance.files.atomic import refuse_overwriting, write_text
     from conformance.reports.diagnosis import searching
 

@@ -21,8 +21,8 @@ def command(model: Path, out: Path, inputs: Path | None, provider: str, sizes: d
     OUT has the same inputs and outputs as MODEL. Both are run and timed on onnxruntime, and OUT is written only if they
     agree.
     """
-    from conformance.diagnosis.arrays.matching import Given, load_given
-    from conformance.diagnosis.arrays.sources import files_read
+    from conformance.diagnosis.arrays.matching import NamedArrays, load_arrays
+    from conformance.diagnosis.arrays.model_loading import files_read
     from conformance.diagnosis.deployed.fusing import fuse
     from conformance.execution.targets import targets_for
     from conformance.files.atomic import refuse_overwriting
@@ -31,6 +31,6 @@ def command(model: Path, out: Path, inputs: Path | None, provider: str, sizes: d
     from conformance.reports.text import printable
 
     refuse_overwriting([out], files_read(model, inputs))
-    given = Given({}, {}) if inputs is None else load_given(inputs, "input")
+    given = NamedArrays({}, {}) if inputs is None else load_arrays(inputs, "input")
     target = targets_for(["onnxruntime"], [provider], {}, None)[0]
     click.echo(printable(fuse(with_recurrence_inlined(read_model(model)), out, given, target, sizes, seed)))

@@ -15,7 +15,7 @@ def command(model: Path, json_file: Path | None) -> None:
     A layer may be a node, the body of a Loop or Scan, unrolled steps, or a single step with state ports. The model is
     not run.
     """
-    from conformance.diagnosis.arrays.sources import files_read
+    from conformance.diagnosis.arrays.model_loading import files_read
     from conformance.diagnosis.deployed.inspection import inspect
     from conformance.files.atomic import refuse_overwriting, write_text
     from conformance.files.models import read_model

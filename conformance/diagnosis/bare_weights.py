@@ -17,15 +17,15 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
-from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.locating.judging import ObservedProgram, as_stated_first, cases_for, judge_best
+from conformance.diagnosis.arrays.matching import NamedArrays
+from conformance.diagnosis.locating.observed_program import ObservedProgram, as_stated_first, cases_for, judge_best
 from conformance.diagnosis.locating.views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.weights.assumptions import assumptions_of, unused_keys
 from conformance.diagnosis.weights.candidate_chains import SavedData, guessed_candidates, in_the_way, stated_candidates
 from conformance.diagnosis.weights.fitting import FittedChain, fed, named_inputs
-from conformance.diagnosis.weights.loading import LoadedWeights, check_usable
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights, check_usable
 from conformance.diagnosis.weights.ranking import CandidateChain, near_with_a_common_fault
 from conformance.diagnosis.weights.saving import convention_file
 from conformance.errors import InputError, NotExpressibleError
@@ -47,7 +47,11 @@ _RUNNER_UP_SHARE = 0.2  # enough for most pairs
 
 
 def diagnose_weights(
-    weights: LoadedWeights, inputs: Given, outputs: Given, batch_first: bool | None, save_convention: Path | None = None
+    weights: LoadedWeights,
+    inputs: NamedArrays,
+    outputs: NamedArrays,
+    batch_first: bool | None,
+    save_convention: Path | None = None,
 ) -> DiagnoseResult:
     """Find the chain that these weights make, and judge the outputs against it."""
     inputs = named_inputs(inputs)
@@ -72,7 +76,7 @@ def diagnose_weights(
     return replace(result, repair=f"Wrote {save_convention}. Read with it, these weights give the outputs.")
 
 
-def reproducing(weights: LoadedWeights, inputs: Given, outputs: Given, batch_first: bool) -> Links | None:
+def reproducing(weights: LoadedWeights, inputs: NamedArrays, outputs: NamedArrays, batch_first: bool) -> Links | None:
     """The chain that gives these outputs as it stands, if there is one."""
     job = _Job(weights, inputs, SavedData(inputs.arrays, outputs, batch_first))
     for candidate in guessed_candidates(weights, job.data)[:_PLAIN_TRIES]:
@@ -84,7 +88,7 @@ def reproducing(weights: LoadedWeights, inputs: Given, outputs: Given, batch_fir
 @dataclass(frozen=True, eq=False)
 class _Job:
     weights: LoadedWeights
-    inputs: Given
+    inputs: NamedArrays
     data: SavedData
 
     def answer(self) -> tuple[FittedChain, Evidence]:
@@ -170,7 +174,7 @@ class _Job:
 
     def judged(self, fit: FittedChain, budget: float) -> Evidence:
         file, keys = self.weights.file, self.weights.keys_used_by(fit.links)
-        stored = Given(file.arrays, file.resolution).renamed({key: key for key in keys})
+        stored = NamedArrays(file.arrays, file.resolution).renamed({key: key for key in keys})
         check_usable(stored.arrays)
         precision = _precision([stored, self.inputs], fit.observed)
         perturbed = self._perturbed(fit, stored, precision)
@@ -179,7 +183,7 @@ class _Job:
         case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, overhead, budget)
         return judge_best(cases_for(case, fit.ways))[1]
 
-    def _perturbed(self, fit: FittedChain, stored: Given, precision: Precision) -> list[Chain]:
+    def _perturbed(self, fit: FittedChain, stored: NamedArrays, precision: Precision) -> list[Chain]:
         """The chain with its printed weights and inputs moved within their last digit."""
         moved_weights, moved_inputs = stored.perturbed(precision.unit), self.inputs.perturbed(precision.unit)
         chains = []
@@ -289,7 +293,7 @@ def _with_weights(links: Links, weights: LoadedWeights) -> Links:
     return tuple(result)
 
 
-def _precision(sources: Sequence[Given], outputs: Given) -> Precision:
+def _precision(sources: Sequence[NamedArrays], outputs: NamedArrays) -> Precision:
     """The coarsest type in sight. Float64 counts only where the outputs need it: text and casts also give that type."""
     types = {array.dtype.name for given in (*sources, outputs) for array in given.arrays.values()}
     with np.errstate(over="ignore"):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.diagnosis.arrays.sources import files_read, is_onnx, is_path
+from conformance.diagnosis.arrays.model_loading import files_read, is_onnx, is_path
 from conformance.diagnosis.weights.as_arrays import as_arrays, as_model
 from conformance.diagnosis.weights.as_document import DOCUMENTS, SUFFIXES, as_document
 from conformance.diagnosis.weights.checking import difference
 from conformance.diagnosis.weights.into_checkpoint import into_checkpoint
-from conformance.diagnosis.weights.loading import (
+from conformance.diagnosis.weights.loaded_weights import (
     Convention,
     check_usable,
     convention_named,

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
-from conformance.diagnosis.arrays.matching import Given, apart, load_given
-from conformance.diagnosis.arrays.sources import files_read, is_onnx, is_path, load_model
+from conformance.diagnosis.arrays.matching import NamedArrays, apart, load_arrays
+from conformance.diagnosis.arrays.model_loading import files_read, is_onnx, is_path, load_model
 from conformance.diagnosis.result import NOTHING_TO_REPAIR, DiagnoseResult
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import refuse_overwriting
@@ -88,7 +88,7 @@ def with_outputs(
 
     _expect_onnx_and_inputs(convention, inputs)
     loaded = load_model(model)
-    fed, given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
+    fed, given = load_arrays(inputs, "input", raw_dtype), load_arrays(outputs, "output", raw_dtype)
     fed, given = inputs_and_outputs(loaded, fed, given)
     matched = matched_inputs(loaded, fed)
     fed, left_out = matched.given, matched.doubts()
@@ -159,7 +159,7 @@ def of_stream_log(
     from conformance.diagnosis.streams import stream_mode as streams
 
     _expect_onnx_and_inputs(convention, inputs)
-    given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
+    given = load_arrays(inputs, "input", raw_dtype), load_arrays(outputs, "output", raw_dtype)
     logged, found = streams.of_log(load_model(model), *given, streams.carried(carry))
     return repaired(found, fix, lambda: streams.repair_for_stream(logged, found))
 
@@ -188,13 +188,13 @@ def against_whole_sequence(
 
 
 def _quantise_again() -> NoReturn:
-    from conformance.diagnosis.quantised.judging import QUANTISE_AGAIN
+    from conformance.diagnosis.quantised.within_rounding import QUANTISE_AGAIN
 
     raise NotExpressibleError(QUANTISE_AGAIN)
 
 
-def _optional(inputs: Any, raw_dtype: str | None) -> Given:
-    return Given({}, {}) if inputs is None else load_given(inputs, "input", raw_dtype)
+def _optional(inputs: Any, raw_dtype: str | None) -> NamedArrays:
+    return NamedArrays({}, {}) if inputs is None else load_arrays(inputs, "input", raw_dtype)
 
 
 def against_source(
@@ -246,14 +246,14 @@ def of_weights(
     """Diagnose weights with no ONNX file, against the outputs that some implementation gave."""
     from conformance.diagnosis.bare_weights import diagnose_weights
     from conformance.diagnosis.weights.fitting import is_input_name, named_inputs
-    from conformance.diagnosis.weights.loading import is_torch_module, load_weights
+    from conformance.diagnosis.weights.loaded_weights import is_torch_module, load_weights
 
     if inputs is None or outputs is None:
         raise InputError(
             "these are weights, not an ONNX model, and are diagnosed from --inputs and --outputs; give both"
         )
     loaded = load_weights(weights, convention, raw_dtype, unpacking)
-    fed, given = load_given(inputs, "input", raw_dtype), load_given(outputs, "output", raw_dtype)
+    fed, given = load_arrays(inputs, "input", raw_dtype), load_arrays(outputs, "output", raw_dtype)
     fed, given = apart(fed, given, is_input_name)
     if is_torch_module(weights):
         from conformance.diagnosis.torch_modules import ModuleCall

@@ -17,7 +17,7 @@ from conformance.attribution.problem import Problem
 from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.locating.cut_node import CutNode, cut_out
@@ -43,7 +43,7 @@ class RuntimeEvidence(NamedTuple):
 
 
 def examine_on_runtime(
-    model: onnx.ModelProto, given: Given, runner: ModelRunner, sizes: Sizes, seed: int
+    model: onnx.ModelProto, given: NamedArrays, runner: ModelRunner, sizes: Sizes, seed: int
 ) -> RuntimeEvidence:
     """Return the evidence on a runtime, from each recurrent node by itself and from the whole model."""
     matched, evaluators = matched_inputs(model, given, complete=False), Evaluators(runner.target.runtime)
@@ -143,7 +143,9 @@ def _of_node(cut: CutNode, precision: Precision, outputs: Tensors) -> Evidence:
     return examine(Problem.of_call(cut.call, outputs, precision, layout=cut.layout)).allowing()
 
 
-def of_outputs(graph: Interpreter, inputs: Tensors, judge: Callable[[Given], Evidence], outputs: Tensors) -> Evidence:
+def of_outputs(
+    graph: Interpreter, inputs: Tensors, judge: Callable[[NamedArrays], Evidence], outputs: Tensors
+) -> Evidence:
     """Hold a runtime's outputs to the types and shapes of the graph's, and then have their values judged."""
     expected = {name: tensor for name, tensor in evaluate(graph.program(inputs)).items() if _holds_numbers(tensor)}
     if not expected:
@@ -156,11 +158,13 @@ def of_outputs(graph: Interpreter, inputs: Tensors, judge: Callable[[Given], Evi
         if seen.shape != expected[name].shape:
             shapes = f"the shape is {list(seen.shape)}, not {list(expected[name].shape)}"
             return Evidence(place=Divergence(name, shapes))
-    return judge(Given(numbers, {}))
+    return judge(NamedArrays(numbers, {}))
 
 
-def _of_model(graph: Interpreter, inputs: Tensors, budget: float, evaluators: Evaluators, outputs: Given) -> Evidence:
-    return diagnose_outputs(graph.lifted.original, Given(inputs, {}), outputs, budget, evaluators)[1].allowing()
+def _of_model(
+    graph: Interpreter, inputs: Tensors, budget: float, evaluators: Evaluators, outputs: NamedArrays
+) -> Evidence:
+    return diagnose_outputs(graph.lifted.original, NamedArrays(inputs, {}), outputs, budget, evaluators)[1].allowing()
 
 
 def placed(found: Evidence, seen: Observation, runner: ModelRunner, *if_there: str) -> RuntimeEvidence:

@@ -24,11 +24,11 @@ from conformance.diagnosis.against.tensor_forms import coarsest, rounding_of
 from conformance.diagnosis.against.whole import NOT_RUN, WholeSource
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.layer_pairing import LayerPairing, module_of, pair_layers
+from conformance.diagnosis.arrays.model_loading import is_onnx, load_model
 from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
 from conformance.diagnosis.arrays.same_weights import share_numbers
-from conformance.diagnosis.arrays.sources import is_onnx, load_model
 from conformance.diagnosis.evaluation.probes import require_read_rightly
-from conformance.diagnosis.weights.loading import LoadedWeights, convention_named, load_weights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights, convention_named, load_weights
 from conformance.errors import InputError, NotExpressibleError
 from conformance.frameworks.finding.keys import chosen_by, is_sorted
 from conformance.graphs.recognition.lifting import Lifted, lift

@@ -8,9 +8,9 @@ import onnx
 import torch
 
 from conformance.attribution import doubts
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
-from conformance.diagnosis.arrays.sources import load_model
+from conformance.diagnosis.arrays.model_loading import load_model
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.random_arguments import variations, with_random_values
 from conformance.diagnosis.result import DiagnoseResult
@@ -88,12 +88,12 @@ def _fitted(model: onnx.ModelProto, call: ModuleCall) -> tuple[ModuleCall, dict[
 
 
 def _positions(model: onnx.ModelProto, call: ModuleCall) -> dict[str, int]:
-    unnamed = Given({str(at): array for at, array in enumerate(call.arrays)}, {})
+    unnamed = NamedArrays({str(at): array for at, array in enumerate(call.arrays)}, {})
     return {name: int(key) for name, key in matched_inputs(model, unnamed).keys.items()}
 
 
 def _fed(model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int]) -> Tensors:
-    return matched_inputs(model, Given({name: call.arrays[at] for name, at in positions.items()}, {})).arrays
+    return matched_inputs(model, NamedArrays({name: call.arrays[at] for name, at in positions.items()}, {})).arrays
 
 
 def _compared(

@@ -8,11 +8,11 @@ import onnx
 
 from conformance.attribution.evidence import Evidence
 from conformance.causes import Change, conventions_for
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.evaluation.probes import require_read_rightly
-from conformance.diagnosis.locating.judging import ObservedProgram
+from conformance.diagnosis.locating.observed_program import ObservedProgram
 from conformance.diagnosis.with_outputs import diagnose_outputs
 from conformance.errors import NotExpressibleError, RefusedError
 from conformance.files.limits import PROTOBUF_BYTES
@@ -27,7 +27,7 @@ from conformance.repair.model import repair
 
 
 def repair_for_outputs(
-    model: onnx.ModelProto, inputs: Given, case: ObservedProgram, found: Evidence
+    model: onnx.ModelProto, inputs: NamedArrays, case: ObservedProgram, found: Evidence
 ) -> tuple[onnx.ModelProto, str]:
     calls: dict[str, LayerCall] = {}
     likeliest, observed = conventions_for(found.changes), case.observed

@@ -15,17 +15,17 @@ from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.tuning import BUDGET
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import (
-    Given,
-    Reading,
+    Arrangement,
+    NamedArrays,
     Shape,
     all_renamed,
+    arrangements,
     assigned,
     is_unnamed,
-    readings,
 )
 from conformance.diagnosis.arrays.model_inputs import ports_of
 from conformance.diagnosis.evaluation.evaluators import Evaluators
-from conformance.diagnosis.locating.judging import ObservedProgram, cases_for, judge_best
+from conformance.diagnosis.locating.observed_program import ObservedProgram, cases_for, judge_best
 from conformance.diagnosis.locating.views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.errors import ConformanceError, InputError
@@ -44,7 +44,7 @@ _PLUMBING = frozenset(
 )
 
 
-def matched_outputs(model: onnx.ModelProto, inputs: Given, given: Given) -> Given:
+def matched_outputs(model: onnx.ModelProto, inputs: NamedArrays, given: NamedArrays) -> NamedArrays:
     """Return every array under the graph's name for it. Values inside the top graph may be named as well."""
     names = [value.name for value in model.graph.output]
     inner = [name for node in model.graph.node for name in node.output if name]
@@ -59,12 +59,14 @@ def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:
     return Views.of(program).shapes or _shapes(program)
 
 
-def _fits_by_shape(model: onnx.ModelProto, inputs: Given) -> Callable[[str, Array], bool]:
+def _fits_by_shape(model: onnx.ModelProto, inputs: NamedArrays) -> Callable[[str, Array], bool]:
     shapes = cache(lambda: output_shapes(model, inputs.arrays))
-    return lambda name, array: bool(readings(array.shape, shapes()[name]))
+    return lambda name, array: bool(arrangements(array.shape, shapes()[name]))
 
 
-def doubting_the_names(result: Evidence, model: onnx.ModelProto, inputs: Given, given: Given, taken: Given) -> Evidence:
+def doubting_the_names(
+    result: Evidence, model: onnx.ModelProto, inputs: NamedArrays, given: NamedArrays, taken: NamedArrays
+) -> Evidence:
     """An unnamed array may be another output of the same shape, as c is to h. A fault is then no more than a guess."""
     names = [value.name for value in model.graph.output]
     if result.is_exact or not is_unnamed(given) or len(taken.arrays) >= len(names):
@@ -80,7 +82,11 @@ def doubting_the_names(result: Evidence, model: onnx.ModelProto, inputs: Given, 
 
 
 def diagnose_outputs(
-    model: onnx.ModelProto, inputs: Given, outputs: Given, budget: float = BUDGET, evaluators: Evaluators | None = None
+    model: onnx.ModelProto,
+    inputs: NamedArrays,
+    outputs: NamedArrays,
+    budget: float = BUDGET,
+    evaluators: Evaluators | None = None,
 ) -> tuple[ObservedProgram, Evidence]:
     """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""
     evaluators = evaluators or Evaluators()
@@ -99,7 +105,9 @@ def diagnose_outputs(
     return case, result.noting(*evaluators.notes)
 
 
-def _judged(graph: Interpreter, inputs: Given, outputs: Given, budget: float) -> tuple[ObservedProgram, Evidence]:
+def _judged(
+    graph: Interpreter, inputs: NamedArrays, outputs: NamedArrays, budget: float
+) -> tuple[ObservedProgram, Evidence]:
     program, precision = graph.program(inputs.arrays), PRECISIONS[graph.precision]
     views = Views.of(program)
     perturbed = [graph.program(moved) for moved in inputs.perturbed(precision.unit)]
@@ -143,13 +151,13 @@ def _shapes(
 
 
 def _readings(
-    graph: Interpreter, program: Program, views: Views, outputs: Given
-) -> tuple[dict[str, list[Reading]], dict[str, Shape]]:
+    graph: Interpreter, program: Program, views: Views, outputs: NamedArrays
+) -> tuple[dict[str, list[Arrangement]], dict[str, Shape]]:
     """The ways to read each array, which may be none, and the shapes of the model's outputs."""
     layout = max((step.layout for step in graph.steps.values()), default=0)
 
-    def fitting(shapes: Mapping[str, Shape]) -> dict[str, list[Reading]]:
-        return {name: readings(array.shape, shapes[name], layout=layout) for name, array in outputs.arrays.items()}
+    def fitting(shapes: Mapping[str, Shape]) -> dict[str, list[Arrangement]]:
+        return {name: arrangements(array.shape, shapes[name], layout=layout) for name, array in outputs.arrays.items()}
 
     if views.shapes and all(fitting(views.shapes).values()):
         return fitting(views.shapes), views.shapes

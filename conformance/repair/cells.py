@@ -18,7 +18,7 @@ from conformance.graphs.walking import all_graphs, all_nodes
 from conformance.reference.convention import ONNX, Convention, Conventions
 from conformance.reference.layer import Array, Layer
 from conformance.reference.program import LayerCall
-from conformance.repair.weights import weights_under
+from conformance.repair.rewritten_weights import weights_under
 
 _ROUNDINGS = 8  # that may lie between a wanted weight and the one that is stored, with its factors and other biases
 

@@ -24,7 +24,7 @@ from conformance.reference.program import LayerCall
 from conformance.repair.cells import with_stored_weights_changed
 from conformance.repair.lowering import lower
 from conformance.repair.node import NodeRepair
-from conformance.repair.weights import recipes, weights_under
+from conformance.repair.rewritten_weights import recipes, weights_under
 
 # Says how the repaired model was checked, or raises ConformanceError with what is wrong with it.
 Check = Callable[[onnx.ModelProto, Sequence[Change]], str]

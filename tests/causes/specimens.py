@@ -8,7 +8,16 @@ import numpy as np
 from conformance.attribution.problem import Problem
 from conformance.causes import Situation
 from conformance.frameworks.chains.chain import Chain
-from conformance.frameworks.chains.links import FUNCTIONS, Add, Dense, Function, Keep, Masking, Recurrent, Reversal
+from conformance.frameworks.chains.links import (
+    FUNCTIONS,
+    Dense,
+    Function,
+    Recurrent,
+    Reversal,
+    SkipEnd,
+    SkipStart,
+    StepMasking,
+)
 from conformance.reference.layer import Feed
 from conformance.reference.program import LayerCall, evaluate
 from conformance.reference.stream import Shown, Slot, Stream
@@ -63,14 +72,14 @@ def chain():
     X[2, 0] = X[4:, 1] = 0
     (upper,) = layers(cell="rnn", input_size=5, seed=1).calls
     links = (
-        Masking(0.0, name="masking"),
+        StepMasking(0.0, name="masking"),
         Recurrent(call.layer, name="lower", keys=("lower",)),
         Recurrent(upper.layer, name="upper", keys=("upper",)),
         Reversal(),
-        Keep(name="skip"),
+        SkipStart(name="skip"),
         Dense(random.normal(size=(5, 5)), random.normal(size=5), name="dense", keys=("dense",)),
         Function(FUNCTIONS["softsign"], name="softsign"),
-        Add(name="skip"),
+        SkipEnd(name="skip"),
     )
     return of_program(Chain(tuple(replace(link, is_stated=True) for link in links), X))
 

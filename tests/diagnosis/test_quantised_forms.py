@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import conformance
 from conformance.attribution.decide import decide
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.quantised.quantised_mode import on_runtime
 from conformance.errors import InputError
 from conformance.graphs.quantised.model import QuantisedModel
@@ -145,7 +145,7 @@ def test_the_rounding_of_a_fused_product_is_expected_only_where_onnxruntime_fuse
 def test_a_fused_product_is_rounding_on_onnxruntime():
     model = with_coded_head(axis=1)
     assert conformance.diagnose(model, X, runtime="onnxruntime").verdict == "precision"
-    unfused = on_runtime(QuantisedModel(model), Given(X, {}), Target("onnxruntime", optimization="basic"), {}, 0)
+    unfused = on_runtime(QuantisedModel(model), NamedArrays(X, {}), Target("onnxruntime", optimization="basic"), {}, 0)
     assert (decide(unfused.found).verdict, unfused.found.arithmetic) == ("precision", "8-bit weights")
 
 

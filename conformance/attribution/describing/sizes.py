@@ -4,7 +4,7 @@ import numpy as np
 
 from conformance.attribution.trial import Trial
 from conformance.causes.change import Change, Changes
-from conformance.causes.layer.weights import forget_constant
+from conformance.causes.layer.weight_faults import forget_constant
 from conformance.reference.comparison import largest_error
 
 _NUDGE = 0.2  # of a constant, to see what it moves

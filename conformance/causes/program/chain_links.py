@@ -7,7 +7,16 @@ from conformance.causes.change import OCCASIONAL, Change
 from conformance.causes.effects import EditProgram
 from conformance.causes.registry import Situation, causes
 from conformance.frameworks.chains.chain import Chain
-from conformance.frameworks.chains.links import FUNCTIONS, Add, ChainLink, Dense, Function, Masking, Recurrent, Reversal
+from conformance.frameworks.chains.links import (
+    FUNCTIONS,
+    ChainLink,
+    Dense,
+    Function,
+    Recurrent,
+    Reversal,
+    SkipEnd,
+    StepMasking,
+)
 from conformance.reference.program import Program
 
 _USUAL_FUNCTIONS = ("relu", "tanh", "sigmoid", "softmax", "log_softmax")
@@ -50,18 +59,18 @@ def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Itera
                 edit = _replacing(at, Function(FUNCTIONS[name], name=name))
                 summary = f"The {link} after {after} is computed as {name}."
                 yield _change("activation", f"link-replaced.{name}", after, summary, remedy, edit)
-    elif isinstance(link, Add):
+    elif isinstance(link, SkipEnd):
         summary = f"The skip connection from {link.name} is left out."
         yield _change("wiring", "skip-left-out", after, summary, remedy, without)
     elif isinstance(link, Dense) and len(set(link.matrix.shape)) == 1:
         yield _change("wiring", "dense-left-out", after, f"The dense layer {after} is left out.", remedy, without)
-    elif isinstance(link, Masking):
+    elif isinstance(link, StepMasking):
         summary = f"The model's {link} is ignored: they are computed like any other."
         yield _change("padding", "masking-left-out", link.name, summary, remedy, without)
     elif isinstance(link, Reversal):
         summary = f"The output of {after} is in the order of its input, but Keras leaves it reversed in time."
         yield _change("direction", "reversal-left-out", after, summary, remedy, without)
-    elif isinstance(link, Recurrent) and any(isinstance(earlier, Masking) for earlier in chain.links[:at]):
+    elif isinstance(link, Recurrent) and any(isinstance(earlier, StepMasking) for earlier in chain.links[:at]):
         zero, held = "zero", "the last output again"
         wanted, given = (zero, held) if link.zeroes_masked else (held, zero)
         summary = f"At a masked step the output is {given}, where Keras gives {wanted}."

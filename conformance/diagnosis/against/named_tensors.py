@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from conformance.diagnosis.against.order import Position
-from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights
 from conformance.frameworks.finding.keys import is_sorted, parent, slashed
 from conformance.frameworks.finding.trained import trained_keys
 from conformance.reference.layer import Array

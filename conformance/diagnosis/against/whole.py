@@ -9,7 +9,7 @@ import onnx
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given, load_given, readings
+from conformance.diagnosis.arrays.matching import NamedArrays, arrangements, load_arrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.probes import probe_of
 from conformance.diagnosis.with_outputs import diagnose_outputs, output_shapes
@@ -24,7 +24,7 @@ NOT_RUN = "Only weights are compared. To check how the layers are connected too,
 @dataclass(frozen=True)
 class WholeSource:
     model: onnx.ModelProto
-    given: Given  # the user's inputs; the rest are made up
+    given: NamedArrays  # the user's inputs; the rest are made up
     sizes: Sizes
     seed: int
 
@@ -34,7 +34,7 @@ class WholeSource:
         try:
             graph, inputs = accepted_inputs(model, matched.arrays, self.sizes, self.seed)
             outputs = outputs_of_source(self.model, model, inputs, graph.precision)
-            found = diagnose_outputs(model, Given(inputs, {}), outputs, budget)[1]
+            found = diagnose_outputs(model, NamedArrays(inputs, {}), outputs, budget)[1]
         except InputError as error:
             return of_weights.doubting(not_run(error))
         # Only outputs that could have shown a fault settle what the tensors left open.
@@ -65,7 +65,7 @@ def not_run(error: InputError) -> doubts.Doubt:
 
 def outputs_of_source(
     source: onnx.ModelProto, model: onnx.ModelProto, inputs: Tensors, precision: str = "float32"
-) -> Given:
+) -> NamedArrays:
     """Return the source's outputs for the model's inputs, under the model's names.
 
     Inputs and outputs are paired by name, or else by their order. The outputs of a source that is coarser than the
@@ -75,9 +75,9 @@ def outputs_of_source(
     if len(ours) != len(theirs):
         raise InputError(f"the model has the outputs {listed(ours)}, and its source {listed(theirs)}")
     try:
-        fed = matched_inputs(source, Given(inputs, {})).arrays
+        fed = matched_inputs(source, NamedArrays(inputs, {})).arrays
     except InputError:
-        fed = matched_inputs(source, load_given(list(inputs.values()), "input")).arrays
+        fed = matched_inputs(source, load_arrays(list(inputs.values()), "input")).arrays
     graph = accepted_inputs(source, fed, {}, 0)[0]
     expected = probe_of(graph, fed).expected
     if len(expected.values) < len(theirs):
@@ -86,14 +86,14 @@ def outputs_of_source(
     if PRECISIONS[graph.precision].bits < PRECISIONS[precision].bits:
         resolution = {name: np.broadcast_to(expected.limits[name], y.shape) for name, y in expected.values.items()}
     names = zip(ours, ours if set(ours) == set(theirs) else theirs, strict=True)
-    return Given(dict(expected.values), resolution).renamed(dict(names))
+    return NamedArrays(dict(expected.values), resolution).renamed(dict(names))
 
 
-def with_other_axes(model: onnx.ModelProto, inputs: Tensors, outputs: Given) -> list[doubts.Doubt]:
+def with_other_axes(model: onnx.ModelProto, inputs: Tensors, outputs: NamedArrays) -> list[doubts.Doubt]:
     """Return the doubt about an output that has its units on another axis than the source has them."""
     shapes = output_shapes(model, inputs)
     for name, array in outputs.arrays.items():
-        if any(reading.is_channels_first for reading in readings(array.shape, shapes[name])[:1]):
+        if any(reading.is_channels_first for reading in arrangements(array.shape, shapes[name])[:1]):
             words = f"The model gives {name} as {list(shapes[name])}, and its source as {list(array.shape)}."
             return [doubts.not_checked(f"{words} If that is meant, compare them with --inputs and --outputs.")]
     return []

@@ -23,23 +23,25 @@ _NUMBERED = re.compile(r"(input|output)_(\d+)(?:\.pb)?")
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
+class NamedArrays:
     """Named arrays, and for printed ones half of their last digit."""
 
     arrays: Tensors
     resolution: Tensors
 
-    def renamed(self, keys: Mapping[str, str]) -> "Given":
+    def renamed(self, keys: Mapping[str, str]) -> "NamedArrays":
         """Return the arrays under new names.
 
         `keys` gives the present key for each new name. Other arrays are left out.
         """
-        return Given(
+        return NamedArrays(
             *({new: by_key[old] for new, old in keys.items() if old in by_key} for by_key in vars(self).values())
         )
 
-    def arranged(self, ways: Mapping[str, Callable[[Array], Array]]) -> "Given":
-        return Given(*({name: ways[name](array) for name, array in by_key.items()} for by_key in vars(self).values()))
+    def arranged(self, ways: Mapping[str, Callable[[Array], Array]]) -> "NamedArrays":
+        return NamedArrays(
+            *({name: ways[name](array) for name, array in by_key.items()} for by_key in vars(self).values())
+        )
 
     def perturbed(self, unit: float) -> list[Tensors]:
         """Return copies moved within the last printed digit, or none if that is lost in rounding anyway."""
@@ -67,7 +69,7 @@ def _tensor_file(source: Any, raw_dtype: str | None = None) -> TensorFile:
     return TensorFile(Path(), arrays)
 
 
-def load_given(source: Any, role: str, raw_dtype: str | None = None) -> Given:
+def load_arrays(source: Any, role: str, raw_dtype: str | None = None) -> NamedArrays:
     """Return a user's inputs or outputs, with the last digit of those that were printed or rounded.
 
     `role` is "input" or "output". ONNX's test data hold both in one folder, and may number them.
@@ -78,14 +80,16 @@ def load_given(source: Any, role: str, raw_dtype: str | None = None) -> Given:
         numbered = _NUMBERED.fullmatch(file.metadata.get("files", {}).get(key, ""))
         if not numbered or numbered[1] == role:
             keys[numbered[2] if numbered and _NUMBERED.fullmatch(key) else key] = key
-    given = Given(file.arrays, file.resolution).renamed(keys)
+    given = NamedArrays(file.arrays, file.resolution).renamed(keys)
     if role != "output":
         return given
     digits = {key: last_digit(array) for key, array in given.arrays.items() if key not in given.resolution}
-    return Given(given.arrays, given.resolution | {key: half for key, half in digits.items() if half is not None})
+    return NamedArrays(given.arrays, given.resolution | {key: half for key, half in digits.items() if half is not None})
 
 
-def apart(inputs: Given, outputs: Given, is_input: Callable[[str], bool]) -> tuple[Given, Given]:
+def apart(
+    inputs: NamedArrays, outputs: NamedArrays, is_input: Callable[[str], bool]
+) -> tuple[NamedArrays, NamedArrays]:
     """Return the two without the arrays that belong to the other, where one file was saved with both.
 
     An array under an input's name counts as that input only if it has its values, and the main input is there too.
@@ -107,12 +111,12 @@ def apart(inputs: Given, outputs: Given, is_input: Callable[[str], bool]) -> tup
     )
 
 
-def is_unnamed(given: Given) -> bool:
+def is_unnamed(given: NamedArrays) -> bool:
     return all(map(_UNNAMED.fullmatch, given.arrays))
 
 
 def assigned(
-    given: Given,
+    given: NamedArrays,
     names: Sequence[str],
     fits: Callable[[str, Array], bool],
     by_name_only: Collection[str] = (),
@@ -127,7 +131,7 @@ def assigned(
     return _by_name(given, [*names, *(name for name in by_name_only if name not in names)], synonyms or {})
 
 
-def all_renamed(given: Given, keys: Mapping[str, str], role: str, names: Sequence[str]) -> Given:
+def all_renamed(given: NamedArrays, keys: Mapping[str, str], role: str, names: Sequence[str]) -> NamedArrays:
     """Return the arrays under the names that they were assigned, and refuse to drop any."""
     if not keys or len(keys) < len(given.arrays):
         raise InputError(f"expected the {role}s {listed(names, 12)}, or some of them; found {found(given)}")
@@ -139,7 +143,7 @@ def plainly_spelled(key: str) -> str:
     return re.sub(r"[\W_]", "", key).lower()
 
 
-def _by_name(given: Given, names: Sequence[str], synonyms: Mapping[str, str]) -> dict[str, str]:
+def _by_name(given: NamedArrays, names: Sequence[str], synonyms: Mapping[str, str]) -> dict[str, str]:
     """Return the key of each name that has one. Case counts only where it has to."""
     keys = {name: name for name in names if name in given.arrays}
     for key in (key for key in given.arrays if key not in keys):
@@ -152,7 +156,7 @@ def _by_name(given: Given, names: Sequence[str], synonyms: Mapping[str, str]) ->
     return keys
 
 
-def _by_position(given: Given, names: Sequence[str], fits: Callable[[str, Array], bool]) -> dict[str, str]:
+def _by_position(given: NamedArrays, names: Sequence[str], fits: Callable[[str, Array], bool]) -> dict[str, str]:
     """Give each unnamed array the next name whose shape it has, or else the next name."""
     keys: dict[str, str] = {}
     for key, array in given.arrays.items():
@@ -161,11 +165,11 @@ def _by_position(given: Given, names: Sequence[str], fits: Callable[[str, Array]
     return keys
 
 
-def found(given: Given) -> str:
+def found(given: NamedArrays) -> str:
     return listed([f"{key or 'one array'} {list(array.shape)}" for key, array in given.arrays.items()], 12)
 
 
-class Reading(NamedTuple):
+class Arrangement(NamedTuple):
     """One way in which an array may hold an output."""
 
     words: str  # empty where there is nothing to tell the user
@@ -189,7 +193,7 @@ _CHANNELS_FIRST = {
 _WORDS = {"T": "time", "N": "batch", "D": "directions", "H": "hidden"}
 
 
-def readings(have: Shape, want: Shape, batch_first: bool = False, layout: int = 0) -> list[Reading]:
+def arrangements(have: Shape, want: Shape, batch_first: bool = False, layout: int = 0) -> list[Arrangement]:
     """Return the ways to arrange an array of one shape into another, the likeliest first.
 
     There are several only where sizes coincide. `batch_first` puts that order ahead of time first.
@@ -199,7 +203,7 @@ def readings(have: Shape, want: Shape, batch_first: bool = False, layout: int = 
     axes = {4: "NTDH" if layout else "TDNH", 3: "ABC", 2: "AB"}.get(len(want), "")
     sizes = dict(zip(axes, want, strict=False))
     orders = sorted(_ORDERS.get(axes, ()), key=lambda order: batch_first and not order.startswith("N"))
-    distinct: dict[str, Reading] = {}
+    distinct: dict[str, Arrangement] = {}
     for effect, reading in _reordered(have, sizes, orders):
         distinct.setdefault(effect, reading)
     if not distinct and (flat := _unflattening(have, want, sizes, orders, batch_first)):
@@ -208,22 +212,22 @@ def readings(have: Shape, want: Shape, batch_first: bool = False, layout: int = 
         distinct.setdefault(effect, reading._replace(is_channels_first=True))
     if not distinct and sizes.get("D") == 2:
         side = axes.index("D")
-        halved = readings(have, (*want[:side], 1, *want[side + 1 :]), batch_first, layout)
+        halved = arrangements(have, (*want[:side], 1, *want[side + 1 :]), batch_first, layout)
         return [_for_both_directions(reading, side) for reading in halved]
     return list(distinct.values())
 
 
-def _reshaping(want: Shape) -> Reading:
-    return Reading("", lambda array: array.reshape(want))
+def _reshaping(want: Shape) -> Arrangement:
+    return Arrangement("", lambda array: array.reshape(want))
 
 
-def _for_both_directions(halved: Reading, axis: int) -> Reading:
-    return Reading("one value for both directions", lambda array: np.repeat(halved.arrange(array), 2, axis))
+def _for_both_directions(halved: Arrangement, axis: int) -> Arrangement:
+    return Arrangement("one value for both directions", lambda array: np.repeat(halved.arrange(array), 2, axis))
 
 
 def _unflattening(
     have: Shape, want: Shape, sizes: dict[str, int], orders: Sequence[str], batch_first: bool
-) -> Reading | None:
+) -> Arrangement | None:
     """Return the way to read an array in which some neighbouring axes are joined."""
     if prod(have) != prod(want):
         return None
@@ -244,7 +248,7 @@ def is_flattening(flat: Shape, whole: Shape) -> bool:
     return prod(flat) == prod(whole) and all(prod(flat[:at]) in edges for at in range(len(flat)))
 
 
-def _reordered(have: Shape, sizes: dict[str, int], orders: Sequence[str]) -> Iterator[tuple[str, Reading]]:
+def _reordered(have: Shape, sizes: dict[str, int], orders: Sequence[str]) -> Iterator[tuple[str, Arrangement]]:
     for order in orders:
         groups, flat = order.split(), order.replace(" ", "")
         if _squeezed(tuple(prod(sizes[axis] for axis in group) for group in groups)) == _squeezed(have):
@@ -256,7 +260,7 @@ def _reordered(have: Shape, sizes: dict[str, int], orders: Sequence[str]) -> Ite
             words = (
                 f"[{spelled}]" if "H" in flat else f"the model's {list(sizes.values())} with its axes as {list(have)}"
             )
-            yield "".join(axis for axis in flat if sizes[axis] > 1), Reading(words, arrange)
+            yield "".join(axis for axis in flat if sizes[axis] > 1), Arrangement(words, arrange)
 
 
 def _squeezed(shape: Shape) -> Shape:

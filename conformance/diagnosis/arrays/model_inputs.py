@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from conformance.attribution import doubts
-from conformance.diagnosis.arrays.matching import Given, apart, assigned, found
+from conformance.diagnosis.arrays.matching import NamedArrays, apart, assigned, found
 from conformance.errors import InputError
 from conformance.files import limits
 from conformance.files.sources import is_floating
@@ -80,7 +80,9 @@ def ports_of(model: onnx.ModelProto) -> list[Port]:
     return ports
 
 
-def inputs_and_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) -> tuple[Given, Given]:
+def inputs_and_outputs(
+    model: onnx.ModelProto, inputs: NamedArrays, outputs: NamedArrays
+) -> tuple[NamedArrays, NamedArrays]:
     """Return the user's two sets of arrays, each without what is only a copy of the other."""
     names = {value.name.lower() for value in model.graph.input}
     inputs, outputs = apart(inputs, outputs, lambda key: key.lower() in names)
@@ -96,7 +98,7 @@ def inputs_and_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) ->
 class MatchedInputs(NamedTuple):
     """A user's arrays as the inputs of a model, with what the user has to be told about that."""
 
-    given: Given  # under the model's names
+    given: NamedArrays  # under the model's names
     keys: dict[str, str]  # the user's for each of those names
     unused: list[str]  # the keys of the arrays that the model does not take
 
@@ -113,7 +115,7 @@ class MatchedInputs(NamedTuple):
             for name, half in self.given.resolution.items()
             if is_floating(ports[name].dtype)
         }
-        return self._replace(given=Given(arrays, printed))
+        return self._replace(given=NamedArrays(arrays, printed))
 
     def doubts(self) -> list[doubts.Doubt]:
         """Return the doubts for outputs that came from elsewhere: the other side may have used every array."""
@@ -129,7 +131,7 @@ class MatchedInputs(NamedTuple):
         return notes
 
 
-def matched_inputs(model: onnx.ModelProto, given: Given, complete: bool = True) -> MatchedInputs:
+def matched_inputs(model: onnx.ModelProto, given: NamedArrays, complete: bool = True) -> MatchedInputs:
     """Return the inputs in the graph's types and shapes. Unless they have to be `complete`, some may be left out."""
     matched = assigned_inputs(model, given, Port.takes)
     required = [port for port in ports_of(model) if not port.optional]
@@ -140,7 +142,7 @@ def matched_inputs(model: onnx.ModelProto, given: Given, complete: bool = True) 
     return matched.converted(model, Port.as_declared)
 
 
-def assigned_inputs(model: onnx.ModelProto, given: Given, fits: Callable[[Port, Array], bool]) -> MatchedInputs:
+def assigned_inputs(model: onnx.ModelProto, given: NamedArrays, fits: Callable[[Port, Array], bool]) -> MatchedInputs:
     """Return the arrays as they are, under the names of the model's inputs. `fits` places those that have no name."""
     ports = {port.name: port for port in ports_of(model)}
     required = [name for name, port in ports.items() if not port.optional]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.diagnosis.evaluation.probes import ProbeCall, probes_of, shapes_in_words
@@ -71,7 +71,7 @@ class _Timed:
             return refusal
 
 
-def fuse(model: onnx.ModelProto, out: Path, given: Given, target: Target, sizes: Sizes, seed: int) -> str:
+def fuse(model: onnx.ModelProto, out: Path, given: NamedArrays, target: Target, sizes: Sizes, seed: int) -> str:
     """Write the model with its cells as nodes, and return what was written and how it was checked."""
     if is_quantised(model):
         raise InputError("a quantised model cannot be fused; fuse the floating-point one, and then quantise that")

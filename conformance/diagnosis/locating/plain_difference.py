@@ -8,14 +8,14 @@ from functools import partial
 
 from conformance.attribution.describing.locate import first_divergence
 from conformance.attribution.evidence import Evidence
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import Precision, Tolerances
 from conformance.wording import listed
 
 
-def with_plain_difference(found: Evidence, program: Program, observed: Given, precision: Precision) -> Evidence:
+def with_plain_difference(found: Evidence, program: Program, observed: NamedArrays, precision: Precision) -> Evidence:
     computed = evaluate(program)
     own = {name: computed[name] for name in observed.arrays}
     differences = {name: largest_error(seen, own[name]) for name, seen in observed.arrays.items()}

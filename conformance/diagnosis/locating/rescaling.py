@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import Program, Run, evaluate
 from conformance.reference.tolerance import magnitude
@@ -53,8 +53,8 @@ class Levels:
                 result[name] = result[name] / divisor
         return result
 
-    def given(self, observed: Given) -> Given:
-        return Given(self.applied(observed.arrays), Levels(self.divisors, {}).applied(observed.resolution))
+    def given(self, observed: NamedArrays) -> NamedArrays:
+        return NamedArrays(self.applied(observed.arrays), Levels(self.divisors, {}).applied(observed.resolution))
 
     def program(self, program: Program) -> Program:
         def run() -> Run:

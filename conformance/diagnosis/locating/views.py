@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from conformance.diagnosis.arrays.matching import Given, Shape
+from conformance.diagnosis.arrays.matching import NamedArrays, Shape
 from conformance.errors import ConformanceError
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Program, drive
@@ -68,7 +68,7 @@ class Views:
     def nodes(self) -> list[str]:
         return [node for node, name in self.spans if name == "Y"]
 
-    def recover(self, observed: Given) -> tuple[dict[str, Given], list[str]]:
+    def recover(self, observed: NamedArrays) -> tuple[dict[str, NamedArrays], list[str]]:
         """Each node's outputs that were observed in full, and the observed outputs that hold anything else."""
         values, halves, seen = np.zeros(self.size), np.zeros(self.size), np.zeros(self.size, dtype=bool)
         shapes = {name: array.shape for name, array in observed.arrays.items()}
@@ -78,13 +78,13 @@ class Views:
             values[codes], seen[codes] = observed.arrays[name], True
             if name in observed.resolution:
                 halves[codes] = observed.resolution[name]
-        by_node: dict[str, Given] = {}
+        by_node: dict[str, NamedArrays] = {}
         for (node, name), (start, shape) in self.spans.items():
             own = slice(start, start + prod(shape))
             if not (prod(shape) and seen[own].all()):
                 seen[own] = False
                 continue
-            given = by_node.setdefault(node, Given({}, {}))
+            given = by_node.setdefault(node, NamedArrays({}, {}))
             given.arrays[name] = values[own].reshape(shape)
             if observed.resolution and halves[own].any():
                 given.resolution[name] = halves[own].reshape(shape)

@@ -8,7 +8,7 @@ import numpy as np
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.verdicts import Divergence
 from conformance.causes.other_tensor import OTHER_TENSOR
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
@@ -22,7 +22,7 @@ Candidate = tuple[str, Array]  # in words, and its values
 
 
 def as_another_tensor(
-    name: str, wanted: str, observed: Given, program: Program, precision: Precision
+    name: str, wanted: str, observed: NamedArrays, program: Program, precision: Precision
 ) -> Evidence | None:
     """`wanted` says what shape the output `name` should have had."""
     seen = np.asarray(observed.arrays[name], np.float64)

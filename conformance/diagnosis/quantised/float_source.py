@@ -14,13 +14,13 @@ from conformance.diagnosis.against.accounting import TensorAccount, account_for
 from conformance.diagnosis.against.graph import QuantisedConstant, tensors_in_graph
 from conformance.diagnosis.against.named_tensors import NamedTensor
 from conformance.diagnosis.against.whole import not_run, only_for_the_source, outputs_of_source, with_other_axes
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
-from conformance.diagnosis.quantised.judging import with_faults
 from conformance.diagnosis.quantised.quantised_mode import against_outputs, calibrated_inputs
 from conformance.diagnosis.quantised.rounding import dithered, words_for
-from conformance.diagnosis.quantised.signals import SignalLoss, signal_losses
+from conformance.diagnosis.quantised.signal_losses import SignalLoss, signal_losses
 from conformance.diagnosis.quantised.weight_losses import WeightLoss, weight_loss
+from conformance.diagnosis.quantised.within_rounding import with_faults
 from conformance.diagnosis.source_weights import SourceWeights
 from conformance.errors import InputError
 from conformance.files.sources import is_floating
@@ -38,7 +38,7 @@ def against_float(
     original: onnx.ModelProto,
     read: Callable[[], SourceWeights],
     whole: onnx.ModelProto | None,
-    given: Given,
+    given: NamedArrays,
     sizes: Sizes,
     seed: int,
 ) -> Evidence:
@@ -145,7 +145,7 @@ def _of_whole(model: QuantisedModel, whole: onnx.ModelProto, inputs: Tensors, la
         if layers is None:
             raise InputError("the two models share neither a recurrent layer, nor their inputs and outputs") from error
         return layers.doubting(not_run(error))
-    return against_outputs(model, Given(inputs, {}), outputs).doubting(
+    return against_outputs(model, NamedArrays(inputs, {}), outputs).doubting(
         *with_other_axes(model.dequantised, inputs, outputs)
     )
 

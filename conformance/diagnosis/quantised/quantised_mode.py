@@ -12,12 +12,12 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.examining import examine
 from conformance.attribution.problem import Problem
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given, readings
+from conformance.diagnosis.arrays.matching import NamedArrays, arrangements
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, of_outputs, over_all_calls, placed
-from conformance.diagnosis.quantised.judging import judged, noting_overflow
-from conformance.diagnosis.quantised.rounding import Rounding
+from conformance.diagnosis.quantised.rounding import SimulatedRounding
+from conformance.diagnosis.quantised.within_rounding import judged, noting_overflow
 from conformance.diagnosis.runtimes.running import ModelRunner, RepeatedCalls
 from conformance.diagnosis.with_outputs import diagnose_outputs, matched_outputs
 from conformance.errors import InputError
@@ -30,7 +30,7 @@ from conformance.reference.tolerance import PRECISIONS
 from conformance.runtimes.ort_precision import fuses_quantised_products
 
 
-def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) -> Evidence | None:
+def with_given_outputs(model: onnx.ModelProto, inputs: NamedArrays, outputs: NamedArrays) -> Evidence | None:
     """Return the evidence on a quantised model's outputs, allowing for its rounding.
 
     None if its recurrent nodes are ONNX's own and the outputs fit it as it is written, with no allowance.
@@ -44,7 +44,9 @@ def with_given_outputs(model: onnx.ModelProto, inputs: Given, outputs: Given) ->
     return noting_overflow(against_outputs(quantised, inputs, taken), quantised)
 
 
-def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_test: str | None = None) -> Evidence:
+def against_outputs(
+    model: QuantisedModel, inputs: NamedArrays, outputs: NamedArrays, under_test: str | None = None
+) -> Evidence:
     """Return the evidence on outputs, with simulations of the model's rounding as the tolerance.
 
     Both are keyed by the graph's names. The outputs may be the float model's, or this one's from any runtime.
@@ -61,7 +63,7 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
     perturbed = [graph.program(moved) for moved in inputs.perturbed(precision.unit)]
     problem = Problem(program, observed.arrays, precision, observed.resolution, perturbed, None, graph.overhead)
     found = judged(
-        Rounding(model, prepare, dequantised, same_weights=under_test is not None),
+        SimulatedRounding(model, prepare, dequantised, same_weights=under_test is not None),
         problem,
         inputs.arrays,
         lambda noise: examine(replace(problem, noise=noise)),
@@ -71,14 +73,14 @@ def against_outputs(model: QuantisedModel, inputs: Given, outputs: Given, under_
     return (found.doubting(*guesses) if found.agrees else found).noting(*notes)
 
 
-def _arranged(outputs: Given, dequantised: Tensors) -> tuple[Given, list[str], list[doubts.Assumption]]:
+def _arranged(outputs: NamedArrays, dequantised: Tensors) -> tuple[NamedArrays, list[str], list[doubts.Assumption]]:
     """Return the outputs in the model's shapes, with the notes and the guesses that this takes.
 
     Where an array can be read in several ways, the nearest counts. Any but the first is a guess.
     """
     ways, notes, guesses = {}, [], []
     for name, array in outputs.arrays.items():
-        choices = readings(array.shape, dequantised[name].shape)
+        choices = arrangements(array.shape, dequantised[name].shape)
         if not choices:
             raise InputError(
                 f"expected the output {name} with shape {list(dequantised[name].shape)}; found {list(array.shape)}"
@@ -105,7 +107,9 @@ def calibrated_inputs(model: QuantisedModel, known: Tensors, sizes: Sizes, seed:
     return inputs
 
 
-def on_runtime(model: QuantisedModel, given: Given, runner: ModelRunner, sizes: Sizes, seed: int) -> RuntimeEvidence:
+def on_runtime(
+    model: QuantisedModel, given: NamedArrays, runner: ModelRunner, sizes: Sizes, seed: int
+) -> RuntimeEvidence:
     if not fuses_quantised_products(runner.target):
         model = model.unfused()
     matched = matched_inputs(model.original, given, complete=False)
@@ -115,6 +119,6 @@ def on_runtime(model: QuantisedModel, given: Given, runner: ModelRunner, sizes: 
         return RuntimeEvidence(failed(calls, runner.target, "the model"))
 
     graph = accepted_inputs(model.dequantised, inputs, {}, seed)[0]
-    judge = partial(against_outputs, model, Given(inputs, {}), under_test=runner.target.runtime)
+    judge = partial(against_outputs, model, NamedArrays(inputs, {}), under_test=runner.target.runtime)
     found = noting_overflow(over_all_calls(calls, partial(of_outputs, graph, inputs, judge)), model)
     return placed(found.noting(*matched.notes(inputs, seed)), calls.seen, runner)

@@ -58,7 +58,7 @@ def outputs_of(model: QuantisedModel, program: Program) -> Tensors:
     return drive(program(), compute)
 
 
-class Rounding:
+class SimulatedRounding:
     """Simulates a quantised model's rounding, to tell how far that may move its outputs."""
 
     def __init__(self, model: QuantisedModel, prepare: Prepare, dequantised: Tensors, same_weights: bool) -> None:

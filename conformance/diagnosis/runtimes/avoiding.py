@@ -8,7 +8,7 @@ from itertools import product, takewhile
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.probes import ProbeCall, probes_of
 from conformance.diagnosis.on_runtime import examine_on_runtime
@@ -28,7 +28,7 @@ _MOST_TRIMMING = 40  # runs spent on finding the nodes that need less than the o
 
 
 def workaround(
-    model: onnx.ModelProto, given: Given, targets: Sequence[Target], sizes: Sizes, seed: int
+    model: onnx.ModelProto, given: NamedArrays, targets: Sequence[Target], sizes: Sizes, seed: int
 ) -> tuple[onnx.ModelProto, str]:
     """The model, and what was done and checked. Raises NotExpressibleError if no rewrite works."""
     known = matched_inputs(model, given, complete=False).arrays
@@ -137,6 +137,6 @@ class _Trials:
 
     def _layers_are_right(self, model: onnx.ModelProto) -> bool:
         """Return whether each layer is right by itself, since a head can hide a fault from these few probes."""
-        given = Given(self._probes[0].inputs, {})
+        given = NamedArrays(self._probes[0].inputs, {})
         results = (examine_on_runtime(model, given, runner, {}, 0).found for runner in self._runners)
         return all(not found.seen and (found.is_exact or found.is_excused) for found in results)

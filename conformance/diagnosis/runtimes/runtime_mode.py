@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from conformance.attribution.decide import decide
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Sizes
 from conformance.diagnosis.on_runtime import RuntimeEvidence, examine_on_runtime
 from conformance.diagnosis.quantised import quantised_mode as quantised
@@ -21,7 +21,9 @@ from conformance.runtimes.base import Target
 Workaround = Callable[[Sequence[Target]], tuple[onnx.ModelProto, str]]
 
 
-def on_target(model: onnx.ModelProto, given: Given, sizes: Sizes, seed: int, runner: ModelRunner) -> RuntimeEvidence:
+def on_target(
+    model: onnx.ModelProto, given: NamedArrays, sizes: Sizes, seed: int, runner: ModelRunner
+) -> RuntimeEvidence:
     if not is_quantised(model):
         return examine_on_runtime(model, given, runner, sizes, seed)
     if has_float_layers(model):

@@ -8,12 +8,12 @@ import numpy as np
 
 from conformance.attribution.evidence import Evidence
 from conformance.causes.program.wrapper import errors_by_call
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.on_runtime import RuntimeEvidence, failed, placed
 from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.runtimes.runtime_mode import on_target
-from conformance.diagnosis.streams.judging import LoggedStream, judge
-from conformance.diagnosis.streams.logs import Log
+from conformance.diagnosis.streams.logged_stream import LoggedStream, judge
+from conformance.diagnosis.streams.logs import StreamLog
 from conformance.execution.observing import Refusal
 from conformance.execution.pool import Crash
 from conformance.execution.script import ModelCall, Script, taken
@@ -23,17 +23,17 @@ from conformance.reference.stream import Shown
 from conformance.wording import counted
 
 
-def drift(log: Log, calls: int, runner: ModelRunner) -> RuntimeEvidence:
+def drift(log: StreamLog, calls: int, runner: ModelRunner) -> RuntimeEvidence:
     """Return the evidence on a runtime that is fed its own states for so many calls.
 
     One call comes first: it shows each layer by itself, and so names a fault in one at far less cost.
     """
-    single = on_target(log.deployed, Given(log.example, {}), {}, 0, runner)
+    single = on_target(log.deployed, NamedArrays(log.example, {}), {}, 0, runner)
     if single.found.seen or not (single.found.agrees or single.found.is_excused):
         return single._replace(found=single.found.noting("It is wrong in a single call, so no stream was run."))
 
     shapes = log.output_shapes()
-    logged = LoggedStream.of(log, Given({}, {}), {name: Shown(name) for name in shapes}, calls)
+    logged = LoggedStream.of(log, NamedArrays({}, {}), {name: Shown(name) for name in shapes}, calls)
     stream = logged.stream
     first = {name: state.astype(log.example[name].dtype) for name, state in stream.first.items()}
     script = partial(_fed_back, stream.calls, first, stream.sources, shapes)
@@ -43,7 +43,7 @@ def drift(log: Log, calls: int, runner: ModelRunner) -> RuntimeEvidence:
     if seen.faults:
         return RuntimeEvidence(Evidence(place=seen.faults[0]).noting(*log.notes()))
 
-    found = judge(replace(logged, observed=Given(seen.outputs, {})))
+    found = judge(replace(logged, observed=NamedArrays(seen.outputs, {})))
     if found.is_exact:
         found = replace(found, arithmetic=single.found.arithmetic)
     if not logged.graph.nodes:

@@ -8,7 +8,15 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given, Reading, Shape, all_renamed, assigned, found, readings
+from conformance.diagnosis.arrays.matching import (
+    Arrangement,
+    NamedArrays,
+    Shape,
+    all_renamed,
+    arrangements,
+    assigned,
+    found,
+)
 from conformance.diagnosis.arrays.model_inputs import (
     MatchedInputs,
     Port,
@@ -36,12 +44,12 @@ _MADE_UP_BYTES = limits.GIB
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
+class StreamLog:
     """What is known of a stream's inputs."""
 
     model: onnx.ModelProto  # in floating point
     quantised: QuantisedModel | None  # what it stands for, if the user's model is that
-    given: Given  # by the model's names, in its types
+    given: NamedArrays  # by the model's names, in its types
     logged: frozenset[str]  # those of them that have the axis of calls
     example: Tensors  # all the inputs of one call, some of them made up
     pairing: StatePairing
@@ -52,12 +60,12 @@ class Log:
     def read(
         cls,
         model: onnx.ModelProto,
-        given: Given,
+        given: NamedArrays,
         carry: Mapping[str, str],
         sizes: Sizes,
         seed: int,
         target: Target | None = None,
-    ) -> "Log":
+    ) -> "StreamLog":
         """Return what the user's arrays and the model say about the calls.
 
         `target` is the runtime under test, if there is one.
@@ -87,7 +95,7 @@ class Log:
         """The inputs that were not given, and are no states."""
         return [name for name in self.example if name not in self.given.arrays and name not in self.pairing.sources]
 
-    def filled(self, calls: int, seed: int) -> "Log":
+    def filled(self, calls: int, seed: int) -> "StreamLog":
         """Return this with new values for each call for the missing inputs.
 
         Integers that are no tokens stay as they are.
@@ -142,7 +150,7 @@ class Log:
         return notes
 
 
-def _by_port(model: onnx.ModelProto, given: Given) -> tuple[MatchedInputs, frozenset[str]]:
+def _by_port(model: onnx.ModelProto, given: NamedArrays) -> tuple[MatchedInputs, frozenset[str]]:
     """Return the inputs in the graph's types and shapes, and the names of those that have the axis of calls."""
     ports, named = ports_of(model), assigned_inputs(model, given, _has_calls)
     if given.arrays and not named.keys:
@@ -180,10 +188,10 @@ def _is_fixed(size: int | str) -> bool:
     return isinstance(size, int)
 
 
-def observed_in(log: Log, given: Given) -> tuple[Given, dict[str, Shown], int, list[str]]:
+def observed_in(log: StreamLog, given: NamedArrays) -> tuple[NamedArrays, dict[str, Shown], int, list[str]]:
     """Return the logged outputs in the model's shapes, what each shows, the number of calls, and how they were read."""
     shapes = log.output_shapes()
-    keys = assigned(given, list(shapes), lambda name, array: bool(readings(array.shape[1:], shapes[name])))
+    keys = assigned(given, list(shapes), lambda name, array: bool(arrangements(array.shape[1:], shapes[name])))
     named = all_renamed(given, keys, "output", list(shapes))
     calls = log.calls or next((len(a) for name, a in named.arrays.items() if a.size > np.prod(shapes[name])), None)
     if calls is None:
@@ -210,23 +218,23 @@ def observed_in(log: Log, given: Given) -> tuple[Given, dict[str, Shown], int, l
     return observed, shown, calls, notes
 
 
-def _call_by_call(have: Shape, one: Shape, calls: int) -> Reading | None:
+def _call_by_call(have: Shape, one: Shape, calls: int) -> Arrangement | None:
     """Return the way to read an array as each call's output, of the shape `one`. They may be stacked, or joined."""
 
-    def cut(axis: int, piece: Shape, way: Reading, words: str) -> Reading:
-        return Reading(
+    def cut(axis: int, piece: Shape, way: Arrangement, words: str) -> Arrangement:
+        return Arrangement(
             words, lambda array: np.stack([way.arrange(part.reshape(piece)) for part in np.split(array, calls, axis)])
         )
 
-    if have[:1] == (calls,) and (ways := readings(have[1:], one)):
+    if have[:1] == (calls,) and (ways := arrangements(have[1:], one)):
         return cut(0, have[1:], ways[0], ways[0].words)
     if prod(have) != calls * prod(one):
         return None
     if len(have) == 1 or have[1:] == one[1:]:  # a flat dump, or `np.concatenate` of the calls' outputs
-        return Reading("", lambda array: array.reshape(calls, *one))
+        return Arrangement("", lambda array: array.reshape(calls, *one))
     for axis, size in enumerate(have):
         piece = (*have[:axis], size // calls, *have[axis + 1 :])
-        if size % calls == 0 and (ways := readings(piece, one)):
+        if size % calls == 0 and (ways := arrangements(piece, one)):
             is_time_last = axis == len(have) - 1
             way = next((way for way in ways if way.is_channels_first == is_time_last), ways[0])
             return cut(axis, piece, way, f"the calls' outputs, joined along its axis {axis}")

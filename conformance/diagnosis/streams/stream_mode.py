@@ -8,15 +8,15 @@ import onnx
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.trial import Trial
 from conformance.causes import Change
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, inputs_and_outputs
 from conformance.diagnosis.evaluation.probes import require_read_rightly
 from conformance.diagnosis.on_runtime import RuntimeEvidence
-from conformance.diagnosis.quantised.judging import QUANTISE_AGAIN
+from conformance.diagnosis.quantised.within_rounding import QUANTISE_AGAIN
 from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.diagnosis.streams.drift import drift
-from conformance.diagnosis.streams.judging import LoggedStream, judge
-from conformance.diagnosis.streams.logs import MOST_CALLS, Log, observed_in
+from conformance.diagnosis.streams.logged_stream import LoggedStream, judge
+from conformance.diagnosis.streams.logs import MOST_CALLS, StreamLog, observed_in
 from conformance.diagnosis.streams.whole_sequence import against_whole
 from conformance.errors import InputError, NotExpressibleError
 from conformance.repair.model import repair
@@ -49,10 +49,10 @@ def split_calls(sizes: Sizes) -> tuple[int | None, Sizes]:
 
 
 def of_log(
-    model: onnx.ModelProto, inputs: Given, outputs: Given, carry: Mapping[str, str]
+    model: onnx.ModelProto, inputs: NamedArrays, outputs: NamedArrays, carry: Mapping[str, str]
 ) -> tuple[LoggedStream, Evidence]:
     inputs, outputs = inputs_and_outputs(model, inputs, outputs)
-    log = Log.read(model, inputs, carry, {}, 0)
+    log = StreamLog.read(model, inputs, carry, {}, 0)
     if log.missing:
         raise InputError(
             f"the inputs lack {listed(log.missing)}. {log.pairing} If there is another state, use --carry OUT=IN"
@@ -63,7 +63,12 @@ def of_log(
 
 
 def of_whole(
-    model: onnx.ModelProto, whole: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int
+    model: onnx.ModelProto,
+    whole: onnx.ModelProto,
+    inputs: NamedArrays,
+    carry: Mapping[str, str],
+    sizes: Sizes,
+    seed: int,
 ) -> tuple[LoggedStream, Evidence]:
     calls, sizes = split_calls(sizes)
     logged, note = against_whole(model, whole, inputs, carry, sizes, calls, seed)
@@ -71,10 +76,10 @@ def of_whole(
 
 
 def on_runtime(
-    model: onnx.ModelProto, inputs: Given, carry: Mapping[str, str], sizes: Sizes, seed: int, runner: ModelRunner
+    model: onnx.ModelProto, inputs: NamedArrays, carry: Mapping[str, str], sizes: Sizes, seed: int, runner: ModelRunner
 ) -> RuntimeEvidence:
     calls, sizes = split_calls(sizes)
-    log = Log.read(model, inputs, carry, sizes, seed, runner.target)
+    log = StreamLog.read(model, inputs, carry, sizes, seed, runner.target)
     calls = log.calls or calls or _DRIFT_CALLS
     result = drift(log.filled(calls, seed), calls, runner)
     notes = log.matched.notes({name: log.example[name] for name in log.missing}, seed)
@@ -82,9 +87,9 @@ def on_runtime(
 
 
 def one_call(
-    model: onnx.ModelProto, inputs: Given, carry: str | Sequence[str] | Mapping[str, str], sizes: Sizes, seed: int
-) -> Given:
-    return Given(Log.read(model, inputs, carried(carry), split_calls(sizes)[1], seed).example, {})
+    model: onnx.ModelProto, inputs: NamedArrays, carry: str | Sequence[str] | Mapping[str, str], sizes: Sizes, seed: int
+) -> NamedArrays:
+    return NamedArrays(StreamLog.read(model, inputs, carried(carry), split_calls(sizes)[1], seed).example, {})
 
 
 def repair_for_stream(logged: LoggedStream, found: Evidence) -> tuple[onnx.ModelProto, str]:

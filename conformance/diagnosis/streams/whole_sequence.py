@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import Port, Sizes, ports_of
-from conformance.diagnosis.streams.judging import LoggedStream
-from conformance.diagnosis.streams.logs import Log
+from conformance.diagnosis.streams.logged_stream import LoggedStream
+from conformance.diagnosis.streams.logs import StreamLog
 from conformance.diagnosis.streams.state_pairing import state_slots
 from conformance.errors import ConformanceError, InputError
 from conformance.reference.comparison import largest_error
@@ -28,7 +28,7 @@ USUAL_CALLS = 50
 def against_whole(
     model: onnx.ModelProto,
     whole: onnx.ModelProto,
-    given: Given,
+    given: NamedArrays,
     carry: Mapping[str, str],
     sizes: Sizes,
     calls: int | None,
@@ -38,7 +38,7 @@ def against_whole(
     reasons = []
     for chosen in _sizes_to_try(model, whole, sizes):
         try:
-            log = Log.read(model, given, carry, chosen, seed)
+            log = StreamLog.read(model, given, carry, chosen, seed)
         except InputError as error:
             reasons.append(error)
             continue
@@ -70,7 +70,7 @@ def _sizes_to_try(model: onnx.ModelProto, whole: onnx.ModelProto, sizes: Sizes) 
         }
 
 
-def _counts(log: Log, whole: onnx.ModelProto, stated: int | None) -> list[int]:
+def _counts(log: StreamLog, whole: onnx.ModelProto, stated: int | None) -> list[int]:
     """Return the numbers of calls to try.
 
     A model of a fixed length takes just so many calls.
@@ -83,9 +83,9 @@ def _counts(log: Log, whole: onnx.ModelProto, stated: int | None) -> list[int]:
     return list(dict.fromkeys([USUAL_CALLS, *counts]))
 
 
-def _joined(log: Log, whole: onnx.ModelProto, calls: int) -> tuple[LoggedStream, str] | None:
+def _joined(log: StreamLog, whole: onnx.ModelProto, calls: int) -> tuple[LoggedStream, str] | None:
     shapes = log.output_shapes()
-    everything = LoggedStream.of(log, Given({}, {}), {name: Shown(name) for name in shapes}, calls)
+    everything = LoggedStream.of(log, NamedArrays({}, {}), {name: Shown(name) for name in shapes}, calls)
     streamed, extent = _run(everything.stream)
     for inputs in _whole_inputs(log, whole):
         try:
@@ -112,7 +112,7 @@ def _run(program: Program) -> tuple[Tensors, set[tuple[int, int]]]:
     return outputs, {(count, batch) for (_, batch), count in steps.items()}
 
 
-def _whole_inputs(log: Log, whole: onnx.ModelProto) -> Iterator[Tensors]:
+def _whole_inputs(log: StreamLog, whole: onnx.ModelProto) -> Iterator[Tensors]:
     """Yield each way to join the calls' inputs into those of the other model.
 
     Inputs of one name belong together, and the others go by their order.
@@ -175,7 +175,7 @@ def _compared(everything: LoggedStream, streamed: Tensors, outputs: Tensors) -> 
     note = f"{calls} calls are compared with one of the other model: {listed(pairs, 12)}."
     if left_out:
         note += f" It has nothing like {listed(left_out)}."
-    return LoggedStream.of(log, Given(observed, {}), shown, calls), note
+    return LoggedStream.of(log, NamedArrays(observed, {}), shown, calls), note
 
 
 def _splits(tensor: Array, shape: tuple[int, ...]) -> Iterator[Array]:

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from conformance.diagnosis.weights.checking import EXACT, as_told, computes_alike, require
-from conformance.diagnosis.weights.loading import load_weights
+from conformance.diagnosis.weights.loaded_weights import load_weights
 from conformance.diagnosis.weights.moving import ConversionOrigin, WrittenWeights, require_whole, whole_chain
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
 from conformance.files.formats import nam, rtneural
 from conformance.frameworks.chains.chain import in_words, is_bare
-from conformance.frameworks.chains.links import Add, Dense, Keep, Recurrent, Reduction
+from conformance.frameworks.chains.links import Dense, Recurrent, Reduction, SkipEnd, SkipStart
 from conformance.frameworks.schema import Framework
 from conformance.wording import listed
 
@@ -33,7 +33,7 @@ def as_document(origin: ConversionOrigin, target: Framework, out: Path) -> Writt
         raise InputError(f"{out} would hold one chain, but the sizes of {names} do not make one; use --into")
     require_whole(origin, out)
     if parts.stated is None and parts.skips:
-        chain = (Keep(name="the input"), *chain, Add(name="the input"))
+        chain = (SkipStart(name="the input"), *chain, SkipEnd(name="the input"))
     if parts.stated is None and not is_bare(chain):
         notes.append(
             f"The source does not state its chain, so it is written by its sizes, with no activation: "

@@ -5,10 +5,10 @@ from itertools import combinations
 
 from conformance.attribution import doubts
 from conformance.attribution.doubts import Assumption
-from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights
 from conformance.frameworks.chains import guessing
 from conformance.frameworks.chains.chain import Links
-from conformance.frameworks.chains.links import ChainLink, Keep, Recurrent, Reduction
+from conformance.frameworks.chains.links import ChainLink, Recurrent, Reduction, SkipStart
 from conformance.frameworks.finding.keys import is_numbered_before, is_positional, is_sorted
 from conformance.frameworks.finding.trained import trained_keys
 
@@ -51,7 +51,7 @@ def _left_out(stated: Links, links: Links) -> list[str]:
         str(link)
         for link in stated
         if link not in links
-        and not isinstance(link, Keep)
+        and not isinstance(link, SkipStart)
         and not (isinstance(link, Reduction) and link.name == "final state")
     ]
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.weights.fitting import FittedChain, fitted
-from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights
 from conformance.diagnosis.weights.ranking import CandidateChain, SharedRuns
 from conformance.errors import InputError
 from conformance.frameworks.chains import guessing
 from conformance.frameworks.chains.chain import Links, is_bare, output_shapes
-from conformance.frameworks.chains.links import Keep, Obstacle, Recurrent
+from conformance.frameworks.chains.links import Obstacle, Recurrent, SkipStart
 from conformance.reference.layer import Tensors
 from conformance.wording import listed
 
@@ -23,7 +23,7 @@ class SavedData:
     """The inputs and outputs that a user has saved, and their order of batch and time if it was stated."""
 
     inputs: Tensors
-    outputs: Given
+    outputs: NamedArrays
     batch_first: bool | None
 
     def fitting(self, chains: Iterable[Links], usual: bool) -> tuple[list[FittedChain], list[InputError]]:
@@ -136,7 +136,7 @@ def _guesswork(links: Links, ending: Links) -> tuple[bool, int, int]:
     """Return a key that puts first the `ending` that the outputs show, then most weights, then fewest guesses."""
     lacks_ending = bool(ending) and links[-len(ending) :] != ending
     weighted = sum(bool(link.keys) for link in links)
-    return lacks_ending, -weighted, sum(not link.keys and not isinstance(link, Keep) for link in links)
+    return lacks_ending, -weighted, sum(not link.keys and not isinstance(link, SkipStart) for link in links)
 
 
 def _completed(

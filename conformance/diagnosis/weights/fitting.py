@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from conformance.diagnosis.arrays.matching import (
-    Given,
-    Reading,
+    Arrangement,
+    NamedArrays,
     all_renamed,
+    arrangements,
     assigned,
     found,
     is_flattening,
     plainly_spelled,
-    readings,
 )
 from conformance.errors import InputError
 from conformance.frameworks.chains.chain import Chain, Links, Shape, in_words, input_width, is_bare, output_shapes
@@ -46,8 +46,8 @@ class FittedChain:
     links: Links  # without the initial states of the inputs
     chain: Chain
     batch_first: bool
-    observed: Given  # under the chain's names, in the user's shapes
-    ways: dict[str, list[Reading]]  # to the chain's shapes, the likeliest first
+    observed: NamedArrays  # under the chain's names, in the user's shapes
+    ways: dict[str, list[Arrangement]]  # to the chain's shapes, the likeliest first
 
     @property
     def Y(self) -> Array | None:
@@ -77,7 +77,7 @@ class FittedChain:
         )
 
 
-def _of_first_steps(way: Reading) -> Reading:
+def _of_first_steps(way: Arrangement) -> Arrangement:
     return way._replace(arrange=lambda array: way.arrange(array)[:_FIRST_STEPS])
 
 
@@ -85,7 +85,7 @@ def is_input_name(key: str) -> bool:
     return _is_among(key, _INPUTS)
 
 
-def named_inputs(inputs: Given) -> Given:
+def named_inputs(inputs: NamedArrays) -> NamedArrays:
     """Return the inputs under the chain's names. Of those without names, X comes first and lengths are integers."""
 
     def fits(name: str, array: Array) -> bool:
@@ -97,7 +97,7 @@ def named_inputs(inputs: Given) -> Given:
     return named
 
 
-def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | None, usual: bool) -> FittedChain:
+def fitted(links: Links, inputs: Tensors, outputs: NamedArrays, batch_first: bool | None, usual: bool) -> FittedChain:
     """Return the chain with the user's data, or raise InputError if their shapes do not fit it.
 
     In the framework's `usual` order of batch and time, unless that was overruled or the shapes rule it out.
@@ -126,7 +126,7 @@ def fitted(links: Links, inputs: Tensors, outputs: Given, batch_first: bool | No
     return FittedChain(links, chain, batch_first, given, ways)
 
 
-def _of_features(ways: list[Reading], batch_first: bool, is_square: bool) -> list[Reading]:
+def _of_features(ways: list[Arrangement], batch_first: bool, is_square: bool) -> list[Arrangement]:
     """Return the readings of a head's output, in words only where the user may not expect them."""
     first = ways[0]
     usual = "[batch, time, features]" if batch_first else "[time, batch, features]"
@@ -146,7 +146,7 @@ def fed(links: Links, inputs: Tensors, batch_first: bool) -> Chain:
             raise InputError(f"the inputs have {name}, but only an LSTM has a cell state")
         if shapes[output][0] != sum(layer.directions for layer in layers):
             raise InputError(f"one {name} cannot start layers that differ in cell or size; choose one with --module")
-        ways = readings(inputs[name].shape, shapes[output])
+        ways = arrangements(inputs[name].shape, shapes[output])
         if not ways:
             raise InputError(f"expected {name} with shape {list(shapes[output])}, found {list(inputs[name].shape)}")
         states[name] = ways[0].arrange(inputs[name])
@@ -176,20 +176,20 @@ def _shapes(links: Links, X: Array) -> dict[str, Shape]:
     return shapes
 
 
-def _ways(have: Shape, want: Shape, batch_first: bool) -> list[Reading]:
+def _ways(have: Shape, want: Shape, batch_first: bool) -> list[Arrangement]:
     """Return the ways to read an output of a chain, the likeliest first.
 
     A flattened Y is first taken to be in the order of X, as a framework has it, and then in ONNX's.
     """
-    every = readings(have, want, batch_first)
+    every = arrangements(have, want, batch_first)
     if len(want) < 4:
         return every[:1]
     ways = [way for way in every[:1] if not way.is_channels_first]
     steps, directions, batch, hidden = want
     joined = (batch, steps, directions * hidden) if batch_first else (steps, batch, directions * hidden)
     if len(have) < len(joined) and is_flattening(have, joined):
-        way = readings(joined, want, batch_first)[0]
-        unflattened = Reading(way.words, lambda array: way.arrange(array.reshape(joined)))
+        way = arrangements(joined, want, batch_first)[0]
+        unflattened = Arrangement(way.words, lambda array: way.arrange(array.reshape(joined)))
         ways = [unflattened, *ways] if directions > 1 and batch > 1 else [unflattened]
     return ways + [way for way in every if way.is_channels_first]
 
@@ -206,8 +206,8 @@ def _wanted(name: str, shapes: Mapping[str, Shape], links: Links) -> str:
 
 
 def _named(
-    given: Given, names: list[str], fits: Callable[[str, Array], bool], synonyms: Mapping[str, str], role: str
-) -> Given:
+    given: NamedArrays, names: list[str], fits: Callable[[str, Array], bool], synonyms: Mapping[str, str], role: str
+) -> NamedArrays:
     """Return every array under the chain's name for it. A lone one may be called anything."""
     if len(given.arrays) == 1 and not _is_among(key := next(iter(given.arrays)), synonyms):
         given = given.renamed({"": key})

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
+from conformance.diagnosis.arrays.model_loading import load_model
 from conformance.diagnosis.arrays.model_weights import Scope, chosen_nodes, layers_of, rearranged_from
-from conformance.diagnosis.arrays.sources import load_model
 from conformance.diagnosis.evaluation.probes import probes_of
-from conformance.diagnosis.weights.loading import check_usable
+from conformance.diagnosis.weights.loaded_weights import check_usable
 from conformance.diagnosis.weights.moving import ConversionOrigin, common_dtype, learned_states
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.frameworks.chains.links import Recurrent

@@ -9,14 +9,14 @@ import numpy as np
 
 from conformance.diagnosis.weights.as_arrays import rounded
 from conformance.diagnosis.weights.checking import as_told, computes_alike, require
-from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights
 from conformance.diagnosis.weights.moving import ConversionOrigin, WrittenWeights, initial_state, plain_links
 from conformance.diagnosis.weights.places import namesake_tensors, paired_layers, pairing_advice
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.sources import is_floating
 from conformance.files.tensors import read_tensors, write_updated
 from conformance.frameworks.chains.chain import Links, in_words
-from conformance.frameworks.chains.links import Add, Dense, Embedding, Keep, Obstacle, Recurrent
+from conformance.frameworks.chains.links import Dense, Embedding, Obstacle, Recurrent, SkipEnd, SkipStart
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.frameworks.finding.plain_layers import PlainLayer, possible_states
 from conformance.frameworks.finding.reparametrised import resolved
@@ -153,7 +153,7 @@ def _require_same_chain(ours: Links | None, theirs: Links | None, pairs: Mapping
         for link in links:
             if link.keys:
                 steps.append(names.get(link.name, link.name))
-            elif isinstance(link, Keep | Add | Obstacle):  # their names are those of layers, which differ
+            elif isinstance(link, SkipStart | SkipEnd | Obstacle):  # their names are those of layers, which differ
                 steps.append(type(link).__name__)
             elif link.name != "final state":  # which is among the outputs of every step
                 steps.append(str(link))

@@ -9,7 +9,7 @@ import numpy as np
 from conformance.causes import changes_across, conventions_for
 from conformance.diagnosis.weights.fitting import FittedChain
 from conformance.frameworks.chains.chain import Links
-from conformance.frameworks.chains.links import Keep, Recurrent
+from conformance.frameworks.chains.links import Recurrent, SkipStart
 from conformance.reference.convention import AS_DECLARED, Conventions
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
@@ -40,7 +40,7 @@ class SharedRuns:
         return self.work > _MOST_WORK
 
     def outputs(self, fit: FittedChain) -> Tensors:
-        links = tuple(link for link in fit.links if not isinstance(link, Keep))
+        links = tuple(link for link in fit.links if not isinstance(link, SkipStart))
         places = {link.name: at for at, link in enumerate(links) if isinstance(link, Recurrent)}
         steps, batch, _ = fit.chain.X.shape
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conformance.causes import Change
-from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights
 from conformance.errors import NotExpressibleError
 from conformance.files.convention_files import toml_of
 from conformance.frameworks.presets import FRAMEWORKS

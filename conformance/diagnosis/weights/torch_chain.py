@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from conformance.diagnosis import torch_modules
-from conformance.diagnosis.arrays.matching import Given
+from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.bare_weights import reproducing
-from conformance.diagnosis.weights.loading import LoadedWeights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights
 from conformance.errors import InputError
 from conformance.reference.layer import Array
 
@@ -35,7 +35,7 @@ def with_its_chain(weights: LoadedWeights, module: Any, X: Array) -> tuple[Loade
         return weights, None
     for batch_first in (False, True):
         try:
-            links = reproducing(weights, Given({"X": X}, {}), Given({"Y": output}, {}), batch_first)
+            links = reproducing(weights, NamedArrays({"X": X}, {}), NamedArrays({"Y": output}, {}), batch_first)
         except InputError:
             continue
         if links is not None:

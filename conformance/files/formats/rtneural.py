@@ -9,7 +9,7 @@ from conformance.errors import InputError, NotExpressibleError
 from conformance.files.formats.printed.numerals import Numeral, plain_numbers
 from conformance.files.sources import FileContents
 from conformance.frameworks.chains.chain import Links, input_width
-from conformance.frameworks.chains.links import Add, Dense, Function, Gain, Keep, Recurrent
+from conformance.frameworks.chains.links import Dense, Function, Gain, Recurrent, SkipEnd, SkipStart
 from conformance.frameworks.chains.outline import OutlineStage
 from conformance.frameworks.packing import pack
 
@@ -78,7 +78,7 @@ def document_of(links: Links) -> dict[str, Any]:
             layers.append(_layer("dense", "", width, [link.matrix, bias]))
         elif isinstance(link, Gain):
             settings[link.name] = link.decibels
-        elif isinstance(link, Keep | Add) and link.name == "the input":
+        elif isinstance(link, SkipStart | SkipEnd) and link.name == "the input":
             settings["in_skip"] = 1
         elif isinstance(link, Function) and link.name in _FUNCTIONS and layers:
             if layers[-1]["type"] == "dense" and not layers[-1]["activation"]:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.frameworks.chains.links import (
-    Add,
     ChainLink,
     ChainValues,
     Dense,
     Embedding,
     Function,
-    Keep,
     Merge,
     Recurrent,
     Reduction,
+    SkipEnd,
+    SkipStart,
 )
 from conformance.reference.devices.arithmetic import Device
 from conformance.reference.layer import Array, Layer
@@ -109,11 +109,11 @@ def output_shapes(links: Sequence[ChainLink], steps: int, batch: int) -> dict[st
             steps = 1
         elif isinstance(link, Merge):
             directions = 1
-        elif isinstance(link, Keep):
+        elif isinstance(link, SkipStart):
             kept[link.name] = steps, features
-        elif isinstance(link, Add | Function):
+        elif isinstance(link, SkipEnd | Function):
             directions, width = 1, features
-        if isinstance(link, Add):
+        if isinstance(link, SkipEnd):
             kept_steps, kept_features = kept.get(link.name, (0, 0))
             if kept_steps != steps or kept_features < features:
                 return None
@@ -126,4 +126,4 @@ def output_shapes(links: Sequence[ChainLink], steps: int, batch: int) -> dict[st
 
 
 def in_words(links: Sequence[ChainLink]) -> str:
-    return " -> ".join(str(link) for link in links if not isinstance(link, Keep))
+    return " -> ".join(str(link) for link in links if not isinstance(link, SkipStart))

@@ -11,14 +11,14 @@ from conformance.frameworks.chains.chain import Links, input_width, is_bare
 from conformance.frameworks.chains.links import (
     FUNCTIONS,
     UNIT_LENGTH,
-    Add,
     ChainLink,
     Dense,
     Embedding,
     Function,
-    Keep,
     Recurrent,
     Reduction,
+    SkipEnd,
+    SkipStart,
 )
 from conformance.frameworks.chains.parts import ModelParts, plain_link
 from conformance.reference.activations import Activation
@@ -33,7 +33,7 @@ _NAMED["leaky_relu"] = Function(Activation("LeakyRelu"), name="leaky_relu")
 _AFTER_DENSE = ("relu", "tanh", "sigmoid", "leaky_relu", "gelu", "elu", "silu")
 _AFTER_RECURRENT = ("relu", "tanh")
 _REDUCTIONS = [Reduction(name=name) for name in ("final state", "last step", "mean over time", "maximum over time")]
-_SKIPS = {name: (Keep(name=name), Add(name=name)) for name in ("the input", "the recurrent layers' input")}
+_SKIPS = {name: (SkipStart(name=name), SkipEnd(name=name)) for name in ("the input", "the recurrent layers' input")}
 
 
 class _Ending(NamedTuple):

@@ -204,7 +204,7 @@ class Gain(ChainLink):
 
 
 @dataclass(frozen=True, eq=False)
-class Masking(ChainLink):
+class StepMasking(ChainLink):
     """Keras's masking: later layers skip the steps whose features all have this value."""
 
     value: float
@@ -268,8 +268,8 @@ class Reversal(ChainLink):
 
 
 @dataclass(frozen=True, eq=False)
-class Keep(ChainLink):
-    """Where a skip connection begins. The `Add` of the same name ends it."""
+class SkipStart(ChainLink):
+    """Where a skip connection begins. The `SkipEnd` of the same name ends it."""
 
     def __str__(self) -> str:
         return f"the skip connection from {self.name}"
@@ -279,7 +279,7 @@ class Keep(ChainLink):
 
 
 @dataclass(frozen=True, eq=False)
-class Add(ChainLink):
+class SkipEnd(ChainLink):
     """Where a skip connection ends.
 
     An audio model with control inputs adds only its first channels to its output.

@@ -8,19 +8,19 @@ import numpy as np
 from conformance.frameworks.chains.chain import ALL_STEPS, Links
 from conformance.frameworks.chains.links import (
     FUNCTIONS,
-    Add,
     ChainLink,
     Dense,
     Embedding,
     Function,
     Gain,
-    Keep,
-    Masking,
     Merge,
     Obstacle,
     Recurrent,
     Reduction,
     Reversal,
+    SkipEnd,
+    SkipStart,
+    StepMasking,
 )
 from conformance.frameworks.chains.outline import OutlineStage, activation_named
 from conformance.frameworks.finding.keys import is_optimiser_state, parent, slashed
@@ -140,7 +140,7 @@ def _of_cell(stage: OutlineStage, link: Recurrent) -> Iterator[ChainLink]:
 
 def _of_stage(stage: OutlineStage, plain: list[PlainLayer], framework: Framework) -> Iterator[ChainLink]:
     if stage.mask_value is not None:
-        yield Masking(stage.mask_value, name=stage.name)
+        yield StepMasking(stage.mask_value, name=stage.name)
     stored = [layer for layer in plain if stage.is_stored_at(layer.path)]
     if stage.kind in ("dense", "embedding") and len(stored) == 1:
         yield replace(plain_link(stored[0], stage.kind == "embedding"), name=stage.name)
@@ -149,9 +149,9 @@ def _of_stage(stage: OutlineStage, plain: list[PlainLayer], framework: Framework
     elif stage.kind == "gain":
         yield Gain(stage.decibels, stage.name == "in_gain", name=stage.name)
     elif stage.kind == "keep":
-        yield Keep(name=stage.name)
+        yield SkipStart(name=stage.name)
     elif stage.kind == "add":
-        yield Add(name=stage.name)
+        yield SkipEnd(name=stage.name)
     elif stage.kind not in ("function", "masking"):
         yield Obstacle(stage.title or "not chosen", name=stage.name)
     if stage.function != "linear":

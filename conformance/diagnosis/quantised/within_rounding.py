@@ -10,8 +10,8 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise, rms
 from conformance.causes import Change
-from conformance.diagnosis.quantised.rounding import Rounding
-from conformance.diagnosis.quantised.signals import signal_losses
+from conformance.diagnosis.quantised.rounding import SimulatedRounding
+from conformance.diagnosis.quantised.signal_losses import signal_losses
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.reference.comparison import errors
 from conformance.reference.layer import Tensors
@@ -24,7 +24,9 @@ _OVERFLOW = (
 _DROWNED = 0.3  # of the outputs' spread: under more noise, a swapped gate would not show
 
 
-def judged(rounding: Rounding, problem: Problem, inputs: Tensors, explain: Callable[[Noise], Evidence]) -> Evidence:
+def judged(
+    rounding: SimulatedRounding, problem: Problem, inputs: Tensors, explain: Callable[[Noise], Evidence]
+) -> Evidence:
     """`problem` holds the model dequantised. `explain` gives the evidence on it, allowing for this noise."""
     noise, observed = rounding.noise, problem.observed
     scores = {name: seen for name, seen in observed.items() if name not in problem.labels}

@@ -14,10 +14,10 @@ from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.trial import Trial
 from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
-from conformance.diagnosis.arrays.matching import Given
-from conformance.diagnosis.quantised.judging import judged, noting_overflow
-from conformance.diagnosis.quantised.rounding import Rounding
-from conformance.diagnosis.streams.logs import Log
+from conformance.diagnosis.arrays.matching import NamedArrays
+from conformance.diagnosis.quantised.rounding import SimulatedRounding
+from conformance.diagnosis.quantised.within_rounding import judged, noting_overflow
+from conformance.diagnosis.streams.logs import StreamLog
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.comparison import wrong_elements
 from conformance.reference.layer import Tensors
@@ -31,14 +31,14 @@ _FEWEST_CALLS = 8  # after the first wrong one
 
 @dataclass(frozen=True, eq=False)
 class LoggedStream:
-    log: Log
+    log: StreamLog
     graph: Interpreter
     stream: Stream
-    observed: Given
+    observed: NamedArrays
     noise: Noise | None = None
 
     @classmethod
-    def of(cls, log: Log, observed: Given, shown: dict[str, Shown], calls: int) -> "LoggedStream":
+    def of(cls, log: StreamLog, observed: NamedArrays, shown: dict[str, Shown], calls: int) -> "LoggedStream":
         graph = log.interpreter(shown)
         return cls(log, graph, log.stream(graph, shown, calls), observed)
 
@@ -69,7 +69,7 @@ def judge(logged: LoggedStream, budget: float = BUDGET) -> Evidence:
         return lambda weights: log.stream(graph, stream.shown, len(stream.calls), log.given.arrays | weights)
 
     problem = logged.problem()
-    rounding = Rounding(log.quantised, prepare, problem.plain_outputs, same_weights=log.under_test is not None)
+    rounding = SimulatedRounding(log.quantised, prepare, problem.plain_outputs, same_weights=log.under_test is not None)
     found = judged(rounding, problem, log.example, lambda noise: _judge(replace(logged, noise=noise), budget))
     return noting_overflow(found, log.quantised)
 

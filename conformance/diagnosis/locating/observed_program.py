@@ -19,7 +19,7 @@ from conformance.attribution.weighing.chaos import is_chaotic
 from conformance.causes import Change, conventions_for
 from conformance.causes.change import settings_among
 from conformance.causes.effects import answering
-from conformance.diagnosis.arrays.matching import Given, Reading
+from conformance.diagnosis.arrays.matching import Arrangement, NamedArrays
 from conformance.diagnosis.locating.output_head import arises_afterwards
 from conformance.diagnosis.locating.plain_difference import with_plain_difference
 from conformance.diagnosis.locating.rescaling import Levels
@@ -42,7 +42,7 @@ _LOCATING_EFFORT = 0.05
 class ObservedProgram:
     program: Program
     views: Views
-    observed: Given
+    observed: NamedArrays
     precision: Precision
     perturbed: Sequence[Program] = ()
     overhead: float = 30.0
@@ -59,11 +59,11 @@ class ObservedProgram:
         )
 
     @cached_property
-    def recovered(self) -> tuple[dict[str, Given], list[str]]:
+    def recovered(self) -> tuple[dict[str, NamedArrays], list[str]]:
         return self.views.recover(self.observed)
 
 
-def cases_for(case: ObservedProgram, choices: Mapping[str, list[Reading]]) -> list[ObservedProgram]:
+def cases_for(case: ObservedProgram, choices: Mapping[str, list[Arrangement]]) -> list[ObservedProgram]:
     """Return the case once for each way to read its arrays. Any but an array's first is a guess."""
     cases = []
     for choice in islice(product(*choices.values()), _MOST_READINGS):
@@ -217,7 +217,7 @@ class _NodeByNode:
         runs = [program() for program in (case.program, *case.perturbed)]
         calls = [next(each) for each in runs]
         for remaining in reversed(range(self._until or len(case.views.nodes))):
-            call, given = calls[0], shown.get(calls[0].node, Given({}, {}))
+            call, given = calls[0], shown.get(calls[0].node, NamedArrays({}, {}))
             if given.arrays:
                 perturbed = [lambda moved=moved: single(moved) for moved in calls[1:]]
                 problem = Problem.of_call(call, given.arrays, case.precision, given.resolution, perturbed)

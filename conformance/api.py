@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from conformance.attribution.effort import Effort, Listener, spending
+from conformance.attribution.limits import Listener, SearchLimits, within
 from conformance.diagnosis.modes import answer
 from conformance.diagnosis.result import DiagnoseResult, accepted_verdicts
 from conformance.errors import InputError
@@ -90,7 +90,7 @@ def diagnose(
     accepted = accepted_verdicts(accept)
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise InputError(f"--tolerance is the largest error to accept, such as 1e-3; found {tolerance}")
-    effort = Effort(seconds, thorough, on_difference)
+    search_limits = SearchLimits(seconds, thorough, on_difference)
     if isinstance(modules, str):
         modules = [modules]
     options = _given(
@@ -121,10 +121,10 @@ def diagnose(
         reset_after=reset_after,
         activations=activations or None,
     )
-    with spending(effort):
+    with within(search_limits):
         result = Result(**vars(answer(model, options, unpacking)))
     return replace(
-        result, accepted=accepted, accepted_error=tolerance, diagnosis=result.diagnosis.noting(*effort.notes())
+        result, accepted=accepted, accepted_error=tolerance, diagnosis=result.diagnosis.noting(*search_limits.notes())
     )
 
 

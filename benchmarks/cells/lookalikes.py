@@ -105,8 +105,8 @@ def additive_attention(g):
 
 
 def attention_gate(g):
-    x, guide = g.vector("x"), g.vector("guide")
-    return g.Mul(x, g.Sigmoid(g.dense(g.Relu(g.both(x, guide)), outputs=1)))
+    x, forced_states = g.vector("x"), g.vector("guide")
+    return g.Mul(x, g.Sigmoid(g.dense(g.Relu(g.both(x, forced_states)), outputs=1)))
 
 
 def gated_multimodal_unit(g):

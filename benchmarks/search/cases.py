@@ -33,7 +33,7 @@ def pyannote(folder, scratch, order=(0, 1, 2, 3), with_y=False, noise=0.0):
 
 
 def resemblyzer(folder, scratch, noise=0.0):
-    """Three LSTMs over 160 steps, of which only the embedding is saved. The port lacks bias_hh, or has other weights."""
+    """Three LSTMs over 160 steps, with only the embedding saved. The port lacks bias_hh, or has other weights."""
     import torch
 
     torch.manual_seed(0)

@@ -11,7 +11,6 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
-from conformance.attribution.tuning import BUDGET
 from conformance.attribution.weighing.support import switches_the_layers_off
 from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls
 from conformance.errors import ConformanceError, InputError
@@ -32,7 +31,7 @@ _SWITCHED_OFF = (
 )
 
 
-def examine(problem: Problem, budget: float = BUDGET) -> Evidence:
+def examine(problem: Problem, budget: float = 1.0) -> Evidence:
     """Explain the problem, and add every doubt that its data leave.
 
     Printed inputs are often exact, so their last digits are doubted only when nothing fits otherwise.

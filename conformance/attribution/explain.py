@@ -5,57 +5,55 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.attribution import doubts
-from conformance.attribution.effort import Effort, current_effort, spending
+from conformance.attribution.confirming import Confirmation, confirmable, unexplained
 from conformance.attribution.evidence import Evidence
+from conformance.attribution.limits import SearchLimits, current_limits, within
 from conformance.attribution.measured import difference, place_of_error
 from conformance.attribution.padding_values import without_unwritten_steps
 from conformance.attribution.problem import Problem
 from conformance.attribution.search.beam import Beams
-from conformance.attribution.search.fits import Fit
+from conformance.attribution.search.fits import Fit, offered_edits
 from conformance.attribution.search.search import Search
-from conformance.attribution.suspects import Confirmation, confirmable, unexplained
 from conformance.attribution.trial import Trial
-from conformance.attribution.tuning import BUDGET
 from conformance.attribution.weighing.naming import weighed
 from conformance.attribution.weighing.no_fit import no_fit
 from conformance.causes import changes_across
+from conformance.causes.change import edits_among
 from conformance.causes.layer.sequence import UNWRITTEN
 
-_PASSES = 2000  # of the reference: a search may cost as much as these do,
-_LEAST_WORK = 2.5e6  # but no less than this
 _FILLED_PADDING_SHARE = 0.02  # padding that holds one constant is hardly ever the work of a convention
 
 
-def explain(problem: Problem, budget: float = BUDGET) -> Evidence:
+def explain(problem: Problem, budget: float = 1.0) -> Evidence:
     """Compare, and if that fails, look for the cause: among those known from other data, and then by a search.
 
     `budget` is the share of the usual work that the search may take. With 0, it tries only the likeliest few changes.
     """
-    with spending(current_effort()) as effort:
-        return _explained(problem, budget, effort)
+    with within(current_limits()) as search_limits:
+        return _explained(problem, budget, search_limits)
 
 
-def _explained(problem: Problem, budget: float, effort: Effort) -> Evidence:
+def _explained(problem: Problem, budget: float, search_limits: SearchLimits) -> Evidence:
     declared = Trial(problem)
-    work = budget / BUDGET * effort.scale * max(_PASSES * problem.pass_cost, _LEAST_WORK)
+    work = budget * search_limits.usual_work(problem.pass_cost)
     if not problem.values:
         return difference(declared).doubting(doubts.NO_VALUES)
     if declared.fits():
         return _as_it_fits(declared, work)
-    if problem.observed_states is not None and (free := Trial(problem.unguided)).fits_plainly():
+    if problem.observed_states is not None and (free := Trial(problem.free_running)).fits_plainly():
         return _as_it_fits(free, work)  # a cell can sum up the rounding of the states that it is given
     if work:
         _announce(declared)
-    experience = effort.experience
-    suspects = Confirmation(declared, experience.suspects if confirmable(problem) else ())
-    if confirmed := suspects.confirmed():
+    known_causes = search_limits.known_causes
+    confirmation = Confirmation(declared, known_causes.causes if confirmable(problem) else ())
+    if confirmed := confirmation.confirmed():
         return confirmed
-    if not experience.may_search and not experience.suspects_rounding:
+    if not known_causes.may_search and not known_causes.has_shown_rounding:
         return unexplained(declared)
-    found = _without_searching(declared) or _searched_with_any_padding(declared, work * experience.may_search)
+    found = _looked_into(declared, work if known_causes.may_search else 0)
     if not found.is_reproduced and not found.is_excused:
-        found = suspects.with_one_more(work) or found
-    experience.remember(found.explanations)
+        found = confirmation.with_one_more(work) or found
+    known_causes.remember(found.explanations)
     return found
 
 
@@ -66,21 +64,21 @@ def _as_it_fits(declared: Trial, work: float) -> Evidence:
 
 
 def _announce(declared: Trial) -> None:
-    effort, problem = current_effort(), declared.problem
-    if effort.listener is None:
+    search_limits, problem = current_limits(), declared.problem
+    if search_limits.listener is None:
         return
     if place := place_of_error(declared, declared.tolerances.least(problem.precision, declared.slack)):
-        effort.listener(place)
-        effort.listener = None
+        search_limits.listener(place)
+        search_limits.listener = None
 
 
 def _searched(declared: Trial, work: float) -> Evidence:
-    effort = current_effort()
-    with effort.searching(declared.problem.pass_cost) as allowance:
+    search_limits = current_limits()
+    with search_limits.searching(declared.problem.pass_cost) as allowance:
         search = Search(declared, min(work, allowance))
         for fit in search.fits():
             if found := weighed(declared, fit, search.beams, search.budget):
-                effort.has_found_a_cause()
+                search_limits.has_found_a_cause()
                 return found
     return no_fit(search)
 
@@ -104,18 +102,19 @@ def _searched_with_any_padding(declared: Trial, work: float) -> Evidence:
     return found.explained_by(explanations, rest.error_after if rest.changes else rest.error)
 
 
-def _without_searching(declared: Trial) -> Evidence | None:
-    """Return the evidence on outputs that no setting could give, or that nearly any would."""
+def _looked_into(declared: Trial, work: float) -> Evidence:
+    """Search, unless the outputs are such as no setting could give, or nearly any would. Edits are still tried."""
     problem = declared.problem
+    if allowed := _empty_rows_end_at_zero(declared):
+        return allowed
     if _has_stray_non_finite(declared):
         note = "No convention gives NaN or infinity there."
     elif problem.values > 1 and not any(tensor.any() for tensor in problem.observed.values()):
         note = "Every observed value is zero."
     else:
-        return _empty_rows_end_at_zero(declared)
-    found = _empty_rows_end_at_zero(declared) or _searched(declared, 0)  # an edit may give them
-    is_by_edits = found.explanations and all(change.effect or change.allowed for change in found.changes)
-    return found if is_by_edits else difference(declared).noting(note)
+        return _searched_with_any_padding(declared, work)
+    found = _searched(declared, work if any(edit.combines for edit in offered_edits(declared)) else 0)
+    return found if edits_among(found.changes) else difference(declared).noting(note)
 
 
 def _empty_rows_end_at_zero(declared: Trial) -> Evidence | None:
@@ -130,7 +129,7 @@ def _empty_rows_end_at_zero(declared: Trial) -> Evidence | None:
 
 
 def _has_stray_non_finite(declared: Trial) -> bool:
-    """Return whether NaN or infinity is observed where the reference has none, and no convention could have moved one."""
+    """Return whether NaN or infinity is observed where the reference has none, and nothing could have moved one."""
     problem = declared.problem
     for name, seen in problem.observed.items():
         computed = declared.outputs[name]

@@ -14,7 +14,7 @@ from conformance.causes.effects import REMEMBERED_LAYERS, Edit, EditCalls, EditO
 from conformance.reference.arithmetic import EXACT, Arithmetic, Jitter
 from conformance.reference.comparison import Limits
 from conformance.reference.convention import AS_DECLARED, Conventions
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Program, drive, evaluate, single
@@ -39,7 +39,7 @@ class Problem:
     layout: int = 0  # of the ONNX node; the call and its outputs are time first all the same
     limits: Limits | None = None  # for outputs that do not come from the reference, whose gains it cannot measure
     noise: Noise | None = None  # what a quantised model's own rounding should do to the outputs
-    made_from: "tuple[Problem, Device] | None" = None  # for a problem on a device
+    made_from: "tuple[Problem, DeviceArithmetic] | None" = None  # for a problem on a device
 
     def __post_init__(self) -> None:
         as_float = {name: np.asarray(tensor, dtype=np.float64) for name, tensor in self.observed.items()}
@@ -77,7 +77,7 @@ class Problem:
             vars(edited)["_plain_pass"] = calls, replies, edit.edit(outputs)
         return edited
 
-    def on(self, device: Device) -> "Problem":
+    def on(self, device: DeviceArithmetic) -> "Problem":
         """Return this with a device's weights, inputs and activations. Its rounding of the hidden state is left out."""
         layer_of, feed_of = lru_cache(REMEMBERED_LAYERS)(device.layer), lru_cache(REMEMBERED_LAYERS)(device.feed)
         problem = self if device.other_layers == "exact" else self.with_edit(EditProgram(device.program))
@@ -91,7 +91,7 @@ class Problem:
         return self.made_from[0] if self.made_from else self
 
     def _like(self, problem: "Problem", **fields: Any) -> "Problem":
-        """Return a changed copy of `problem` with this one's costs and labels, which would take a pass to find again."""
+        """Return a changed copy of `problem` with this one's costs and labels, which take a pass to find."""
         copy = replace(problem, **fields)
         vars(copy).update(
             {name: getattr(self, name) for name in ("outside_cost", "batched_cost", "pass_cost", "labels")}
@@ -99,7 +99,7 @@ class Problem:
         return copy
 
     @cached_property
-    def unguided(self) -> "Problem":
+    def free_running(self) -> "Problem":
         """The same, with the program left to run by itself."""
         if self.observed_states is None:
             return self
@@ -215,10 +215,10 @@ class Problem:
         if self.observed_states is None:
             outputs = evaluate(program or self.program, conventions, arithmetic)
         else:
-            outputs = drive((program or self.program)(), self._guided(conventions, arithmetic))
+            outputs = drive((program or self.program)(), self._forced(conventions, arithmetic))
         return {name: np.asarray(outputs[name], dtype=np.float64) for name in self.observed}
 
-    def _guided(self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic) -> Callable[[LayerCall], Tensors]:
+    def _forced(self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic) -> Callable[[LayerCall], Tensors]:
         states = self.observed_states
         assert states is not None
         return lambda call: run(
@@ -226,7 +226,7 @@ class Problem:
             call.feed,
             conventions.get(call.node, AS_DECLARED),
             arithmetic=arithmetic,
-            guide=states[: call.feed.steps],
+            forced_states=states[: call.feed.steps],
         )
 
 

@@ -59,7 +59,7 @@ def _common_explanation(calls: Calls, budget: float) -> tuple[Evidence, list[Pro
 
 def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
     """For changes that were found on other data. One that could not affect these is left out; the rest have to fit."""
-    offered = changes_across(problem.calls)
+    offered = changes_across(problem.calls, [change.name for change in changes])
     if any(change.effect for change in changes):
         offered += offered_edits(Trial(problem), tuple(changes))
     choices = []

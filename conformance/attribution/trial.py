@@ -10,7 +10,7 @@ from conformance.attribution.rounding.noise import Noise
 from conformance.causes import Change, conventions_for
 from conformance.errors import ConformanceError
 from conformance.reference.comparison import Expected, Limits, compare, errors
-from conformance.reference.devices.arithmetic import NO_DEVICE, Device
+from conformance.reference.devices.arithmetic import NO_DEVICE, DeviceArithmetic
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.tolerance import Precision, Tolerances, digit_effects, magnitude
 from conformance.reference.work import count
@@ -34,7 +34,7 @@ class Trial:
         """Return the trial of other changes on the same problem."""
         return Trial(self.asked, changes)
 
-    def outputs_on(self, device: Device) -> Tensors:
+    def outputs_on(self, device: DeviceArithmetic) -> Tensors:
         if device == NO_DEVICE:
             return self.outputs
         return self.problem.evaluate(self.conventions, device, device.program(self.problem.program))
@@ -150,6 +150,6 @@ def trial_if_possible(problem: Problem, changes: Sequence[Change]) -> Trial | No
 
 
 def distance(errors: Array, floor: float) -> float:
-    """Return a size for ranking: between the errors' rms and their geometric mean, which rewards being exact in places."""
+    """Return a size for ranking: between the rms and the geometric mean, which rewards being exact in places."""
     sizes = np.fmin(np.abs(errors), _HUGE) + floor + np.finfo(float).tiny
     return float(np.sqrt(np.sqrt(np.mean(sizes**2)) * np.exp(np.mean(np.log(sizes)))))

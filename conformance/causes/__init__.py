@@ -1,6 +1,6 @@
 """Every cause that a diagnosis can name. NumPy only. Each module of this package registers its own."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from conformance.causes.change import Change, conventions_for
 from conformance.causes.registry import Situation, registry
@@ -10,15 +10,18 @@ from conformance.reference.program import LayerCall
 __all__ = ["Change", "Situation", "changes_across", "changes_for", "conventions_for", "edits_for"]
 
 
-def changes_for(layer: Layer, feed: Feed) -> list[Change]:
-    """Return the settings that could affect this call, likeliest first."""
-    changes = [change for declare in registry().axes for change in declare(layer, feed)]
+def changes_for(layer: Layer, feed: Feed, names: Collection[str] | None = None) -> list[Change]:
+    """Return the settings that could affect this call, likeliest first. `names` narrows them to those."""
+    changes = [change for declare in registry().settings for change in declare(layer, feed)]
+    if names is not None:
+        wanted = {name.partition("@")[0] for name in names}
+        changes = [change for change in changes if change.name.partition("@")[0] in wanted]
     if layer.directions == 2:
         changes += [change.only(side) for change in changes if change.per_direction for side in (1, 0)]
     return sorted(changes, key=lambda change: change.rarity)
 
 
-def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
+def changes_across(calls: Sequence[LayerCall], names: Collection[str] | None = None) -> list[Change]:
     """Return each setting at each node, and at every node that it could affect: a port tends to repeat its mistake."""
     from conformance.causes.layer.weight_faults import not_loaded  # the registry imports declarations on first use
 
@@ -26,7 +29,9 @@ def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
     for node in dict.fromkeys(call.node for call in calls):
         of_node = [call for call in calls if call.node == node]
         # In a loop, the first call often starts from zeros, and only the later ones show what happens to a state.
-        found = [change for call in of_node[:1] + of_node[1:][-1:] for change in changes_for(call.layer, call.feed)]
+        found = [
+            change for call in of_node[:1] + of_node[1:][-1:] for change in changes_for(call.layer, call.feed, names)
+        ]
         by_node[node] = list({change.name: change for change in found}.values())
         if len(by_node) > 1:
             by_node[node] += not_loaded(of_node[0].layer, calls[0].layer)
@@ -45,5 +50,5 @@ def changes_across(calls: Sequence[LayerCall]) -> list[Change]:
 
 def edits_for(situation: Situation) -> list[Change]:
     """Return the changes that the program or its outputs suggest, likeliest first."""
-    changes = [change for declare in registry().declarations for change in declare(situation)]
+    changes = [change for declare in registry().edits for change in declare(situation)]
     return sorted(changes, key=lambda change: change.rarity)

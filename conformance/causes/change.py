@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from conformance.causes.cause import Cause
-from conformance.causes.effects import Edit, EditLayers, Inspected
+from conformance.causes.effects import Edit, EditLayers, Observed
 from conformance.reference.convention import AS_DECLARED, Conventions, Settings
 
 # Rarities. Each step makes a change e times less likely.
@@ -54,7 +54,7 @@ class Change:
     direction: int | None = None  # None for both
     nodes: tuple[str, ...] = ()
     beside: str = ""  # the kind of change without which this one is pointless
-    effect: Edit | Inspected | None = None
+    effect: Edit | Observed | None = None
     unrepairable: str = ""  # why no ONNX model can do the same
     combines: bool = False  # whether further faults are looked for on top of the effect, even if it alone does not help
     mimics: str = ""  # the kind of setting that some data cannot tell the effect from

@@ -1,13 +1,13 @@
 """Faults that a live runtime shows when it is asked twice: in another session, or with inputs laid out otherwise."""
 
 from conformance.causes.change import Change
-from conformance.causes.effects import Inspected
-from conformance.causes.registry import inspected
+from conformance.causes.effects import Observed
+from conformance.causes.registry import observed
 
 
 def _call_fault(label: str, summary: str, remedy: str) -> Change:
     unrepairable = "a model has no say in how a runtime keeps its sessions"
-    return inspected(Change("call", label, (), summary, remedy, effect=Inspected(), unrepairable=unrepairable))
+    return observed(Change("call", label, (), summary, remedy, effect=Observed(), unrepairable=unrepairable))
 
 
 _READ_AGAIN = "Read every graph input on every call; only an initializer that is not an input may be prepared once."

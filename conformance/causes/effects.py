@@ -64,7 +64,7 @@ class EditOutputs:
 
 
 @dataclass(frozen=True)
-class Inspected:
+class Observed:
     """Not reproduced from numbers, but seen directly: in a graph, or in a runtime's memory."""
 
 

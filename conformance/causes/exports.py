@@ -1,15 +1,15 @@
 """Faults of an exporter, seen in the graph that it wrote."""
 
 from conformance.causes.change import Change
-from conformance.causes.effects import Inspected
-from conformance.causes.registry import inspected
+from conformance.causes.effects import Observed
+from conformance.causes.registry import observed
 
 
 def _export_fault(label: str, summary: str) -> Change:
     """The summary follows the exporter's name."""
     remedy = "Try the other exporter, or write the recurrent node directly."
     unrepairable = "the graph lacks what the exporter left out"
-    return inspected(Change("export", label, (), summary, remedy, effect=Inspected(), unrepairable=unrepairable))
+    return observed(Change("export", label, (), summary, remedy, effect=Observed(), unrepairable=unrepairable))
 
 
 EXPORT_FAILED = _export_fault("failed", "failed.")

@@ -1,13 +1,13 @@
 """Faults with the caller's memory. They are seen as they happen, so no search is needed."""
 
 from conformance.causes.change import Change
-from conformance.causes.effects import Inspected
-from conformance.causes.registry import inspected
+from conformance.causes.effects import Observed
+from conformance.causes.registry import observed
 
 
 def _memory_fault(label: str, summary: str, remedy: str) -> Change:
     unrepairable = "a model has no say in its caller's memory"
-    return inspected(Change("call", label, (), summary, remedy, effect=Inspected(), unrepairable=unrepairable))
+    return observed(Change("call", label, (), summary, remedy, effect=Observed(), unrepairable=unrepairable))
 
 
 INPUT_CHANGED = _memory_fault(

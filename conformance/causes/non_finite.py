@@ -1,13 +1,13 @@
 """NaN and infinity that go astray. Each is named once the runtime has been seen to be right on usual values."""
 
 from conformance.causes.change import Change
-from conformance.causes.effects import Inspected
-from conformance.causes.registry import inspected
+from conformance.causes.effects import Observed
+from conformance.causes.registry import observed
 
 
 def _non_finite(label: str, summary: str, remedy: str) -> Change:
     unrepairable = "ONNX's operators treat NaN and infinity in one way only"
-    return inspected(Change("non-finite", label, (), summary, remedy, effect=Inspected(), unrepairable=unrepairable))
+    return observed(Change("non-finite", label, (), summary, remedy, effect=Observed(), unrepairable=unrepairable))
 
 
 SWALLOWED = _non_finite(

@@ -1,13 +1,13 @@
 """Faults in how a tensor is quantised. They are seen in its stored scale and zero point, beside its real values."""
 
 from conformance.causes.change import Change
-from conformance.causes.effects import Inspected
-from conformance.causes.registry import inspected
+from conformance.causes.effects import Observed
+from conformance.causes.registry import observed
 
 
 def _fault(label: str, summary: str, remedy: str) -> Change:
     reason = "the model has to be quantised again"
-    return inspected(Change("scale", label, (), summary, remedy, effect=Inspected(), unrepairable=reason))
+    return observed(Change("scale", label, (), summary, remedy, effect=Observed(), unrepairable=reason))
 
 
 WRONG_SCALE = _fault("wrong-scale", "has the wrong scale.", "Store the scale with which its codes were made.")

@@ -43,14 +43,14 @@ class Situation:
         return tuple(node for node, calls in self.by_node.items() if len(calls) > 1)
 
 
-Declaration = Callable[[Situation], Iterator[Change]]
-Axis = Callable[[Layer, Feed], Iterator[Change]]
+DeclareEdits = Callable[[Situation], Iterator[Change]]
+DeclareSettings = Callable[[Layer, Feed], Iterator[Change]]
 
 
 class Registry(NamedTuple):
-    axes: list[Axis]
-    declarations: list[Declaration]
-    inspected: dict[str, Change]
+    settings: list[DeclareSettings]
+    edits: list[DeclareEdits]
+    observed: dict[str, Change]
 
 
 _REGISTRY = Registry([], [], {})
@@ -58,29 +58,32 @@ _REGISTRY = Registry([], [], {})
 
 @cache
 def registry() -> Registry:
-    """Imports this package's modules on first use, which a run without a mismatch never pays for."""
+    """Return the registry. It imports the declarations on first use, which a run with no mismatch never pays for."""
     package = importlib.import_module(__package__)
     for module in pkgutil.walk_packages(package.__path__, f"{__package__}."):
         importlib.import_module(module.name)
     # The order settles ties, so it must not depend on which module happened to be imported first.
-    _REGISTRY.axes.sort(key=attrgetter("__module__"))
-    _REGISTRY.declarations.sort(key=attrgetter("__module__"))
+    _REGISTRY.settings.sort(key=attrgetter("__module__"))
+    _REGISTRY.edits.sort(key=attrgetter("__module__"))
     return _REGISTRY
 
 
-def causes(declare: Declaration) -> Declaration:
-    """Register a function that yields changes with an edit as their `effect`. Each is tried by itself."""
-    _REGISTRY.declarations.append(declare)
+def edit(declare: DeclareEdits) -> DeclareEdits:
+    """Register a function that yields the changes that a program, or its error, suggests.
+
+    Most have an edit as their `effect`, and each of those costs a pass. Those with only `settings` are batched.
+    """
+    _REGISTRY.edits.append(declare)
     return declare
 
 
-def axis(declare: Axis) -> Axis:
-    """Register a function that yields changes with `settings`, for one layer. The search combines them."""
-    _REGISTRY.axes.append(declare)
+def setting(declare: DeclareSettings) -> DeclareSettings:
+    """Register a function that yields changes with `settings`, for one layer. Thousands are scored at once."""
+    _REGISTRY.settings.append(declare)
     return declare
 
 
-def inspected(change: Change) -> Change:
+def observed(change: Change) -> Change:
     """Register a change that whoever sees it reports directly."""
-    _REGISTRY.inspected[change.name] = change
+    _REGISTRY.observed[change.name] = change
     return change

@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from conformance.attribution.decide import decide
-from conformance.attribution.effort import current_effort
 from conformance.attribution.evidence import Evidence
-from conformance.attribution.tuning import BUDGET
+from conformance.attribution.limits import current_limits
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import NamedArrays
@@ -107,7 +106,7 @@ class _Job:
             near = [candidate for candidate in candidates[:_PLAIN_TRIES] if candidate.is_near]
             for fit in [candidate.to_judge for candidate in near if len(near) > 1]:
                 if self.judged(fit.beginning, 0.0).is_exact:
-                    return fit, self.judged(fit, BUDGET)
+                    return fit, self.judged(fit, 1.0)
             candidates = near or candidates
         return self._searched(candidates)
 
@@ -121,29 +120,29 @@ class _Job:
         likeliest, *rivals = [candidate.to_judge for candidate in _affordable(candidates)]
         if not rivals:
             fit = _only_one_to_search(candidates).to_judge
-            return fit, self.judged(fit, BUDGET)
+            return fit, self.judged(fit, 1.0)
         share = 1 - _BRIEF_SHARE
         if found := self._if_reproduced(likeliest, _BRIEF_SHARE, share):
             return likeliest, found
-        if not current_effort().is_over() and (promising := near_with_a_common_fault(candidates)):
-            return promising.to_judge, self.judged(promising.to_judge, share * BUDGET)
+        if not current_limits().is_over() and (promising := near_with_a_common_fault(candidates)):
+            return promising.to_judge, self.judged(promising.to_judge, share)
         for rival in rivals:
             share -= _BRIEF_SHARE
             if found := self._if_reproduced(rival, _BRIEF_SHARE, share):
                 return rival, found
-        found = self.judged(likeliest, (share - _RUNNER_UP_SHARE) * BUDGET)
+        found = self.judged(likeliest, (share - _RUNNER_UP_SHARE))
         if not found.is_reproduced and (other := self._if_reproduced(rivals[0], _RUNNER_UP_SHARE, _RUNNER_UP_SHARE)):
             return rivals[0], other
         return likeliest, found
 
     def _if_reproduced(self, fit: FittedChain, share: float, final_share: float) -> Evidence | None:
         """Return the evidence on all of the data, if this share of the budget reproduces its beginning."""
-        if current_effort().is_over():
+        if current_limits().is_over():
             return None
-        found = self.judged(fit.beginning, share * BUDGET)
+        found = self.judged(fit.beginning, share)
         if not found.is_reproduced:
             return None
-        return found if fit.beginning is fit and found.explanations else self.judged(fit, final_share * BUDGET)
+        return found if fit.beginning is fit and found.explanations else self.judged(fit, final_share)
 
     def contradicts(self, change: Change) -> bool:
         """Whether the user has said otherwise."""
@@ -178,7 +177,6 @@ class _Job:
         check_usable(stored.arrays)
         precision = _precision([stored, self.inputs], fit.observed)
         perturbed = self._perturbed(fit, stored, precision)
-        budget /= max(map(len, fit.ways.values()))  # each reading is searched
         overhead = _LINK_MICROSECONDS * len(fit.links)
         case = ObservedProgram(fit.chain, Views.of(fit.chain), fit.observed, precision, perturbed, overhead, budget)
         return judge_best(cases_for(case, fit.ways))[1]
@@ -254,7 +252,7 @@ class _Job:
         except (InputError, KeyError) as error:
             raise NotExpressibleError(f"the arrays do not fit it: {error}") from error
         refitted = replace(fit, links=links, chain=fed(links, self.inputs.arrays, fit.batch_first))
-        if not replace(self, weights=again).judged(refitted, _BRIEF_SHARE * BUDGET).agrees:
+        if not replace(self, weights=again).judged(refitted, _BRIEF_SHARE).agrees:
             raise NotExpressibleError("no one convention for all layers and directions gives these outputs")
         return text
 
@@ -262,7 +260,7 @@ class _Job:
 def _affordable(candidates: list[CandidateChain]) -> list[CandidateChain]:
     """Return as many of the likeliest candidates as can be searched. `--thorough` lifts the limit on their size."""
     rivals = candidates[:_MOST_RIVALS]
-    if current_effort().thorough:
+    if current_limits().thorough:
         return rivals
     totals = accumulate(rival.fit.beginning.chain.multiplications for rival in rivals)
     return [rival for rival, total in zip(rivals, totals, strict=True) if total <= _RIVAL_MULTIPLICATIONS] or rivals[:1]
@@ -270,12 +268,12 @@ def _affordable(candidates: list[CandidateChain]) -> list[CandidateChain]:
 
 def _only_one_to_search(candidates: list[CandidateChain]) -> CandidateChain:
     """Return the chain that a common fault brings near, or else the likeliest. Tell of the difference first."""
-    likeliest, effort = candidates[0], current_effort()
+    likeliest, search_limits = candidates[0], current_limits()
     if len(candidates) == 1 or likeliest.is_near:
         return likeliest
-    if effort.listener:
-        effort.listener(Divergence(next(iter(likeliest.fit.ways)), f"the rms error is {likeliest.distance:.1e}"))
-        effort.listener = None
+    if search_limits.listener:
+        search_limits.listener(Divergence(next(iter(likeliest.fit.ways)), f"the rms error is {likeliest.distance:.1e}"))
+        search_limits.listener = None
     return near_with_a_common_fault(candidates) or likeliest
 
 

@@ -14,7 +14,6 @@ from conformance.attribution.evidence import Evidence, causes_of, combined
 from conformance.attribution.examining import examine
 from conformance.attribution.observation import Observation, with_memory_faults
 from conformance.attribution.problem import Problem
-from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import NamedArrays
@@ -34,7 +33,7 @@ from conformance.reference.tolerance import PRECISIONS, Precision
 from conformance.runtimes.base import Target
 from conformance.wording import counted
 
-_WHOLE_BUDGET = BUDGET / 20  # its nodes are right by themselves, so a long search of conventions is in vain
+_WHOLE_BUDGET = 0.05  # its nodes are right by themselves, so a long search of conventions is in vain
 
 
 class RuntimeEvidence(NamedTuple):
@@ -64,7 +63,7 @@ def examine_on_runtime(
         else:
             notes.append(f'"{cut.call.node}" does not run by itself, so it is checked only within the model.')
     if not any(part.explanations for part in parts):
-        budget = BUDGET if graph.lifted.cells else _WHOLE_BUDGET
+        budget = 1.0 if graph.lifted.cells else _WHOLE_BUDGET
         overall = over_all_calls(
             whole, partial(of_outputs, graph, inputs, partial(_of_model, graph, inputs, budget, evaluators))
         )

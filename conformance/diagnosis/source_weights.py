@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from conformance.attribution import tuning
 from conformance.attribution.doubts import cannot_tell
 from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
-from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.against.accounting import account_for
@@ -41,6 +39,7 @@ from conformance.reference.tolerance import Precision, digit_effects, errors, ma
 from conformance.repair.model import repair
 from conformance.wording import listed
 
+_UNRELATED_SHARE = 0.1  # of a search, on other numbers: enough for rounded weights under one or two changes
 _DRAWS = 3  # as many as `digit_effects` has its margin for
 
 
@@ -86,7 +85,7 @@ class SourceWeights:
         self.tensors = [*self._stored, *(matrix for layer in self._unpacked.layers for matrix in _matrices(layer))]
         self._states_activations = "activations" in unpacking or self._is_configured
 
-    def compare(self, model: onnx.ModelProto, budget: float = BUDGET) -> Evidence:
+    def compare(self, model: onnx.ModelProto, budget: float = 1.0) -> Evidence:
         """Return the evidence on all of the model's weights."""
         found, lifted = self.compare_layers(model, budget), self._lifted(model)
         if lifted.others:  # their weights cannot be told from the other constants, and they are in doubt already
@@ -100,7 +99,7 @@ class SourceWeights:
         return self.whole.added_to(found, model, budget) if self.whole else found.noting(NOT_RUN)
 
     def compare_layers(
-        self, model: onnx.ModelProto, budget: float = BUDGET, dithered: Sequence[onnx.ModelProto] = ()
+        self, model: onnx.ModelProto, budget: float = 1.0, dithered: Sequence[onnx.ModelProto] = ()
     ) -> Evidence:
         """Return the evidence on the recurrent layers alone.
 
@@ -209,7 +208,7 @@ class SourceWeights:
             moved = [run(_moved(source, self._printed, seed), call.feed) for seed in range(_DRAWS)]
             resolution = {name: np.asarray(effect) for name, effect in digit_effects(observed, moved, {}).items()}
         if not share_numbers(call.layer, source, precision.unit, self._printed):
-            budget *= tuning.UNRELATED_SHARE
+            budget *= _UNRELATED_SHARE
         found = explain(Problem.of_call(call, observed, precision, resolution), budget)
         found = replace(found, notes=(), place=None)
         if found.arithmetic:
@@ -226,7 +225,9 @@ class SourceWeights:
 
 def _judged_as_rounded(call: LayerCall, source: Layer, dithered: Sequence[Layer], budget: float) -> Evidence:
     problem = Problem.of_call(call, run(source, call.feed))
-    exact, *draws = (run(variant, call.feed, guide=problem.observed_states) for variant in (call.layer, *dithered))
+    exact, *draws = (
+        run(variant, call.feed, forced_states=problem.observed_states) for variant in (call.layer, *dithered)
+    )
     noise = Noise([{name: draw[name] - exact[name] for name in exact} for draw in draws])
     found = explain(replace(problem, noise=noise), budget)
     return replace(found, notes=())

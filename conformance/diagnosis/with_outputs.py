@@ -12,7 +12,6 @@ import onnx
 
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence, combined
-from conformance.attribution.tuning import BUDGET
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import (
     Arrangement,
@@ -85,7 +84,7 @@ def diagnose_outputs(
     model: onnx.ModelProto,
     inputs: NamedArrays,
     outputs: NamedArrays,
-    budget: float = BUDGET,
+    budget: float = 1.0,
     evaluators: Evaluators | None = None,
 ) -> tuple[ObservedProgram, Evidence]:
     """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""

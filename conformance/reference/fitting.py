@@ -16,7 +16,7 @@ class _CloseEnoughError(Exception):
 
 
 def least_squares(residual: Callable[[Array], Array], start: Array, enough: float, most_steps: int) -> Array:
-    """Return the point with the smallest residual that a fit from `start` meets. It ends once all is within `enough`."""
+    """Return the point with the smallest residual that a fit from `start` meets. It ends once that is `enough`."""
     from scipy import optimize  # slow to import, and most diagnoses fit nothing
 
     best, smallest = start, np.inf

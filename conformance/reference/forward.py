@@ -50,18 +50,20 @@ def run(
     convention: Convention | Conventions = ONNX,
     *,
     arithmetic: Arithmetic = EXACT,
-    guide: Array | None = None,
+    forced_states: Array | None = None,
     memo: Memo | None = None,
 ) -> Tensors:
     """Y, Y_h and, for an LSTM, Y_c. A pair of conventions gives each direction its own.
 
-    With `guide`, another implementation's Y, every step starts from the hidden state that the guide shows.
+    With `forced_states`, another implementation's Y, every step starts from the hidden state that the guide shows.
     """
     feed.check(layer)
     layer, feed = arithmetic.layer(layer), arithmetic.feed(feed)
     pair = (convention, convention) if isinstance(convention, Convention) else convention
     populations = [Population.of(each) for each in pair[: layer.directions]]
-    ((_, outputs),) = run_members(layer, feed, Fed.of(layer, [feed]), populations, memo or Memo(), arithmetic, guide)
+    ((_, outputs),) = run_members(
+        layer, feed, Fed.of(layer, [feed]), populations, memo or Memo(), arithmetic, forced_states
+    )
     return {name: tensor[0] for name, tensor in outputs.items()}
 
 
@@ -72,15 +74,15 @@ def run_members(
     populations: Sequence[Population],
     memo: Memo,
     arithmetic: Arithmetic = EXACT,
-    guide: Array | None = None,
+    forced_states: Array | None = None,
 ) -> Iterator[tuple[Members, Tensors]]:
     """`run` for one population in each direction. Members come in groups, since their shapes may differ."""
     for call, members in populations[0].groups(Call):
         group = [population.take(members) for population in populations]
-        this_feed, this_fed, this_guide = feed, fed.take(members), guide
+        this_feed, this_fed, these_states = feed, fed.take(members), forced_states
         if call.batch_is_time:
             this_feed, this_fed = exchange_batch_and_time(feed, this_fed)
-            this_guide = None if guide is None else guide.swapaxes(0, 2)
+            these_states = None if forced_states is None else forced_states.swapaxes(0, 2)
         with np.errstate(all="ignore"):  # a wrong convention may well overflow
             if call.leaks_state:
                 _, h, c = _run_directions(layer, this_feed, this_fed, group, memo, arithmetic, None)
@@ -88,7 +90,7 @@ def run_members(
             if call.skipped:
                 results = _hand_on(layer, this_feed, this_fed)
             else:
-                results = _run_directions(layer, this_feed, this_fed, group, memo, arithmetic, this_guide)
+                results = _run_directions(layer, this_feed, this_fed, group, memo, arithmetic, these_states)
             outputs = _write(layer, group[0], *results)
         if call.batch_is_time:
             outputs["Y"] = outputs["Y"].swapaxes(1, 3)
@@ -127,21 +129,21 @@ def _run_directions(
     populations: Sequence[Population],
     memo: Memo,
     arithmetic: Arithmetic,
-    guide: Array | None,
+    forced_states: Array | None,
 ) -> tuple[Array, Array, Array]:
     K, T, N, _ = fed.X.shape
     Y = np.empty((K, T, layer.directions, N, layer.output_size), fed.X.dtype)
     Y_h, Y_c = np.empty(fed.h.shape, Y.dtype), np.zeros(fed.c.shape, Y.dtype)
-    if guide is not None:
-        guide = populations[0].apply(Outputs, unwrite_y, np.broadcast_to(guide, Y.shape))
+    if forced_states is not None:
+        forced_states = populations[0].apply(Outputs, unwrite_y, np.broadcast_to(forced_states, Y.shape))
     for direction, population in enumerate(populations):
         for equations, chosen in population.groups(Equations):
-            computed, shared = _distinct_members(layer, population, fed, chosen, is_guided=guide is not None)
+            computed, shared = _distinct_members(layer, population, fed, chosen, is_forced=forced_states is not None)
             members = population.take(computed)
             plan = plan_steps(feed, layer.runs_backward(direction), members, memo)
             steps = _steps(direction, members, fed.take(computed), plan)
-            if guide is not None:
-                observed = from_stack(guide[computed, :, direction], plan.shown_at)
+            if forced_states is not None:
+                observed = from_stack(forced_states[computed, :, direction], plan.shown_at)
                 observed[plan.shown_at < 0] = np.nan
                 steps = replace(steps, observed=observed)
             H, C = recur(layer, direction, members, equations, steps, arithmetic, memo)
@@ -157,12 +159,12 @@ def _run_directions(
 
 
 def _distinct_members(
-    layer: Layer, population: Population, fed: Fed, chosen: Members, is_guided: bool
+    layer: Layer, population: Population, fed: Fed, chosen: Members, is_forced: bool
 ) -> tuple[Members, Members]:
     """Those of `chosen` to compute in one direction, and whose result each has. Many differ only elsewhere."""
     if population.size == 1 or layer.R[0].size < SHARED_FROM:
         return chosen, slice(None)
-    columns = [index[chosen] for part, (_, index) in population.columns.items() if is_guided or part is not Outputs]
+    columns = [index[chosen] for part, (_, index) in population.columns.items() if is_forced or part is not Outputs]
     columns += [fingerprints(tensor).view(np.intp) for tensor in fed.take(chosen) if tensor.size and tensor.strides[0]]
     _, first, shared = np.unique(fingerprints(np.stack(columns, axis=1)), return_index=True, return_inverse=True)
     return np.arange(population.size)[chosen][first], shared

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.attribution.decide import decide
-from conformance.attribution.effort import Effort, current_effort, spending
 from conformance.attribution.evidence import Evidence
-from conformance.attribution.experience import Experience, Suspect
+from conformance.attribution.known_causes import KnownCause, KnownCauses
+from conformance.attribution.limits import SearchLimits, current_limits, within
 from conformance.attribution.observation import Observation, with_memory_faults
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
@@ -35,7 +35,7 @@ class Examined(NamedTuple):
     compared: Sequence[str] = ()  # the outputs, in the order of the calls
     wrong: Sequence[str] = ()
     largest_preactivations: Sequence[float] = ()  # of an open one, for each activation function
-    met: Sequence[Suspect] = ()  # the causes that a search named
+    met: Sequence[KnownCause] = ()  # the causes that a search named
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Examine:
     """Runs a check, and diagnoses a mismatch with the help of what simpler cases have shown of the runtime."""
 
     check: Check
-    experience: Experience
+    known_causes: KnownCauses
     seen: Observation | None = None  # what the runtime gave, if it has been run already
     is_audited: bool = False  # its exporter has been cleared
 
@@ -56,16 +56,16 @@ class Examine:
         return self.check.cost
 
     def __call__(self) -> Examined:
-        check, experience = self.check, replace(self.experience, met={})
+        check, known_causes = self.check, replace(self.known_causes, met={})
         check = replace(check, golden_source=check.golden)  # loaded now, on the time that a new process is given
         check.pipeline.start()
-        with spending(Effort(experience=experience)):
+        with within(SearchLimits(known_causes=known_causes)):
             examined = _examine(check, self.seen, self.is_audited)
         diagnosis = examined.result.diagnosis
         if diagnosis is None:
             return examined
         names = {cause.change for causes in (diagnosis.causes, *diagnosis.alternatives) for cause in causes}
-        return examined._replace(met=experience.met_among(names))
+        return examined._replace(met=known_causes.met_among(names))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class ExamineMadeUp:
     """Examines a case that is in no catalogue. It gives None if a right runtime could fail that case."""
 
     check: Check
-    experience: Experience
+    known_causes: KnownCauses
 
     @property
     def group(self) -> WorkerGroup:
@@ -87,7 +87,7 @@ class ExamineMadeUp:
         worker.allow(_DIAGNOSIS_SECONDS)
         check = replace(self.check, golden_source=self.check.golden)
         worker.allow(None)
-        examined = Examine(check, self.experience)()
+        examined = Examine(check, self.known_causes)()
         if examined.is_open and not is_fair(check.case, stored_golden(check.case)):
             return None
         return examined._replace(seen=None)
@@ -141,7 +141,7 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
         status = "fallback" if moved else "variant"
     result = replace(result, status=status, diagnosis=diagnosis)
     examined = Examined(result, compared=list(mismatch.expected.values), wrong=comparison.wrong)
-    unsettled = ["unexplained"] if current_effort().experience.search_share else ["unexplained", "inconclusive"]
+    unsettled = ["unexplained"] if current_limits().known_causes.search_share else ["unexplained", "inconclusive"]
     if diagnosis.verdict not in unsettled or comparison.malformed:
         return examined
     is_small = sum(getattr(tensor, "nbytes", 0) for tensor in seen.outputs.values()) <= _MOST_KEPT_BYTES
@@ -177,6 +177,6 @@ def _blame_exporter(check: Check, result: CheckResult) -> CheckResult | None:
     from conformance.suite.export_check import audit  # it imports the interpreter, which most workers never need
 
     worker.allow(_DIAGNOSIS_SECONDS)
-    with spending(Effort()):  # what the runtime has shown says nothing of the exporter
+    with within(SearchLimits()):  # what the runtime has shown says nothing of the exporter
         fault = audit(check)
     return replace(result, status="mismatch", blame="exporter", diagnosis=fault) if fault else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from conformance.attribution.experience import Experience
+from conformance.attribution.known_causes import KnownCauses
 from conformance.causes.exports import EXPORT_FAILED
 from conformance.execution.pool import Crash, Job, Pool
 from conformance.exporters.registry import maker_of
@@ -61,7 +61,7 @@ def _failures_of(triages: Mapping[Target, Triage]) -> Iterator[Done]:
 
 
 def _look_at(check: Check) -> Examine:
-    return Examine(check, Experience(search_share=0.0))
+    return Examine(check, KnownCauses(search_share=0.0))
 
 
 def _failure(position: int, check: Check, outcome: Examined | Crash) -> Failure:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from conformance.attribution.experience import Experience, Suspect
+from conformance.attribution.known_causes import KnownCause, KnownCauses
 from conformance.attribution.observation import Observation
 from conformance.suite.cases.optional import space_of
 from conformance.suite.check import Check
@@ -60,7 +60,7 @@ class Triage:
         self._examined: list[Examined] = []
 
     @property
-    def experience(self) -> Experience:
+    def known_causes(self) -> KnownCauses:
         """Every cause that was found. It may guide the search for boundaries, but no verdict."""
         return _experience_from([*filter(None, self._answers.values()), *self._examined], 0.0)
 
@@ -70,7 +70,7 @@ class Triage:
         unnamed = [(failure, _simpler_than(failure.check, _SELECTED)) for failure in self.failures if failure.is_open]
         yield from self._ask([asked for _, simpler in unnamed for asked in simpler])
         plans = [(failure, self._plan(failure.check, simpler)) for failure, simpler in unnamed]
-        suspected = [(failure, plan) for failure, plan in plans if plan.suspects or plan.suspects_rounding]
+        suspected = [(failure, plan) for failure, plan in plans if plan.causes or plan.has_shown_rounding]
         yield from self._examine([(failure, replace(plan, search_share=0.0)) for failure, plan in suspected])
         yield from self._examine([(failure, plan) for failure, plan in plans if failure.is_open and plan.may_search])
         for failure, simpler in unnamed:
@@ -91,7 +91,7 @@ class Triage:
             for key, outcome in zip(new, outcomes, strict=True):
                 self._answers[key] = outcome if isinstance(outcome, Examined) else None
 
-    def _plan(self, check: Check, simpler: _Simpler) -> Experience:
+    def _plan(self, check: Check, simpler: _Simpler) -> KnownCauses:
         """Return the causes to try on a case, and how long to search if they do not fit."""
         answers = [answer for kind, other in simpler if (answer := self._answers[_identity(kind, other)])]
         return _experience_from(answers, 0.0 if self._unexplained(simpler) else _search_share(check))
@@ -104,7 +104,7 @@ class Triage:
                 return check.case.id
         return None
 
-    def _examine(self, plans: Sequence[tuple[Failure, Experience]]) -> Rounds[None]:
+    def _examine(self, plans: Sequence[tuple[Failure, KnownCauses]]) -> Rounds[None]:
         outcomes = yield [Examine(failure.check, plan, failure.seen, is_audited=True) for failure, plan in plans]
         for (failure, _), outcome in zip(plans, outcomes, strict=True):
             # A failure that comes and goes keeps the result that showed it.
@@ -148,8 +148,8 @@ def _search_share(check: Check) -> float:
     return _GLANCE if is_taken_apart or unusual & {*space.sizes, *space.magnitudes} else 1.0
 
 
-def _experience_from(answers: Sequence[Examined], search_share: float) -> Experience:
-    suspects: dict[str, Suspect] = {suspect.name: suspect for answer in answers for suspect in answer.met}
+def _experience_from(answers: Sequence[Examined], search_share: float) -> KnownCauses:
+    causes: dict[str, KnownCause] = {cause.name: cause for answer in answers for cause in answer.met}
     diagnoses = [answer.result.diagnosis for answer in answers]
     is_rounding = any(diagnosis.precision for diagnosis in diagnoses if diagnosis)
-    return Experience(tuple(suspects.values()), search_share, is_rounding)
+    return KnownCauses(tuple(causes.values()), search_share, is_rounding)

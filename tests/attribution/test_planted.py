@@ -6,7 +6,6 @@ import pytest
 
 from benchmarks.attribution.cases import sound_case
 from benchmarks.attribution.scoring import score
-from conformance.attribution.tuning import BUDGET
 from conformance.diagnosis import with_outputs
 
 # Faults that cancel, that scramble, or that the first steps do not show.
@@ -34,7 +33,7 @@ def test_sound_models_raise_no_alarm(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(7))
 def test_a_fault_outside_the_vocabulary_is_located_and_not_named(seed, tmp_path, monkeypatch):
     """Nothing fits, so the search spends all that it is given. The benchmark gives it the whole budget."""
-    monkeypatch.setattr(with_outputs, "diagnose_outputs", partial(with_outputs.diagnose_outputs, budget=BUDGET / 20))
+    monkeypatch.setattr(with_outputs, "diagnose_outputs", partial(with_outputs.diagnose_outputs, budget=0.05))
     assert score("strange", seed, tmp_path) == (["unexplained and located"], "")
 
 

@@ -112,7 +112,7 @@ def test_a_linear_head_is_solved_for_its_input_where_it_has_the_rank(outputs, is
     problem = with_fault(program, "gate-order.nzr.Rb@backward")
     assert isinstance(scorers_of(problem)[1][0], StepScorer) == is_solved
     # A rare change, on a budget that covers no hypothesis: every single one is tried all the same.
-    assert [change.name for change in explain(problem, budget=1).changes] == ["gate-order.nzr.Rb@backward"]
+    assert [change.name for change in explain(problem, budget=1e-9).changes] == ["gate-order.nzr.Rb@backward"]
 
 
 class Masking(torch.nn.Module):

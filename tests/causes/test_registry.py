@@ -16,7 +16,7 @@ from conformance.reference.program import evaluate
 from conformance.repair.model import repair
 from tests.causes.specimens import layers, problems, showing, situation
 
-SEARCH = 1e4  # enough for the single settings, which may be an edit's other name
+SEARCH = 0.004  # enough for the single settings, which may be an edit's other name
 
 
 def offered(declare):
@@ -35,7 +35,7 @@ def planted(problem, change):
     return replace(problem, observed={name: outputs[name].astype(np.float32) for name in problem.observed})
 
 
-@pytest.mark.parametrize("declare", registry().declarations, ids=lambda declare: declare.__name__)
+@pytest.mark.parametrize("declare", registry().edits, ids=lambda declare: declare.__name__)
 def test_each_edit_is_named_and_its_repair_is_refused_with_the_reason(declare):
     changes = offered(declare)
     assert changes, "add a specimen that this declaration applies to"
@@ -45,7 +45,7 @@ def test_each_edit_is_named_and_its_repair_is_refused_with_the_reason(declare):
         assert_refused(change)
 
 
-@pytest.mark.parametrize("change", registry().inspected.values(), ids=registry().inspected)
+@pytest.mark.parametrize("change", registry().observed.values(), ids=registry().observed)
 def test_a_fault_that_is_seen_directly_has_no_repair(change):
     assert_refused(change)
 

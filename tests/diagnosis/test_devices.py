@@ -6,20 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conformance.attribution.rounding.account import accountant_for
-from conformance.attribution.rounding.on_device import on_device
-from conformance.attribution.rounding.opening import opening_of
 
 import conformance
 from conformance.attribution.decide import decide
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.close_calls import close_calls
-from conformance.attribution.rounding.floats import _is_beyond_luck, coarser_floats
-from conformance.attribution.rounding.residual import Residual
+from conformance.attribution.rounding.floats import _is_beyond_luck
 from conformance.attribution.trial import Trial
 from conformance.frameworks.unpacking import unpack
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.devices.curves import Table
 from conformance.reference.layer import Feed
 from conformance.reference.program import LayerCall
@@ -90,15 +86,8 @@ def test_a_fault_that_is_smaller_than_the_rounding_is_named():
     ids=["noise as large as 8 bits give", "gates that never quite open", "a leak as large as bfloat16 gives"],
 )
 def test_a_small_fault_is_not_arithmetic(port):
-    """The search for a cause, which would end `unexplained`, is left out: it takes long."""
     weights, X = drawn("gru", H=6, steps=3, rows=16)
-    call = LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
-    trial = Trial(Problem.of_call(call, {"Y": port.run(weights, X)[:, None]}))
-    assert not trial.fits()
-    assert coarser_floats(trial) is None
-    accountant = accountant_for(Residual(trial))
-    accounts = accountant.thoroughly(3e5), *accountant.leaving_noise(3e5)
-    assert not any(account.is_complete for account in accounts)
+    assert diagnosed(weights, X, port.run(weights, X)).verdict == "unexplained"
 
 
 @pytest.mark.parametrize(("later", "is_beyond"), [(0.1, True), (0.4, False)])
@@ -158,10 +147,10 @@ def with_a_tipping_table(fault=None):
 def fits_on_the_table(call, Y):
     """Whether the outputs are within what the right table's close calls give."""
     table = Table(1 / 256, 8)
-    device, problem = Device(sigmoid=table, tanh=table), Problem.of_call(call, {"Y": Y[:, None]})
-    there = Trial(on_device(problem, device))
+    device, problem = DeviceArithmetic(sigmoid=table, tanh=table), Problem.of_call(call, {"Y": Y[:, None]})
+    there = Trial(problem.on(device))
     assert not there.fits()
-    return Trial(replace(there.problem, noise=close_calls(Residual(Trial(problem)), device, there))).fits()
+    return Trial(replace(there.problem, noise=close_calls(Trial(problem), device, there))).fits()
 
 
 def test_a_table_is_recognised_though_its_lookups_tip():
@@ -202,28 +191,17 @@ def test_the_dense_and_embedding_weights_around_bare_weights_may_be_rounded_too(
     assert "rounded weights in all layers" in result.diagnosis.precision
 
 
-def test_the_first_steps_spare_most_devices_a_whole_pass():
-    weights, X = drawn("gru", H=6, steps=200, rows=2)
+@pytest.mark.parametrize("saved", [np.s_[:], np.s_[-1]], ids=["every step", "the last step"])
+def test_a_table_is_found_in_a_long_sequence(saved):
+    weights, X = drawn("gru", H=6, steps=60, rows=8)
     knots = np.linspace(-8, 8, 129)
 
     def tanh(x):
         return np.interp(x, knots, np.tanh(knots))
 
-    Y = Firmware(sigmoid=through(tanh), tanh=tanh).run(weights, X)
-    call = LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
-    trial = Trial(Problem.of_call(call, {"Y": Y[:, None]}))
-    passes = []
-    for opening in (None, opening_of(trial)):
-        residual = Residual(trial)
-        assert accountant_for(residual, opening).thoroughly(1e7).is_exact
-        passes.append(residual.work / residual.pass_cost)
-    assert passes[1] < passes[0] / 2
-
-
-def test_an_output_that_depends_on_the_last_step_has_no_opening():
-    weights, X = drawn("gru", steps=40)
-    call = LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
-    assert opening_of(Trial(Problem.of_call(call, {"Y_h": Firmware().run(weights, X)[-1:]}))) is None
+    result = diagnosed(weights, X, Firmware(sigmoid=through(tanh), tanh=tanh).run(weights, X)[saved])
+    assert result.verdict == "precision"
+    assert "an interpolated table" in result.diagnosis.precision
 
 
 @pytest.mark.parametrize(

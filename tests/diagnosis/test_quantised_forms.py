@@ -10,6 +10,7 @@ import conformance
 from conformance.attribution.decide import decide
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.quantised.quantised_mode import on_runtime
+from conformance.diagnosis.runtimes.running import ModelRunner
 from conformance.errors import InputError
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.runtimes.base import Target
@@ -145,7 +146,8 @@ def test_the_rounding_of_a_fused_product_is_expected_only_where_onnxruntime_fuse
 def test_a_fused_product_is_rounding_on_onnxruntime():
     model = with_coded_head(axis=1)
     assert conformance.diagnose(model, X, runtime="onnxruntime").verdict == "precision"
-    unfused = on_runtime(QuantisedModel(model), NamedArrays(X, {}), Target("onnxruntime", optimization="basic"), {}, 0)
+    with ModelRunner(Target("onnxruntime", optimization="basic")) as runner:
+        unfused = on_runtime(QuantisedModel(model), NamedArrays(X, {}), runner, {}, 0)
     assert (decide(unfused.found).verdict, unfused.found.arithmetic) == ("precision", "8-bit weights")
 
 

@@ -67,7 +67,7 @@ def test_guided_by_its_own_output_it_gives_the_same(cell):
     (layer,) = layers_of(getattr(torch.nn, cell.upper())(3, 5, bidirectional=True).double(), cell)
     feed = Feed(np.random.default_rng(0).normal(size=(6, 3, 3)), np.array([3, 0, 6]))
     free = run(layer, feed)
-    for name, tensor in run(layer, feed, guide=free["Y"]).items():
+    for name, tensor in run(layer, feed, forced_states=free["Y"]).items():
         assert np.abs(tensor - free[name]).max() < 1e-14
 
 

@@ -24,6 +24,9 @@ CASES = {
 REFUSED = (
     "wiring.frames-late",
     "activation.twice.",
+    "activation.candidate-hardtanh",
+    "activation.output-hardtanh",
+    "activation.candidate+output-hardtanh",
     "bias.forget-after-gate",
     "bias.forget-moved-after-gate",
     "clip.candidate",
@@ -32,6 +35,7 @@ REFUSED = (
     "clip.hidden",
     "clip.inputs+",
     "padding.zero-steps-",
+    "peephole.after-activation",
     "peephole.previous-cell",
     "state.leaked",
     "state.not-carried-",
@@ -54,7 +58,7 @@ def unrepaired(case, wanted):
     for chosen in wanted(changes):
         conventions = conventions_for(changes[name] for name in chosen)
         try:
-            fixed = rewritten(model, {call.node: call}, conventions)
+            fixed = rewritten(model, {call.node: call}, [changes[name] for name in chosen])
         except NotExpressibleError:
             if not chosen[0].startswith(REFUSED):
                 failed.append(chosen)
@@ -92,7 +96,7 @@ def test_no_repair_reverses_a_row_of_length_zero():
     assert inputs["sequence_lens"].max() == case.steps
     call = next(Interpreter(model, ["Y"]).program(inputs)())
     changes = [change for change in changes_across([call]) if change.name == "direction.output-left-reversed"]
-    fixed = rewritten(model, {call.node: call}, conventions_for(changes))
+    fixed = rewritten(model, {call.node: call}, changes)
     names = [node.input[1] for node in fixed.graph.node if node.op_type == "ReverseSequence"]
     lengths = evaluate(Interpreter(fixed, names).program(inputs))
     assert min(array.min() for array in lengths.values()) == 1

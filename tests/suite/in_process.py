@@ -19,7 +19,7 @@ class NoPool:
 
     @property
     def searches(self):
-        return [job for job in self.jobs if isinstance(job, Examine) and job.experience.search_share]
+        return [job for job in self.jobs if isinstance(job, Examine) and job.known_causes.search_share]
 
 
 def report_on(runtime, *keys, export="node", pool=None, asks=True, **settings):

@@ -1,7 +1,7 @@
 """Finds the one gate in which a fault with no name lies.
 
 With all of Y, each step can be computed from the observed state. Each gate in turn is then given many free numbers,
-in its weights or in its formula, and these are fitted. The gate at fault removes nearly all the error; the others do not.
+in its weights or in its formula, and these are fitted. The gate at fault alone removes nearly all the error.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from conformance.attribution.effort import current_effort
+from conformance.attribution.limits import current_limits
 from conformance.attribution.trial import Trial
 from conformance.reference.comparison import wrong_elements
 from conformance.reference.convention import Convention, Equations, Gate
@@ -52,7 +52,7 @@ _TERMS += [partial(_mixed, (1, 1, 1), shift) for shift in (-1.0, 1.0)]
 def wrong_gate(declared: Trial) -> list[str]:
     """Return a note that names the gate, if the observed Y points to one."""
     problem, Y = declared.problem, declared.problem.observed_states
-    if problem.call is None or Y is None or not np.isfinite(Y).all() or current_effort().is_over():
+    if problem.call is None or Y is None or not np.isfinite(Y).all() or current_limits().is_over():
         return []
     _, layer, feed = problem.call
     limits = declared.tolerances.least(problem.precision, declared.slack)
@@ -120,7 +120,7 @@ def _left_by_weights(layer: Layer, feed: Feed, Y: Array) -> Iterator[float]:
         W[0, rows] += of_W if fits_each_weight else of_W * W[0, rows]
         R[0, rows] += of_R if fits_each_weight else of_R * R[0, rows]
         B[0, rows] += of_B[:, 0]
-        return by_unit(run(replace(layer, W=W, R=R, B=B), feed, guide=Y)["Y"])
+        return by_unit(run(replace(layer, W=W, R=R, B=B), feed, forced_states=Y)["Y"])
 
     for start in range(0, layer.W.shape[1], H):
         yield _left_by_fit(partial(outputs, slice(start, start + H)), by_unit(Y), width if fits_each_weight else 3)
@@ -143,7 +143,7 @@ def _left_by_formulas(layer: Layer, feed: Feed, Y: Array) -> Iterator[float]:
 
     def outputs(name: str, numbers: Array) -> Array:
         convention = Convention(equations=Equations(gate=_WithTerms(name, numbers[0])))
-        return run(layer, feed, convention, guide=Y)["Y"].reshape(1, -1)
+        return run(layer, feed, convention, forced_states=Y)["Y"].reshape(1, -1)
 
     for name in layer.gates:
         yield _left_by_fit(partial(outputs, name), Y.reshape(1, -1), len(_TERMS))

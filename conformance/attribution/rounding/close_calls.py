@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.trial import Trial
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.devices.curves import Curve
 from conformance.reference.devices.grids import Axes, Grid, Scaled
 from conformance.reference.layer import Array
@@ -39,7 +39,7 @@ class _NudgedGrid:
         return self.grid(values * (1 + self.by), axes)
 
 
-def close_calls(exact: Trial, device: Device, on_device: Trial) -> Noise | None:
+def close_calls(exact: Trial, device: DeviceArithmetic, on_device: Trial) -> Noise | None:
     """Return how far a port with this arithmetic may lie from `on_device`, or None if no further than rounding goes.
 
     `exact` is the trial of the same changes in exact arithmetic.
@@ -54,7 +54,7 @@ def close_calls(exact: Trial, device: Device, on_device: Trial) -> Noise | None:
     return Noise(draws, is_exhaustive=not device.rounds_activations)
 
 
-def _nudged(device: Device, by: float) -> Device:
+def _nudged(device: DeviceArithmetic, by: float) -> DeviceArithmetic:
     parts: dict[str, object] = {}
     for name in device.parts:
         if name in ("sigmoid", "tanh"):

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.attribution.rounding.first_steps import first_steps_of
 from conformance.attribution.rounding.residual import Residual, size_of, without
 from conformance.attribution.trial import Trial
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.devices.curves import Bent
 
 _KNOTS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 6)
@@ -21,7 +21,7 @@ _PROMISING = 0.5  # of the error, that the fit may leave in the first steps for 
 _SHOWS_EARLY = 0.1  # of the error: with so much of it in the first steps, they are tried first
 
 
-def left_by_other_curves(trial: Trial, device: Device) -> float:
+def left_by_other_curves(trial: Trial, device: DeviceArithmetic) -> float:
     """Return the share of the error that is left with the device's grids and the best curves, to first order."""
     base, residual = replace(device, sigmoid=None, tanh=None), Residual(trial)
     if not _has_enough_values(residual):
@@ -37,7 +37,7 @@ def _has_enough_values(residual: Residual) -> bool:
     return len(np.unique(residual.error)) >= _VALUES_PER_KNOT * len(_ROLES) * len(_KNOTS)
 
 
-def _left(residual: Residual, base: Device) -> float:
+def _left(residual: Residual, base: DeviceArithmetic) -> float:
     effect, responses = residual.effect(base), []
     for role in _ROLES:
         for offsets in _NUDGE * np.eye(len(_KNOTS))[1:]:  # an odd function stays zero at zero

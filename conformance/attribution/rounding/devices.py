@@ -17,7 +17,7 @@ from conformance.attribution.rounding.close_calls import close_calls
 from conformance.attribution.rounding.residual import Residual, correlation, follows_the_outputs, peak_of, size_of
 from conformance.attribution.trial import Trial
 from conformance.attribution.weighing import support
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.devices.curves import Table
 from conformance.reference.devices.grids import FixedPoint, Scaled
 from conformance.reference.layer import Array, Tensors
@@ -35,7 +35,7 @@ _CERTAIN = 6  # times the correlation that decoys reach; and as many coinciding 
 _LEAST_COINCIDING = 0.05  # of the values whose error is large enough to tell
 
 
-def problem_on(device: Device, exact: Trial, outputs: Tensors) -> Problem | None:
+def problem_on(device: DeviceArithmetic, exact: Trial, outputs: Tensors) -> Problem | None:
     """Return the problem on this device if the device is established, and the changes of `exact` fit there.
 
     `exact` is their trial in exact arithmetic, and `outputs` are what they give on the device.
@@ -49,7 +49,7 @@ def problem_on(device: Device, exact: Trial, outputs: Tensors) -> Problem | None
     return _fitting(device, exact, device, may_tip=size <= MOST_CAP)
 
 
-def problem_with_noisy_activations(device: Device, exact: Trial) -> Problem | None:
+def problem_with_noisy_activations(device: DeviceArithmetic, exact: Trial) -> Problem | None:
     """The same for a device that leaves as much noise as 8-bit activations would, in whatever way they are rounded."""
     residual = Residual(exact)
     left = residual.left(device)
@@ -60,7 +60,7 @@ def problem_with_noisy_activations(device: Device, exact: Trial) -> Problem | No
     return _fitting(device, exact, replace(device, inputs=_NOISY, hidden=None, states=_NOISY))
 
 
-def as_agreement(declared: Trial, device: Device, on_device: Problem) -> Evidence:
+def as_agreement(declared: Trial, device: DeviceArithmetic, on_device: Problem) -> Evidence:
     """Return the evidence where the model as declared gives the outputs on a device."""
     found, size = difference(declared), size_of(Residual(declared).error)
     if size > MOST_CAP:  # it ruins the outputs, so it is no `precision`, but there is nothing further to look for
@@ -72,7 +72,9 @@ def as_agreement(declared: Trial, device: Device, on_device: Problem) -> Evidenc
     return agreed.noting(f"It is the effect of {device}: computed that way, {how}.")
 
 
-def _fitting(device: Device, exact: Trial, simulated: Device, may_tip: bool = True) -> Problem | None:
+def _fitting(
+    device: DeviceArithmetic, exact: Trial, simulated: DeviceArithmetic, may_tip: bool = True
+) -> Problem | None:
     """Return the problem on the device, with the draws of the `simulated` one if the changes fit only within those."""
     problem = exact.asked.on(device)
     trial = Trial(problem, exact.changes)
@@ -92,7 +94,7 @@ def _reproduces(residual: Residual, left: Array) -> bool:
     return evidence >= support.evidence_threshold(_CHOICES, changes=2)
 
 
-def _has_stepped_table(device: Device) -> bool:
+def _has_stepped_table(device: DeviceArithmetic) -> bool:
     return any(isinstance(part, Table) and part.lookup != "interpolated" for part in device.parts.values())
 
 
@@ -101,15 +103,15 @@ def _coincides(residual: Residual, left: Array) -> bool:
     return bool(residual.coinciding(left).sum() > max(_CERTAIN, _LEAST_COINCIDING * residual.telling.sum()))
 
 
-def _has_these_weights(residual: Residual, device: Device) -> bool:
+def _has_these_weights(residual: Residual, device: DeviceArithmetic) -> bool:
     """Errors are far from independent, so what luck can do is measured: with grids that are a little off."""
     if device.weights is None:
         return False
     effect = residual.effect(replace(device, inputs=None, hidden=None, states=None, sigmoid=None, tanh=None))
     wanted = residual.error
     if not isinstance(device.sigmoid, Table) and not isinstance(device.tanh, Table):
-        wanted = residual.left(Device(sigmoid=device.sigmoid, tanh=device.tanh))
+        wanted = residual.left(DeviceArithmetic(sigmoid=device.sigmoid, tanh=device.tanh))
     typical = size_of(residual.problem.calls[0].layer.R)
-    decoys = [Device(weights=FixedPoint(int(min(steps / typical, 2**30)) + steps)) for steps in _DECOYS]
+    decoys = [DeviceArithmetic(weights=FixedPoint(int(min(steps / typical, 2**30)) + steps)) for steps in _DECOYS]
     luck = size_of(np.array([correlation(wanted, residual.effect(decoy)) for decoy in decoys]))
     return correlation(wanted, effect) > _CERTAIN * luck

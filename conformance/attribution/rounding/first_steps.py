@@ -12,7 +12,7 @@ from conformance.attribution.trial import Trial
 from conformance.causes.effects import answering
 from conformance.errors import ConformanceError
 from conformance.reference.comparison import errors
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Run
 
@@ -29,7 +29,7 @@ class FirstSteps(Residual):
         super().__init__(trial, kept)
         self.steps = steps
 
-    def _outputs_on(self, device: Device) -> Tensors:
+    def _outputs_on(self, device: DeviceArithmetic) -> Tensors:
         return _outputs(self.trial, self.steps, device)
 
 
@@ -41,7 +41,7 @@ def first_steps_of(trial: Trial) -> Residual | None:
         return None
     steps = _length(total, trial.problem.values / total)
     try:
-        outputs = _outputs(trial, steps, Device())
+        outputs = _outputs(trial, steps, DeviceArithmetic())
     except (ConformanceError, ValueError):
         return None
     kept = {}
@@ -60,7 +60,7 @@ def _length(total: int, values_per_step: float) -> int:
     return min(enough, usual, int(_LARGEST_PART * total))
 
 
-def _outputs(trial: Trial, steps: int, device: Device) -> Tensors:
+def _outputs(trial: Trial, steps: int, device: DeviceArithmetic) -> Tensors:
     shortened = answering(lambda: partial(_stopping_after, steps))
     return trial.problem.evaluate(trial.conventions, device, shortened.applied(device.program(trial.problem.program)))
 

@@ -132,8 +132,8 @@ def _is_noise(error: Array, exact: Array, expected: Array) -> bool:
 
 def _only_rounded_at_the_end(trial: Trial, precision: Precision) -> bool:
     problem = trial.problem
-    unguided = evaluate(problem.program, trial.conventions)
-    exact = {name: unguided[name] for name in problem.observed}
+    free_running = evaluate(problem.program, trial.conventions)
+    exact = {name: free_running[name] for name in problem.observed}
     limits = {
         name: precision.unit * np.abs(np.nan_to_num(seen)) + problem.precision.rounding(magnitude(exact[name]))
         for name, seen in problem.observed.items()

@@ -1,7 +1,7 @@
 """The arithmetics that devices are known to use, one part at a time.
 
-Each function lists families of alternatives for one part, the commonest first. Members of a family have effects of about one
-size, so that the first says whether the others are worth a pass.
+Each function lists families of alternatives for one part, the commonest first. Members of a family have effects of
+about one size, so that the first says whether the others are worth a pass.
 """
 
 from collections.abc import Iterator
@@ -9,15 +9,17 @@ from dataclasses import replace
 from itertools import islice, product
 from typing import get_args
 
-from conformance.reference.devices.arithmetic import Device, Order, Sharing
+from conformance.reference.devices.arithmetic import DeviceArithmetic, Order, Sharing
 from conformance.reference.devices.curves import Curve, FromExponential, Lookup, Piecewise, Rational, Table
 from conformance.reference.devices.grids import FixedPoint, Floating, Grid, Scaled, Scaling
 
-Family = list[Device]
+Family = list[DeviceArithmetic]
 
 EIGHT_BITS = Scaled(8)
 COARSEST_CURVE = Rational((27, 1), (27, 9))
-COARSE = Device(Scaled(7), hidden=Scaled(7), sigmoid=COARSEST_CURVE, tanh=COARSEST_CURVE, other_layers="later")
+COARSE = DeviceArithmetic(
+    Scaled(7), hidden=Scaled(7), sigmoid=COARSEST_CURVE, tanh=COARSEST_CURVE, other_layers="later"
+)
 _SCALINGS: tuple[Scaling, ...] = ("symmetric", "half-step", "affine", "full-range", "min-max", "power-of-two")
 _SHARINGS: tuple[Sharing, ...] = ("direction", "row", "tensor", "gate", "column", "joint", "joint row")
 _OTHER_WIDTHS = (7, 6, 10, 12, 16)
@@ -49,11 +51,11 @@ _USUAL_OCTAVES: dict[Lookup, range] = {"interpolated": range(1, 6), "nearest": r
 _ROUND_STEPS = (1, 0.5, 0.25, 0.2, 0.1, 0.05, 0.04, 0.02, 0.01, 0.005)  # of a table whose length is no power of two
 
 
-def _with_weights(found: Device, grid: Grid, sharing: Sharing, order: Order = "stored") -> Device:
+def _with_weights(found: DeviceArithmetic, grid: Grid, sharing: Sharing, order: Order = "stored") -> DeviceArithmetic:
     return replace(found, weights=grid, weights_per=sharing, weights_as=order)
 
 
-def usual(found: Device) -> Iterator[Family]:
+def usual(found: DeviceArithmetic) -> Iterator[Family]:
     """What most ports have, so that they need no long sweep."""
     yield [_with_weights(found, EIGHT_BITS, sharing) for sharing in ("direction", "tensor")]
     yield [_with_weights(found, EIGHT_BITS, "row", order) for order in _ORDERS]
@@ -64,7 +66,7 @@ def usual(found: Device) -> Iterator[Family]:
         yield [replace(found, sigmoid=curve, tanh=curve), replace(found, tanh=curve)]
 
 
-def usual_tables(found: Device) -> Iterator[Family]:
+def usual_tables(found: DeviceArithmetic) -> Iterator[Family]:
     """One kind of table for both functions, whose length is a power of two or one more."""
     for lookup, octaves in _USUAL_OCTAVES.items():
         for step in (2.0**-octave for octave in octaves):
@@ -73,22 +75,22 @@ def usual_tables(found: Device) -> Iterator[Family]:
             yield [each for table in tables for (each,) in sigmoid_like_tanh(replace(found, tanh=table))]
 
 
-def other_layers(found: Device) -> Iterator[Family]:
+def other_layers(found: DeviceArithmetic) -> Iterator[Family]:
     """Theirs can be most of the effect, so they are tried with the usual grids even if none has been found."""
     devices = [found] if found.weights else []
-    devices += [each for family in islice(usual(Device()), _USUAL_GRID_FAMILIES) for each in family]
+    devices += [each for family in islice(usual(DeviceArithmetic()), _USUAL_GRID_FAMILIES) for each in family]
     for device in devices:
         for scope in ("all", "later"):
             yield [replace(device, other_layers=scope), replace(device, other_layers=scope, biases=device.weights)]
 
 
-def usual_weights(found: Device) -> Iterator[Family]:
+def usual_weights(found: DeviceArithmetic) -> Iterator[Family]:
     for sharing in _SHARINGS[:2]:
         yield [replace(found, weights=Scaled(8, scaling), weights_per=sharing) for scaling in _SCALINGS]
 
 
-def weights(found: Device) -> Iterator[Family]:
-    def on(grid: Grid, sharing: Sharing = "direction") -> Device:
+def weights(found: DeviceArithmetic) -> Iterator[Family]:
+    def on(grid: Grid, sharing: Sharing = "direction") -> DeviceArithmetic:
         return replace(found, weights=grid, weights_per=sharing, biases=None if found.biases is None else grid)
 
     for sharing in _SHARINGS:
@@ -103,7 +105,7 @@ def weights(found: Device) -> Iterator[Family]:
         yield [on(floating)]
 
 
-def cut_weights(found: Device) -> Iterator[Family]:
+def cut_weights(found: DeviceArithmetic) -> Iterator[Family]:
     """As a cast to an integer or a shift does it. Much of the effect can be the biases', so they are tried at once."""
     grids: list[Grid] = [Scaled(8, direction="toward zero"), *(replace(each, truncate=True) for each in _FLOATS)]
     for per_unit in _CUT_STEPS:
@@ -112,27 +114,27 @@ def cut_weights(found: Device) -> Iterator[Family]:
         yield [replace(found, weights=grid, weights_per="direction", biases=each) for each in (grid, None)]
 
 
-def without_a_part(found: Device) -> Iterator[Family]:
+def without_a_part(found: DeviceArithmetic) -> Iterator[Family]:
     """One that was taken early may only have imitated one that was found later."""
     for part in found.parts:
         yield [replace(found, **{part: None})]  # type: ignore[arg-type]
 
 
-def biases(found: Device) -> Iterator[Family]:
+def biases(found: DeviceArithmetic) -> Iterator[Family]:
     """On the weights' grid, if on any."""
     if found.weights is not None:
         for sharing in ("direction", "row", "joint", "tensor", "gate"):
             yield [replace(found, biases=found.weights, biases_per=sharing)]
 
 
-def formulas(found: Device) -> Iterator[Family]:
+def formulas(found: DeviceArithmetic) -> Iterator[Family]:
     for curve in _FORMULAS:
         yield [replace(found, sigmoid=curve, tanh=curve)]
         yield [replace(found, tanh=curve)]
         yield [replace(found, sigmoid=curve)]
 
 
-def reaches(found: Device) -> Iterator[Family]:
+def reaches(found: DeviceArithmetic) -> Iterator[Family]:
     """Kernels stop using one formula at different places, and that is where its error is largest."""
     for curve, reach, jumps in product(_FORMULAS[:_COMMON_FORMULAS], _FORMULA_REACHES, (False, True)):
         assert isinstance(curve, Rational)
@@ -140,12 +142,12 @@ def reaches(found: Device) -> Iterator[Family]:
         yield [replace(found, sigmoid=stopped, tanh=stopped), replace(found, tanh=stopped)]
 
 
-def tables(role: str, lookup: Lookup, found: Device) -> Iterator[Family]:
+def tables(role: str, lookup: Lookup, found: DeviceArithmetic) -> Iterator[Family]:
     for family in _table_families(lookup):
         yield [replace(found, **{role: table}) for table in family]  # type: ignore[arg-type]
 
 
-def sigmoid_like_tanh(found: Device) -> Iterator[Family]:
+def sigmoid_like_tanh(found: DeviceArithmetic) -> Iterator[Family]:
     """From the same table, or from one of as many entries over the same range."""
     if isinstance(table := found.tanh, Table):
         yield [replace(found, sigmoid=table)]
@@ -154,7 +156,7 @@ def sigmoid_like_tanh(found: Device) -> Iterator[Family]:
         ]
 
 
-def both_tables(found: Device) -> Iterator[Family]:
+def both_tables(found: DeviceArithmetic) -> Iterator[Family]:
     """The errors of interpolation are smooth, so one function's can pass for the other's if they are found in turn."""
     for family in _table_families("interpolated"):
         yield [each for table in family for (each,) in sigmoid_like_tanh(replace(found, tanh=table))]
@@ -171,7 +173,7 @@ def _table_families(lookup: Lookup) -> Iterator[list[Table]]:
         yield [Table(step, reach, lookup, offset) for step, reach, offset in own]
 
 
-def activations(found: Device) -> Iterator[Family]:
+def activations(found: DeviceArithmetic) -> Iterator[Family]:
     for grid in (Scaled(8, "affine"), EIGHT_BITS, Scaled(7, "affine")):
         yield [
             replace(found, inputs=grid, inputs_per="sequence", hidden=grid, hidden_per="step"),
@@ -193,7 +195,7 @@ def activations(found: Device) -> Iterator[Family]:
         ]
 
 
-def families(found: Device, only_the_usual: bool) -> Iterator[Family]:
+def families(found: DeviceArithmetic, only_the_usual: bool) -> Iterator[Family]:
     """Yield every family of devices that differ from `found` in one part, the likeliest first."""
     yield from usual(found)
     yield from biases(found)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conformance.attribution.trial import Trial
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.layer import Array, Tensors
 
 _PRINTED_NOISE = 0.75  # of half a last digit: its root mean square is 0.58, and a sample of it varies
@@ -21,7 +21,7 @@ class Residual:
     def __init__(self, trial: Trial, kept: Mapping[str, Array] | None = None) -> None:
         """`kept` says which elements of each output count."""
         self.trial, self.problem = trial, trial.problem
-        self._effects: dict[Device, Array] = {}  # the latest few
+        self._effects: dict[DeviceArithmetic, Array] = {}  # the latest few
         self._finite = {name: np.isfinite(tensor) for name, tensor in trial.outputs.items()}
         if kept is not None:
             self._finite = {name: finite & kept[name] for name, finite in self._finite.items()}
@@ -32,7 +32,7 @@ class Residual:
     def flat(self, tensors: Tensors) -> Array:
         return np.concatenate([(tensors[name] / self._sizes[name])[finite] for name, finite in self._finite.items()])
 
-    def effect(self, device: Device) -> Array:
+    def effect(self, device: DeviceArithmetic) -> Array:
         """Return how far the device moves each value. It costs a pass."""
         effect = self._effects.pop(device, None)
         if effect is None:
@@ -40,11 +40,11 @@ class Residual:
         self._effects = dict(list(self._effects.items())[-2:]) | {device: effect}
         return effect
 
-    def left(self, device: Device) -> Array:
+    def left(self, device: DeviceArithmetic) -> Array:
         """Return the error that is left on the device."""
         return np.asarray(self.error - self.effect(device))
 
-    def _outputs_on(self, device: Device) -> Tensors:
+    def _outputs_on(self, device: DeviceArithmetic) -> Tensors:
         return self.trial.outputs_on(device)
 
     @cached_property

@@ -7,7 +7,7 @@ from conformance.attribution.rounding.devices import CAP_OF_THE_UNUSUAL, MOST_CA
 from conformance.attribution.rounding.first_steps import first_steps_of
 from conformance.attribution.rounding.residual import Residual, size_of
 from conformance.attribution.trial import Trial, distance
-from conformance.reference.devices.arithmetic import NO_DEVICE, Device, WithOtherLayers
+from conformance.reference.devices.arithmetic import NO_DEVICE, DeviceArithmetic, WithOtherLayers
 
 _HELPS = 0.92  # of what is left without it, that a part may leave
 _TOO_SMALL, _TOO_LARGE = 0.15, 4  # the effect of a family's first device, over what is left to account for
@@ -15,7 +15,7 @@ _TIMES_THE_COARSEST = 8  # an error that is larger than this times the effect of
 _SHOWS_EARLY = 0.02  # of all that is left: with less in the first steps, a part may begin to matter only later
 
 
-def better_devices(trial: Trial, base: Device) -> Iterator[list[Device]]:
+def better_devices(trial: Trial, base: DeviceArithmetic) -> Iterator[list[DeviceArithmetic]]:
     """Yield after each pass of the reference: the device that it tried if that helps, or else nothing.
 
     `trial` is in exact arithmetic. Devices are tried on the first steps alone, where those show the error.

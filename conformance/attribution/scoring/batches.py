@@ -32,7 +32,7 @@ class Batches:
         with np.errstate(over="ignore"):
             fed = Fed(*(np.broadcast_to(_compact(each).astype(dtype), (len(rows), *each.shape[1:])) for each in fed))
         populations = [self.space.population(rows, node, direction) for direction in range(layer.directions)]
-        return run_members(layer, feed, fed, populations, self._memo, guide=self.problem.observed_states)
+        return run_members(layer, feed, fed, populations, self._memo, forced_states=self.problem.observed_states)
 
     def member_cost(self, layer: Layer, positions: int) -> float:
         """Return the work for one hypothesis, over so many steps and rows."""

@@ -41,7 +41,7 @@ def scorers_for(declared: Trial, space: Space, is_brief: bool = False) -> list[S
     if problem.observed_states is not None:
         # After two step scorers, few hypotheses are left, and a trial costs no more than the full one.
         return _by_steps(declared, space, full)[:2]
-    if is_brief or full.cost < _WORTH_A_WINDOW or not declared.has_shapes:
+    if is_brief or full.cost < _WORTH_A_WINDOW or not declared.has_shapes or not problem.calls:
         return [full]
     if len({call.node for call in problem.calls}) < len(problem.calls):
         return [*_first_calls(problem, space, full), full]

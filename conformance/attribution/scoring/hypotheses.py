@@ -37,7 +37,7 @@ def keys_of(rows: Array) -> Array:
 
 
 class Space:
-    """Numbers the settings that could affect a program, from 1. The `listed` ones come first; others are added later."""
+    """Numbers the settings that could affect a program, from 1. The `listed` ones come first, and others follow."""
 
     def __init__(self, changes: Sequence[Change]) -> None:
         self.changes: list[Change] = [Change("", "", (), "", rarity=0.0)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.attribution.effort import current_effort
+from conformance.attribution.limits import current_limits
 from conformance.attribution.scoring.hypotheses import as_rows, keys_of
 from conformance.reference.layer import Array
 from conformance.reference.work import count
@@ -18,7 +18,7 @@ _SAME_DIGITS = 5  # of two logarithms: hypotheses that agree so far compute the 
 
 
 class Scorer(ABC):
-    """Holds many hypotheses against some of the observed values. It may pass a wrong one, but never drops the true one."""
+    """Holds many hypotheses against some of the observed values. It may pass a wrong one, but drops no true one."""
 
     cost: float  # the work for a usual hypothesis
     setup: float = 0.0  # for a batch, however small
@@ -33,7 +33,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def compare(self, rows: Array) -> tuple[Array, Array]:
-        """Return computed minus observed (NaN if unknown), and observed, as [hypothesis, value] over the output's size."""
+        """Return computed minus observed (NaN if unknown), and observed, as [hypothesis, value] over their size."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Scoreboard:
             affordable = np.cumsum(scorer.costs(waiting)) <= max(_BATCH_WORK, _BATCH_SETUPS * scorer.setup)
             batch, waiting = np.split(waiting, [min(max(1, affordable.sum()), scorer.most_rows)])
             self._score(batch)
-            if len(waiting) and current_effort().is_over():
+            if len(waiting) and current_limits().is_over():
                 rows = rows[self.is_scored(rows)]
                 break
         measures = np.array([self._measures[key] for key in keys_of(rows).tolist()]).reshape(-1, 6)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.attribution.effort import current_effort
+from conformance.attribution.limits import current_limits
 from conformance.attribution.scoring.hypotheses import Hypothesis, Space, as_hypothesis, as_rows
 from conformance.attribution.scoring.scores import Scoreboard
 from conformance.causes.change import Change, Constant
@@ -105,7 +105,7 @@ class ConstantFitter:
         """Return the fitted values, and the rms of the error that each is expected to leave."""
         going, last_moves, rms = np.arange(len(starts)), np.zeros(len(starts)), np.zeros(len(starts))
         for _ in range(_STEPS):
-            if not len(going) or current_effort().is_over():
+            if not len(going) or current_limits().is_over():
                 break
             both = np.concatenate([values[going], values[going] + _NUDGE])
             here, there = np.split(self._residuals([starts[at] for at in going] * 2, both), 2)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from conformance.attribution.effort import current_effort
+from conformance.attribution.limits import current_limits
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.floats import coarser_floats
 from conformance.attribution.search.beam import Beam, Beams
@@ -16,7 +16,7 @@ from conformance.attribution.weighing.support import MANY_VALUES
 from conformance.causes import Change, Situation, edits_for
 from conformance.causes.change import Changes, edits_among, is_whole, settings_among
 from conformance.reference.comparison import Expected, compare
-from conformance.reference.devices.arithmetic import NO_DEVICE, Device
+from conformance.reference.devices.arithmetic import NO_DEVICE, DeviceArithmetic
 from conformance.reference.layer import Array
 
 _RIVALS_WORK = 2e6  # beyond any budget, and as much again for their trials
@@ -30,7 +30,7 @@ class Fit:
 
     problem: Problem  # on the device, if there is one, and with the noise of its close calls
     sets: Sequence[Changes]
-    device: Device = NO_DEVICE
+    device: DeviceArithmetic = NO_DEVICE
     floats: str | None = None  # they do so only in this coarser floating-point type
     is_chaotic: bool = False  # they do so only until the model amplifies rounding too much
 
@@ -62,7 +62,7 @@ def offered_edits(trial: Trial, named: Changes = ()) -> Changes:
 
 
 class Rivals:
-    """Finds the smallest sets that fit as a `Fit` does, by leaving its changes out and by putting others in their place."""
+    """Finds the smallest sets that fit as a `Fit` does, by leaving its changes out and by replacing them."""
 
     def __init__(self, fit: Fit, beams: Beams) -> None:
         self._fit, self._beams, self._problem = fit, beams, fit.problem
@@ -74,10 +74,10 @@ class Rivals:
         """Return the trials of those sets, the likeliest first."""
         for changes in self._fit.sets:
             self._try(changes)
-        effort = current_effort()
+        search_limits = current_limits()
         examined: set[frozenset[object]] = set()
-        work = _RIVALS_WORK * effort.scale
-        with effort.whatever_the_time(2 * work + 8 * self._problem.pass_cost):
+        work = _RIVALS_WORK * search_limits.scale
+        with search_limits.whatever_the_time(2 * work + 8 * self._problem.pass_cost):
             while fresh := [changes for changes in self._likeliest() if _names(changes) not in examined]:
                 examined.update(map(_names, fresh))
                 parts = {part: changes for changes in reversed(fresh) for part in _parts_of(changes)}
@@ -110,7 +110,7 @@ class Rivals:
         """Try `part` of a fit with each change that could stand for the rest of it."""
         replaced = [change for change in changes if change not in part]
         for rival in self._rivals(part, changes, replaced, work):
-            if current_effort().is_over():
+            if current_limits().is_over():
                 self.were_all_tried = False
                 break
             self._try(rival)
@@ -161,7 +161,7 @@ def _parts_of(changes: Changes) -> Iterator[Changes]:
 
 
 def _could_stand_for(rival: Change, change: Change) -> bool:
-    """Between an edit and a setting that give the same outputs, the rarer is only another name, unless they are twins."""
+    """Return whether a rival counts. Of an edit and a setting that are no twins, the rarer is only another name."""
     if (rival.effect is None) == (change.effect is None):
         return True
     return rival.mimics == change.kind or change.mimics == rival.kind or rival.rarity <= change.rarity

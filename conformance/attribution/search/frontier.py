@@ -1,7 +1,8 @@
 """Says which sets of settings to score next: those likeliest to be right, given the scores so far.
 
 A new set is a scored one, its parent, plus one change. Its worth is the chance that the parent is part of the truth,
-times the prior of the change, for what it costs. So a rare change is tried on the few leaders, and a common one on many.
+times the prior of the change, for what it costs. So a rare change is tried on the few leaders, and a common one on
+many.
 """
 
 from collections import Counter

@@ -15,8 +15,8 @@ Loop. A leader can be extended in four ways, and each is a *move* that goes on w
 - by one of the edits that its error suggests;
 - by one more part of a device's arithmetic, such as 8-bit weights or a fast tanh.
 
-Each way has a fixed share of the work. The way that is furthest behind its share takes one step, for the leader that has
-had least for its rank. So a candidate that helps is followed up at once, and any two kinds of fault can combine.
+Each way has a fixed share of the work. The way that is furthest behind its share takes one step, for the leader that
+has had least for its rank. So a candidate that helps is followed up at once, and any two kinds of fault can combine.
 
 End. The search stops when its budget of work is spent, or sooner if a leader is so close that no fault can be masking
 another and has not improved for a while. Whatever the budget, it first tries every single change, unless the limits of
@@ -31,7 +31,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.attribution.effort import current_effort
+from conformance.attribution.limits import current_limits
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding import devices
 from conformance.attribution.rounding.floats import coarser_floats
@@ -45,7 +45,7 @@ from conformance.attribution.weighing.chaos import holds_until_chaos
 from conformance.attribution.weighing.support import MANY_VALUES
 from conformance.causes.change import LIKELIEST, Change, Changes, edits_among, is_whole, settings_among
 from conformance.causes.effects import EditOutputs
-from conformance.reference.devices.arithmetic import NO_DEVICE, Device
+from conformance.reference.devices.arithmetic import NO_DEVICE, DeviceArithmetic
 from conformance.reference.layer import Tensors
 from conformance.reference.work import counted
 
@@ -68,7 +68,7 @@ _BRIEF_SETTINGS = 12  # with no budget. The readings that the specification allo
 
 class Candidate(NamedTuple):
     changes: Changes = ()
-    device: Device = NO_DEVICE
+    device: DeviceArithmetic = NO_DEVICE
 
     @property
     def size(self) -> tuple[int, int]:
@@ -147,7 +147,7 @@ class Search:
         return [candidate for _, _, candidate in sorted(leading, key=lambda entry: entry[:2])]
 
     def _next_move(self) -> _Move | None:
-        if current_effort().is_over():
+        if current_limits().is_over():
             return None
         moves = [(move, rank) for move, rank in self._ranked_moves() if not move.is_done and self._is_worth_it(move)]
 
@@ -166,7 +166,7 @@ class Search:
         patience = _PATIENCE * self.budget
         if move.way.startswith("settings") and self._has_tried_the_singles():
             patience = min(patience, _SETS_IN_VAIN * self.beams.of(self.problem).first.scorer.cost)
-        return in_vain < patience or current_effort().thorough or not self._is_close()
+        return in_vain < patience or current_limits().thorough or not self._is_close()
 
     def _has_tried_the_singles(self) -> bool:
         beam = self.beams.known(self.problem, ())
@@ -230,7 +230,7 @@ class Search:
             yield [Candidate((*edits, *settings), leader.device) for settings in proposed]
 
     def _constants(self, leader: Candidate) -> Iterator[list[Candidate]]:
-        """Yield the leader with each constant. One that it has may only stand in for another, beside any of its changes."""
+        """Yield the leader with each constant. If it has one, that may be a stand-in beside any of its changes."""
         edits, settings = edits_among(leader.changes), settings_among(leader.changes)
         unfitted = tuple(change for change in settings if not change.fitted)
         beam = self.beams.of(self._problem_of(leader), edits)
@@ -267,7 +267,7 @@ class Search:
             is_needless = any(set(found) < set(candidate.changes) for fit in fits for found in fit.sets)
             if is_needless or candidate in self._tried or not is_whole(candidate.changes):
                 continue
-            if fits and (candidate.device != NO_DEVICE or current_effort().is_over()):
+            if fits and (candidate.device != NO_DEVICE or current_limits().is_over()):
                 break
             self._tried.add(candidate)
             if fit := self._judged(candidate):

@@ -9,8 +9,8 @@ from conformance.attribution import doubts
 from conformance.attribution.describing.blind_spots import blind_spots
 from conformance.attribution.describing.error_pattern import error_pattern
 from conformance.attribution.describing.sizes import with_sizes_left_open
-from conformance.attribution.effort import current_effort
 from conformance.attribution.evidence import Evidence
+from conformance.attribution.limits import current_limits
 from conformance.attribution.measured import agreement, difference
 from conformance.attribution.rounding import devices
 from conformance.attribution.rounding.noise import rms
@@ -75,12 +75,14 @@ def _as_agreement(declared: Trial, fit: Fit, beams: Beams) -> Evidence:
 
 
 def _sharper(fit: Fit, best: Trial, beams: Beams, budget: float) -> list[Trial]:
-    """Return the sets with one more change that fit far better. With small weights a fault can hide in the tolerance."""
+    """Return the sets with one more change that fit far better. A small fault can hide in the tolerance."""
     if not fit.is_rough and not _could_fit_better(best):
         return []
-    edits, settings, effort = edits_among(best.changes), settings_among(best.changes), current_effort()
+    edits, settings, search_limits = edits_among(best.changes), settings_among(best.changes), current_limits()
     beam, decisive = beams.of(fit.problem, edits), support.decisive_factor(best)
-    with effort.whatever_the_time(effort.allowance(fit.problem.pass_cost)):  # a pass must not depend on `--seconds`
+    with search_limits.whatever_the_time(
+        search_limits.allowance(fit.problem.pass_cost)
+    ):  # a pass must not depend on `--seconds`
         proposed = beam.far_better(settings, decisive, budget, with_constants=fit.is_rough)
     sharper = []
     for changes in filter(is_whole, proposed[:_MOST_SHARPER]):
@@ -166,7 +168,7 @@ def _is_needed(fit: Fit, trial: Trial, without: Trial, choices: int) -> bool:
         return True
     rivals = [without]
     if trial.problem.observed_states is None and without.problem.observed_states is not None:
-        rivals.append(Trial(fit.problem.unguided, without.changes))  # or an edit gets the credit for running freely
+        rivals.append(Trial(fit.problem.free_running, without.changes))  # or an edit gets the credit for running freely
     return all(support.is_established(trial, rival, choices, is_coarse=fit.floats is not None) for rival in rivals)
 
 

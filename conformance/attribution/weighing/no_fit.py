@@ -3,8 +3,8 @@
 from conformance.attribution import doubts
 from conformance.attribution.describing.error_pattern import error_pattern
 from conformance.attribution.describing.wrong_gate import wrong_gate
-from conformance.attribution.effort import THOROUGH, current_effort
 from conformance.attribution.evidence import Evidence
+from conformance.attribution.limits import THOROUGH, current_limits
 from conformance.attribution.measured import difference
 from conformance.attribution.rounding.curve_fit import left_by_other_curves
 from conformance.attribution.rounding.noise import rms
@@ -57,7 +57,7 @@ def _what_was_tried(search: Search) -> str:
         words, more = f"Tried the {tried:,} likeliest of {len(beam.singles):,} known mistakes", "of the rarer ones"
     if sets:
         words += f", and {sets:,} combinations"
-    if current_effort().thorough:
+    if current_limits().thorough:
         return f"{words}."
     return f"{words}. --thorough searches up to {THOROUGH} times as long, and tries more {more}."
 
@@ -100,7 +100,7 @@ def _removes_most(search: Search, candidate: Candidate, without: Candidate) -> b
 
 
 def _other_curves(search: Search) -> list[str]:
-    if current_effort().is_over() or not search.problem.calls or search.problem.noise is not None:
+    if current_limits().is_over() or not search.problem.calls or search.problem.noise is not None:
         return []
     device = next(leader.device for leader in search.leaders() if not leader.changes)
     left = left_by_other_curves(search.declared, device)

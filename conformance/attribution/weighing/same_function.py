@@ -22,9 +22,10 @@ _LARGER = 20  # times the usual inputs
 
 def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | None:
     """Return what to save or feed so that the two differ, if that is known, or None if they are the same function."""
-    edits = [{(edit.name, edit.nodes): edit for edit in edits_among(trial.changes)} for trial in (first, second)]
-    if edits[0].keys() != edits[1].keys():
-        return next((edit.decided_by for edit in (edits[0] | edits[1]).values() if edit.decided_by), "")
+    deciding = next((change.decided_by for change in (*first.changes, *second.changes) if change.decided_by), "")
+    edits = [{(edit.name, edit.nodes) for edit in edits_among(trial.changes)} for trial in (first, second)]
+    if edits[0] != edits[1]:
+        return deciding
     calls = {call.node: call for call in problem.calls}
     for node, call in calls.items():
         pair = [trial.conventions.get(node, AS_DECLARED) for trial in (first, second)]
@@ -35,7 +36,7 @@ def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | Non
             one, other = (run(layer, feed, conventions) for conventions in pair)
             if differing := _differing(one, other):
                 if advice:
-                    return advice
+                    return deciding or advice
                 if problem.call is not None and differing[0] in problem.observed:
                     return "outputs with more digits, or larger inputs"
                 return f"saving {differing[0]} of {node}"

@@ -7,7 +7,7 @@ from itertools import combinations, permutations
 from typing import Any
 
 from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, no_operator, sets, such_as
-from conformance.causes.registry import axis
+from conformance.causes.registry import setting
 from conformance.frameworks.presets import frameworks_with_hard_sigmoid, frameworks_with_reset, frameworks_with_update
 from conformance.reference.activations import SIGMOID, TANH, Activation, Clamped
 from conformance.reference.convention import Functions, Gate
@@ -15,7 +15,7 @@ from conformance.reference.layer import Array, Feed, Layer
 from conformance.reference.stages.activation_choice import ROLES, activations_used
 
 
-@axis
+@setting
 def gru_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.cell != "gru":
         return
@@ -59,6 +59,7 @@ _IN_WORDS = {"identity": "the identity", "hardtanh": "a hard tanh, clip(x, -1, 1
 _NO_HARD_TANH = {
     "remedy": "Use tanh on the other side, or train the model with the hard one.",
     "unrepairable": no_operator("has no hard tanh"),
+    "decided_by": "larger inputs, which drive that activation past ±1",
 }
 _LIST_READINGS: tuple[tuple[str, dict[str, Any], str, float], ...] = (
     ("ignored", {"source": "defaults"}, "The list of activations is ignored, and the defaults are used.", 0.8),
@@ -88,7 +89,7 @@ def _omits_only_undefined(layer: Layer) -> bool:
     return omitting <= {"Affine", "ScaledTanh"}
 
 
-@axis
+@setting
 def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
     def used(reading: Functions) -> list[list[str]]:
         return [[str(f) for f in activations_used(layer, side, reading)] for side in range(layer.directions)]
@@ -130,7 +131,7 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
                 yield substituted.but(**_NO_HARD_TANH) if label == "hardtanh" else substituted
 
 
-@axis
+@setting
 def applied_twice(layer: Layer, feed: Feed) -> Iterator[Change]:
     change = partial(
         Change,
@@ -148,7 +149,7 @@ def applied_twice(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield change("twice.state", sets("equations", after_step=function), summary)
 
 
-@axis
+@setting
 def constant_after_the_gate(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.cell == "lstm":
         yield from (_added_to_forget(is_moved, 1.0) for is_moved in (True, False))
@@ -183,7 +184,7 @@ def _added_to_forget(is_moved: bool, value: float) -> Change:
     )
 
 
-@axis
+@setting
 def overwritten_state(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.hidden_size > 1 and layer.projection is None:
         yield Change(
@@ -198,7 +199,7 @@ def overwritten_state(layer: Layer, feed: Feed) -> Iterator[Change]:
         )
 
 
-@axis
+@setting
 def clip(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.clip is None:
         return
@@ -225,7 +226,7 @@ def clip(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield change("inputs+cell", "The clip limits the stored cell state as well as the inputs of the activations.")
 
 
-@axis
+@setting
 def peepholes(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.P is None:
         return
@@ -254,7 +255,7 @@ class _PeepholeOutside:
         return gate.activation(gate.input + gate.recurrent) + gate.peephole
 
 
-@axis
+@setting
 def peephole_outside(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.P is None:
         return
@@ -271,7 +272,7 @@ def peephole_outside(layer: Layer, feed: Feed) -> Iterator[Change]:
         )
 
 
-@axis
+@setting
 def coupled_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.cell != "lstm":
         return

@@ -5,7 +5,7 @@ from functools import partial
 from math import copysign, exp, log
 
 from conformance.causes.change import RARE, Change, Constant, sets
-from conformance.causes.registry import axis
+from conformance.causes.registry import setting
 from conformance.reference.layer import Feed, Layer
 
 _RARITY = RARE + 0.5  # after every unfitted change that could mean the same
@@ -26,7 +26,7 @@ _SCOPES = {
 }
 
 
-@axis
+@setting
 def scales(layer: Layer, feed: Feed) -> Iterator[Change]:
     for label, (_, tensors) in _SCOPES.items():
         if layer.B is not None or "B" not in tensors:

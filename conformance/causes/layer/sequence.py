@@ -6,7 +6,7 @@ from itertools import permutations
 
 from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Reach, no_operator, sets
 from conformance.causes.onsets import wrong_from_steps
-from conformance.causes.registry import Situation, axis, causes
+from conformance.causes.registry import Situation, edit, setting
 from conformance.reference.layer import Array, Feed, Layer
 from conformance.reference.program import LayerCall
 
@@ -40,7 +40,7 @@ def _by_state(layer: Layer, change: Change, part: str, field: str) -> list[Chang
     return [change, *change.for_one_state(part, field)] if layer.cell == "lstm" else [change]
 
 
-@axis
+@setting
 def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
     change = _maker("direction", "Check how each side orders time and joins the directions.", "row")
     if layer.direction == "forward":
@@ -121,7 +121,7 @@ def _reshapes(directions: int) -> list[Change]:
     return changes
 
 
-@axis
+@setting
 def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
     has_state = _holds_values(feed.initial_h) or _holds_values(feed.initial_c)
     if feed.steps == feed.batch or not (has_state or (feed.row_lengths < feed.steps).any()):
@@ -150,7 +150,7 @@ _REVERSE_STARTS = {
 }
 
 
-@axis
+@setting
 def padding(layer: Layer, feed: Feed) -> Iterator[Change]:
     change = _maker("padding", "Check how each side treats the steps past a row's length.", "row")
     if (feed.row_lengths < feed.steps).any():
@@ -186,7 +186,7 @@ _FINAL_STATES = {
 }
 
 
-@axis
+@setting
 def state(layer: Layer, feed: Feed) -> Iterator[Change]:
     change = _maker("state", "Check how each side passes the state in and out.", "earlier steps")
     has_h, has_c = _holds_values(feed.initial_h), _holds_values(feed.initial_c)
@@ -242,7 +242,7 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
 _EARLY_STEPS = 24
 
 
-@axis
+@setting
 def state_lost(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield the early and the usual counts of steps. Beside a second fault, the outputs may not point to them."""
     for steps in range(1, feed.steps):
@@ -252,7 +252,7 @@ def state_lost(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield restarts(layer, feed, steps)[0]
 
 
-@causes
+@edit
 def state_lost_where_the_error_starts(situation: Situation) -> Iterator[Change]:
     """Yield the other counts, at each node and at all of them."""
     if situation.repeated or not situation.calls:

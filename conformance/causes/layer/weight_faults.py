@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, no_operator, sets, such_as
 from conformance.causes.layer.scales import scaled_biases
-from conformance.causes.registry import axis
+from conformance.causes.registry import setting
 from conformance.frameworks.presets import frameworks_with, frameworks_with_forget_constant
 from conformance.reference.layer import Cell, Feed, Layer
 
@@ -24,7 +24,7 @@ _GATE_SCOPES = (  # label, tensors, in words, added rarity
 )
 
 
-@axis
+@setting
 def gate_order(layer: Layer, feed: Feed) -> Iterator[Change]:
     yield from _gate_orders(layer.cell, layer.gates, layer.B is not None)
 
@@ -87,7 +87,7 @@ _SCOPES_WITH_BIAS = (
 )
 
 
-@axis
+@setting
 def matrix_layouts(layer: Layer, feed: Feed) -> Iterator[Change]:
     for layout, words in _LAYOUTS.items():
         if layer.cell == "rnn" and layout in ("gates-transposed", "gates-reshaped"):
@@ -98,7 +98,7 @@ def matrix_layouts(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield _layout_change(layout + label, settings, f"{subject} {words}.", rarity=rarity + added)
 
 
-@axis
+@setting
 def interleaved_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.cell == "rnn":
         return
@@ -109,7 +109,7 @@ def interleaved_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield _layout_change(blocks + label, settings, f"{subject} {words}.", rarity=OCCASIONAL + added)
 
 
-@axis
+@setting
 def joined_matrices(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.W.shape == layer.R.shape:
         yield _layout_change("swapped", sets("storage", joint="swapped"), "W and R are swapped.", rarity=COMMON)
@@ -119,7 +119,7 @@ def joined_matrices(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield _layout_change(f"joined-{joint}", sets("storage", joint=joint), words)
 
 
-@axis
+@setting
 def flat_buffers(layer: Layer, feed: Feed) -> Iterator[Change]:
     for orders in _buffer_orders(layer):
         for written, read in permutations(orders, 2):
@@ -158,7 +158,7 @@ _STRIDES = {
 }
 
 
-@axis
+@setting
 def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Only strides that stay within the tensor: what lies beyond it is not known."""
     if len(layer.gates) == 1 or layer.hidden_size == 1:
@@ -183,7 +183,7 @@ def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
         yield change("other-stride", settings, summary, rarity=RARE)
 
 
-@axis
+@setting
 def bias(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.B is None:
         return
@@ -220,7 +220,7 @@ def _halves_deinterleaved(layer: Layer) -> Layer:
     return replace(layer, B=layer.B.reshape(len(layer.B), -1, 2).swapaxes(1, 2).reshape(layer.B.shape))
 
 
-@axis
+@setting
 def bias_rows(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.B is None:
         return
@@ -234,7 +234,7 @@ def bias_rows(layer: Layer, feed: Feed) -> Iterator[Change]:
 _FORGET_STARTS = tuple(sign * size for size in (0.15, 0.4, 0.7, 1.0, 1.5, 2.0, 2.5) for sign in (1, -1))
 
 
-@axis
+@setting
 def forget_constants(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Besides 1 and -1, a few starting points from which the search fits the value."""
     if layer.cell == "lstm":
@@ -266,7 +266,7 @@ class _Reordered:
         return replace(layer, gates=self.read_as).reordered(layer.gates)
 
 
-@axis
+@setting
 def in_the_other_order(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield changes that make sense only beside another, as two changes to the stored numbers need not commute."""
     for change in _gate_orders(layer.cell, layer.gates, layer.B is not None):

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import Answer, EditCalls, answering, replying
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array, Feed, Tensors
 from conformance.reference.program import LayerCall, Run
 from conformance.reference.stream import Stream
@@ -25,7 +25,7 @@ def _starting_from(call: LayerCall, states: States) -> LayerCall:
     return call._replace(feed=replace(call.feed, initial_h=states[0], initial_c=states[1]))
 
 
-@causes
+@edit
 def not_carried(situation: Situation) -> Iterator[Change]:
     """From a first state of zeros, this is the ignored initial state of a single call."""
     if isinstance(situation.program, Stream):  # its wrapper's faults say the same, for every state that it has
@@ -73,7 +73,7 @@ _KEPT: dict[str, tuple[str, Choice]] = {
 }
 
 
-@causes
+@edit
 def kept_between_calls(situation: Situation) -> Iterator[Change]:
     """For sessions that are called both with and without a state. With one kind alone, these are one fault."""
     if not situation.repeated:
@@ -115,7 +115,7 @@ def _remembering(choose: Choice, keeps_first: bool) -> Answer:
     return answer
 
 
-@causes
+@edit
 def single_steps(situation: Situation) -> Iterator[Change]:
     calls = situation.calls
     if not calls or any(call.feed.steps != 1 or call.feed.initial_h is None for call in calls):

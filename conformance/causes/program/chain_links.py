@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from conformance.causes.change import OCCASIONAL, Change
 from conformance.causes.effects import EditProgram
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.frameworks.chains.chain import Chain
 from conformance.frameworks.chains.links import (
     FUNCTIONS,
@@ -22,7 +22,7 @@ from conformance.reference.program import Program
 _USUAL_FUNCTIONS = ("relu", "tanh", "sigmoid", "softmax", "log_softmax")
 
 
-@causes
+@edit
 def chain_links(situation: Situation) -> Iterator[Change]:
     """A link that was only guessed cannot be missed: the chain without it is just another guess."""
     chain = situation.program
@@ -46,8 +46,8 @@ def _misread_matrix(at: int, link: Dense) -> Iterator[Change]:
     for order, matrix in misread.items():
         how = "transposed" if inputs == outputs else f"as {order}, but is stored the other way round"
         summary = f"The matrix of the dense layer {link.name} is read {how}."
-        edit = _replacing(at, replace(link, matrix=matrix))
-        yield _change("weight-layout", "dense-transposed", link.name, summary, "Transpose that matrix.", edit)
+        effect = _replacing(at, replace(link, matrix=matrix))
+        yield _change("weight-layout", "dense-transposed", link.name, summary, "Transpose that matrix.", effect)
 
 
 def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Iterator[Change]:
@@ -56,9 +56,9 @@ def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Itera
         yield _change("activation", "link-left-out", after, f"The {link} after {after} is left out.", remedy, without)
         for name in _USUAL_FUNCTIONS:
             if name != link.name:
-                edit = _replacing(at, Function(FUNCTIONS[name], name=name))
+                effect = _replacing(at, Function(FUNCTIONS[name], name=name))
                 summary = f"The {link} after {after} is computed as {name}."
-                yield _change("activation", f"link-replaced.{name}", after, summary, remedy, edit)
+                yield _change("activation", f"link-replaced.{name}", after, summary, remedy, effect)
     elif isinstance(link, SkipEnd):
         summary = f"The skip connection from {link.name} is left out."
         yield _change("wiring", "skip-left-out", after, summary, remedy, without)
@@ -74,22 +74,22 @@ def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Itera
         zero, held = "zero", "the last output again"
         wanted, given = (zero, held) if link.zeroes_masked else (held, zero)
         summary = f"At a masked step the output is {given}, where Keras gives {wanted}."
-        edit = _replacing(at, replace(link, zeroes_masked=not link.zeroes_masked))
-        yield _change("padding", "masked-outputs", after, summary, remedy, edit)
+        effect = _replacing(at, replace(link, zeroes_masked=not link.zeroes_masked))
+        yield _change("padding", "masked-outputs", after, summary, remedy, effect)
         fate = "ends at" if link.passes_mask else "goes on past"
         summary = f"The mask {fate} {after}. Keras passes it on to the layers above until 3.15, and drops it from 3.16."
-        edit = _replacing(at, replace(link, passes_mask=not link.passes_mask))
-        yield _change("padding", "mask-passed-on", after, summary, remedy, edit)
+        effect = _replacing(at, replace(link, passes_mask=not link.passes_mask))
+        yield _change("padding", "mask-passed-on", after, summary, remedy, effect)
 
 
 def _replacing(at: int, link: ChainLink | None) -> EditProgram:
-    def edit(program: Program) -> Program:
+    def effect(program: Program) -> Program:
         assert isinstance(program, Chain)
         return program.with_link(program.links[at], link)
 
-    return EditProgram(edit)
+    return EditProgram(effect)
 
 
-def _change(kind: str, label: str, node: str, summary: str, remedy: str, edit: EditProgram) -> Change:
+def _change(kind: str, label: str, node: str, summary: str, remedy: str, effect: EditProgram) -> Change:
     reason = "there is no ONNX model to repair"
-    return Change(kind, label, (), summary, remedy, OCCASIONAL, nodes=(node,), effect=edit, unrepairable=reason)
+    return Change(kind, label, (), summary, remedy, OCCASIONAL, nodes=(node,), effect=effect, unrepairable=reason)

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.causes.change import RARE, RAREST, Change, sets
 from conformance.causes.effects import EditLayers
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.activations import SIGMOID, TANH, Activation, Clamped
 from conformance.reference.comparison import largest_error
 from conformance.reference.layer import Layer
@@ -57,7 +57,7 @@ def _ceilings(situation: Situation, least: float) -> list[float]:
     return list(dict.fromkeys(seen for seen, meant in _largest(situation) if least <= seen < meant / _LEAST_CUT))
 
 
-@causes
+@edit
 def cell_state(situation: Situation) -> Iterator[Change]:
     layers = [calls[0].layer for calls in situation.by_node.values()]
     if not layers or any(layer.cell != "lstm" or layer.clip is not None for layer in layers):
@@ -77,7 +77,7 @@ def cell_state(situation: Situation) -> Iterator[Change]:
         )
 
 
-@causes
+@edit
 def relu(situation: Situation) -> Iterator[Change]:
     if not any(f.name == "Relu" for calls in situation.by_node.values() for f in _functions(calls[0].layer)):
         return
@@ -87,7 +87,7 @@ def relu(situation: Situation) -> Iterator[Change]:
         yield _clamped(situation, ("Relu",), limit, f"Relu is clamped at {limit:.6g}.")
 
 
-@causes
+@edit
 def tables(situation: Situation) -> Iterator[Change]:
     """A sigmoid or tanh that stops rising, as one does that is read from a table."""
     used = {function for calls in situation.by_node.values() for function in _functions(calls[0].layer)}

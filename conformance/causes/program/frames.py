@@ -9,7 +9,7 @@ import numpy as np
 from conformance.causes.change import OCCASIONAL, RAREST, Change, sets
 from conformance.causes.effects import Edit, EditCalls, answering, replying
 from conformance.causes.onsets import wrong_from_steps
-from conformance.causes.registry import Situation, axis, causes
+from conformance.causes.registry import Situation, edit, setting
 from conformance.reference.layer import Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall, Run
 from conformance.wording import counted
@@ -21,7 +21,7 @@ _REMEDY = "Check how the other side buffers, counts and indexes its frames."
 _UNREPAIRABLE = "frames are buffered outside the model, so mend the side that loses count of them"
 
 
-@axis
+@setting
 def late_frames(layer: Layer, feed: Feed) -> Iterator[Change]:
     """A delay is common, and needs no hint from the data, so it is a setting that the search can combine."""
     for count in range(1, min(_MOST_LATE + 1, feed.steps)):
@@ -38,7 +38,7 @@ def late_frames(layer: Layer, feed: Feed) -> Iterator[Change]:
             )
 
 
-@causes
+@edit
 def frames(situation: Situation) -> Iterator[Change]:
     if not situation.calls or situation.repeated or situation.calls[0].feed.steps < 2:
         return
@@ -138,7 +138,7 @@ def _skipping(node: str, at: int) -> Edit:
     return answering(lambda: answer)
 
 
-@causes
+@edit
 def outputs_late(situation: Situation) -> Iterator[Change]:
     if not situation.calls or situation.repeated or situation.calls[-1].feed.steps < 2:
         return

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import EditOutputs
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array, Tensors
 
 GRADIENT = "gradient/"  # before the name of the tensor that it belongs to
@@ -21,7 +21,7 @@ def has_gates(name: str) -> bool:
     return "_ih_l" in name or "_hh_l" in name
 
 
-@causes
+@edit
 def gradients(situation: Situation) -> Iterator[Change]:
     """One fault has to account for every wrong gradient. The layer's gates are in its parameters' order."""
     wrong = situation.wrong

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.causes.change import RAREST, Change
 from conformance.causes.effects import EditOutputs
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.errors import ConformanceError
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, drive
@@ -17,7 +17,7 @@ _LEAST_RATE = 0.01
 _MOST_DEVIATIONS = 4  # between the share of zeros and the rate that the factor implies
 
 
-@causes
+@edit
 def dropout(situation: Situation) -> Iterator[Change]:
     """Some values are zero, and all the others are larger by just the factor that makes up for it."""
     dropped = {}
@@ -69,7 +69,7 @@ _WITHOUT_BIAS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-@causes
+@edit
 def head_without_bias(situation: Situation) -> Iterator[Change]:
     """With zeros from the recurrent layers, a dense head gives its bias alone, the same in every row."""
     if not situation.calls:

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.causes.change import RAREST, Change
 from conformance.causes.effects import Edit, EditCalls, EditOutputs
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall
 
@@ -37,7 +37,7 @@ def _change(label: str, summary: str, effect: Edit) -> Change:
     )
 
 
-@causes
+@edit
 def states_of_other_layers(situation: Situation) -> Iterator[Change]:
     calls = situation.calls
     shapes = {(call.layer.cell, call.layer.directions, call.feed.batch, call.layer.output_size) for call in calls}

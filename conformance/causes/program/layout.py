@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import answering
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.errors import InputError
 from conformance.reference.layer import Feed, time_first
 from conformance.reference.program import LayerCall, Run
 
 
-@causes
+@edit
 def layout_ignored(situation: Situation) -> Iterator[Change]:
     if not situation.layout or len(situation.calls) != 1:
         return

@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, RAREST, Change
 from conformance.causes.effects import EditCalls
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array
 from conformance.reference.program import LayerCall
 from conformance.wording import listed
@@ -17,7 +17,7 @@ from conformance.wording import listed
 _MOST_GUESSES = 4
 
 
-@causes
+@edit
 def lengths_applied(situation: Situation) -> Iterator[Change]:
     """The other side stops each row at its length. The padding shows what the lengths are."""
     if not situation.calls or situation.calls[0].feed.lengths is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import EditLayers
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Layer
 from conformance.reference.program import LayerCall
@@ -57,7 +57,7 @@ INCLUSIVE_THRESHOLD = Change(
 )
 
 
-@causes
+@edit
 def literal_formulas(situation: Situation) -> Iterator[Change]:
     """Yield each reading for the nodes at which it could give other outputs."""
     readings = [(INCLUSIVE_THRESHOLD, _has_threshold)]

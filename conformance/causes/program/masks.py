@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import Edit, EditCalls, answering, replying
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array, Feed, Tensors
 from conformance.reference.program import LayerCall, Run
 
@@ -21,7 +21,7 @@ _LIVE_ROWS: dict[str, tuple[str, Callable[[Array], Array]]] = {
 }
 
 
-@causes
+@edit
 def masks(situation: Situation) -> Iterator[Change]:
     if not situation.repeated or not all(_is_masked(call.feed) for call in situation.calls):
         return

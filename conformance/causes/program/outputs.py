@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.causes.change import RAREST, Change
 from conformance.causes.effects import Edit, EditCalls, EditOutputs, replying
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall
 
@@ -30,11 +30,11 @@ def _change(label: str, summary: str, effect: Edit, node: str | None = None) -> 
     )
 
 
-def _at(node: str, edit: Callable[[Tensors], Tensors]) -> Edit:
-    return replying(lambda call, outputs: outputs | edit(outputs) if call.node == node else outputs)
+def _at(node: str, change: Callable[[Tensors], Tensors]) -> Edit:
+    return replying(lambda call, outputs: outputs | change(outputs) if call.node == node else outputs)
 
 
-@causes
+@edit
 def swapped(situation: Situation) -> Iterator[Change]:
     for first, second in combinations(situation.wrong[:_MOST_SWAPPED], 2):
         if situation.observed[first].shape == situation.declared[second].shape:
@@ -46,7 +46,7 @@ def _swap(first: str, second: str, outputs: Tensors) -> Tensors:
     return outputs | {first: outputs[second], second: outputs[first]}
 
 
-@causes
+@edit
 def wrong_tensor(situation: Situation) -> Iterator[Change]:
     if not situation.calls:
         return
@@ -67,7 +67,7 @@ def wrong_tensor(situation: Situation) -> Iterator[Change]:
             yield change.but(kind="activation", remedy="Apply nothing after the layer: its activation is built in.")
 
 
-@causes
+@edit
 def one_row_for_all(situation: Situation) -> Iterator[Change]:
     if not situation.calls or situation.calls[0].feed.batch < 2:
         return
@@ -105,7 +105,7 @@ _MERGES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@causes
+@edit
 def summed_by_the_graph(situation: Situation) -> Iterator[Change]:
     """Half of another merge in each direction gives that merge, if and only if the graph adds the two."""
     if "Y" in situation.observed and situation.observed["Y"].ndim == 4:

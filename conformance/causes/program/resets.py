@@ -72,7 +72,8 @@ def _descriptions(is_reset: Array, is_kept: Array) -> Iterator[tuple[str, str, A
     calls, count = np.flatnonzero(is_reset.any(axis=1)).tolist(), len(is_reset)
     if not calls:
         return
-    start, since = calls[0], np.arange(count)[:, None] - calls[0]
+    start = calls[0]
+    since: Array = np.arange(count)[:, None] - start
 
     def agrees(meant: Array) -> bool:
         return not (is_reset & ~meant).any() and not (is_kept & meant).any()

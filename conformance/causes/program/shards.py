@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import EditOutputs
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.layer import Array, Tensors
 
 _MOST_REORDERED = 4  # beyond this many shards, only the reversed order is tried
@@ -18,7 +18,7 @@ _SCOPES = {"Outputs and states": ("Y", "Y_h", "Y_c"), "The states": ("Y_h", "Y_c
 Gather = Callable[[list[Array]], Array]
 
 
-@causes
+@edit
 def gathered_wrongly(situation: Situation) -> Iterator[Change]:
     if not situation.repeated or "Y" not in situation.declared:
         return

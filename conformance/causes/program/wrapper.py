@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.causes.change import LIKELIEST, Change
 from conformance.causes.effects import EditProgram
-from conformance.causes.registry import Situation, causes
+from conformance.causes.registry import Situation, edit
 from conformance.reference.comparison import errors
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import Program
@@ -25,12 +25,12 @@ _MOST_PARTS = 12
 def wrapper_fault(label: str, summary: str, remedy: str, node: str | None = None, **fields: Any) -> Change:
     """`fields` are those of `Stream` that the fault replaces."""
 
-    def edit(program: Program) -> Program:
+    def edited(program: Program) -> Program:
         assert isinstance(program, Stream)
         return replace(program, **fields)
 
     nodes = (node,) if node else ()
-    effect = EditProgram(edit)
+    effect = EditProgram(edited)
     return Change(
         "state", label, (), summary, remedy, LIKELIEST, nodes=nodes, effect=effect, unrepairable=_NOT_IN_THE_MODEL
     )
@@ -42,7 +42,7 @@ def of_streams(declare: Callable[[Stream, Situation], Iterator[Change]]) -> Call
         if isinstance(situation.program, Stream) and situation.program.first:
             yield from declare(situation.program, situation)
 
-    return causes(declared)
+    return edit(declared)
 
 
 def errors_by_call(stream: Stream, outputs: Tensors, observed: Tensors) -> Array:

@@ -14,7 +14,6 @@ from conformance.attribution.evidence import Evidence, causes_of, combined
 from conformance.attribution.examining import examine
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial, trial_if_possible
-from conformance.attribution.tuning import BUDGET
 from conformance.attribution.weighing.chaos import is_chaotic
 from conformance.causes import Change, conventions_for
 from conformance.causes.change import settings_among
@@ -33,9 +32,9 @@ from conformance.reference.tolerance import Precision, Tolerances, digit_effects
 from conformance.wording import listed
 
 _MOST_READINGS = 4
-_LINEAR_HEAD_EFFORT = 0.1  # another head would give these outputs, so only a single change can compete
-_GUESSED_READING_EFFORT = 0.2
-_LOCATING_EFFORT = 0.05
+_LINEAR_HEAD_SHARE = 0.1  # another head would give these outputs, so only a single change can compete
+_GUESSED_READING_SHARE = 0.2
+_LOCATING_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ class ObservedProgram:
     precision: Precision
     perturbed: Sequence[Program] = ()
     overhead: float = 30.0
-    budget: float = BUDGET
+    budget: float = 1.0
     notes: tuple[str, ...] = ()
     guesses: tuple[Doubt, ...] = ()  # that this reading of the arrays rests on
 
@@ -82,7 +81,7 @@ def judge_best(cases: Sequence[ObservedProgram]) -> tuple[ObservedProgram, Evide
     first, *guessed = cases
     judged = [(first, judge(first))]
     if not judged[0][1].is_exact:
-        judged += [(case, judge(replace(case, budget=_GUESSED_READING_EFFORT * case.budget))) for case in guessed]
+        judged += [(case, judge(replace(case, budget=_GUESSED_READING_SHARE * case.budget))) for case in guessed]
     return min(judged, key=lambda pair: _explaining_needed(pair[1]))
 
 
@@ -146,7 +145,7 @@ def _judge(case: ObservedProgram) -> Evidence:
     if whole.is_reproduced or not shown or (by_node and by_node.is_exact):
         return whole
     # The search of the whole has covered these nodes, so this is mostly to locate the difference.
-    located = by_node or _NodeByNode(replace(case, budget=case.budget * _LOCATING_EFFORT)).result
+    located = by_node or _NodeByNode(replace(case, budget=case.budget * _LOCATING_SHARE)).result
     # A chaotic lower layer makes the layers above it look wrong, though they are not.
     if located.agrees or (whole.is_excused and not by_node and not located.explanations):
         return whole
@@ -193,7 +192,7 @@ def _adds_up(case: ObservedProgram) -> bool:
 def _of_the_whole(case: ObservedProgram) -> Evidence:
     # Swapped directions are a linear map too, so a short search comes first.
     how = arises_afterwards(case.problem) if case.budget else None
-    found = examine(case.problem, case.budget * (_LINEAR_HEAD_EFFORT if how else 1))
+    found = examine(case.problem, case.budget * (_LINEAR_HEAD_SHARE if how else 1))
     if how and not found.is_reproduced:
         note = f"The difference arises outside the recurrent nodes, after them: {how}."
         return replace(found, notes=(note,), is_outside=True)
@@ -238,8 +237,8 @@ class _NodeByNode:
         changes = self._found[call.node].changes if call.node in self._found else ()
         conventions = conventions_for(changes).get(call.node, AS_DECLARED)
         call = Problem.of_call(call, observed).edited(changes).call or call
-        guide = Problem.of_call(call, observed).observed_states
-        return run(call.layer, call.feed, conventions, guide=guide) | observed
+        forced_states = Problem.of_call(call, observed).observed_states
+        return run(call.layer, call.feed, conventions, forced_states=forced_states) | observed
 
     def _stopped(self, found: Evidence) -> Evidence:
         """Return the evidence on the first part that is not reproduced, with what the parts before it have shown."""

@@ -11,7 +11,7 @@ from conformance.errors import InputError
 from conformance.graphs.quant_params import QuantParams
 from conformance.graphs.quantised.model import QuantisedModel
 from conformance.reference.arithmetic import EXACT
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.devices.grids import Scaled
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
@@ -21,7 +21,7 @@ _DRAWS = 8
 _DAMAGE = 3.0  # times the error of rounding; an input a little past its calibrated range gives less
 _TIE = 1.7  # steps of reach, which give an rms of one step
 _STIRRING = 0.05  # steps of 8 bits or more: enough to make the signals round differently in each draw
-_DYNAMIC = Device(inputs=Scaled(8, "affine"), hidden=Scaled(8, "affine"))
+_DYNAMIC = DeviceArithmetic(inputs=Scaled(8, "affine"), hidden=Scaled(8, "affine"))
 
 
 # Takes a form of the model, and gives its program for any values of the weights. Feeding them spares preparing it anew.

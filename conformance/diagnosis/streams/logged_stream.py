@@ -12,7 +12,6 @@ from conformance.attribution.examining import examine
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.trial import Trial
-from conformance.attribution.tuning import BUDGET
 from conformance.attribution.verdicts import Divergence
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.quantised.rounding import SimulatedRounding
@@ -57,7 +56,7 @@ class LoggedStream:
         return Problem(streams[0], arrays, precision, resolution, streams[1:], None, self.graph.overhead, noise=noise)
 
 
-def judge(logged: LoggedStream, budget: float = BUDGET) -> Evidence:
+def judge(logged: LoggedStream, budget: float = 1.0) -> Evidence:
     log, stream = logged.log, logged.stream
     if log.quantised is None:
         return _judge(logged, budget)

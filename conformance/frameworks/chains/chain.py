@@ -17,7 +17,7 @@ from conformance.frameworks.chains.links import (
     SkipEnd,
     SkipStart,
 )
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.layer import Array, Layer
 from conformance.reference.program import Run
 
@@ -54,7 +54,7 @@ class Chain:
         """A measure of the work of one run."""
         return sum(link.weight_count for link in self.links) * int(self.X.shape[0] * self.X.shape[1])
 
-    def stored_by(self, device: Device) -> "Chain":
+    def stored_by(self, device: DeviceArithmetic) -> "Chain":
         links: list[ChainLink] = []
         for link in self.links:
             is_rounded = device.other_layers == "all" or any(isinstance(earlier, Recurrent) for earlier in links)

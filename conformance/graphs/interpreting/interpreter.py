@@ -30,7 +30,7 @@ from conformance.graphs.nodes import (
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.structure import FLOAT_TYPES, declared_dtype, float_types, labelled, labels_of
 from conformance.graphs.walking import needed_nodes, operands
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.layer import WEIGHT_NAMES, Array, Tensors, batch_first
 from conformance.reference.program import LayerCall, Program, Run, evaluate
 
@@ -113,7 +113,7 @@ class _GraphProgram:
     def __call__(self) -> Run:
         return dict(zip(self.owner.wanted, (yield from self.plan.run(self.inputs, ())), strict=True))
 
-    def stored_by(self, device: Device) -> Program:
+    def stored_by(self, device: DeviceArithmetic) -> Program:
         """Return the program with the top graph's other weights rounded as the device holds them."""
         rounded = rounded_weights(self.owner.operators, self.plan.constants, self.owner.downstream, device)
         return replace(self, inputs=rounded | self.inputs)

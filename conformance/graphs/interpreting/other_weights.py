@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 
 from conformance.graphs.nodes import node_attributes
-from conformance.reference.devices.arithmetic import Device
+from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.layer import Tensors
 
 # For each operator: which input is the weight, and along which of its axes the outputs lie.
@@ -15,7 +15,7 @@ _BIASES = {"Gemm": (2,), "Conv": (2,), "ConvTranspose": (2,), "Add": (0, 1)}
 
 
 def rounded_weights(
-    nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Any], downstream: Collection[str], device: Device
+    nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Any], downstream: Collection[str], device: DeviceArithmetic
 ) -> Tensors:
     """Return the weights by name, as the device holds them.
 

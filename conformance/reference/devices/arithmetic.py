@@ -34,7 +34,7 @@ _VECTOR_AXES: dict[Span, Axes] = {"sequence": None, "step": (-2, -1), "row": (-1
 
 
 @dataclass(frozen=True)
-class Device(Arithmetic):
+class DeviceArithmetic(Arithmetic):
     """Whatever is None is exact."""
 
     weights: Grid | None = None
@@ -130,14 +130,14 @@ class Device(Arithmetic):
         return "; ".join(f"{' and '.join(whats)} ({how})" for how, whats in by_way.items())
 
 
-NO_DEVICE = Device()
+NO_DEVICE = DeviceArithmetic()
 
 
 @runtime_checkable
 class WithOtherLayers(Protocol):
     """A program that knows the weights of its ordinary layers."""
 
-    def stored_by(self, device: Device) -> Program: ...
+    def stored_by(self, device: DeviceArithmetic) -> Program: ...
 
 
 def _rounded_weights(layer: Layer, grid: Grid, sharing: Sharing) -> tuple[Array, Array]:

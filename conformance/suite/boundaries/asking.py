@@ -54,7 +54,7 @@ class _Finder:
     """Chooses which failures of one space to ask about, and puts each search's questions to the runtime."""
 
     def __init__(self, space: KeySpace, triage: Triage, is_known: IsKnown, budget: float) -> None:
-        self._space, self._experience, self._is_known = space, triage.experience, is_known
+        self._space, self._experience, self._is_known = space, triage.known_causes, is_known
         self._seconds_left = budget  # as checks are reckoned to cost, so that no clock sways a boundary
         failures = [failure for failure in triage.failures if space_of(failure.check.case) is space]
         self._failures = sorted(failures, key=lambda failure: self._simplicity(failure.check))

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from conformance.attribution.decide import decide
-from conformance.attribution.effort import current_effort
 from conformance.attribution.explain import explain
+from conformance.attribution.limits import current_limits
 from conformance.attribution.problem import Problem
 from conformance.attribution.search.fits import offered_edits
 from conformance.attribution.several_calls import Calls, explain_calls
@@ -20,7 +20,7 @@ from conformance.suite.cases.base import Mismatch
 from conformance.suite.cases.forward.calls import CallsCase, call_of
 from conformance.suite.cases.prefixes import unprefixed
 
-BUDGET = 1.5e6  # a quarter of the usual: a run may hold hundreds of mismatches, and its cases are small
+BUDGET = 0.5  # of the usual search: a run may hold hundreds of mismatches, and its cases are small
 _REMEMBERS = "Every call is right in a session of its own, so the session keeps something from earlier calls."
 
 
@@ -32,7 +32,7 @@ def diagnose_problem(problem: Problem, share: float = 1.0) -> Diagnosis:
 def diagnose_program(program: Program, mismatch: Mismatch, share: float = 1.0) -> Diagnosis:
     """Search for the cause of a mismatch in a program's outputs, unless an experiment shows that to be in vain."""
     problem = Problem(program, mismatch.observed, mismatch.precision)
-    if current_effort().experience.may_search and _remembers_more_than_a_state(problem, mismatch):
+    if current_limits().known_causes.may_search and _remembers_more_than_a_state(problem, mismatch):
         return mismatch.unexplained().noting(_REMEMBERS)
     return diagnose_problem(problem, share)
 
@@ -77,7 +77,7 @@ def diagnose_calls(case: CallsCase, mismatch: Mismatch) -> Diagnosis:
             return None
         return _calls(probe, asked)
 
-    budget = BUDGET * current_effort().experience.search_share
+    budget = BUDGET * current_limits().known_causes.search_share
     return decide(explain_calls(_calls(case, mismatch), budget, ask))
 
 

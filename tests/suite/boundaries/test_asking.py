@@ -53,7 +53,7 @@ HERE = "tests.suite.boundaries.test_asking"
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     """Most of these bugs have no name, and a whole search would take seconds to say so."""
-    monkeypatch.setattr("conformance.suite.cases.layer_diagnosis.BUDGET", 3e5)
+    monkeypatch.setattr("conformance.suite.cases.layer_diagnosis.BUDGET", 0.1)
 
 
 @cache

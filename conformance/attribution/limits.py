@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
 
-from conformance.attribution.experience import Experience
+from conformance.attribution.known_causes import KnownCauses
 from conformance.attribution.verdicts import Divergence
 from conformance.errors import InputError
 from conformance.reference.work import counted
@@ -15,16 +15,19 @@ Listener = Callable[[Divergence], None]
 
 THOROUGH = 10  # times the work, for `--thorough`
 _WORK = 19e6  # for all the searches of one diagnosis that find nothing
+_PASSES, _LEAST_WORK = 2000, 2.5e6  # one search may cost as much as so many passes of the reference, or this
 _OTHER_PASSES = 25  # of the reference, that a diagnosis makes around its search
 _LEAST_PASSES = 8  # of the reference, for each search, however large the model and however many came before
 
 
 @dataclass
-class Effort:
+class SearchLimits:
+    """Bounds the searches of one diagnosis: by counted work, and by the clock only if the user asks for that."""
+
     seconds: float | None = None
     thorough: bool = False
     listener: Listener | None = None  # hears of the first difference, before its cause is looked for
-    experience: Experience = field(default_factory=Experience)
+    known_causes: KnownCauses = field(default_factory=KnownCauses)
     was_cut_short: bool = False
     _started: float = field(default_factory=lambda: monotonic())
     _is_suspended: bool = False
@@ -44,6 +47,10 @@ class Effort:
     @property
     def scale(self) -> int:
         return THOROUGH if self.thorough else 1
+
+    def usual_work(self, pass_cost: float) -> float:
+        """Return the budget of one whole search, for a program whose pass takes this much work."""
+        return self.scale * min(max(_PASSES * pass_cost, _LEAST_WORK), _WORK)
 
     def allowance(self, pass_cost: float) -> float:
         """Return the most work that the next search may take."""
@@ -83,17 +90,17 @@ class Effort:
             self._work_ends, self._is_suspended = before
 
 
-_CURRENT: ContextVar[Effort] = ContextVar("effort")
+_CURRENT: ContextVar[SearchLimits] = ContextVar("limits")
 
 
-def current_effort() -> Effort:
-    return _CURRENT.get(None) or Effort()
+def current_limits() -> SearchLimits:
+    return _CURRENT.get(None) or SearchLimits()
 
 
 @contextmanager
-def spending(effort: Effort) -> Iterator[Effort]:
-    token = _CURRENT.set(effort)
+def within(search_limits: SearchLimits) -> Iterator[SearchLimits]:
+    token = _CURRENT.set(search_limits)
     try:
-        yield effort
+        yield search_limits
     finally:
         _CURRENT.reset(token)

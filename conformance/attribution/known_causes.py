@@ -7,7 +7,7 @@ from conformance.causes import Change
 
 
 @dataclass(frozen=True)
-class Suspect:
+class KnownCause:
     name: str  # of a change
     is_edit: bool = False
     fitted: Change | None = None  # the change, if it has a constant from the data, so that no declaration offers it
@@ -15,24 +15,24 @@ class Suspect:
 
 
 @dataclass
-class Experience:
+class KnownCauses:
     """What `explain` tries first, and whether it goes on to search."""
 
-    suspects: Sequence[Suspect] = ()
-    search_share: float = 1.0  # of a forward case's budget; with 0, only the suspects are tried
-    suspects_rounding: bool = False  # other data showed coarser arithmetic
-    met: dict[str, Suspect] = field(default_factory=dict)  # what searches have named since
+    causes: Sequence[KnownCause] = ()
+    search_share: float = 1.0  # of a forward case's budget; with 0, only the known causes are tried
+    has_shown_rounding: bool = False  # other data showed coarser arithmetic
+    met: dict[str, KnownCause] = field(default_factory=dict)  # what searches have named since
 
     @property
     def may_search(self) -> bool:
         return self.search_share > 0
 
-    def met_among(self, names: Collection[str]) -> list[Suspect]:
+    def met_among(self, names: Collection[str]) -> list[KnownCause]:
         """`names` are those that stood in the end, once other calls had ruled some out."""
         return [
-            replace(suspect, twins=tuple(twin for twin in suspect.twins if set(twin) <= set(names)))
-            for suspect in self.met.values()
-            if suspect.name in names
+            replace(cause, twins=tuple(twin for twin in cause.twins if set(twin) <= set(names)))
+            for cause in self.met.values()
+            if cause.name in names
         ]
 
     def remember(self, explanations: Sequence[Sequence[Change]]) -> None:
@@ -43,4 +43,4 @@ class Experience:
                 rivals = [other for other in sets if change.name not in other]
                 twins = tuple(tuple(name for name in other if name not in names) for other in rivals)
                 fitted = change.but(constant=None) if change.carries_over else None
-                self.met[change.name] = Suspect(change.name, change.effect is not None, fitted, twins)
+                self.met[change.name] = KnownCause(change.name, change.effect is not None, fitted, twins)

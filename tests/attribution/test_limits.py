@@ -12,7 +12,7 @@ from benchmarks.attribution import faults
 from benchmarks.attribution.cases import Planting, planted
 from benchmarks.attribution.models import draw_model, onnx_model
 from benchmarks.attribution.port import run_model
-from conformance.attribution import effort
+from conformance.attribution import limits
 from conformance.cli.diagnose import command
 
 MODEL = draw_model(np.random.default_rng(2), view="Y")
@@ -50,7 +50,7 @@ def test_a_sound_model_announces_nothing():
 
 
 def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
-    monkeypatch.setattr(effort, "monotonic", count().__next__)  # a second passes at each look
+    monkeypatch.setattr(limits, "monotonic", count().__next__)  # a second passes at each look
     diagnosis = conformance.diagnose(*ported(one_weight_off), seconds=0.5).diagnosis
     assert diagnosis.verdict == "unexplained"
     assert diagnosis.first_divergence is not None
@@ -59,7 +59,7 @@ def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
 
 
 def test_a_search_that_ends_in_time_does_not(monkeypatch):
-    monkeypatch.setattr(effort, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(limits, "monotonic", lambda: 0.0)
     result = conformance.diagnose(*ported(), seconds=0.5)
     assert result.verdict == "explained"
     assert "--seconds" not in str(result)

@@ -180,7 +180,7 @@ def _matters(declared: Trial, limits: Limits, node: str, tensor: str) -> bool:
         return True
     if not compare(outputs, Expected(declared.outputs, limits)).passes:
         return True
-    return not declared.is_like_noise({name: errors(outputs[name], own) for name, own in declared.outputs.items()})
+    return not declared.is_like_noise({name: errors(outputs[name], right) for name, right in declared.outputs.items()})
 
 
 def _shows_at_once(problem: Problem, limits: Limits, edit: EditCalls) -> bool:
@@ -189,9 +189,9 @@ def _shows_at_once(problem: Problem, limits: Limits, edit: EditCalls) -> bool:
     if call is None or Y is None or call.layer.direction != "forward" or call.feed.lengths is not None:
         return False
     first = call._replace(feed=replace(call.feed, X=call.feed.X[:_FIRST_STEPS]))
-    opening = Problem.of_call(first, {"Y": Y[:_FIRST_STEPS]})
+    first_steps = Problem.of_call(first, {"Y": Y[:_FIRST_STEPS]})
     widest = {"Y": float(np.max(limits["Y"]))}
-    return not compare(opening.with_edit(edit).evaluate({}), Expected(opening.evaluate({}), widest)).passes
+    return not compare(first_steps.with_edit(edit).evaluate({}), Expected(first_steps.evaluate({}), widest)).passes
 
 
 def _spoiled(layer: Layer, tensor: str) -> Layer:

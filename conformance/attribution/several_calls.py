@@ -24,9 +24,10 @@ Ask = Callable[[], Calls | None]  # the same features with data that show more; 
 def explain_calls(calls: Calls, budget: float, ask: Ask | None = None) -> Evidence:
     found, held_to = _common_explanation(calls, budget)
     is_unsure = len(found.explanations) > 1 or found.is_excused or _has_only_empty_rows(calls)
-    if not is_unsure or ask is None or (probe := ask()) is None:
+    larger = ask() if is_unsure and ask is not None else None
+    if larger is None:
         return found
-    return _settled(found, _common_explanation(probe, budget)[0], held_to) or found
+    return _settled(found, _common_explanation(larger, budget)[0], held_to) or found
 
 
 def _has_only_empty_rows(calls: Calls) -> bool:
@@ -66,9 +67,9 @@ def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
     for change in changes:
         if change.carries_over:
             choices.append([change])
-        elif alike := [each for each in offered if (each.name, each.nodes) == (change.name, change.nodes)]:
+        elif alike := [offer for offer in offered if (offer.name, offer.nodes) == (change.name, change.nodes)]:
             choices.append(alike)
-    return any(Trial(problem, own).fits() for own in product(*choices))
+    return any(Trial(problem, chosen).fits() for chosen in product(*choices))
 
 
 def _narrowed(found: Evidence, others: Sequence[Problem]) -> Evidence | None:
@@ -77,17 +78,22 @@ def _narrowed(found: Evidence, others: Sequence[Problem]) -> Evidence | None:
     return found.explained_by(fitting, found.error_after) if fitting else None
 
 
-def _settled(found: Evidence, of_probe: Evidence, problems: list[Problem]) -> Evidence | None:
+def _settled(found: Evidence, of_larger: Evidence, problems: list[Problem]) -> Evidence | None:
     """What the probe shows, as far as the calls themselves bear it out."""
-    if not of_probe.changes or not (narrowed := _narrowed(of_probe, problems)):
+    narrowed = _narrowed(of_larger, problems) if of_larger.changes else None
+    if not narrowed:
         return None
 
     def fits_all(changes: Sequence[Change]) -> bool:
         return all(fits_too(changes, problem) for problem in problems)
 
-    # The probe may show faults that these calls cannot. They are not their causes.
+    # The larger data may show faults that these calls cannot. They are not their causes.
     changes, is_ambiguous = narrowed.changes, len(narrowed.explanations) > 1
-    needed = tuple(each for each in changes if not fits_all([other for other in changes if other is not each]))
+
+    def is_needed(change: Change) -> bool:
+        return not fits_all([other for other in changes if other is not change])
+
+    needed = tuple(filter(is_needed, changes))
     if not needed or (needed != changes and (is_ambiguous or not fits_all(needed))):
         return None
     note = "The case alone could not decide; the runtime was asked again with a larger probe."

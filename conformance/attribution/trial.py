@@ -80,7 +80,7 @@ class Trial:
         moved = [problem.evaluate(self.conventions, program=program) for program in problem.perturbed]
         slack = digit_effects(self.outputs, moved, problem.resolution)
         if problem.noise is not None:
-            slack = {name: own + problem.noise.limits[name] for name, own in slack.items()}
+            slack = {name: of_digits + problem.noise.limits[name] for name, of_digits in slack.items()}
         if problem.observed_states is not None and "Y" in problem.resolution:  # each step starts from a printed state
             relative = float(np.max(problem.resolution["Y"])) / max(self.scales["Y"], 1e-30)
             for name, gains in self.tolerances.gains.items():
@@ -112,7 +112,7 @@ class Trial:
         if not self.fits() and self.problem.limits is None:
             least = self.tolerances.least(self.problem.precision, self.slack)
             return compare(self.problem.observed, Expected(self.outputs, least)).tolerance
-        name = max(self.errors, key=lambda each: self.errors[each].max(initial=-1.0))
+        name = max(self.errors, key=lambda output: self.errors[output].max(initial=-1.0))
         error = self.errors[name]
         if not error.size:
             return 0.0

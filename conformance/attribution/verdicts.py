@@ -87,7 +87,8 @@ class Diagnosis:
         """With causes that were seen directly. Wrong numbers that have no name stay unexplained all the same."""
         if not self.is_named:
             return self.noting(*(cause.summary for cause in seen))
-        return replace(self, causes=self.causes + seen, alternatives=tuple(each + seen for each in self.alternatives))
+        alternatives = tuple(causes + seen for causes in self.alternatives)
+        return replace(self, causes=self.causes + seen, alternatives=alternatives)
 
     def to_json(self) -> dict[str, Any]:
         return {

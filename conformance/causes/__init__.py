@@ -29,9 +29,8 @@ def changes_across(calls: Sequence[LayerCall], names: Collection[str] | None = N
     for node in dict.fromkeys(call.node for call in calls):
         of_node = [call for call in calls if call.node == node]
         # In a loop, the first call often starts from zeros, and only the later ones show what happens to a state.
-        found = [
-            change for call in of_node[:1] + of_node[1:][-1:] for change in changes_for(call.layer, call.feed, names)
-        ]
+        telling = of_node[:1] + of_node[1:][-1:]
+        found = [change for call in telling for change in changes_for(call.layer, call.feed, names)]
         by_node[node] = list({change.name: change for change in found}.values())
         if len(by_node) > 1:
             by_node[node] += not_loaded(of_node[0].layer, calls[0].layer)

@@ -64,9 +64,8 @@ class Change:
 
     @property
     def name(self) -> str:
-        return f"{self.topic or self.kind}.{self.label}" + (
-            "" if self.direction is None else f"@{SIDES[self.direction]}"
-        )
+        side = "" if self.direction is None else f"@{SIDES[self.direction]}"
+        return f"{self.topic or self.kind}.{self.label}{side}"
 
     @property
     def carries_over(self) -> bool:

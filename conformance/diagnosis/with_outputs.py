@@ -52,9 +52,8 @@ def matched_outputs(model: onnx.ModelProto, inputs: NamedArrays, given: NamedArr
 
 
 def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:
-    program = Interpreter(model, [value.name for value in model.graph.output], inputs, evaluators=Evaluators()).program(
-        inputs
-    )
+    graph = Interpreter(model, [value.name for value in model.graph.output], inputs, evaluators=Evaluators())
+    program = graph.program(inputs)
     return Views.of(program).shapes or _shapes(program)
 
 
@@ -73,7 +72,7 @@ def doubting_the_names(
     fits = _fits_by_shape(model, inputs)
     for name, other in product(taken.arrays, names):
         if other not in taken.arrays and fits(other, taken.arrays[name]):
-            renamed = taken.renamed({other if each == name else each: each for each in taken.arrays})
+            renamed = taken.renamed({other if key == name else key: key for key in taken.arrays})
             if diagnose_outputs(model, inputs, renamed, budget=0)[1].is_exact:
                 return Evidence(error=result.error).doubting(doubts.unnamed_output(name, other))
             result = result.noting(f"An unnamed array is taken as {name}. If it is {other}, save it under that name.")
@@ -89,9 +88,8 @@ def diagnose_outputs(
 ) -> tuple[ObservedProgram, Evidence]:
     """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""
     evaluators = evaluators or Evaluators()
-    case, result = _judged(
-        Interpreter(model, list(outputs.arrays), inputs.arrays, evaluators=evaluators), inputs, outputs, budget
-    )
+    graph = Interpreter(model, list(outputs.arrays), inputs.arrays, evaluators=evaluators)
+    case, result = _judged(graph, inputs, outputs, budget)
     if budget and not result.is_reproduced:
         evaluators.doubt_all()
         graph = Interpreter(model, list(outputs.arrays), inputs.arrays, evaluators=evaluators)
@@ -205,13 +203,13 @@ def _placed(result: Evidence, graph: Interpreter, case: ObservedProgram) -> Evid
         if not reached or (where.node is None and where.output not in graph.downstream):
             if not notes:
                 notes.append(f"The difference arises outside the recurrent nodes: {where.output} depends on none.")
-            result = replace(result, notes=(), doubts=tuple(each for each in result.doubts if not each.excuses))
+            result = replace(result, notes=(), doubts=tuple(doubt for doubt in result.doubts if not doubt.excuses))
         elif not result.is_outside and not result.is_understood:
-            notes += _other_suspects(graph, case, shown=where.node is not None)
+            notes += _other_places(graph, case, shown=where.node is not None)
     return result.noting(*notes, *not_reached(graph))
 
 
-def _other_suspects(graph: Interpreter, case: ObservedProgram, shown: bool) -> list[str]:
+def _other_places(graph: Interpreter, case: ObservedProgram, shown: bool) -> list[str]:
     """`shown` says that the difference is already there in a recurrent node's own outputs."""
     varying = [node for node in graph.operators if not (shown and graph.downstream.intersection(node.output))]
     computing = Counter(

@@ -87,14 +87,14 @@ SIGMOID, TANH = Activation("Sigmoid"), Activation("Tanh")
 def from_attributes(names: list[str], alphas: list[float], betas: list[float]) -> tuple[Activation, ...]:
     """Read ONNX's three lists: only functions that take a parameter consume one."""
     alpha, beta = iter(alphas), iter(betas)
-    return tuple(
-        Activation(
-            function.name,
-            None if FORMULAS[function.name].alpha is None else next(alpha, None),
-            None if FORMULAS[function.name].beta is None else next(beta, None),
-        )
-        for function in map(Activation, names)
-    )
+    functions = []
+    for name in names:
+        function = Activation(name)
+        formula = FORMULAS[function.name]
+        given_alpha = None if formula.alpha is None else next(alpha, None)
+        given_beta = None if formula.beta is None else next(beta, None)
+        functions.append(Activation(function.name, given_alpha, given_beta))
+    return tuple(functions)
 
 
 def to_attributes(functions: tuple[Activation, ...]) -> tuple[list[str], list[float], list[float]]:

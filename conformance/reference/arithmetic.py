@@ -45,7 +45,7 @@ class Jitter(Arithmetic):
     """Relative noise of size `unit`. When `steady`, it is the same at every step, as an approximation's error is."""
 
     def __init__(self, unit: float, seed: int, steady: bool) -> None:
-        self._unit, self._steady = unit, steady
+        self._steady = steady
         self._random = np.random.RandomState(seed)
         self._pool = self._random.uniform(-unit, unit, 4099)
 

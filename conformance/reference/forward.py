@@ -55,12 +55,12 @@ def run(
 ) -> Tensors:
     """Y, Y_h and, for an LSTM, Y_c. A pair of conventions gives each direction its own.
 
-    With `forced_states`, another implementation's Y, every step starts from the hidden state that the guide shows.
+    With `forced_states`, another implementation's Y, every step starts from the hidden state that they show.
     """
     feed.check(layer)
     layer, feed = arithmetic.layer(layer), arithmetic.feed(feed)
     pair = (convention, convention) if isinstance(convention, Convention) else convention
-    populations = [Population.of(each) for each in pair[: layer.directions]]
+    populations = [Population.of(of_direction) for of_direction in pair[: layer.directions]]
     ((_, outputs),) = run_members(
         layer, feed, Fed.of(layer, [feed]), populations, memo or Memo(), arithmetic, forced_states
     )

@@ -61,13 +61,13 @@ def stack(layers: Sequence[Layer], feed: Feed, names: Sequence[str] = ()) -> Run
     X, first = feed.X, 0
     results: list[Tensors] = []
     for depth, layer in enumerate(layers):
-        own = slice(first, first + layer.directions)
-        first = own.stop
-        h, c = (None if state is None else state[own] for state in (feed.initial_h, feed.initial_c))
+        slots = slice(first, first + layer.directions)
+        first = slots.stop
+        h, c = (None if state is None else state[slots] for state in (feed.initial_h, feed.initial_c))
         name = names[depth] if names else f"layer {depth}"
         results.append((yield LayerCall(name, layer, Feed(X, feed.lengths, h, c))))
         X = joined_directions(results[-1]["Y"])
-    states = {name: np.concatenate([each[name] for each in results]) for name in results[0] if name != "Y"}
+    states = {name: np.concatenate([result[name] for result in results]) for name in results[0] if name != "Y"}
     return {"Y": results[-1]["Y"], **states}
 
 

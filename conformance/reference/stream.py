@@ -62,7 +62,7 @@ class Stream:
 
     @property
     def shows_states(self) -> bool:
-        return any(each.what == "fed" or each.port in self.sources.values() for each in self.shown.values())
+        return any(logged.what == "fed" or logged.port in self.sources.values() for logged in self.shown.values())
 
     def shortened(self, length: int) -> "Stream":
         return replace(self, length=length, shown={name: self.shown[name] for name in self.per_call})
@@ -73,4 +73,4 @@ class Stream:
 
 
 def largest_by_call(tensors: Sequence[Array]) -> Array:
-    return np.asarray(np.max([each.reshape(len(each), -1).max(axis=1, initial=0.0) for each in tensors], axis=0))
+    return np.asarray(np.max([tensor.reshape(len(tensor), -1).max(axis=1, initial=0.0) for tensor in tensors], axis=0))

@@ -95,16 +95,16 @@ class Tolerances:
     def sizes(self) -> Limits:
         sizes = {}
         for name, tensor in self._exact.items():
-            own, offsets = _finite_sizes(tensor), self._offsets[name]
-            sizes[name] = _local_sizes(np.maximum(own - offsets, _QUIETEST) if np.any(offsets) else own)
+            magnitudes, offsets = _finite_sizes(tensor), self._offsets[name]
+            sizes[name] = _local_sizes(np.maximum(magnitudes - offsets, _QUIETEST) if np.any(offsets) else magnitudes)
         return sizes
 
     @cached_property
     def gains(self) -> Limits:
         gains = {}
         for name, movement in _movements(self._compute, self._exact, self._draws).items():
-            own = _finite_sizes(self._exact[name]) - self._offsets[name]
-            gains[name] = np.maximum(_local_sizes(np.maximum(movement, own)), self.sizes[name])
+            magnitudes = _finite_sizes(self._exact[name]) - self._offsets[name]
+            gains[name] = np.maximum(_local_sizes(np.maximum(movement, magnitudes)), self.sizes[name])
         return gains
 
     def least(self, precision: Precision, slack: Limits | None = None) -> Limits:

@@ -128,10 +128,11 @@ def _rewired(
     if origin_of(node):
         layer = weights_under(call.layer, conventions)
         tensors = {role: getattr(layer, role) for role in WEIGHT_NAMES}
-        return {role: added.constant(each.astype(added.dtype)) for role, each in tensors.items() if each is not None}
+        given = {role: tensor for role, tensor in tensors.items() if tensor is not None}
+        return {role: added.constant(tensor.astype(added.dtype)) for role, tensor in given.items()}
     stored = {role: name for role, name in zip(INPUT_NAMES, node.input, strict=False) if name}
     constants = {role: _constant(scopes, name) for role, name in stored.items()}
-    uses = Counter(name for each in all_nodes(model.graph) for name in each.input)
+    uses = Counter(name for user in all_nodes(model.graph) for name in user.input)
     uses.update(value.name for graph in all_graphs(model.graph) for value in graph.output)
     needed, names = recipes(call.layer, conventions), {}
     for role, recipe in needed.items():

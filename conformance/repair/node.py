@@ -56,10 +56,8 @@ class NodeRepair:
         if first.call.padding_value:
             Y = with_padding(graph, Y, self._names["sequence_lens"], first.call.padding_value)
         if exchanged:
-            Y, states = (
-                self._graph.transposed(Y, 2, 0, 1, 3),
-                [self._graph.transposed(state, 1, 0, 2) for state in states],
-            )
+            Y = graph.transposed(Y, 2, 0, 1, 3)
+            states = [graph.transposed(state, 1, 0, 2) for state in states]
         wanted = {made: name for made, name in zip((Y, *states), self._node.output, strict=False) if name}
         _finish(graph, wanted)
 
@@ -99,11 +97,12 @@ class NodeRepair:
                 direction = "reverse" if direction == "forward" else "forward"
             return self._cell(range(layer.directions), direction, X, "" if first.lengths_ignored else lengths, states)
         halves = []
-        for side, stepping in enumerate(each.stepping for each in self._sides):
+        for side, convention in enumerate(self._sides):
+            stepping = convention.stepping
             forward = partial(self._cell, range(side, side + 1), "forward")
             stepper = Restepper(self._graph, forward, X, "" if stepping.lengths_ignored else lengths, layer.hidden_size)
-            own = [state and self._side_of(state, side) for state in states]
-            halves.append(stepper.run(stepping, layer.runs_backward(side) != stepping.flipped, own))
+            of_side = [state and self._side_of(state, side) for state in states]
+            halves.append(stepper.run(stepping, layer.runs_backward(side) != stepping.flipped, of_side))
         outputs, *finals = zip(*halves, strict=True)
         return [self._graph.concat(outputs, 1), *(self._graph.concat(parts, 0) for parts in finals)]
 
@@ -134,7 +133,7 @@ class NodeRepair:
         node.input[:] = inputs[: max(len(self._node.input), 1 + max(at for at, name in enumerate(inputs) if name))]
         node.output[:] = outputs = [self._graph.fresh("output") for _ in range(1 + self._count)]
         del node.attribute[:]
-        node.attribute.extend(each for each in self._node.attribute if each.name not in changed)
+        node.attribute.extend(attribute for attribute in self._node.attribute if attribute.name not in changed)
         node.attribute.extend(helper.make_attribute(name, after[name]) for name in sorted(changed & after.keys()))
         self._graph.nodes.append(node)
         return outputs
@@ -193,9 +192,8 @@ class NodeRepair:
         graph = self._graph
         written, read = ([axes.index(axis) for axis in order] for order in reshape)
         shape = graph.picked(graph.op("Shape", tensor), read)
-        return self._graph.transposed(
-            graph.op("Reshape", self._graph.transposed(tensor, *written), shape), *np.argsort(read).tolist()
-        )
+        reshaped = graph.op("Reshape", graph.transposed(tensor, *written), shape)
+        return graph.transposed(reshaped, *np.argsort(read).tolist())
 
 
 def _finish(graph: GraphBuilder, wanted: dict[str, str]) -> None:

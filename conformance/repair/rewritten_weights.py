@@ -29,7 +29,7 @@ class Recipe:
         return [
             name
             for name, span in self.spans.items()
-            if any(((each >= span.start) & (each < span.stop)).any() for each in used)
+            if any(((positions >= span.start) & (positions < span.stop)).any() for positions in used)
         ]
 
     def values(self, layer: Layer) -> Array:
@@ -99,14 +99,14 @@ def _from_other_weights(
     layer: Layer, other: Layer, conventions: Conventions, spans: dict[str, range]
 ) -> dict[str, Recipe]:
     """These owe nothing to the stored weights, so they are constants."""
-    own = {}
+    tensors = {}
     for name in spans:
         tensor = getattr(other, name)
-        own[name] = np.zeros_like(getattr(layer, name)) if tensor is None else tensor
-    first, second = (replace(each, storage=replace(each.storage, instead=None)) for each in conventions)
-    loaded = replace(layer, **own)
-    own |= {name: recipe.values(loaded) for name, recipe in recipes(loaded, (first, second)).items()}
-    return {name: Recipe([], tensor, spans) for name, tensor in own.items()}
+        tensors[name] = np.zeros_like(getattr(layer, name)) if tensor is None else tensor
+    first, second = (replace(side, storage=replace(side.storage, instead=None)) for side in conventions)
+    loaded = replace(layer, **tensors)
+    tensors |= {name: recipe.values(loaded) for name, recipe in recipes(loaded, (first, second)).items()}
+    return {name: Recipe([], tensor, spans) for name, tensor in tensors.items()}
 
 
 def _read(layer: Layer, direction: int, convention: Convention) -> Weights:
@@ -136,11 +136,11 @@ def _side(coded: Layer, direction: int, convention: Convention) -> dict[str, lis
         result["P"] = [moved.P[0][peepholes].ravel(), peephole_signs.ravel(), np.zeros(peephole_signs.size)]
 
     def bias_from(Wb: float, Rb: float) -> Array:
-        probe = replace(coded, B=np.tile(np.repeat([Wb, Rb], signs.size), (coded.directions, 1)))
-        return np.asarray(_read(probe, direction, Convention(bias=convention.bias)).bias[0][:, blocks] * signs)
+        with_bias = replace(coded, B=np.tile(np.repeat([Wb, Rb], signs.size), (coded.directions, 1)))
+        return np.asarray(_read(with_bias, direction, Convention(bias=convention.bias)).bias[0][:, blocks] * signs)
 
     constant, position = bias_from(0, 0), moved.bias[0][:, blocks]
     of_Wb, of_Rb = (np.round(bias_from(*unit) - constant, _FACTOR_DIGITS) for unit in ((1, 0), (0, 1)))
-    own, other = np.stack([of_Wb[0], of_Rb[1]]), np.stack([of_Rb[0], of_Wb[1]])
-    result["B"] = [each.ravel() for each in (position, own, position[::-1], other, constant)]
+    same_half, other_half = np.stack([of_Wb[0], of_Rb[1]]), np.stack([of_Rb[0], of_Wb[1]])
+    result["B"] = [array.ravel() for array in (position, same_half, position[::-1], other_half, constant)]
     return result

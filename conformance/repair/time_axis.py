@@ -47,7 +47,7 @@ class Restepper:
             lengths = ""
         Y, *states = self._forward(X, lengths, given)
         initial = [
-            name or op("Expand", graph.number(0), op("Shape", own)) for name, own in zip(given, states, strict=True)
+            name or op("Expand", graph.number(0), op("Shape", final)) for name, final in zip(given, states, strict=True)
         ]
         running = None
         if lengths and "running" in (stepping.padded, stepping.final):
@@ -162,7 +162,7 @@ class Restepper:
         graph, op, shape = self._graph, self._op, self._op("Shape", Y)
         wide = graph.concat([graph.integers([1, -1]), op("Gather", op("Shape", X), graph.integers([2]))], 0)
         starts = [
-            op("Reshape", op("Expand", each, shape), graph.integers([1, -1, self._hidden_size])) for each in states
+            op("Reshape", op("Expand", state, shape), graph.integers([1, -1, self._hidden_size])) for state in states
         ]
         stepped, *_ = self._forward(op("Reshape", X, wide), "", starts)
         origin = origin_of(graph.nodes[-1])

@@ -26,10 +26,10 @@ def error_pattern(declared: Trial) -> list[str]:
             return list(_of_a_layer(declared, problem.call, wrong))
     notes = []
     for name, seen in problem.observed.items():
-        own = problem.plain_outputs[name]
-        wrong = wrong_elements(seen, own, limits[name])
+        expected = problem.plain_outputs[name]
+        wrong = wrong_elements(seen, expected, limits[name])
         if wrong.any() and problem.calls:
-            notes += _of_an_output(name, wrong, errors(seen, own), _axis_names(declared, name, wrong.shape))
+            notes += _of_an_output(name, wrong, errors(seen, expected), _axis_names(declared, name, wrong.shape))
     return notes
 
 

@@ -17,7 +17,7 @@ def first_divergence(
 ) -> Divergence | None:
     """With `call`, the outputs are that layer's, and the answer is in its steps, directions, rows and units."""
     node = call.node if call else None
-    for name in sorted(observed, key=lambda each: each != "Y"):
+    for name in sorted(observed, key=lambda output: output != "Y"):
         seen, wanted = observed[name], expected[name]
         if seen.shape != wanted.shape:
             return Divergence(name, f"the shape is {list(seen.shape)}, not {list(wanted.shape)}", node)

@@ -76,7 +76,8 @@ def _first_steps(layer: Layer, feed: Feed, Y: Array, wrong: Array) -> tuple[Laye
     times = np.arange(lengths.max())[:, None] + 0 * rows
     if layer.runs_backward(side):
         times = np.maximum(feed.row_lengths[rows] - 1 - times, 0)
-    tensors = {name: tensor[[side]] for name in TENSOR_NAMES if (tensor := getattr(layer, name)) is not None}
+    weights = {name: getattr(layer, name) for name in TENSOR_NAMES}
+    tensors = {name: tensor[[side]] for name, tensor in weights.items() if tensor is not None}
     tensors.setdefault("B", np.zeros((1, 2 * layer.W.shape[1])))
     forward = replace(layer, **tensors, direction="forward", activations=layer.activations_of(side))
     h, c = (None if state is None else state[[side]][:, rows] for state in (feed.initial_h, feed.initial_c))

@@ -47,7 +47,7 @@ def close_calls(exact: Trial, device: DeviceArithmetic, on_device: Trial) -> Noi
     problem, draws = on_device.problem, []
     for units in _NUDGES:
         outputs = exact.outputs_on(_nudged(device, units * problem.precision.unit))
-        draws.append({name: np.nan_to_num(outputs[name] - own) for name, own in on_device.outputs.items()})
+        draws.append({name: np.nan_to_num(outputs[name] - plain) for name, plain in on_device.outputs.items()})
     limits = on_device.tolerances.least(problem.precision)
     if all((np.abs(draw[name]) <= limit).all() for draw in draws for name, limit in limits.items()):
         return None

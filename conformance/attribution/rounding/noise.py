@@ -68,7 +68,7 @@ class Noise:
                 return False
         return True
 
-    def surprise(self, without: Tensors, remaining: Tensors) -> float:
+    def log_evidence(self, without: Tensors, remaining: Tensors) -> float:
         """The log of how much likelier the `remaining` errors are than those `without` a change, as noise."""
         total = 0.0
         for name, left in remaining.items():
@@ -79,7 +79,7 @@ class Noise:
         return total
 
     def shortened(self, length: int) -> "Noise":
-        return Noise([{name: each[:length] for name, each in draw.items()} for draw in self.draws])
+        return Noise([{name: tensor[:length] for name, tensor in draw.items()} for draw in self.draws])
 
 
 def rms(tensors: Iterable[Array]) -> float:

@@ -30,7 +30,8 @@ class Batches:
         node, layer, feed = call
         dtype = np.float32 if self._is_single(layer) else np.float64
         with np.errstate(over="ignore"):
-            fed = Fed(*(np.broadcast_to(_compact(each).astype(dtype), (len(rows), *each.shape[1:])) for each in fed))
+            converted = [_compact(tensor).astype(dtype) for tensor in fed]
+        fed = Fed(*(np.broadcast_to(tensor, (len(rows), *tensor.shape[1:])) for tensor in converted))
         populations = [self.space.population(rows, node, direction) for direction in range(layer.directions)]
         return run_members(layer, feed, fed, populations, self._memo, forced_states=self.problem.observed_states)
 

@@ -89,7 +89,8 @@ class FullScorer(Scorer):
                     continue  # the hypothesis gave a shape that the rest of the program cannot take
                 else:
                     feed = call.feed
-                    shapes = [None if each is None else each.shape for each in (feed.X, feed.initial_h, feed.initial_c)]
+                    tensors = (feed.X, feed.initial_h, feed.initial_c)
+                    shapes = [None if tensor is None else tensor.shape for tensor in tensors]
                     lengths = None if feed.lengths is None else feed.lengths.tobytes()
                     waiting.setdefault((call.node, call.layer, lengths, *shapes), {})[member] = call
             reached |= {str(key[0]) for key in waiting}
@@ -115,9 +116,8 @@ class FullScorer(Scorer):
             for position, number in enumerate(np.arange(len(first))[chosen].tolist()):
                 answers[number] = {name: np.asarray(tensor[position], np.float64) for name, tensor in outputs.items()}
         # Those with one answer go on in a row, since a program remembers only what it computed last.
-        return {
-            member: answers[number] for number, member in sorted(zip(shared.tolist(), members.tolist(), strict=True))
-        }
+        by_answer = sorted(zip(shared.tolist(), members.tolist(), strict=True))
+        return {member: answers[number] for number, member in by_answer}
 
 
 def _difference(computed: Array, seen: Array) -> Array:

@@ -42,7 +42,8 @@ class Space:
     def __init__(self, changes: Sequence[Change]) -> None:
         self.changes: list[Change] = [Change("", "", (), "", rarity=0.0)]
         self._numbers: dict[tuple[object, ...], int] = {}
-        self._nodes = {node: at for at, node in enumerate(dict.fromkeys(n for c in changes for n in c.nodes))}
+        nodes = dict.fromkeys(node for change in changes for node in change.nodes)
+        self._nodes = {node: at for at, node in enumerate(nodes)}
         self._kind_numbers = {"": 0}
         self._families: dict[tuple[str, str], list[int]] = {}
         self._parts: dict[str, dict[Any, int]] = {name: {} for name in PARTS}  # each distinct value, numbered

@@ -55,11 +55,11 @@ def behind_the_head(problem: Problem, reply: Tensors, most_cost: float) -> Probl
 def _solved(head: _Head) -> Array | None:
     problem, seen = head.problem, head.problem.observed[head.name]
     T, D, N, H = head.reply["Y"].shape
-    own = joined_directions(head.reply["Y"]).reshape(T * N, D * H)
-    offset = head.output(np.zeros(own.shape))
+    declared = joined_directions(head.reply["Y"]).reshape(T * N, D * H)
+    offset = head.output(np.zeros(declared.shape))
     moved = problem.plain_outputs[head.name].ravel() - offset
     # A head that is linear, and the same at every step and row, follows a scaled and shifted input.
-    following = head.output(-0.5 * np.roll(own, 1, axis=0)) - offset
+    following = head.output(-0.5 * np.roll(declared, 1, axis=0)) - offset
     limit = _NOISE * problem.precision.cap * magnitude(moved)
     for placement in by_step_and_row(seen.shape, T, N):
         places = placement.reshape(T * N, -1)
@@ -68,7 +68,7 @@ def _solved(head: _Head) -> Array | None:
     else:
         return None
     units = [np.eye(T * N, D * H, start) for start in range(0, D * H, T * N)]
-    matrix = np.concatenate([(head.output(each) - offset)[places] for each in units])[: D * H]
+    matrix = np.concatenate([(head.output(unit) - offset)[places] for unit in units])[: D * H]
     wanted = (seen.ravel() - offset)[places]
     inverse = np.linalg.inv(matrix @ matrix.T)
     features: Array = wanted @ matrix.T @ inverse

@@ -135,45 +135,45 @@ class PrefixScorer(Scorer):
         runs = [self._program() for _ in range(0, len(rows), self._tiles)]
         results = [_advance(run, None) for run in runs]
         for declared, reply in zip(self._problem.calls, self._replies, strict=True):
-            feeds = [each.feed for each in results if isinstance(each, LayerCall) and _is_like(each, declared)]
+            calls = [result for result in results if isinstance(result, LayerCall)]
+            feeds = [call.feed for call in calls if _is_like(call, declared)]
             if len(feeds) < len(runs):
                 raise _StrayedError
             outputs = self._answers(declared, feeds, rows)
             results = [_advance(run, self._reply(reply, outputs, at * self._tiles)) for at, run in enumerate(runs)]
-        ends = [each for each in results if not isinstance(each, LayerCall)]
+        ends = [result for result in results if not isinstance(result, LayerCall)]
         observed = self._problem.observed
-        if len(ends) < len(runs) or any(
-            np.shape(end[name]) != observed[name].shape for end in ends for name in observed
-        ):
+        has_shapes = all(np.shape(end[name]) == observed[name].shape for end in ends for name in observed)
+        if len(ends) < len(runs) or not has_shapes:
             raise _StrayedError
         return [{name: np.asarray(end[name], np.float64).ravel() for name in observed} for end in ends]
 
     def _answers(self, declared: LayerCall, feeds: list[Feed], rows: Array) -> Tensors:
         node, layer, feed = declared
-        steps, own = self._window.steps or feed.steps, feed.rows(self._window.rows)
-        lengths = None if own.lengths is None else np.minimum(own.lengths, steps)
-        own = Feed(own.X[:steps], lengths, own.initial_h, own.initial_c)
-        X, h, c = (
-            self._fed_in_tiles((node, role), [getattr(each, role) for each in feeds], usual)[: len(rows)]
-            for role, usual in zip(("X", "initial_h", "initial_c"), Fed.of(layer, [own]), strict=True)
-        )
+        steps, of_rows = self._window.steps or feed.steps, feed.rows(self._window.rows)
+        lengths = None if of_rows.lengths is None else np.minimum(of_rows.lengths, steps)
+        in_window = Feed(of_rows.X[:steps], lengths, of_rows.initial_h, of_rows.initial_c)
+        tiled = []
+        for role, usual in zip(("X", "initial_h", "initial_c"), Fed.of(layer, [in_window]), strict=True):
+            tensors = [getattr(fed, role) for fed in feeds]
+            tiled.append(self._fed_in_tiles((node, role), tensors, usual)[: len(rows)])
         answers: Tensors = {}
-        for members, outputs in self._batches.run(LayerCall(node, layer, own), Fed(X, h, c), rows):
+        for members, outputs in self._batches.run(LayerCall(node, layer, in_window), Fed(*tiled), rows):
             for name, tensor in outputs.items():
                 answers.setdefault(name, np.empty((len(rows), *tensor.shape[1:]), tensor.dtype))[members] = tensor
         return answers
 
     def _fed_in_tiles(self, key: tuple[str, str], tensors: list[Array | None], usual: Array) -> Array:
         """Each hypothesis's part of what the runs feed a call, or `usual` where that does not depend on them."""
-        given = [each for each in tensors if each is not None]
+        given = [tensor for tensor in tensors if tensor is not None]
         if not given:
             return usual
         first = self._base.setdefault((*key, "whole"), given[0])
         if key not in self._base:
             self._base[key] = self._in_tiles(key[1], first)
-        if all(each is first for each in given):
+        if all(tensor is first for tensor in given):
             return usual
-        tiled = _levelled(np.array([self._in_tiles(key[1], each) for each in given]), self._base[key])
+        tiled = _levelled(np.array([self._in_tiles(key[1], tensor) for tensor in given]), self._base[key])
         return tiled.reshape(-1, *tiled.shape[2:])
 
     def _in_tiles(self, role: str, tensor: Array) -> Array:
@@ -183,15 +183,15 @@ class PrefixScorer(Scorer):
 
     def _reply(self, declared: Tensors, answers: Tensors, start: int) -> Tensors:
         """The declared reply, with the answers from `start` on in its tiles."""
-        own = {name: tensor[start : start + self._tiles] for name, tensor in answers.items()}
-        times, rows = self._times[: len(own["Y"])], self._rows[: len(own["Y"])]
+        in_tiles = {name: tensor[start : start + self._tiles] for name, tensor in answers.items()}
+        times, rows = self._times[: len(in_tiles["Y"])], self._rows[: len(in_tiles["Y"])]
         if self._window.steps is not None:
             Y = declared["Y"].copy()
-            Y[times[:, :, None], :, rows[:, None]] = own["Y"].swapaxes(2, 3)
+            Y[times[:, :, None], :, rows[:, None]] = in_tiles["Y"].swapaxes(2, 3)
             return declared | {"Y": Y}
         reply = {name: tensor.copy() for name, tensor in declared.items()}
         for name, tensor in reply.items():
-            tensor[..., rows, :] = np.moveaxis(own[name], 0, -3)
+            tensor[..., rows, :] = np.moveaxis(in_tiles[name], 0, -3)
         return reply
 
 

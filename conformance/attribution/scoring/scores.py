@@ -141,9 +141,9 @@ def _measures(residuals: Array, seen: Array, noise: float) -> Array:
         residuals, seen = np.where(unknown, 0.0, residuals), np.where(unknown, 0.0, seen)
     missing = unknown.sum(axis=1)
     known = np.maximum(residuals.shape[1] - missing, 1)
-    squares, cross, power = (
-        np.einsum("ij,ij->i", *pair) for pair in ((residuals, residuals), (residuals, seen), (seen, seen))
-    )
+    squares = np.einsum("ij,ij->i", residuals, residuals)
+    cross = np.einsum("ij,ij->i", residuals, seen)
+    power = np.einsum("ij,ij->i", seen, seen)
     sizes = np.abs(residuals)
     logs = np.log((sizes + noise).astype(np.float32)).sum(axis=1) - missing * np.log(noise)
     offset, level = residuals.sum(axis=1), seen.sum(axis=1)

@@ -99,16 +99,16 @@ class StepScorer(Scorer):
             return H[:, FIRST:], seen
         c_slots = plan.c_final if self._layer.cell == "lstm" else np.zeros_like(plan.c_final)
         final_c = from_stack(C, c_slots[:, None])
-        return np.concatenate(
-            [H[:, FIRST:], from_stack(H, plan.shows), from_stack(H, plan.final[:, None]), final_c], axis=1
-        ), seen
+        entries = [H[:, FIRST:], from_stack(H, plan.shows), from_stack(H, plan.final[:, None]), final_c]
+        return np.concatenate(entries, axis=1), seen
 
     def _table(
         self, members: Population, parts: Sequence[type], direction: int, read: Callable[..., tuple[Array, ...]]
     ) -> list[Array]:
         columns = [members.columns[part] for part in parts]
         sizes = [len(values) for values, _ in columns]
-        keys, index = np.unique(np.ravel_multi_index([each for _, each in columns], sizes), return_inverse=True)
+        combined = np.ravel_multi_index([chosen for _, chosen in columns], sizes)
+        keys, index = np.unique(combined, return_inverse=True)
         found = []
         for numbers in np.transpose(np.unravel_index(keys, sizes)).tolist():
             values: list[Any] = [column[0][number] for column, number in zip(columns, numbers, strict=True)]
@@ -130,7 +130,7 @@ class StepScorer(Scorer):
 
         return self._memo.get((direction, call, stepping), compute)
 
-    def _as_probed(self, call: Call, stepping: Stepping) -> tuple[Call, Stepping]:
+    def _as_scored(self, call: Call, stepping: Stepping) -> tuple[Call, Stepping]:
         """With batch for time, one row is one step, too little to rank by. It is a state that is lost at every step."""
         if not call.batch_is_time or self._feed.batch > 1:
             return call, stepping
@@ -143,7 +143,7 @@ class StepScorer(Scorer):
         return self._feed, self._fed, self._Y
 
     def _inputs(self, direction: int, call: Call, stepping: Stepping, reading: Inputs) -> tuple[Array, ...]:
-        call, stepping = self._as_probed(call, stepping)
+        call, stepping = self._as_scored(call, stepping)
         fed = self._view(call)[1]
         rows, plan = self._window(direction, call, stepping)
         key = (call, reading.x_axes, reading.frames_late, reading.first_frame_copied)
@@ -157,7 +157,7 @@ class StepScorer(Scorer):
 
     def _observed(self, direction: int, call: Call, stepping: Stepping, writing: Outputs) -> tuple[Array, ...]:
         """The state after each step, and the values to compare with, NaN where the outputs do not show them."""
-        call, stepping = self._as_probed(call, stepping)
+        call, stepping = self._as_scored(call, stepping)
         rows, plan = self._window(direction, call, stepping)
         states = self._from_y(direction, call, writing, plan.shown_at, rows)
         seen = [states[..., self._units]]

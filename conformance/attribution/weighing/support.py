@@ -1,5 +1,6 @@
 """Whether a set of changes that fits may be named: the one bar for every search and every confirmation."""
 
+from collections.abc import Iterable
 from math import log
 
 import numpy as np
@@ -39,7 +40,7 @@ def is_established(trial: Trial, without: Trial, choices: int, is_coarse: bool =
     if all(change.allowed for change in added):  # outputs that an allowed reading gives are right
         return True
     factor = decisive_factor(trial, is_coarse)
-    shares, shares_without = (_as_shares(each.errors, trial) for each in (trial, without))
+    shares, shares_without = _as_shares(trial.errors, trial), _as_shares(without.errors, trial)
     if not shares_without.max() >= factor * shares.max():
         return False
     return not is_fitted or (_holds_elsewhere(trial, without, factor) and not _fits_by_construction(trial))
@@ -68,10 +69,11 @@ def _as_shares(tensors: Tensors, trial: Trial) -> Array:
 
 def _holds_elsewhere(trial: Trial, without: Trial, factor: float) -> bool:
     """Return whether the size of a fitted effect, taken from half of the values that it moves, suits the other half."""
-    effect, wanted = (
-        _as_shares({name: tensor - without.outputs[name] for name, tensor in tensors.items()}, trial)
-        for tensors in (trial.outputs, trial.problem.observed)
-    )
+
+    def from_without(tensors: Tensors) -> Array:
+        return _as_shares({name: tensor - without.outputs[name] for name, tensor in tensors.items()}, trial)
+
+    effect, wanted = from_without(trial.outputs), from_without(trial.problem.observed)
     if not np.isfinite(without.error):  # no constant was fitted to NaN or infinity
         return True
     effect, wanted = np.nan_to_num(effect), np.nan_to_num(wanted)
@@ -106,18 +108,18 @@ def log_evidence_over(trial: Trial, rival: Trial, fitted: bool = False) -> float
         return float("inf")
     problem, floors = trial.problem, []
     if problem.noise is not None:
-        return problem.noise.surprise(rival.errors, trial.errors)
+        return problem.noise.log_evidence(rival.errors, trial.errors)
     for name, error in trial.errors.items():
         floor = np.maximum(
             max(float(error.max(initial=0.0)), problem.precision.unit * trial.scales[name]), trial.slack[name]
         )
         floors.append(np.broadcast_to(floor, error.shape))
+
     # Outputs are joined, so that a value that two of them share counts once.
-    without, remaining, observed = (
-        np.concatenate([tensor.ravel() for tensor in tensors])
-        for tensors in (rival.errors.values(), floors, problem.observed.values())
-    )
-    return log_evidence(without, remaining, observed, fitted)
+    def joined(tensors: Iterable[Array]) -> Array:
+        return np.concatenate([tensor.ravel() for tensor in tensors])
+
+    return log_evidence(joined(rival.errors.values()), joined(floors), joined(problem.observed.values()), fitted)
 
 
 class _RelativeJitter(Jitter):
@@ -132,7 +134,7 @@ def _fits_by_construction(trial: Trial) -> bool:
     moves = []
     for seed in range(constants + 2):
         moved = problem.evaluate(trial.conventions, _RelativeJitter(_NUDGE, seed, steady=False))
-        moves.append(np.concatenate([(moved[name] - own).ravel() for name, own in trial.outputs.items()]))
+        moves.append(np.concatenate([(moved[name] - plain).ravel() for name, plain in trial.outputs.items()]))
     sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
     return bool(0 < np.sum(sizes > _LEAST_DIRECTION * sizes[0]) <= constants)
 

@@ -144,7 +144,8 @@ def applied_twice(layer: Layer, feed: Feed) -> Iterator[Change]:
     for role, function in zip(ROLES[layer.cell], layer.activations_of(0), strict=True):
         if function.name != "Relu":
             yield change(f"twice.{role}", sets("functions", twice=role), f"The {role} activation is applied twice.")
-    if layer.cell != "rnn" and (function := layer.activations_of(0)[-1]).name != "Relu":
+    function = layer.activations_of(0)[-1]
+    if layer.cell != "rnn" and function.name != "Relu":
         summary = f"{function} is applied once more, to each new h, which the next step then starts from."
         yield change("twice.state", sets("equations", after_step=function), summary)
 
@@ -232,7 +233,9 @@ def peepholes(layer: Layer, feed: Feed) -> Iterator[Change]:
         return
     change = partial(Change, "peephole")
     yield change("ignored", sets("equations", peepholes=""), "The peepholes P are ignored.", "Remove P.", COMMON)
-    for order in ("".join(each) for each in permutations("iof") if each != tuple("iof")):
+    for order in map("".join, permutations("iof")):
+        if order == "iof":
+            continue
         yield change(
             order,
             sets("equations", peepholes=order),

@@ -64,8 +64,8 @@ def _plain_factors(logarithm: float) -> list[float]:
     """The logarithms of factors near this one that people write: of few digits, their inverses, and ranges' ratios."""
     plain = [sign * log(float(f"{exp(sign * logarithm):.{digits}g}")) for digits in (1, 2, 3) for sign in (1, -1)]
     plain += [sign * log(ratio) for ratio in _RANGE_RATIOS for sign in (1, -1)]
-    near = [each for each in plain if abs(each - logarithm) < _ROUGHLY and abs(each) >= _NEAREST]
-    return list(dict.fromkeys(round(each, 12) for each in near))
+    near = [value for value in plain if abs(value - logarithm) < _ROUGHLY and abs(value) >= _NEAREST]
+    return list(dict.fromkeys(round(value, 12) for value in near))
 
 
 def scaled_biases(factor: float) -> Change:

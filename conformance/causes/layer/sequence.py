@@ -94,7 +94,7 @@ def _reshapes(directions: int) -> list[Change]:
     change = _maker("axes", "Transpose the tensor instead of reshaping it, in the model or where it is saved.", "batch")
 
     def spelled(order: str) -> str:
-        return f"[{', '.join(_AXIS_NAMES[each] for each in order if each != 'D' or directions == 2)}]"
+        return f"[{', '.join(_AXIS_NAMES[axis] for axis in order if axis != 'D' or directions == 2)}]"
 
     def reshape(tensor: str, orders: tuple[str, ...], rarity: float, part: str, field: str) -> Change:
         words = (
@@ -106,7 +106,7 @@ def _reshapes(directions: int) -> list[Change]:
     changes = [reshape("X", pair, COMMON, "inputs", "x_axes") for pair in permutations(["NTI", "TNI"])]
     for other in (["NTI", "NIT"], ["TNI", "NIT"], ["TNI", "TIN"]):
         changes += [reshape("X", pair, RARE, "inputs", "x_axes") for pair in permutations(other)]
-    orders = ["TDNH", "NTDH"] if directions == 1 else ["".join(each) + "H" for each in permutations("TDN")]
+    orders = ["TDNH", "NTDH"] if directions == 1 else ["".join(order) + "H" for order in permutations("TDN")]
     for pair in permutations(orders, 2):
         usual = set(pair) <= {"TDNH", "TNDH", "NTDH"}
         changes.append(reshape("Y", (pair[0], pair[1]), 1.2 if usual else RARE, "outputs", "y_axes"))
@@ -130,10 +130,12 @@ def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
         rarity = 0.9 if feed.batch > 1 else 1.52  # with one row, a state that is never carried says it more plainly
         yield change("batch-is-time", words, rarity, "call", batch_is_time=True)
     sizes = {"T": feed.steps, "N": feed.batch, "D": layer.directions, "I": layer.input_size, "H": layer.hidden_size}
-    for each in _reshapes(layer.directions):
-        written, read = ([name for name in order if sizes[name] != 1] for order in each.settings[0][2])
-        if written != read and (has_state or not each.label.startswith("initial")):
-            yield each
+    for reshape in _reshapes(layer.directions):
+        written_order, read_order = reshape.settings[0][2]
+        written = [name for name in written_order if sizes[name] != 1]
+        read = [name for name in read_order if sizes[name] != 1]
+        if written != read and (has_state or not reshape.label.startswith("initial")):
+            yield reshape
 
 
 _PADDED_OUTPUTS = {
@@ -280,15 +282,15 @@ def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
         )
     if 2 * steps < feed.steps:
         changes += [
-            each.but(
-                label=each.label.replace("every", "after"),
-                settings=each.settings + sets("stepping", restart_once=True),
-                summary=each.summary.replace("every step", "after 1 step").replace("every", "after"),
+            plain.but(
+                label=plain.label.replace("every", "after"),
+                settings=plain.settings + sets("stepping", restart_once=True),
+                summary=plain.summary.replace("every step", "after 1 step").replace("every", "after"),
                 rarity=RARE + 1,
             )
-            for each in changes
+            for plain in changes
         ]
-    return [variant for each in changes for variant in _by_state(layer, each, "stepping", "restarted")]
+    return [variant for plain in changes for variant in _by_state(layer, plain, "stepping", "restarted")]
 
 
 # No convention gives these values, so the verdict holds the rest of the outputs to account and leaves them aside.

@@ -297,7 +297,8 @@ def in_the_other_order(layer: Layer, feed: Feed) -> Iterator[Change]:
 def not_loaded(layer: Layer, lowest: Layer) -> Iterator[Change]:
     """For a layer above the lowest of a stack."""
     change = partial(Change, "weight-layout", remedy="Check that every layer is loaded.", per_direction=False)
-    shapes, lowest_shapes = ([np.shape(getattr(each, name)) for name in "WRBP"] for each in (layer, lowest))
+    shapes = [np.shape(getattr(layer, name)) for name in "WRBP"]
+    lowest_shapes = [np.shape(getattr(lowest, name)) for name in "WRBP"]
     if shapes == lowest_shapes and not np.array_equal(layer.R, lowest.R):
         words = "This layer is computed with the first layer's weights."
         yield change("first-layer-again", sets("storage", instead=lowest), words)

@@ -53,7 +53,7 @@ def not_carried(situation: Situation) -> Iterator[Change]:
 
 
 def _sum(given: States, last: States) -> States:
-    h, c = (old if own is None or old is None else own + old for own, old in zip(given, last, strict=True))
+    h, c = (old if fed is None or old is None else fed + old for fed, old in zip(given, last, strict=True))
     return h, c
 
 

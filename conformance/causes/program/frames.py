@@ -15,7 +15,7 @@ from conformance.reference.program import LayerCall, Run
 from conformance.wording import counted
 
 _MOST_LATE = 3  # steps of delay that are tried unprompted
-_MOST_BLIND_STEPS = 12  # up to this length every frame is suspected, if the outputs do not point to one
+_MOST_BLIND_STEPS = 12  # up to this length every frame is tried, if the outputs do not point to one
 _SILENCE = -1  # in place of a frame's index: zeros
 _REMEDY = "Check how the other side buffers, counts and indexes its frames."
 _UNREPAIRABLE = "frames are buffered outside the model, so mend the side that loses count of them"
@@ -47,7 +47,7 @@ def frames(situation: Situation) -> Iterator[Change]:
     for label, summary, order in _orders(situation, feed.steps):
         if len(order) == feed.steps or not has_lengths:
             yield _change(label, summary, node, EditCalls(partial(_reading, node, order)))
-    for at in _suspects(situation, feed.steps):
+    for at in _frames_to_try(situation, feed.steps):
         if at < feed.steps - 1 and not has_lengths:
             summary = f"Frame {at} never reaches the layer, which repeats its last output instead."
             yield _change(f"frame-lost-{at}", summary, node, _skipping(node, at))
@@ -76,7 +76,7 @@ def _orders(situation: Situation, steps: int) -> Iterator[tuple[str, str, list[i
         words = f"The first {counted(count, 'frame')} never reach{'es' if count == 1 else ''} the layer."
         for order in _with_ends(every[count:], steps):
             yield f"frames-lost-first-{count}", words, order
-    for at in _suspects(situation, steps):
+    for at in _frames_to_try(situation, steps):
         if at < steps - 1:  # without the last frame, the state is simply one step old
             for order in _with_ends(every[:at] + every[at + 1 :], steps):
                 yield f"frame-lost-{at}", f"Frame {at} never reaches the layer.", order
@@ -101,11 +101,12 @@ def _lost_counts(situation: Situation, steps: int) -> list[int]:
             if field == "restart_every":
                 counts |= {every, (steps - 1) // every * every}
     for name, seen in situation.observed.items():
-        counts |= {own - other for own, other in zip(situation.declared[name].shape, seen.shape, strict=False)}
+        sizes = zip(situation.declared[name].shape, seen.shape, strict=False)
+        counts |= {declared - found for declared, found in sizes}
     return sorted(count for count in counts if 0 < count < steps)
 
 
-def _suspects(situation: Situation, steps: int) -> list[int]:
+def _frames_to_try(situation: Situation, steps: int) -> list[int]:
     """Return the frames that may have gone astray."""
     found = wrong_from_steps(situation)
     has_steps = any(steps in situation.observed[name].shape for name in situation.wrong)

@@ -74,7 +74,7 @@ def _other_direction(right: Tensors, name: str) -> Array | None:
 
 
 def _other_bias(right: Tensors, name: str) -> Array | None:
-    for own, other in permutations(("bias_ih", "bias_hh")):
-        if own in name:
-            return right.get(name.replace(own, other))
+    for half, other in permutations(("bias_ih", "bias_hh")):
+        if half in name:
+            return right.get(name.replace(half, other))
     return None

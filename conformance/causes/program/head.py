@@ -28,7 +28,8 @@ def dropout(situation: Situation) -> Iterator[Change]:
     if not dropped:
         return
     right = situation.evaluate(situation.program)
-    seen, wanted = (np.concatenate([own[n][right[n] != 0] for n in dropped]) for own in (situation.observed, right))
+    seen = np.concatenate([situation.observed[name][right[name] != 0] for name in dropped])
+    wanted = np.concatenate([right[name][right[name] != 0] for name in dropped])
     kept = seen != 0
     if kept.sum() < _LEAST_KEPT:
         return
@@ -45,7 +46,7 @@ def dropout(situation: Situation) -> Iterator[Change]:
         "Put the other side in evaluation mode: model.eval() in torch, training=False in Keras.",
         RAREST,
         fitted=True,
-        effect=EditOutputs(lambda outputs: outputs | {name: outputs[name] * each for name, each in factors.items()}),
+        effect=EditOutputs(lambda outputs: outputs | {name: outputs[name] * factors[name] for name in factors}),
         unrepairable="dropout is random",
     )
 

@@ -66,8 +66,8 @@ def _handed_out(situation: Situation, names: list[str], slots: Array) -> dict[st
     states: dict[str, Tensors] = {call.node: {} for call in situation.calls}
     for name in names:
         stacked = np.concatenate([getattr(call.feed, name) for call in situation.calls])[slots.ravel()]
-        for own, state in zip(states.values(), np.split(stacked, len(states)), strict=True):
-            own[name] = state
+        for of_node, state in zip(states.values(), np.split(stacked, len(states)), strict=True):
+            of_node[name] = state
     return states
 
 

@@ -71,7 +71,8 @@ def _earlier_streams(stream: Stream) -> Iterator[tuple[str, Tensors]]:
         yield f"where {times} runs of these same calls end", last
     for count, state in enumerate(once[:-1][:_MOST_EARLIER_CALLS], 1):
         yield f"where the first {count} of these same calls end", state
-    silent = {name: np.zeros_like(each) if each.dtype.kind == "f" else each for name, each in stream.calls[0].items()}
+    inputs = stream.calls[0]
+    silent = inputs | {name: np.zeros_like(tensor) for name, tensor in inputs.items() if tensor.dtype.kind == "f"}
     for count, state in enumerate(states(replace(stream, calls=[silent] * min(len(once), _MOST_EARLIER_CALLS))), 1):
         yield f"where {count} calls on zeros end", state
 

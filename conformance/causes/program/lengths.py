@@ -25,10 +25,11 @@ def lengths_applied(situation: Situation) -> Iterator[Change]:
     node, _, feed = situation.calls[0]
     if feed.steps < 2:
         return
-    # Zero inputs are left to the vocabulary, which has them as skipped steps.
+    # Zero inputs are left to the settings, which have them as skipped steps.
     skipped = _lengths_before(np.zeros(feed.X.shape[2]), feed.X)
     guesses: dict[tuple[int, ...], bool] = {}  # and whether to look for further faults on top
-    for tensor, is_output in [*((each, True) for each in situation.observed.values()), (feed.X, False)]:
+    tensors = [(output, True) for output in situation.observed.values()]
+    for tensor, is_output in [*tensors, (feed.X, False)]:
         for lengths in _padded_lengths(tensor, feed.steps, feed.batch):
             if 0 < lengths.min() < feed.steps and not np.array_equal(lengths, skipped):
                 guesses.setdefault(tuple(lengths.tolist()), is_output and not guesses)
@@ -66,8 +67,8 @@ def _padded_lengths(tensor: Array, T: int, N: int) -> Iterator[Array]:
 
 
 def _lengths_before(padding: Array, vectors: Array) -> Array:
-    own = (vectors != padding).any(axis=2)
-    return np.asarray((own * np.arange(1, len(vectors) + 1)[:, None]).max(axis=0, initial=0))
+    is_live = (vectors != padding).any(axis=2)
+    return np.asarray((is_live * np.arange(1, len(vectors) + 1)[:, None]).max(axis=0, initial=0))
 
 
 def _given_lengths(call: LayerCall, lengths: Array, steps: int) -> LayerCall:

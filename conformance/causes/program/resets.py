@@ -81,7 +81,8 @@ def _descriptions(is_reset: Array, is_kept: Array) -> Iterator[tuple[str, str, A
     period = calls[1] - start if len(calls) > 1 else start
     once = np.asarray(since == 0)
     is_once = agrees(once) and 2 * start < count
-    is_periodic = agrees(periodic := (since >= 0) & (since % period == 0))
+    periodic = (since >= 0) & (since % period == 0)
+    is_periodic = agrees(periodic)
     if is_once:
         yield "reset-once", f"once, before call {start} (counting from 0)", once
     if is_periodic and (start > 1 or period > 1):  # otherwise it is never fed back

@@ -121,7 +121,8 @@ def not_handed_on(stream: Stream, situation: Situation) -> Iterator[Change]:
     )
     for number, (words, slots) in enumerate(parts_of(stream).items()):
         part = words if len(words) == 1 else f"part-{number}"
-        never_fed, late = (partial(_in_part, each, slots) for each in (_first, partial(_late, calls=1)))
+        never_fed = partial(_in_part, _first, slots)
+        late = partial(_in_part, partial(_late, calls=1), slots)
         yield wrapper_fault(f"{never}.{part}", f"Of the states, {words} is never fed back.", feed, wrapper=never_fed)
         yield wrapper_fault(f"fed-late.{part}", f"Of the states, {words} is fed back 1 call late.", copy, wrapper=late)
 
@@ -143,7 +144,10 @@ def mixed_up(stream: Stream, situation: Situation) -> Iterator[Change]:
     for slot in stream.slots:
         if slot.node:
             layers.setdefault(slot.node, {})[slot.role] = slot
-    pairs = {node: (own["h"], own["c"]) for node, own in layers.items() if len(own) == 2 and _alike(*own.values())}
+    pairs = {}
+    for node, slots in layers.items():
+        if len(slots) == 2 and _alike(*slots.values()):
+            pairs[node] = slots["h"], slots["c"]
     summary = "h and c are swapped when they are fed back."
     if pairs:
         every = list(pairs.values())

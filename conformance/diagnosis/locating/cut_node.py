@@ -41,7 +41,7 @@ def cut_out(step: RecurrentStep, graph: Interpreter) -> CutNode:
     builder.nodes.append(node)
     declared = [builder.value(name, array.shape, array.dtype) for name, array in fed.items()]
     results = [builder.value(name, [None] * (4 if name == "Y" else 3)) for name in node.output]
-    opsets = [each for each in graph.model.opset_import if each.domain in ("", "ai.onnx")]
+    opsets = [opset for opset in graph.model.opset_import if opset.domain in ("", "ai.onnx")]
     version = max(_OLDEST_IR, graph.model.ir_version)
     model = helper.make_model(builder.graph("node", declared, results), opset_imports=opsets, ir_version=version)
     call = LayerCall(step.label, *read_call(node, [values.get(role) for role in INPUT_NAMES]))

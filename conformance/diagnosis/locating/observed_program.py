@@ -120,7 +120,7 @@ def _levelled(case: ObservedProgram) -> ObservedProgram:
         case,
         program=levels.program(case.program),
         observed=levels.given(case.observed),
-        perturbed=[levels.program(each) for each in case.perturbed],
+        perturbed=[levels.program(program) for program in case.perturbed],
         notes=(*case.notes, *notes),
     )
 
@@ -214,7 +214,7 @@ class _NodeByNode:
         case = self._case
         shown, others = case.recovered
         runs = [program() for program in (case.program, *case.perturbed)]
-        calls = [next(each) for each in runs]
+        calls = [next(running) for running in runs]
         for remaining in reversed(range(self._until or len(case.views.nodes))):
             call, given = calls[0], shown.get(calls[0].node, NamedArrays({}, {}))
             if given.arrays:
@@ -229,7 +229,7 @@ class _NodeByNode:
             if remaining or others or self._until:
                 self.replies[call.node] = self._reply(call, given.arrays)
             if remaining:
-                calls = [each.send(self.replies[call.node]) for each in runs]
+                calls = [running.send(self.replies[call.node]) for running in runs]
         result = combined(list(self._found.values()))
         return self._with_the_rest(result, others) if others and not self._until else result
 
@@ -281,7 +281,8 @@ class _NodeByNode:
     def _replies_within_their_digits(self) -> list[dict[str, Tensors]]:
         """Return copies of the replies, with the printed outputs of the nodes moved within their last digit."""
         shown, unit = self._case.recovered[0], self._case.precision.unit
-        moved = {node: draws for node, given in shown.items() if (draws := given.perturbed(unit))}
+        all_draws = {node: given.perturbed(unit) for node, given in shown.items()}
+        moved = {node: draws for node, draws in all_draws.items() if draws}
         return [
             self.replies | {node: self.replies[node] | draw for node, draw in zip(moved, draws, strict=True)}
             for draws in zip(*moved.values(), strict=True)

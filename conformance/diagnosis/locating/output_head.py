@@ -26,23 +26,24 @@ def arises_afterwards(problem: Problem) -> str | None:
         # The fit has to be as good as rounding, and far better than the model's own.
         limit = min(float(np.max(limits[name])), float(declared.errors[name].max()) / 100)
         tried = _linear_maps(problem, seen, declared.outputs[name])
-        if not (way := next((words for words, left in tried if left <= limit), None)):
+        way = next((words for words, left in tried if left <= limit), None)
+        if not way:
             return None
         ways.append(f"{name} is {way}")
     return "; ".join(ways) or None
 
 
-def _linear_maps(problem: Problem, seen: Array, own: Array) -> Iterator[tuple[str, float]]:
+def _linear_maps(problem: Problem, seen: Array, declared: Array) -> Iterator[tuple[str, float]]:
     """Each map in words, with the error that it leaves."""
     if seen.ndim < 2 or not 0 < seen.size <= _MOST_VALUES:
         return
-    rows, own_rows = (each.reshape(-1, seen.shape[-1]) for each in (seen, own))
+    rows, declared_rows = seen.reshape(-1, seen.shape[-1]), declared.reshape(-1, seen.shape[-1])
     if len(rows) > _SPARE and np.ptp(rows, axis=0).all():
         yield (
             "off by a constant in each column, as when a bias is missing",
-            float(np.ptp(rows - own_rows, axis=0).max()) / 2,
+            float(np.ptp(rows - declared_rows, axis=0).max()) / 2,
         )
-        left = max(_left_by_fit(own_rows[:, [at]], rows[:, [at]]) for at in range(min(rows.shape[1], 1024)))
+        left = max(_left_by_fit(declared_rows[:, [at]], rows[:, [at]]) for at in range(min(rows.shape[1], 1024)))
         yield "scaled and shifted, column by column", left
     node, layer, feed = problem.calls[-1]
     for axes in permutations(range(seen.ndim), 2):

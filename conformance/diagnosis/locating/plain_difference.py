@@ -17,8 +17,8 @@ from conformance.wording import listed
 
 def with_plain_difference(found: Evidence, program: Program, observed: NamedArrays, precision: Precision) -> Evidence:
     computed = evaluate(program)
-    own = {name: computed[name] for name in observed.arrays}
-    differences = {name: largest_error(seen, own[name]) for name, seen in observed.arrays.items()}
+    expected = {name: computed[name] for name in observed.arrays}
+    differences = {name: largest_error(seen, expected[name]) for name, seen in observed.arrays.items()}
     found = replace(found, error=max(differences.values(), default=0.0))
     if found.is_exact:
         if found.tolerance is None or max(differences.values(), default=0.0) <= found.tolerance:
@@ -27,14 +27,14 @@ def with_plain_difference(found: Evidence, program: Program, observed: NamedArra
             "The tolerance is for one step from the observed state, and each step is within it; over many steps the "
             "differences add up."
         )
-    slack = {name: observed.resolution.get(name, 0.0) for name in own}
-    limits = Tolerances(own, partial(evaluate, program, None)).least(precision, slack)
-    wrong = compare(observed.arrays, Expected(own, limits)).wrong
-    right = [name for name in own if name not in wrong]
+    slack = {name: observed.resolution.get(name, 0.0) for name in expected}
+    limits = Tolerances(expected, partial(evaluate, program, None)).least(precision, slack)
+    wrong = compare(observed.arrays, Expected(expected, limits)).wrong
+    right = [name for name in expected if name not in wrong]
     place = found.place
     if wrong and place is not None and place.node is None and place.output in right:
-        found = replace(found, place=first_divergence(observed.arrays, own, limits))
-    if len(own) < 2 or not wrong:
+        found = replace(found, place=first_divergence(observed.arrays, expected, limits))
+    if len(expected) < 2 or not wrong:
         return found
     note = f"Wrong: {listed([f'{name} by up to {differences[name]:.1e}' for name in wrong])}."
     if right:

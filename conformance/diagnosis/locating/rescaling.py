@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conformance.causes.effects import EditOutputs
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.reference.layer import Array, Tensors
-from conformance.reference.program import Program, Run, evaluate
+from conformance.reference.program import Program, evaluate
 from conformance.reference.tolerance import magnitude
 
 _WIDE, _CEILING = 16, 4  # times the typical size: from where an output is levelled, and down to what
@@ -27,18 +28,17 @@ class Levels:
     def of(cls, program: Program, observed: Tensors, exempt: Collection[str] = ()) -> "Levels":
         wanted = {name: np.asarray(tensor, np.float64) for name, tensor in observed.items() if name not in exempt}
         found = {name: _divisors(tensor) for name, tensor in wanted.items()}
-        divisors = {name: each for name, each in found.items() if each is not None}
+        divisors = {name: divisor for name, divisor in found.items() if divisor is not None}
         infinite = [name for name, tensor in wanted.items() if np.isinf(tensor).any()]
-        own = evaluate(program) if infinite or divisors else {}
-        return cls(
-            # If only the other side is that large, its size is the finding.
-            {name: each for name, each in divisors.items() if magnitude(own[name]) > _WIDE},
-            {
-                name: np.where(np.isinf(wanted[name]) & (own[name] == wanted[name]), wanted[name], 0.0)
-                for name in infinite
-                if own[name].shape == wanted[name].shape
-            },
-        )
+        declared = evaluate(program) if infinite or divisors else {}
+        # If only the other side is that large, its size is the finding.
+        divisors = {name: divisor for name, divisor in divisors.items() if magnitude(declared[name]) > _WIDE}
+        masks = {}
+        for name in infinite:
+            seen = wanted[name]
+            if declared[name].shape == seen.shape:
+                masks[name] = np.where(np.isinf(seen) & (declared[name] == seen), seen, 0.0)
+        return cls(divisors, masks)
 
     def __bool__(self) -> bool:
         return bool(self.divisors or self.masks)
@@ -57,10 +57,7 @@ class Levels:
         return NamedArrays(self.applied(observed.arrays), Levels(self.divisors, {}).applied(observed.resolution))
 
     def program(self, program: Program) -> Program:
-        def run() -> Run:
-            return self.applied((yield from program()))
-
-        return run
+        return EditOutputs(self.applied).applied(program)
 
 
 def _divisors(tensor: Array) -> Array | None:

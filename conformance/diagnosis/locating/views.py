@@ -80,14 +80,14 @@ class Views:
                 halves[codes] = observed.resolution[name]
         by_node: dict[str, NamedArrays] = {}
         for (node, name), (start, shape) in self.spans.items():
-            own = slice(start, start + prod(shape))
-            if not (prod(shape) and seen[own].all()):
-                seen[own] = False
+            span = slice(start, start + prod(shape))
+            if not (prod(shape) and seen[span].all()):
+                seen[span] = False
                 continue
             given = by_node.setdefault(node, NamedArrays({}, {}))
-            given.arrays[name] = values[own].reshape(shape)
-            if observed.resolution and halves[own].any():
-                given.resolution[name] = halves[own].reshape(shape)
+            given.arrays[name] = values[span].reshape(shape)
+            if observed.resolution and halves[span].any():
+                given.resolution[name] = halves[span].reshape(shape)
         whole = [
             name
             for name, codes in usable.items()

@@ -50,10 +50,10 @@ def _candidates(program: Program, size: int) -> Iterator[tuple[str | None, Candi
     outputs = drive(program(), record)
     everything: list[tuple[str | None, Candidate]] = []
     for node, tensors in reversed(results.items()):
-        everything += [(node, each) for each in _of_a_layer(tensors, size)]
+        everything += [(node, candidate) for candidate in _of_a_layer(tensors, size)]
     for output, values in outputs.items():
         if isinstance(values, np.ndarray):
-            everything += [(None, each) for each in _with_parts(f"the model's {output}", values, size)]
+            everything += [(None, candidate) for candidate in _with_parts(f"the model's {output}", values, size)]
     return ((node, (words, values)) for node, (words, values) in everything if values.size == size)
 
 

@@ -36,7 +36,7 @@ def judged(
     damage = faults[0].summary if faults else "Some of its computed tensors saturate or are misread."
     written = {name: rounding.dequantised[name] + shift for name, shift in rounding.shift_as_written.items()}
     off = {name: errors(seen, written[name]) for name, seen in observed.items() if seen.shape == written[name].shape}
-    error = max((float(each.max(initial=0.0)) for each in off.values()), default=np.inf)
+    error = max((float(difference.max(initial=0.0)) for difference in off.values()), default=np.inf)
     allowed = dict.fromkeys(off, 0.0)
     if (
         len(off) == len(observed)

@@ -50,7 +50,7 @@ class LoggedStream:
         noise = self.noise
         if length is not None:
             noise = noise and noise.shortened(length)
-            streams = [each.shortened(length) for each in streams]
+            streams = [stream.shortened(length) for stream in streams]
             arrays = {name: arrays[name][:length] for name in streams[0].shown}
             resolution = {name: half[:length] for name, half in resolution.items() if name in arrays}
         return Problem(streams[0], arrays, precision, resolution, streams[1:], None, self.graph.overhead, noise=noise)

@@ -77,16 +77,16 @@ def _choose(
 
 def _with_parameters(listed: tuple[Activation, ...], start: int, count: int, reading: Functions) -> list[Activation]:
     names, alphas, betas = to_attributes(listed)
-    own = listed[start : start + count]
+    of_direction = listed[start : start + count]
     match reading.parameters:
         case "given":
-            return list(own)
+            return list(of_direction)
         case "defaults":
-            return [Activation(function.name) for function in own]
+            return [Activation(function.name) for function in of_direction]
         case "zero":
-            return [Activation(function.name, 0.0, 0.0) for function in own]
+            return [Activation(function.name, 0.0, 0.0) for function in of_direction]
         case "missing-zero":
-            return [Activation(function.name, function.alpha or 0.0, function.beta or 0.0) for function in own]
+            return [Activation(function.name, function.alpha or 0.0, function.beta or 0.0) for function in of_direction]
         case "positional":
             alpha, beta = dict(enumerate(alphas)), dict(enumerate(betas))
             return [Activation(names[slot], alpha.get(slot), beta.get(slot)) for slot in range(start, start + count)]

@@ -21,8 +21,8 @@ class OverwritingStep:
     def __init__(self, cell: CellSetup, R: Array, units: Array | None) -> None:
         """`R` is [K, G, U, H], for the units that are computed."""
         self._cell, self._shape = cell, R.shape
-        own = np.arange(R.shape[2]) if units is None else units
-        earlier_units = R * (np.arange(R.shape[3]) < own[:, None])
+        computed_units = np.arange(R.shape[2]) if units is None else units
+        earlier_units = R * (np.arange(R.shape[3]) < computed_units[:, None])
         self._earlier_units = earlier_units.reshape(len(R), -1, R.shape[3]).swapaxes(1, 2)
 
     def given(self, moved: Array, x: Array, hR: Array, h: Array, c: Array) -> tuple[Array, Array]:

@@ -47,11 +47,11 @@ class Product:
     def __init__(self, matrices: Matrices, arithmetic: Arithmetic, vectors_repeat: bool) -> None:
         """With `vectors_repeat`, members that have the same matrix and vectors are looked for, and share a product."""
         self._matrices, self._arithmetic, self._vectors_repeat = matrices, arithmetic, vectors_repeat
-        self._own: Array | None = None
+        self._by_member: Array | None = None
         if len(matrices.which) == 1 or matrices.distinct[0].size < SHARED_FROM:
-            self._own = arithmetic.operand(matrices.by_member())
+            self._by_member = arithmetic.operand(matrices.by_member())
         else:
-            self._shared = [arithmetic.operand(each) for each in matrices.distinct]
+            self._shared = [arithmetic.operand(matrix) for matrix in matrices.distinct]
             self._users = [np.flatnonzero(matrices.which == number) for number in range(len(self._shared))]
             self._is_scaled = matrices.is_scaled
 
@@ -59,13 +59,13 @@ class Product:
         vectors, bias = self._arithmetic.operand(vectors), bias[:, gates]
         K, G, U = bias.shape
         flat = vectors.reshape(K, -1, vectors.shape[-1])
-        if self._own is None:
+        if self._by_member is None:
             by_gate = self._with_shared(flat, gates)
             if self._is_scaled:
                 by_gate *= self._matrices.scale[:, None, None]
             by_gate += bias.swapaxes(0, 1)[:, :, None]
         else:
-            products = flat @ self._own[:, gates].reshape(K, G * U, -1).swapaxes(1, 2)
+            products = flat @ self._by_member[:, gates].reshape(K, G * U, -1).swapaxes(1, 2)
             products += bias.reshape(K, 1, G * U)
             by_gate = products.reshape(K, -1, G, U).transpose(2, 0, 1, 3)
             if K > 1:

@@ -123,16 +123,16 @@ def _work(layer: Layer, members: Population, weights: Weights, steps: Steps) -> 
     further_calls = len(members.distinct(Functions)[0]) - 1 + (len(matrices) - 1) * is_shared
     fetched = matrices[0].size * (len(matrices) if is_shared else K)
     width = int(steps.x.itemsize) / 8
-    return loop_work(S, int(fetched * width), further_calls) + K * width * member_work(
-        layer, S * N, matrices[0].shape[1]
-    )
+    of_members = K * width * member_work(layer, S * N, matrices[0].shape[1])
+    return loop_work(S, int(fetched * width), further_calls) + of_members
 
 
 def _lacking_at_first(members: Population, bias: Array) -> Array | None:
     """The part of the recurrent bias that the first step leaves out, as [G, K, 1, U]."""
     readings, index = members.distinct(Bias)
     G = bias.shape[2]
-    first_gates = np.array([{"nothing": G, "inner": G - 1, "recurrent": 0}[each.first_step_lacks] for each in readings])
+    first_lacking = {"nothing": G, "inner": G - 1, "recurrent": 0}
+    first_gates = np.array([first_lacking[reading.first_step_lacks] for reading in readings])
     if first_gates.min() == G:
         return None
     return np.asarray(bias[:, 1] * (np.arange(G) >= first_gates[index, None])[..., None]).swapaxes(0, 1)[:, :, None]

@@ -49,23 +49,23 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
     live = live & ~masked
     advances = ~masked if "running" in (stepping.padded, stepping.final) else live
 
-    own = FIRST + step
-    after = np.maximum.accumulate(np.where(advances, own, INITIAL), axis=0)
+    of_step = FIRST + step
+    after = np.maximum.accumulate(np.where(advances, of_step, INITIAL), axis=0)
     before = np.concatenate([np.full_like(after[:1], INITIAL), after[:-1]])
     restarting = before.copy()
     if every := stepping.restart_every:
         restarting[every :: T if stepping.restart_once else every] = ZERO if stepping.restart_from_zero else INITIAL
-    held = np.maximum.accumulate(np.where(live, own, INITIAL), axis=0)
+    held = np.maximum.accumulate(np.where(live, of_step, INITIAL), axis=0)
     previous = np.where(held == INITIAL, ZERO, held)
     padding = {
         "zero": ZERO,
         "repeat": previous,
         "held": np.where(backward, INITIAL, held),  # a masked reverse loop meets the padding first
         "previous": np.where(backward, ZERO, previous),
-        "running": own,
-        "frozen": own,
+        "running": of_step,
+        "frozen": of_step,
     }[stepping.padded]
-    shown = np.where(valid, np.where(masked, previous if stepping.zero_steps == "held" else ZERO, own), padding)
+    shown = np.where(valid, np.where(masked, previous if stepping.zero_steps == "held" else ZERO, of_step), padding)
     shows = np.empty((T, N), dtype=np.intp)
     shows[writes, row] = shown
 
@@ -81,6 +81,6 @@ def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedul
     }[stepping.final]
     finals = [final if state in stepping.final_of else last for state in "hc"]
     if stepping.empty_rows == "zero":
-        finals = [np.where(lengths == 0, ZERO, each) for each in finals]
+        finals = [np.where(lengths == 0, ZERO, slots) for slots in finals]
     starts = [restarting if state in stepping.restarted else before for state in "hc"]
-    return Schedule(reads, starts[0], shows, finals[0], np.where(shown == own, writes, -1), starts[1], finals[1])
+    return Schedule(reads, starts[0], shows, finals[0], np.where(shown == of_step, writes, -1), starts[1], finals[1])

@@ -72,18 +72,18 @@ def read_weights(
 ) -> Weights:
     wanted = _Wanted(None if units is None else tuple(units.tolist()), dtype)
     storages, storage = members.distinct(Storage)
-    found = [
-        memo.get((layer, direction, each, wanted), partial(_rounded_blocks, layer, direction, each, wanted, memo))
-        for each in storages
-    ]
+    found = []
+    for reading in storages:
+        read = partial(_rounded_blocks, layer, direction, reading, wanted, memo)
+        found.append(memo.get((layer, direction, reading, wanted), read))
     (order,) = members.table(GateOrder, lambda gates: memo.get((layer, gates), lambda: (_block_order(layer, gates),)))
     W, R, *others = zip(*found, strict=True)
     B, P, projection = map(np.stack, others)
     at = storage[:, None]
     bias = np.stack([B[at, 0, order[:, 2]], B[at, 1, order[:, 3]]], axis=1)
     return Weights(
-        Matrices.of(W, storage, order[:, 0], np.array([each.w_scale for each in storages], dtype)),
-        Matrices.of(R, storage, order[:, 1], np.array([each.r_scale for each in storages], dtype)),
+        Matrices.of(W, storage, order[:, 0], np.array([reading.w_scale for reading in storages], dtype)),
+        Matrices.of(R, storage, order[:, 1], np.array([reading.r_scale for reading in storages], dtype)),
         members.apply(Bias, lambda reading, halves: _read_bias(layer, reading, halves), bias).astype(dtype),
         P[storage].astype(dtype),
         None if layer.projection is None else projection[storage].astype(dtype),

@@ -108,9 +108,8 @@ def plans_for(operations: Sequence[Operation]) -> Iterator[Plan]:
     Those that keep a recurrent node, and so the runtime's fast kernel, come first.
     """
     useful = [rewrite for rewrite in REWRITES if any(map(rewrite.applies, operations))]
-    choices = [choice for count in range(_MOST_COMBINED + 1) for choice in combinations(useful, count)] + [
-        tuple(useful)
-    ]
+    choices = [choice for count in range(_MOST_COMBINED + 1) for choice in combinations(useful, count)]
+    choices.append(tuple(useful))
     completed = []
     for choice in choices:
         needed = {*choice, *(earlier for rewrite in choice for earlier in rewrite.after)}

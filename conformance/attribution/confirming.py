@@ -22,6 +22,7 @@ _MOST_SETS = 40  # of known causes, tried on one problem; enough for every subse
 
 
 def unexplained(declared: Trial) -> Evidence:
+    """Return the size and place of the error, with no cause."""
     problem = declared.problem
     place = first_divergence(problem.observed, declared.outputs, declared.limits(), problem.call)
     tolerance = declared.tolerance_used() if declared.has_shapes else None
@@ -29,6 +30,8 @@ def unexplained(declared: Trial) -> Evidence:
 
 
 class Confirmation:
+    """Tries sets of known causes on one problem."""
+
     def __init__(self, declared: Trial, causes: Sequence[KnownCause]) -> None:
         self._problem, self._declared = declared.problem, declared
         self._causes = {cause.name: cause for cause in causes}

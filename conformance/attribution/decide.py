@@ -26,6 +26,7 @@ from conformance.causes.cause import Cause
 
 
 def decide(evidence: Evidence) -> Diagnosis:
+    """Return the diagnosis that the evidence supports, by the rules at the top of this module."""
     verdict = _verdict(evidence)
     notes = [*(doubt.words for doubt in evidence.doubts), *evidence.notes]
     sets: list[tuple[Cause, ...]] = []

@@ -12,7 +12,7 @@ SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be check
 
 @dataclass(frozen=True)
 class Doubt:
-    """Any doubt withholds `match` and `precision`."""
+    """A reason why the data settle less than they seem to. Any doubt withholds `match` and `precision`."""
 
     name: str  # stable, for programs
     words: str
@@ -161,6 +161,7 @@ DROWNED = Doubt(
 
 
 def same_with_other_weights(tensor: str, nodes: Sequence[str]) -> Doubt:
+    """Return the doubt for outputs that would be the same with another W, or with R zeroed."""
     change, advice = {
         "W": ("another W", "Use inputs that are not zero, and not so large that they saturate the gates"),
         "R": ("R set to zero", "Save the outputs of several steps, or start from a state that is not zero"),

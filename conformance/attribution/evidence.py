@@ -15,7 +15,7 @@ _MOST_EXPLANATIONS = 16  # of several parts together, whose alternatives multipl
 
 @dataclass(frozen=True)
 class Evidence:
-    """By default: the outputs differ, and nothing is known of why."""
+    """All that is known of one comparison. By default the outputs differ, and nothing is known of why."""
 
     agrees: bool = False  # the model gives the outputs with no change, within the tolerance
     explanations: tuple[Explanation, ...] = ()  # the sets of changes with which it does, the likeliest first
@@ -53,6 +53,7 @@ class Evidence:
         return any(doubt.excuses for doubt in self.doubts)
 
     def explained_by(self, explanations: Sequence[Explanation], error_after: float | None) -> "Evidence":
+        """Return this with these explanations, in place of any agreement."""
         return replace(self, agrees=False, explanations=tuple(explanations), error_after=error_after)
 
     def noting(self, *notes: str) -> "Evidence":

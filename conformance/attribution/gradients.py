@@ -20,7 +20,10 @@ _MOVED_MARGIN = 2  # a gradient that belongs elsewhere has the rounding of the p
 
 
 def explain_gradients(program: Program, observed: Tensors, expected: Expected, precision: Precision) -> Evidence:
-    """No setting of the forward pass moves the program's gradients, so none is searched for."""
+    """Return the evidence on wrong gradients.
+
+    No setting of the forward pass moves the program's gradients, so none is searched for.
+    """
     gradients = {name: tensor for name, tensor in observed.items() if name.startswith(GRADIENT)}
     comparison = compare(observed, expected)
     limits = {name: expected.limits[name] for name in gradients}

@@ -8,6 +8,8 @@ from conformance.causes import Change
 
 @dataclass(frozen=True)
 class KnownCause:
+    """A cause that other data have shown."""
+
     name: str  # of a change
     is_edit: bool = False
     fitted: Change | None = None  # the change, if it has a constant from the data, so that no declaration offers it
@@ -28,7 +30,7 @@ class KnownCauses:
         return self.search_share > 0
 
     def met_among(self, names: Collection[str]) -> list[KnownCause]:
-        """`names` are those that stood in the end, once other calls had ruled some out."""
+        """Return the causes that were met, of those `names` that stood once other calls had ruled some out."""
         return [
             replace(cause, twins=tuple(twin for twin in cause.twins if set(twin) <= set(names)))
             for cause in self.met.values()
@@ -36,7 +38,7 @@ class KnownCauses:
         ]
 
     def remember(self, explanations: Sequence[Sequence[Change]]) -> None:
-        """Several explanations are alternatives."""
+        """Add the changes of these explanations to `met`. Those of rival explanations become each other's twins."""
         sets = [[change.name for change in changes] for changes in explanations]
         for changes, names in zip(explanations, sets, strict=True):
             for change in changes:

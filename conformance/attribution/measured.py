@@ -41,7 +41,10 @@ def difference(declared: Trial, fit: Trial | None = None) -> Evidence:
 
 
 def place_of_error(declared: Trial, limits: Limits) -> Divergence | None:
-    """In terms of the model as it is. Only where its rounding grows past the limits first do single steps say more."""
+    """Return where the error of the model as it is starts.
+
+    Single steps say more only where its rounding grows past the limits first.
+    """
     problem = declared.problem
     plain = first_divergence(problem.observed, problem.plain_outputs, limits, problem.call)
     if problem.observed_states is None:

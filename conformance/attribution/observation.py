@@ -18,6 +18,8 @@ class MemoryFault(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Observation:
+    """One implementation's outputs, and what else was seen while it ran."""
+
     outputs: Tensors  # as they were returned, in their own dtypes
     elsewhere: tuple[str, ...] | None = ()  # recurrent work that ran off the provider; None if that cannot be told
     faults: tuple[Divergence, ...] = ()  # what was seen to go wrong that no number shows

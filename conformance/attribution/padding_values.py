@@ -10,8 +10,10 @@ from conformance.causes.layer.sequence import UNWRITTEN, filled_with
 
 
 def without_unwritten_steps(problem: Problem) -> tuple[Problem, Change] | None:
-    """The problem with zeros at the padded steps, and that change,
-    if most of those, or most past the longest row, hold something."""
+    """Return the problem with zeros at the padded steps, and the change that had filled them.
+
+    Return None unless most of those steps, or most past the longest row, hold something.
+    """
     if problem.call is None or (Y := problem.observed_states) is None:
         return None
     feed = problem.call.feed

@@ -29,6 +29,8 @@ _VERY_COSTLY = 1e5  # and from which the gain is measured once, not three times
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """A program, the outputs that were observed of it, and the precision that they claim."""
+
     program: Program
     observed: Tensors  # some of the program's outputs
     precision: Precision = PRECISIONS["float32"]
@@ -55,10 +57,11 @@ class Problem:
         perturbed: Sequence[Program] = (),
         layout: int = 0,
     ) -> "Problem":
+        """Return the problem of one layer's call."""
         return cls(lambda: single(call), observed, precision, resolution or {}, perturbed, call, layout=layout)
 
     def edited(self, changes: Sequence[Change]) -> "Problem":
-        """The same observed values, and the program that has the edits among `changes`."""
+        """Return the problem with the edits among `changes` made to its program."""
         problem = self
         for change in changes:
             if isinstance(change.effect, Edit):
@@ -66,6 +69,7 @@ class Problem:
         return problem
 
     def with_edit(self, edit: Edit) -> "Problem":
+        """Return the problem with this edit made to its program."""
         if self.made_from is not None:  # an edit may need to see the program itself
             exact, device = self.made_from
             return self._like(exact.with_edit(edit).on(device), noise=self.noise)
@@ -88,6 +92,7 @@ class Problem:
 
     @property
     def off_device(self) -> "Problem":
+        """The problem that `on` was called on, or this one if it is on no device."""
         return self.made_from[0] if self.made_from else self
 
     def _like(self, problem: "Problem", **fields: Any) -> "Problem":
@@ -100,7 +105,7 @@ class Problem:
 
     @cached_property
     def free_running(self) -> "Problem":
-        """The same, with the program left to run by itself."""
+        """The same problem, with no step started from an observed state."""
         if self.observed_states is None:
             return self
         problem = self._like(self, call=None, made_from=None)
@@ -109,6 +114,7 @@ class Problem:
 
     @property
     def calls(self) -> list[LayerCall]:
+        """The program's calls, as declared."""
         return [self.call] if self.call is not None else self._plain_pass[0]
 
     @property
@@ -161,6 +167,7 @@ class Problem:
 
     @cached_property
     def values(self) -> int:
+        """The number of observed values."""
         return sum(tensor.size for tensor in self.observed.values())
 
     @cached_property
@@ -199,7 +206,7 @@ class Problem:
     def evaluate(
         self, conventions: Mapping[str, Conventions], arithmetic: Arithmetic = EXACT, program: Program | None = None
     ) -> Tensors:
-        """The observed outputs, one step at a time where there is a guide."""
+        """Return the program's values of the observed outputs. Each step starts from `observed_states`, if any."""
         count(self.outside_cost + _WORK_OF_A_VALUE * self.values)
         if not conventions and arithmetic is EXACT and program is None:
             return self._as_declared

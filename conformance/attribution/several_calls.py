@@ -14,6 +14,8 @@ from conformance.causes import Change, changes_across
 
 
 class Calls(NamedTuple):
+    """Several calls of one model, and which of them are wrong."""
+
     problems: Mapping[str, Problem]  # by the prefix of each call's outputs
     failing: Sequence[str]
 
@@ -22,6 +24,7 @@ Ask = Callable[[], Calls | None]  # the same features with data that show more; 
 
 
 def explain_calls(calls: Calls, budget: float, ask: Ask | None = None) -> Evidence:
+    """Return the evidence on all the calls together. If it leaves a doubt, `ask` is tried for larger data."""
     found, held_to = _common_explanation(calls, budget)
     is_unsure = len(found.explanations) > 1 or found.is_excused or _has_only_empty_rows(calls)
     larger = ask() if is_unsure and ask is not None else None
@@ -31,7 +34,7 @@ def explain_calls(calls: Calls, budget: float, ask: Ask | None = None) -> Eviden
 
 
 def _has_only_empty_rows(calls: Calls) -> bool:
-    """Their zeros fit almost anything."""
+    """Return whether all outputs are zero and some row is empty. Such zeros fit almost anything."""
     problems = calls.problems.values()
     if any(tensor.any() for problem in problems for tensor in problem.observed.values()):
         return False
@@ -39,7 +42,7 @@ def _has_only_empty_rows(calls: Calls) -> bool:
 
 
 def _common_explanation(calls: Calls, budget: float) -> tuple[Evidence, list[Problem]]:
-    """With the calls that it has been held to."""
+    """Return the explanation that the calls share, and the calls that it has been held to."""
     problems, results = calls.problems, []
     for prefix in calls.failing:
         found = explain(problems[prefix], budget)
@@ -59,7 +62,10 @@ def _common_explanation(calls: Calls, budget: float) -> tuple[Evidence, list[Pro
 
 
 def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
-    """For changes that were found on other data. One that could not affect these is left out; the rest have to fit."""
+    """Return whether changes that were found on other data fit these too.
+
+    One that could not affect these is left out; the rest have to fit.
+    """
     offered = changes_across(problem.calls, [change.name for change in changes])
     if any(change.effect for change in changes):
         offered += offered_edits(Trial(problem), tuple(changes))
@@ -73,13 +79,13 @@ def fits_too(changes: Sequence[Change], problem: Problem) -> bool:
 
 
 def _narrowed(found: Evidence, others: Sequence[Problem]) -> Evidence | None:
-    """Without the alternatives that other calls rule out."""
+    """Return the evidence without the alternatives that other calls rule out, or None if they rule out all."""
     fitting = [changes for changes in found.explanations if all(fits_too(changes, other) for other in others)]
     return found.explained_by(fitting, found.error_after) if fitting else None
 
 
 def _settled(found: Evidence, of_larger: Evidence, problems: list[Problem]) -> Evidence | None:
-    """What the probe shows, as far as the calls themselves bear it out."""
+    """Return what the larger data show, as far as the calls themselves bear it out."""
     narrowed = _narrowed(of_larger, problems) if of_larger.changes else None
     if not narrowed:
         return None

@@ -21,6 +21,8 @@ _STATE_DIGIT_MARGIN = 2  # the gain comes from noise that averages half its size
 
 
 class Trial:
+    """A problem's outputs with some changes made, held against the observed ones."""
+
     def __init__(self, problem: Problem, changes: Sequence[Change] = ()) -> None:
         count(_WORK_OF_A_TRIAL)
         self.asked, problem = problem, problem.edited(changes)  # without the edits among the changes, and with them
@@ -35,6 +37,7 @@ class Trial:
         return Trial(self.asked, changes)
 
     def outputs_on(self, device: DeviceArithmetic) -> Tensors:
+        """Return the outputs in a device's arithmetic."""
         if device == NO_DEVICE:
             return self.outputs
         return self.problem.evaluate(self.conventions, device, device.program(self.problem.program))
@@ -52,6 +55,7 @@ class Trial:
 
     @cached_property
     def distance(self) -> float:
+        """The size of the error for ranking."""
         return self.distance_of(self.outputs) if self.has_shapes else np.inf
 
     def distance_of(self, outputs: Tensors) -> float:
@@ -88,12 +92,13 @@ class Trial:
         return slack
 
     def limits(self, precision: Precision | None = None) -> Limits:
-        """Those that decide whether it fits."""
+        """Return the limits that decide whether it fits."""
         if self.problem.limits is not None:
             return self.problem.limits
         return self.tolerances.deciding(self.problem.observed, precision or self.problem.precision, self.slack)
 
     def fits(self, precision: Precision | None = None) -> bool:
+        """Return whether every element is within its limit, in the problem's precision or in this one."""
         precision = precision or self.problem.precision
         if precision not in self._fits:
             self._fits[precision] = (
@@ -102,13 +107,13 @@ class Trial:
         return self._fits[precision]
 
     def fits_plainly(self) -> bool:
-        """Whether it fits with no allowance for amplified rounding."""
+        """Return whether it fits with no allowance for amplified rounding."""
         return (
             self.has_shapes and self._within(self.tolerances.least(self.problem.precision, self.slack)) and self.fits()
         )
 
     def tolerance_used(self) -> float:
-        """That of the element with the largest error or, if it does not fit, of the one that is furthest out."""
+        """Return the limit of the element with the largest error or, if it does not fit, of the one furthest out."""
         if not self.fits() and self.problem.limits is None:
             least = self.tolerances.least(self.problem.precision, self.slack)
             return compare(self.problem.observed, Expected(self.outputs, least)).tolerance
@@ -119,13 +124,13 @@ class Trial:
         return float(np.broadcast_to(self.limits()[name], error.shape).flat[error.argmax()])
 
     def could_be_rounding(self) -> bool:
-        """Whether the model is so ill-conditioned that rounding, were it not capped, would cover the error."""
+        """Return whether the model is so ill-conditioned that rounding, were it not capped, would cover the error."""
         if not self.has_shapes or not self.is_like_noise(self.errors):
             return False
         return self._within(self.tolerances.uncapped(self.problem.precision, self.slack))
 
     def is_like_noise(self, errors: Tensors) -> bool:
-        """The limits bound single errors. Where they allow for noise, the errors together have to be like it."""
+        """Return whether the errors together are like the problem's noise, if any. Limits bound only single ones."""
         noise = self.problem.noise
         return noise is None or noise.accounts_for(errors, self._allowed_beside(noise))
 
@@ -142,7 +147,7 @@ class Trial:
 
 
 def trial_if_possible(problem: Problem, changes: Sequence[Change]) -> Trial | None:
-    """Return None where the changes give a shape that the rest of the program cannot take."""
+    """Return the trial, or None if the changes give a shape that the rest of the program cannot take."""
     try:
         return Trial(problem, changes)
     except (ConformanceError, ValueError):

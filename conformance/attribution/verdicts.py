@@ -61,7 +61,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Only `decide` makes one, and the reader of stored reports."""
+    """A verdict, with its causes, errors and notes. Only `decide` makes one, and the reader of stored reports."""
 
     verdict: Verdict
     causes: tuple[Cause, ...] = ()  # for `ambiguous`, the likeliest set
@@ -84,7 +84,7 @@ class Diagnosis:
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
     def beside(self, seen: tuple[Cause, ...]) -> "Diagnosis":
-        """With causes that were seen directly. Wrong numbers that have no name stay unexplained all the same."""
+        """Return this with causes that were seen directly. Wrong numbers with no name stay unexplained all the same."""
         if not self.is_named:
             return self.noting(*(cause.summary for cause in seen))
         alternatives = tuple(causes + seen for causes in self.alternatives)
@@ -106,5 +106,5 @@ class Diagnosis:
 
 
 def finite_or_none(value: float | None) -> float | None:
-    """JSON has no infinity."""
+    """Return None in place of NaN or infinity, which JSON lacks."""
     return value if value is not None and isfinite(value) else None

@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Cause:
+    """One reason why outputs differ, in words and under a stable name."""
+
     kind: str
     summary: str
     node: str | None = None

@@ -64,6 +64,7 @@ class Change:
 
     @property
     def name(self) -> str:
+        """The stable name, such as "bias.dropped@backward"."""
         side = "" if self.direction is None else f"@{SIDES[self.direction]}"
         return f"{self.topic or self.kind}.{self.label}{side}"
 
@@ -74,25 +75,27 @@ class Change:
 
     @property
     def family(self) -> tuple[str, str]:
-        """The same for all the scopes of one mistake."""
+        """The kind and the label's stem, which all the scopes of one mistake share."""
         return self.kind, self.label.partition(".")[0]
 
     def with_constant(self, value: float) -> "Change":
+        """Return the same change, at the same place, with another value of its constant."""
         assert self.constant is not None
         placed = self.constant.change_at(value).but(nodes=self.nodes)
         return placed if self.direction is None else placed.only(self.direction)
 
     def only(self, direction: int) -> "Change":
+        """Return the change for one direction alone, which is rarer."""
         return self.but(direction=direction, rarity=self.rarity + 1.5, allowed=False)
 
     def but(self, **fields: Any) -> "Change":
-        """As `dataclasses.replace`, which would take a quarter of a small diagnosis."""
+        """Return a copy with these fields. `dataclasses.replace` would take a quarter of a small diagnosis."""
         copy = object.__new__(Change)
         vars(copy).update(vars(self), **fields)
         return copy
 
     def for_one_state(self, part: str, name: str) -> list["Change"]:
-        """The same change to an LSTM's h alone, and to its c alone."""
+        """Return the same change to an LSTM's h alone, and to its c alone."""
         return [
             self.but(
                 label=f"{self.label}.{state}",
@@ -105,6 +108,7 @@ class Change:
         ]
 
     def causes(self) -> list[Cause]:
+        """Return the change as reports hold it, once for each of its nodes."""
         where = "" if self.direction is None else f" This affects the {SIDES[self.direction]} direction only."
         stored, read_as = self.order or (None, None)
         return [
@@ -153,4 +157,5 @@ def no_operator(lack: str) -> str:
 
 
 def such_as(frameworks: list[str]) -> str:
+    """Return a few of these frameworks in brackets, to follow a phrase, or nothing."""
     return f" ({', '.join(frameworks[:3])})" if frameworks else ""

@@ -35,14 +35,14 @@ class EditCalls:
 
 
 class EditLayers(EditCalls):
-    """Every layer is another one, whatever the data. `edit` has to be picklable, as it may go to other processes."""
+    """Replaces every layer, whatever the data. `edit` has to be picklable, as it may go to other processes."""
 
     def __init__(self, edit: Callable[[Layer], Layer]) -> None:
         super().__init__(partial(_with_layer, edit))
         self._of_layer = edit
 
     def applied(self, program: Program) -> Program:
-        """Every run gets the same edited layers, so that runs can be batched."""
+        """Return the edited program. Every run gets the same edited layers, so that runs can be batched."""
         return EditCalls(partial(_with_layer, lru_cache(REMEMBERED_LAYERS)(self._of_layer))).applied(program)
 
 
@@ -65,19 +65,22 @@ class EditOutputs:
 
 @dataclass(frozen=True)
 class Observed:
-    """Not reproduced from numbers, but seen directly: in a graph, or in a runtime's memory."""
+    """The effect of a cause that is seen directly, in a graph or a runtime's memory, and not reproduced."""
 
 
 Edit = EditProgram | EditCalls | EditOutputs
 
 
 def answering(start: Callable[[], Answer]) -> EditProgram:
-    """Each call is answered otherwise. `start` is called anew for every run, so that an answer may keep state."""
+    """Return the edit that answers each call otherwise.
+
+    `start` is called anew for every run, so that an answer may keep state.
+    """
     return EditProgram(lambda program: partial(_answered, program, start))
 
 
 def replying(edit: Callable[[LayerCall, Tensors], Tensors]) -> EditProgram:
-    """Each call is computed as it is, and its outputs are changed before the program sees them."""
+    """Return the edit that computes each call as it is, and changes its outputs before the program sees them."""
 
     def answer(call: LayerCall) -> Run:
         return edit(call, (yield call))

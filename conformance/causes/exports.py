@@ -6,7 +6,7 @@ from conformance.causes.registry import observed
 
 
 def _export_fault(label: str, summary: str) -> Change:
-    """The summary follows the exporter's name."""
+    """Register a fault of an exporter. Its summary follows the exporter's name."""
     remedy = "Try the other exporter, or write the recurrent node directly."
     unrepairable = "the graph lacks what the exporter left out"
     return observed(Change("export", label, (), summary, remedy, effect=Observed(), unrepairable=unrepairable))

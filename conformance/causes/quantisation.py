@@ -21,4 +21,5 @@ WRAPPED = _fault(
 
 
 def about(fault: Change, tensor: str, details: str) -> Change:
+    """Return the fault with the tensor's name and these details in its summary."""
     return fault.but(summary=f'The tensor "{tensor}" {fault.summary} {details}')

@@ -48,6 +48,8 @@ DeclareSettings = Callable[[Layer, Feed], Iterator[Change]]
 
 
 class Registry(NamedTuple):
+    """The declarations of every cause."""
+
     settings: list[DeclareSettings]
     edits: list[DeclareEdits]
     observed: dict[str, Change]

@@ -42,7 +42,7 @@ def repair_for_outputs(
             checked = f"Run in float64, it is within {again.error:.1e} of the outputs."
         elif left := _not_reproduced(changes):
             raise NotExpressibleError(f"{left} is not something that a changed node can reproduce")
-        else:  # where a chaotic model's Y no longer shows directly, only an exact replay can agree
+        else:  # where a chaotic model's Y no longer shows directly, only an exact rerun can agree
             if not _replays(fixed, inputs.arrays, case, changes):
                 raise NotExpressibleError(
                     f"the nearest model that can be written is still off by {again.error or np.inf:.1e}"

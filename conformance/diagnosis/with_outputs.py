@@ -52,6 +52,7 @@ def matched_outputs(model: onnx.ModelProto, inputs: NamedArrays, given: NamedArr
 
 
 def output_shapes(model: onnx.ModelProto, inputs: Tensors) -> dict[str, Shape]:
+    """Return the shapes of the model's outputs for these inputs."""
     graph = Interpreter(model, [value.name for value in model.graph.output], inputs, evaluators=Evaluators())
     program = graph.program(inputs)
     return Views.of(program).shapes or _shapes(program)
@@ -65,7 +66,10 @@ def _fits_by_shape(model: onnx.ModelProto, inputs: NamedArrays) -> Callable[[str
 def doubting_the_names(
     result: Evidence, model: onnx.ModelProto, inputs: NamedArrays, given: NamedArrays, taken: NamedArrays
 ) -> Evidence:
-    """An unnamed array may be another output of the same shape, as c is to h. A fault is then no more than a guess."""
+    """Return the evidence with a note or a doubt, if an unnamed array could be another output of its shape.
+
+    It may be c in place of h, say. A fault is then no more than a guess.
+    """
     names = [value.name for value in model.graph.output]
     if result.is_exact or not is_unnamed(given) or len(taken.arrays) >= len(names):
         return result
@@ -86,7 +90,10 @@ def diagnose_outputs(
     budget: float = 1.0,
     evaluators: Evaluators | None = None,
 ) -> tuple[ObservedProgram, Evidence]:
-    """`inputs` and `outputs` are already keyed by the graph's names. The case has the outputs in the graph's shapes."""
+    """Return the case, with the outputs in the graph's shapes, and the evidence on it.
+
+    `inputs` and `outputs` are already keyed by the graph's names.
+    """
     evaluators = evaluators or Evaluators()
     graph = Interpreter(model, list(outputs.arrays), inputs.arrays, evaluators=evaluators)
     case, result = _judged(graph, inputs, outputs, budget)
@@ -134,7 +141,10 @@ def without_idle_R(found: Evidence, graph: Interpreter) -> Evidence:
 
 
 def is_empty_row_at_zero(change: Change) -> bool:
-    """Runtimes do end an empty row with zeros. Under any other allowed reading, two sides would still differ."""
+    """Return whether the change ends an empty row with zeros, as runtimes do.
+
+    Under any other allowed reading, two sides would still differ.
+    """
     return change.name == "padding.empty-rows-zero"
 
 
@@ -150,7 +160,7 @@ def _shapes(
 def _readings(
     graph: Interpreter, program: Program, views: Views, outputs: NamedArrays
 ) -> tuple[dict[str, list[Arrangement]], dict[str, Shape]]:
-    """The ways to read each array, which may be none, and the shapes of the model's outputs."""
+    """Return the ways to read each array, which may be none, and the shapes of the model's outputs."""
     layout = max((step.layout for step in graph.steps.values()), default=0)
 
     def fitting(shapes: Mapping[str, Shape]) -> dict[str, list[Arrangement]]:
@@ -178,6 +188,7 @@ def _of_another_shape(case: ObservedProgram, name: str, shape: Shape) -> Evidenc
 
 
 def not_analysed(graph: Interpreter) -> list[str]:
+    """Return notes on the recurrence in the model in which no cause can be named."""
     notes = [
         f'The {node.op_type} node "{node.name or max(node.output, default=0)}" is '
         f"{'quantized' if 'Quant' in node.op_type else 'not an ONNX operator'}, "
@@ -191,6 +202,7 @@ def not_analysed(graph: Interpreter) -> list[str]:
 
 
 def not_reached(graph: Interpreter) -> list[str]:
+    """Return a note on the recurrent nodes that these inputs and outputs do not use."""
     idle = [f'"{label}"' for label in graph.nodes if label not in graph.steps or not graph.steps[label].given]
     return [f"Not checked, as these inputs and outputs do not use them: {listed(idle)}."] if idle else []
 
@@ -210,7 +222,10 @@ def _placed(result: Evidence, graph: Interpreter, case: ObservedProgram) -> Evid
 
 
 def _other_places(graph: Interpreter, case: ObservedProgram, shown: bool) -> list[str]:
-    """`shown` says that the difference is already there in a recurrent node's own outputs."""
+    """Return a note on the other operators in which the difference may arise.
+
+    `shown` says that the difference is already there in a recurrent node's own outputs.
+    """
     varying = [node for node in graph.operators if not (shown and graph.downstream.intersection(node.output))]
     computing = Counter(
         node.op_type

@@ -1,4 +1,4 @@
-"""The vocabulary in which a framework is described. The descriptions themselves are in `presets`."""
+"""The terms in which a framework is described. The descriptions themselves are in `presets`."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, get_args

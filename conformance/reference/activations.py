@@ -39,7 +39,7 @@ _SPELLINGS = {name.lower(): name for name in FORMULAS}
 
 @dataclass(frozen=True)
 class Activation:
-    """One function. A parameter left as None takes its default."""
+    """One activation function, by its ONNX name. A parameter left as None takes its default."""
 
     name: str
     alpha: float | None = None
@@ -98,7 +98,7 @@ def from_attributes(names: list[str], alphas: list[float], betas: list[float]) -
 
 
 def to_attributes(functions: tuple[Activation, ...]) -> tuple[list[str], list[float], list[float]]:
-    """The inverse of `from_attributes`. Defaults at the end of a list are left out."""
+    """Return ONNX's three lists, as `from_attributes` reads them. Defaults at the end of a list are left out."""
 
     def listed(given: list[float | None], position: int) -> list[float]:
         pairs = [(value, function.parameters[position]) for value, function in zip(given, functions, strict=True)]

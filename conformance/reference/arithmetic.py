@@ -9,29 +9,29 @@ from conformance.reference.layer import Array, Feed, Layer
 
 
 class Arithmetic:
-    """Plain float64."""
+    """Plain float64. A subclass rounds or disturbs the values that pass through its methods."""
 
     def layer(self, layer: Layer) -> Layer:
-        """With its weights as they are stored, and its functions as they are computed."""
+        """Return the layer with its weights as they are stored, and its functions as they are computed."""
         return layer
 
     def feed(self, feed: Feed) -> Feed:
         return feed
 
     def recurrent(self, value: Array) -> Array:
-        """The hidden state, as [..., batch, unit], on its way into the product with R."""
+        """Return the hidden state, [..., batch, unit], as it enters the product with R."""
         return value
 
     def state(self, value: Array) -> Array:
-        """The hidden state that a step leaves."""
+        """Return the hidden state as a step leaves it."""
         return self.result(value)
 
     def operand(self, value: Array) -> Array:
-        """A factor of a matrix product."""
+        """Return a value as it enters a matrix product."""
         return value
 
     def result(self, value: Array) -> Array:
-        """A product, a bias or a state."""
+        """Return a product, a bias or a state as it is kept."""
         return value
 
     def activation(self, value: Array) -> Array:
@@ -79,5 +79,6 @@ class Rounded(Arithmetic):
 
 
 def round_to_bits(value: Array, bits: int, truncate: bool = False) -> Array:
+    """Return the values rounded, or cut, to so many significant bits."""
     fraction, exponent = np.frexp(value)
     return np.asarray(np.ldexp((np.trunc if truncate else np.rint)(np.ldexp(fraction, bits)), exponent - bits))

@@ -13,6 +13,8 @@ Limits = Mapping[str, Array | float]  # for each output: one number, or one for 
 
 @dataclass(frozen=True, eq=False)
 class Expected:
+    """The right outputs, and how far from them an answer may be."""
+
     values: Tensors  # float64; each of them has to be observed
     limits: Limits
     dtypes: Mapping[str, str] = field(default_factory=dict)  # none for printed numbers, or those that were cast
@@ -26,6 +28,8 @@ class Malformed(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """Which outputs are wrong, and by how much."""
+
     wrong: list[str]
     error: float  # of the element that comes closest to its limit, or passes it furthest
     tolerance: float  # that element's limit
@@ -37,7 +41,10 @@ class Comparison(NamedTuple):
 
 
 def compare(observed: Tensors, expected: Expected) -> Comparison:
-    """Presence comes first, then dtype, shape and values. NaN and infinity have to be just where they are expected."""
+    """Hold the observed outputs against the expected ones.
+
+    Presence comes first, then dtype, shape and values. NaN and infinity have to be just where they are expected.
+    """
     wrong, malformed = [], None
     worst = (-1.0, 0.0, 0.0)
     for name, wanted in expected.values.items():
@@ -55,6 +62,7 @@ def compare(observed: Tensors, expected: Expected) -> Comparison:
 
 
 def _flaw(name: str, seen: Array | None, dtype: str | None) -> Malformed | None:
+    """Return why an output cannot be judged, if it is missing or of another type."""
     if seen is None:
         return Malformed(name, "the output is missing")
     if dtype is None:
@@ -76,13 +84,16 @@ def _nearest_to_limit(error: Array, limit: Array | float) -> tuple[float, float]
 
 
 def wrong_elements(seen: Array, wanted: Array, limit: Array | float) -> Array:
-    """Those for which `compare` fails an output."""
+    """Return a mask of the elements for which `compare` fails an output."""
     error = errors(seen, wanted)
     return np.asarray(~(error <= limit) | np.isinf(error))
 
 
 def errors(observed: Array, expected: Array) -> Array:
-    """Absolute differences. NaN agrees only with NaN, and an infinity only with itself; any other gives infinity."""
+    """Return the absolute differences.
+
+    NaN agrees only with NaN, and an infinity only with itself; any other pair with one of them gives infinity.
+    """
     seen = np.asarray(observed, dtype=np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         difference = np.asarray(np.abs(seen - expected))
@@ -94,7 +105,7 @@ def errors(observed: Array, expected: Array) -> Array:
 
 
 def largest_error(observed: Array, expected: Array) -> float:
-    """Infinite when the shapes differ."""
+    """Return the largest of `errors`, or infinity if the shapes differ."""
     if observed.shape != expected.shape:
         return float("inf")
     return float(errors(observed, expected).max(initial=0.0))

@@ -47,6 +47,8 @@ class GateOrder:
 
 @dataclass(frozen=True)
 class Bias:
+    """How the two halves of the bias are used."""
+
     halves: Literal["apart", "swapped", "outside", "inside", "input-twice", "recurrent-twice", "sum-twice"] = "apart"
     input_scale: float = 1.0
     recurrent_scale: float = 1.0
@@ -121,6 +123,8 @@ class Stepping:
 
 @dataclass(frozen=True)
 class Inputs:
+    """How X and the initial states are read."""
+
     x_axes: Reshape | None = None
     frames_late: int = 0
     first_frame_copied: bool = False  # into the steps before the late frames, which are otherwise zeros
@@ -136,7 +140,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Outputs:
-    """Shared by both directions."""
+    """How Y and the final states are written. Both directions share it."""
 
     y_axes: Reshape | None = None
     state_axes: Reshape | None = None
@@ -150,7 +154,7 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Call:
-    """Shared by both directions."""
+    """What befalls the call as a whole. Both directions share it."""
 
     batch_is_time: bool = False
     leaks_state: bool = False  # this is the second of two equal calls, and starts where the first ended
@@ -163,6 +167,8 @@ Settings = tuple[tuple[str, str, Any], ...]  # part, field, value
 
 @dataclass(frozen=True)
 class Convention:
+    """One way to compute a layer from its stored numbers. Each part's default is ONNX's."""
+
     storage: Storage = field(default=Storage())
     gates: GateOrder = field(default=GateOrder())
     bias: Bias = field(default=Bias())
@@ -174,6 +180,7 @@ class Convention:
     call: Call = field(default=Call())
 
     def changed(self, settings: Settings) -> "Convention":
+        """Return a copy with these settings made."""
         result = self
         for part, name, value in settings:
             result = replace(result, **{part: replace(getattr(result, part), **{name: value})})

@@ -53,9 +53,9 @@ def run(
     forced_states: Array | None = None,
     memo: Memo | None = None,
 ) -> Tensors:
-    """Y, Y_h and, for an LSTM, Y_c. A pair of conventions gives each direction its own.
+    """Return Y, Y_h and, for an LSTM, Y_c. A pair of conventions gives each direction its own.
 
-    With `forced_states`, another implementation's Y, every step starts from the hidden state that they show.
+    With `forced_states`, another implementation's Y, every step starts from the hidden state that the guide shows.
     """
     feed.check(layer)
     layer, feed = arithmetic.layer(layer), arithmetic.feed(feed)
@@ -76,7 +76,7 @@ def run_members(
     arithmetic: Arithmetic = EXACT,
     forced_states: Array | None = None,
 ) -> Iterator[tuple[Members, Tensors]]:
-    """`run` for one population in each direction. Members come in groups, since their shapes may differ."""
+    """Yield what `run` gives for one population in each direction, in groups of members, as shapes may differ."""
     for call, members in populations[0].groups(Call):
         group = [population.take(members) for population in populations]
         this_feed, this_fed, these_states = feed, fed.take(members), forced_states
@@ -101,7 +101,7 @@ def run_members(
 
 
 def exchange_batch_and_time(feed: Feed, fed: Fed) -> tuple[Feed, Fed]:
-    """Lengths and states that no longer fit the batch are dropped."""
+    """Return the inputs with batch and time exchanged. Lengths and states that no longer fit are dropped."""
     X = feed.X.swapaxes(0, 1)
     if feed.steps == feed.batch:
         return replace(feed, X=X), fed._replace(X=fed.X.swapaxes(1, 2))
@@ -115,7 +115,7 @@ def _after_leak(members: Population, fed: Fed, h: Array, c: Array) -> Fed:
 
 
 def _hand_on(layer: Layer, feed: Feed, fed: Fed) -> tuple[Array, Array, Array]:
-    """The outputs of the layer below, as far as its Y shows them."""
+    """Return the outputs of the layer below, as far as its Y shows them."""
     K, T, N, _ = fed.X.shape
     Y = fed.X.reshape(K, T, N, layer.directions, -1).swapaxes(2, 3).copy()
     ends = [(feed.row_lengths - 1) * (not layer.runs_backward(side)) for side in range(layer.directions)]
@@ -161,7 +161,10 @@ def _run_directions(
 def _distinct_members(
     layer: Layer, population: Population, fed: Fed, chosen: Members, is_forced: bool
 ) -> tuple[Members, Members]:
-    """Those of `chosen` to compute in one direction, and whose result each has. Many differ only elsewhere."""
+    """Return the members to compute in one direction, and whose result each of `chosen` has.
+
+    Many differ only in parts that this direction does not use.
+    """
     if population.size == 1 or layer.R[0].size < SHARED_FROM:
         return chosen, slice(None)
     columns = [index[chosen] for part, (_, index) in population.columns.items() if is_forced or part is not Outputs]
@@ -171,6 +174,8 @@ def _distinct_members(
 
 
 def plan_steps(feed: Feed, backward: bool, members: Population, memo: Memo) -> Schedule:
+    """Return the schedule of each member, stacked."""
+
     def plan(stepping: Stepping) -> Schedule:
         masks = None if stepping.zero_steps == "computed" else feed.X.any(axis=2).tobytes()
         key = (feed.steps, feed.row_lengths.tobytes(), masks, backward, stepping)
@@ -188,7 +193,7 @@ def _steps(direction: int, members: Population, fed: Fed, plan: Schedule) -> Ste
 
 
 def _write(layer: Layer, members: Population, Y: Array, Y_h: Array, Y_c: Array) -> Tensors:
-    """Rewrites the three tensors in place."""
+    """Return the outputs as each member writes them. The three tensors are changed in place."""
     for writing, chosen in members.groups(Outputs):
         if writing != ONNX.outputs:
             Y[chosen] = write_y(writing, Y[chosen])

@@ -30,6 +30,8 @@ TENSOR_NAMES = (*WEIGHT_NAMES, "projection")
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """The weights and attributes of one RNN, GRU or LSTM."""
+
     cell: Cell
     W: Array  # [D, G*H, I]
     R: Array  # [D, G*H, H]; with a projection, [D, G*H, output size]
@@ -89,7 +91,7 @@ class Layer:
         return self.activations[direction * len(defaults) : (direction + 1) * len(defaults)] or defaults
 
     def with_update(self, keeps: bool) -> "Layer":
-        """The same GRU with z in this sense, as 1 - gate(x) is gate(-x)."""
+        """Return the same GRU with z in this sense, as 1 - gate(x) is gate(-x)."""
         if keeps == self.update_keeps:
             return self
         signs = np.repeat([-1 if gate == "z" else 1 for gate in self.gates], self.hidden_size)
@@ -97,7 +99,7 @@ class Layer:
         return replace(self, W=self.W * signs[:, None], R=self.R * signs[:, None], B=B, update_keeps=keeps)
 
     def reordered(self, gates: str = "") -> "Layer":
-        """The same function with its blocks stored in another order, by default ONNX's and with ONNX's z."""
+        """Return the same function with its blocks stored in another order, by default ONNX's and with ONNX's z."""
         if not gates and not self.update_keeps:
             return self.with_update(keeps=True).reordered()
         gates = gates or ONNX_GATES[self.cell]
@@ -137,10 +139,12 @@ class Feed:
         return np.full(self.batch, self.steps) if self.lengths is None else self.lengths
 
     def rows(self, chosen: Array | slice) -> "Feed":
+        """Return the feed of these rows of the batch."""
         h, c = (None if state is None else state[:, chosen] for state in (self.initial_h, self.initial_c))
         return Feed(self.X[:, chosen], None if self.lengths is None else self.lengths[chosen], h, c)
 
     def check(self, layer: Layer) -> None:
+        """Raise InputError unless the shapes and lengths suit the layer."""
         if self.X.ndim != 3 or self.X.shape[2] != layer.input_size:
             raise InputError(f"expected X as [time, batch, {layer.input_size}], found {list(self.X.shape)}")
         _expect_shape("sequence_lens", self.lengths, (self.batch,))
@@ -151,14 +155,14 @@ class Feed:
 
 
 def batch_first(name: str, tensor: Array) -> Array:
-    """An input or output as `layout=1` has it."""
+    """Return an input or output as `layout=1` has it."""
     if name in ("Y", "X", "initial_h", "initial_c", "Y_h", "Y_c"):
         return np.moveaxis(tensor, -2, 0)
     return tensor
 
 
 def time_first(name: str, tensor: Array) -> Array:
-    """The inverse of `batch_first`."""
+    """Return the inverse of `batch_first`."""
     if name in ("Y", "X", "initial_h", "initial_c", "Y_h", "Y_c"):
         return np.moveaxis(tensor, 0, -2)
     return tensor

@@ -10,7 +10,7 @@ from conformance.reference.layer import Array
 
 
 def by_step_and_row(shape: tuple[int, ...], steps: int, rows: int) -> Iterator[Array]:
-    """Flat indices as [step, row, value]."""
+    """Yield guesses at where each step and row lies in an output, as flat indices [step, row, value]."""
     size = prod(shape)
     if not size or size % (steps * rows):
         return
@@ -26,7 +26,7 @@ def by_step_and_row(shape: tuple[int, ...], steps: int, rows: int) -> Iterator[A
 
 
 def by_row(shape: tuple[int, ...], steps: int, rows: int) -> Iterator[Array]:
-    """Flat indices as [1, row, value], for outputs with or without a time axis."""
+    """Yield guesses at where each row lies in an output with or without a time axis, as indices [1, row, value]."""
     yield from by_step_and_row(shape, 1, rows)
     if steps > 1:
         for numbers in by_step_and_row(shape, steps, rows):

@@ -16,7 +16,7 @@ Members = Array | slice
 
 @dataclass(frozen=True)
 class Population:
-    """For each part of a convention: its distinct values, and which of them each member has."""
+    """Many conventions, its members. Each part is held as its distinct values, and which one each member has."""
 
     size: int
     columns: dict[type, tuple[Sequence[Any], Array]]
@@ -27,10 +27,12 @@ class Population:
         return cls(1, {part: ([getattr(convention, name)], only) for name, part in PARTS.items()})
 
     def take(self, members: Members) -> "Population":
+        """Return the population of these members alone."""
         columns = {part: (values, index[members]) for part, (values, index) in self.columns.items()}
         return Population(len(np.arange(self.size)[members]), columns)
 
     def distinct(self, part: type[Part]) -> tuple[list[Part], Array]:
+        """Return the values of a part that are in use, and the position of each member's among them."""
         values, index = self.columns[part]
         if self.size == 1:
             return [values[index[0]]], np.zeros(1, dtype=np.intp)
@@ -38,6 +40,7 @@ class Population:
         return [values[position] for position in used], inverse
 
     def groups(self, part: type[Part]) -> Iterator[tuple[Part, Members]]:
+        """Yield each value of a part, with the members that have it."""
         values, index = self.distinct(part)
         for position, value in enumerate(values):
             yield value, slice(None) if len(values) == 1 else np.flatnonzero(index == position)
@@ -61,7 +64,7 @@ class Population:
 
 
 class Memo:
-    """Remembers stage results between passes over one layer, up to a bounded size."""
+    """Remembers intermediate results between passes over one layer, up to a bounded size."""
 
     LIMIT = 200 * 2**20
     LARGE = 2**20  # these go first: a few units of a matrix are small, and as costly to read again as all of it
@@ -92,5 +95,5 @@ def _bytes(value: Any) -> int:
 
 
 def _own_bytes(value: Any) -> int:
-    """A list holds the arrays of other entries."""
+    """Return the bytes that an entry adds. A list adds none, since it holds the arrays of other entries."""
     return _bytes(value) if isinstance(value, tuple) else 0

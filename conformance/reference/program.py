@@ -16,6 +16,8 @@ from conformance.reference.layer import Array, Feed, Layer, Tensors
 
 
 class LayerCall(NamedTuple):
+    """One call of a recurrent node."""
+
     node: str
     layer: Layer
     feed: Feed
@@ -33,6 +35,7 @@ class WithInputs(Protocol):
 
 
 def drive(running: Run, compute: Callable[[LayerCall], Tensors]) -> Tensors:
+    """Run a program to its end, answer each call with `compute`, and return its outputs."""
     try:
         call = next(running)
         while True:
@@ -45,7 +48,7 @@ def drive(running: Run, compute: Callable[[LayerCall], Tensors]) -> Tensors:
 def evaluate(
     program: Program, conventions: Mapping[str, Conventions] | None = None, arithmetic: Arithmetic = EXACT
 ) -> Tensors:
-    """Nodes that `conventions` does not name are computed as declared."""
+    """Return a program's outputs. Nodes that `conventions` does not name are computed as declared."""
     chosen = conventions or {}
     return drive(
         program(), lambda call: run(call.layer, call.feed, chosen.get(call.node, AS_DECLARED), arithmetic=arithmetic)
@@ -53,11 +56,12 @@ def evaluate(
 
 
 def single(call: LayerCall) -> Run:
+    """Run the program that is this one call."""
     return (yield call)
 
 
 def stack(layers: Sequence[Layer], feed: Feed, names: Sequence[str] = ()) -> Run:
-    """Layers one above another, as torch stacks them: states are [layers * directions, N, H], and Y is the top's."""
+    """Run layers one above another, as torch does: states are [layers * directions, N, H], and Y is the top's."""
     X, first = feed.X, 0
     results: list[Tensors] = []
     for depth, layer in enumerate(layers):
@@ -76,6 +80,6 @@ def run_stack(layers: Sequence[Layer], feed: Feed) -> Tensors:
 
 
 def joined_directions(Y: Array) -> Array:
-    """[T, D, N, H] as [T, N, D * H]."""
+    """Return [T, D, N, H] as [T, N, D * H]."""
     T, D, N, H = Y.shape
     return Y.swapaxes(1, 2).reshape(T, N, D * H)

@@ -14,6 +14,7 @@ Wrapper = Callable[[Sequence[Tensors]], Tensors]
 
 
 def latest(history: Sequence[Tensors]) -> Tensors:
+    """Return the states of the last call, as a sound wrapper does."""
     return history[-1]
 
 
@@ -36,6 +37,8 @@ class Shown(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stream:
+    """A program that calls a model once for each entry of a log, and feeds its states back."""
+
     step: Callable[[Tensors], Program]  # one call of the model
     calls: Sequence[Tensors]  # the inputs that are no states
     first: Tensors  # the states, by the names of their inputs
@@ -58,19 +61,23 @@ class Stream:
 
     @property
     def per_call(self) -> list[str]:
+        """The names of the outputs that have an entry for each call."""
         return [name for name, shown in self.shown.items() if shown.what != "last"]
 
     @property
     def shows_states(self) -> bool:
+        """Whether any state was logged."""
         return any(logged.what == "fed" or logged.port in self.sources.values() for logged in self.shown.values())
 
     def shortened(self, length: int) -> "Stream":
+        """Return the stream of the first calls alone."""
         return replace(self, length=length, shown={name: self.shown[name] for name in self.per_call})
 
     def giving_states(self) -> "Stream":
-        """Its outputs are now the states after each call, by the names of their inputs."""
+        """Return the stream whose outputs are the states after each call, by the names of their inputs."""
         return replace(self, shown={port: Shown(name) for port, name in self.sources.items()}, length=None)
 
 
 def largest_by_call(tensors: Sequence[Array]) -> Array:
+    """Return each call's largest value, from tensors whose first axis is the calls."""
     return np.asarray(np.max([tensor.reshape(len(tensor), -1).max(axis=1, initial=0.0) for tensor in tensors], axis=0))

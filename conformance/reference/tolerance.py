@@ -34,6 +34,8 @@ Compute = Callable[[Arithmetic], Tensors]
 
 @dataclass(frozen=True)
 class Precision:
+    """A floating-point type, and how much error it is allowed."""
+
     name: str
     bits: int  # significant bits
     margin: float  # for summation order and approximate activations, which the jitter leaves out
@@ -44,15 +46,16 @@ class Precision:
         return 2.0**-self.bits
 
     def rounding(self, gain: float) -> float:
-        """The tolerance before the cap."""
+        """Return the tolerance before the cap."""
         return self.margin * self.unit * gain
 
     def rounding_at(self, offsets: Array | float) -> Array:
-        """The tolerance that these constant offsets buy."""
+        """Return the tolerance that these constant offsets buy."""
         steps = np.ldexp(np.sign(offsets), np.frexp(offsets)[1] - self.bits)
         return np.asarray(min(_OFFSET_STEPS, self.margin / 2) * steps)
 
     def limit(self, scale: float) -> float:
+        """Return the cap on the tolerance for an output of this size."""
         return max(self.cap * scale, min(4 * self.unit, 2.0**-22))
 
     def tolerance(self, gain: float, scale: float) -> float:
@@ -93,6 +96,7 @@ class Tolerances:
 
     @cached_property
     def sizes(self) -> Limits:
+        """The size by which each element is judged."""
         sizes = {}
         for name, tensor in self._exact.items():
             magnitudes, offsets = _finite_sizes(tensor), self._offsets[name]
@@ -101,6 +105,7 @@ class Tolerances:
 
     @cached_property
     def gains(self) -> Limits:
+        """How far each element moves per unit of rounding noise. Measuring it takes passes."""
         gains = {}
         for name, movement in _movements(self._compute, self._exact, self._draws).items():
             magnitudes = _finite_sizes(self._exact[name]) - self._offsets[name]
@@ -108,16 +113,19 @@ class Tolerances:
         return gains
 
     def least(self, precision: Precision, slack: Limits | None = None) -> Limits:
-        """As if nothing amplified rounding."""
+        """Return the limits as if nothing amplified rounding."""
         return self._limits(precision, self.sizes, slack)
 
     def most(self, precision: Precision, slack: Limits | None = None) -> Limits:
+        """Return the widest limits that measuring could give."""
         return self._limits(precision, self._ceilings, slack)
 
     def measured(self, precision: Precision, slack: Limits | None = None) -> Limits:
+        """Return the limits from the measured gains."""
         return self._limits(precision, self.gains, slack)
 
     def uncapped(self, precision: Precision, slack: Limits | None = None) -> Limits:
+        """Return the measured limits without the precision's cap."""
         return self._limits(replace(precision, cap=_NO_CAP), self.gains, slack)
 
     def past_the_cap(self, precision: Precision) -> dict[str, Array]:
@@ -126,7 +134,7 @@ class Tolerances:
         return {name: np.asarray(uncapped[name] > capped[name]) for name in capped}
 
     def deciding(self, observed: Tensors, precision: Precision, slack: Limits | None = None) -> Limits:
-        """The cheapest limits under which `observed` passes or fails as it would under the measured ones."""
+        """Return the cheapest limits under which `observed` passes or fails as it would under the measured ones."""
         least = self.least(precision, slack)
         if compare(observed, Expected(self._exact, least)).passes:
             # A stored gain says better how much room there was.
@@ -161,7 +169,7 @@ def digit_effects(exact: Tensors, moved: Sequence[Tensors], resolution: Limits) 
 
 
 def measure_gains(compute: Compute, exact: Tensors, draws: int = 3) -> dict[str, float]:
-    """For each output, its largest element's. That is at least the element's own size: it is rounded itself."""
+    """Return each output's largest gain. That is at least the element's own size, as it is rounded itself."""
     movements = _movements(compute, exact, draws)
     return {name: max(float(movements[name].max(initial=0.0)), magnitude(tensor)) for name, tensor in exact.items()}
 
@@ -197,7 +205,7 @@ def _offsets(tensor: Array) -> Array | float:
 
 
 def _local_sizes(sizes: Array) -> Array | float:
-    """What each element is judged by: its own size, or what its row, step and unit lead one to expect.
+    """Return what each element is judged by: its own size, or what its row, step and unit lead one to expect.
 
     The second matters because a value, or its movement in a few draws, may be small only because large terms cancel.
     """
@@ -208,7 +216,10 @@ def _local_sizes(sizes: Array) -> Array | float:
 
 
 def _usual_sizes(sizes: Array) -> Array:
-    """One factor for each position on each axis, fitted in logarithms. Zeros, such as padding, are left out."""
+    """Return the sizes that one factor for each position on each axis gives.
+
+    The factors are fitted in logarithms. Zeros, such as padding, are left out.
+    """
     counted = sizes > 0
     left = np.log(np.maximum(sizes, _QUIETEST / _HEADROOM))
     # The lower quartile, so that even a loud majority does not set the size where no axis can tell.
@@ -230,7 +241,7 @@ def _finite_sizes(tensor: Array) -> Array:
 
 
 def magnitude(tensor: Array) -> float:
-    """The largest finite magnitude."""
+    """Return the largest finite magnitude."""
     sizes = np.abs(np.asarray(tensor, dtype=np.float64))
     largest = float(sizes.max(initial=0.0))
     return largest if np.isfinite(largest) else float(sizes[np.isfinite(sizes)].max(initial=0.0))

@@ -37,7 +37,10 @@ def repair(
     check: Check,
     lifted: Lifted | None = None,
 ) -> tuple[onnx.ModelProto, str]:
-    """For the likeliest explanation that can be written. Raises NotExpressibleError if none can."""
+    """Return the model repaired for the likeliest explanation that can be written, and how it was checked.
+
+    Raises NotExpressibleError if none can.
+    """
     reasons = []
     for number, changes in enumerate(found.explanations, 1):
         try:
@@ -124,7 +127,7 @@ def _rewired(
     conventions: Conventions,
     added: GraphBuilder,
 ) -> dict[str, str]:
-    """The names of the weights that take the place of the node's. One that only it uses is changed where it is."""
+    """Return the names of the weights that replace the node's. One that only it uses is changed where it is."""
     if origin_of(node):
         layer = weights_under(call.layer, conventions)
         tensors = {role: getattr(layer, role) for role in WEIGHT_NAMES}
@@ -149,7 +152,7 @@ def _rewired(
 
 
 def _constant(scopes: Sequence[onnx.GraphProto], name: str) -> onnx.TensorProto | None:
-    """The tensor that is this value, unless the value is computed or can be fed."""
+    """Return the tensor that is this value, unless the value is computed or can be fed."""
     for graph in reversed(scopes):
         if any(value.name == name for value in graph.input) and graph is not scopes[0]:
             return None

@@ -71,7 +71,7 @@ class NodeRepair:
         )
 
     def _is_in_place(self) -> bool:
-        """Whether no tensor has to be rearranged, so that the layout does not matter."""
+        """Return whether no tensor has to be rearranged, so that the layout does not matter."""
         first = self._sides[0]
         return (
             self._is_one_node()

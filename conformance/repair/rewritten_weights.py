@@ -25,6 +25,7 @@ class Recipe:
 
     @property
     def sources(self) -> list[str]:
+        """The names of the stored tensors that it reads."""
         used = [position[np.broadcast_to(factor != 0, position.shape)] for position, factor in self.terms]
         return [
             name
@@ -33,11 +34,12 @@ class Recipe:
         ]
 
     def values(self, layer: Layer) -> Array:
+        """Return the tensor that the recipe makes of this layer's weights."""
         stored = np.concatenate([getattr(layer, name).ravel() for name in self.spans])
         return np.asarray(sum((factor * stored[position] for position, factor in self.terms), self.constant))
 
     def add_to(self, graph: GraphBuilder, names: dict[str, str]) -> str:
-        """The same with operators, for weights that are fed or computed."""
+        """Add operators that compute the tensor, and return its name. This is for weights that are fed or computed."""
         sources, shape, parts = self.sources, self.constant.shape, []
         renumbered = np.zeros(max(span.stop for span in self.spans.values()), dtype=np.int64)
         taken = 0
@@ -66,7 +68,7 @@ class Recipe:
 
 
 def recipes(layer: Layer, conventions: Conventions) -> dict[str, Recipe]:
-    """For the tensors that have to change."""
+    """Return a recipe for each tensor that has to change."""
     spans, start = {}, 0
     for name in "WRBP":
         if (tensor := getattr(layer, name)) is not None:
@@ -90,7 +92,7 @@ def recipes(layer: Layer, conventions: Conventions) -> dict[str, Recipe]:
 
 
 def weights_under(layer: Layer, conventions: Conventions) -> Layer:
-    """With the tensors that make ONNX read the weights as the conventions do, whatever the layer's order of gates."""
+    """Return the layer with weights that ONNX reads as the conventions do, whatever the layer's order of gates."""
     tensors: dict[str, Any] = {name: recipe.values(layer) for name, recipe in recipes(layer, conventions).items()}
     return replace(layer, **tensors, gates=ONNX_GATES[layer.cell], update_keeps=True)
 
@@ -98,7 +100,7 @@ def weights_under(layer: Layer, conventions: Conventions) -> Layer:
 def _from_other_weights(
     layer: Layer, other: Layer, conventions: Conventions, spans: dict[str, range]
 ) -> dict[str, Recipe]:
-    """These owe nothing to the stored weights, so they are constants."""
+    """Return the recipes for a layer that is computed with another's weights. They are constants."""
     tensors = {}
     for name in spans:
         tensor = getattr(other, name)
@@ -114,7 +116,7 @@ def _read(layer: Layer, direction: int, convention: Convention) -> Weights:
 
 
 def _side(coded: Layer, direction: int, convention: Convention) -> dict[str, list[Array]]:
-    """For each tensor of one direction: a position and a factor for each term, and then the constant."""
+    """Return for each tensor of one direction a position and a factor for each term, and then the constant."""
     gates, equations = ONNX_GATES[coded.cell], convention.equations
     blocks, signs = np.arange(len(gates)), np.ones((len(gates), coded.hidden_size))
     peepholes = [(equations.peepholes or "iof").index(gate) for gate in "iof"]

@@ -18,6 +18,7 @@ Forward = Callable[[str, str, list[str]], list[str]]
 
 
 def with_padding(graph: GraphBuilder, Y: str, lengths: str, value: float) -> str:
+    """Return Y with `value` past each row's length."""
     steps = graph.op("Gather", graph.op("Shape", Y), graph.integers(0))
     times = graph.op("Range", graph.integers(0), steps, graph.integers(1))
     counts = graph.op("Cast", lengths, to=TensorProto.INT64)
@@ -25,17 +26,20 @@ def with_padding(graph: GraphBuilder, Y: str, lengths: str, value: float) -> str
 
 
 def _within_lengths(graph: GraphBuilder, times: str, counts: str) -> str:
-    """A mask for Y."""
+    """Return a mask for Y that is true within each row's length."""
     column = graph.op("Reshape", times, graph.integers([-1, 1, 1, 1]))
     return graph.op("Less", column, graph.op("Reshape", counts, graph.integers([-1, 1])))
 
 
 class Restepper:
+    """Writes one direction, with any `Stepping`, as operators around a forward node."""
+
     def __init__(self, graph: GraphBuilder, forward: Forward, X: str, lengths: str, hidden_size: int) -> None:
         self._graph, self._op, self._forward = graph, graph.op, forward
         self._X, self._lengths, self._hidden_size = X, lengths, hidden_size
 
     def run(self, stepping: Stepping, backward: bool, given: list[str]) -> list[str]:
+        """Add the operators, from the `given` initial states. Return the names of Y and the final states."""
         graph, op = self._graph, self._op
         X, lengths = self._X, self._lengths
         start = stepping.reverse_start if backward else None
@@ -72,7 +76,7 @@ class Restepper:
         return [self._in_order(Y, start, stepping.output_order), *states]
 
     def _in_order(self, Y: str, start: str | None, order: str) -> str:
-        """From the order in which the steps were processed."""
+        """Return Y in the order of the output, from that in which the steps were processed."""
         if start and (order != "processing" or start == "padding"):
             Y = self._within(Y, 2) if start in ("last", "flipped-input") else self._flip(Y)
             if order == "flipped":
@@ -152,13 +156,16 @@ class Restepper:
         return self._reversed(self._flip(tail), self._counts)
 
     def _reversed(self, tensor: str, counts: str) -> str:
-        """onnxruntime 1.22 leaves a row of length 0 unwritten. Reversing one step changes nothing either."""
+        """Reverse the first `counts` steps of each row.
+
+        A count of 0 becomes 1, which changes nothing either, as onnxruntime 1.22 leaves such a row unwritten.
+        """
         one = self._graph.integers(1)
         at_least_one = self._op("Where", self._op("Less", counts, one), one, counts)
         return self._op("ReverseSequence", tensor, at_least_one, batch_axis=1, time_axis=0)
 
     def _frozen(self, X: str, Y: str, states: list[str]) -> str:
-        """Every step at once, each from its row's last valid state."""
+        """Return every step's output, each computed from its row's last valid state."""
         graph, op, shape = self._graph, self._op, self._op("Shape", Y)
         wide = graph.concat([graph.integers([1, -1]), op("Gather", op("Shape", X), graph.integers([2]))], 0)
         starts = [

@@ -61,7 +61,7 @@ class Triage:
 
     @property
     def known_causes(self) -> KnownCauses:
-        """Every cause that was found. It may guide the search for boundaries, but no verdict."""
+        """Every cause that was found. It may steer the search for boundaries, but no verdict."""
         return _experience_from([*filter(None, self._answers.values()), *self._examined], 0.0)
 
     def diagnose(self) -> Rounds[None]:

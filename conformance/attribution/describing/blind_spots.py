@@ -7,6 +7,7 @@ from conformance.reference.program import LayerCall
 
 
 def blind_spots(calls: Sequence[LayerCall], invisible_kinds: Sequence[str] = ()) -> list[str]:
+    """Return a note on what these calls cannot test, if there is anything."""
     spots = _of_calls(calls)
     spots += [f"{kind.replace('-', ' ')} (another reading fits as well)" for kind in invisible_kinds]
     if not spots:
@@ -36,7 +37,7 @@ def _of_calls(calls: Sequence[LayerCall]) -> list[str]:
 
 
 def _unused_from_zero(calls: Sequence[LayerCall]) -> list[str]:
-    """What a single step never uses."""
+    """Return what a single step from a zero state never uses."""
     spots = []
     if all(_is_zero(call.feed.initial_h) for call in calls):
         spots.append("R (it only ever meets a hidden state of zero)")

@@ -16,6 +16,7 @@ _ENDS = 4  # the first and the last of so many parts of the steps are compared
 
 
 def error_pattern(declared: Trial) -> list[str]:
+    """Return notes on where the error lies, and how it develops."""
     problem = declared.problem
     if not declared.has_shapes:
         return []
@@ -34,7 +35,10 @@ def error_pattern(declared: Trial) -> list[str]:
 
 
 def _of_a_layer(declared: Trial, call: LayerCall, wrong: Array) -> Iterator[str]:
-    """Each step starts from the observed state, so that what is wrong has gone wrong in that very step."""
+    """Yield the notes for a layer whose Y is observed.
+
+    Each step starts from the observed state, so that what is wrong has gone wrong in that very step.
+    """
     problem, layer = declared.problem, call.layer
     extents = [_extent(wrong, axis, noun) for axis, noun in ((0, "step"), (2, "row"), (3, "unit"))]
     sides = np.flatnonzero(wrong.any(axis=(0, 2, 3)))
@@ -95,7 +99,10 @@ def _extent(wrong: Array, axis: int, noun: str) -> str:
 
 
 def _course(by_step: Array, start: int) -> str | None:
-    """`by_step` is in the order of computation, and `start` is the first that is wrong."""
+    """Return in words how the error develops, if there are steps enough to tell.
+
+    `by_step` is in the order of computation, and `start` is the first that is wrong.
+    """
     since = by_step[start:]
     if len(since) < _ENDS or not np.isfinite(since).all():
         return None

@@ -15,7 +15,10 @@ _PICTURE_SIZE = 48
 def first_divergence(
     observed: Tensors, expected: Tensors, tolerances: Mapping[str, Array | float], call: LayerCall | None = None
 ) -> Divergence | None:
-    """With `call`, the outputs are that layer's, and the answer is in its steps, directions, rows and units."""
+    """Return where the outputs first leave their tolerances, or None if they never do.
+
+    With `call`, the outputs are that layer's, and the answer is in its steps, directions, rows and units.
+    """
     node = call.node if call else None
     for name in sorted(observed, key=lambda output: output != "Y"):
         seen, wanted = observed[name], expected[name]
@@ -56,7 +59,7 @@ def first_divergence(
 
 
 def _counted_steps(call: LayerCall) -> Array:
-    """[T, D, N]: how many steps come before each in the order of computation. A backward pass starts at a row's end."""
+    """Return how many steps are computed before each, as [T, D, N]. A backward pass starts at a row's end."""
     lengths = call.feed.row_lengths
     time = np.broadcast_to(np.arange(call.feed.steps)[:, None], (call.feed.steps, len(lengths)))
     backward = np.where(time < lengths, lengths - 1 - time, time)
@@ -70,6 +73,7 @@ def _first_step(wrong: Array, call: LayerCall) -> tuple[int, int]:
 
 
 def _pattern(seen: Array, wanted: Array, error: Array, wrong: Array) -> str:
+    """Return in words what the wrong values look like."""
     share = f"{int(wrong.sum())} of {wrong.size} values"
     is_finite, should_be_finite = np.isfinite(seen.astype(np.float64)), np.isfinite(wanted)
     if made := int((should_be_finite & ~is_finite).sum()):
@@ -93,7 +97,7 @@ def _pattern(seen: Array, wanted: Array, error: Array, wrong: Array) -> str:
 
 
 def profile(observed: Tensors, before: Tensors, after: Tensors | None) -> Profile | None:
-    """For a Y of [T, D, N, H]."""
+    """Return the error over steps and units, for pictures, or None unless a Y of [T, D, N, H] was observed."""
     seen = observed.get("Y")
     if seen is None or seen.ndim != 4 or not seen.size or seen.shape != before["Y"].shape:
         return None

@@ -14,6 +14,7 @@ _EXACT = 5e-4  # of a constant: a doubt below its three stated digits
 
 
 def with_sizes_left_open(trial: Trial) -> Changes:
+    """Return the trial's changes, each saying how exactly the data give its forget constant."""
     return tuple(_sized(trial, change) for change in trial.changes)
 
 

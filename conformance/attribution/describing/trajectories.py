@@ -12,7 +12,7 @@ _JUMP = 8  # growth of the error in one step that accumulating rounding does not
 
 
 def departure(observed: Tensors, expected: Tensors, tolerances: Mapping[str, float]) -> Divergence | None:
-    """The earliest among the series in `tolerances`. Their first axis is the step."""
+    """Return the earliest step at which a series in `tolerances` leaves its reference. Steps are the first axis."""
     places = []
     for name, tolerance in tolerances.items():
         if observed[name].shape != expected[name].shape:

@@ -66,7 +66,7 @@ def _outputs(trial: Trial, steps: int, device: DeviceArithmetic) -> Tensors:
 
 
 def _stopping_after(steps: int, call: LayerCall) -> Run:
-    """The rest of Y is zeros, so that the program keeps its sizes."""
+    """Compute the first steps of a call. The rest of Y is zeros, so that the program keeps its sizes."""
     feed = call.feed
     lengths = None if feed.lengths is None else np.minimum(feed.lengths, steps)
     reply = yield call._replace(feed=replace(feed, X=feed.X[:steps], lengths=lengths))

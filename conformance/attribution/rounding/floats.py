@@ -29,7 +29,7 @@ _ENOUGH_SMALL_VALUES = 5  # each lies on the coarse steps by luck one time in fo
 
 
 def coarser_floats(trial: Trial) -> str | None:
-    """The name of the type that accounts for the trial's error, if one does."""
+    """Return the name of the type that accounts for the trial's error, if one does."""
     for name, words in _COARSER.items():
         precision = PRECISIONS[name]
         if precision.bits < trial.problem.precision.bits and trial.fits(precision) and _looks_like(trial, precision):
@@ -57,6 +57,7 @@ class _Shrunk(Arithmetic):
 
 
 def _looks_like(trial: Trial, precision: Precision) -> bool:
+    """Return whether the trial's error has the size and pattern of rounding to this type."""
     observed, exact = _flat(trial.problem.observed), _flat(trial.outputs)
     computed = (exact != 0) & np.isfinite(exact)  # padding and dead units are exact in any arithmetic
     in_zeros = peak_of(observed[exact == 0])
@@ -102,7 +103,10 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
 
 
 def _is_beyond_luck(likeness: float, of_decoy: Callable[[float], float], values: int) -> bool:
-    """A few decoys can all fall short by chance, so a close call gets many."""
+    """Return whether a likeness is far above those of the decoys.
+
+    A few decoys can all fall short by chance, so a close call gets many.
+    """
     decoys: list[float] = []
     for factors, enough in ((_DECOYS, _CLEAR_OF_LUCK), (_FURTHER_DECOYS, _LUCK)):
         decoys += map(of_decoy, factors)
@@ -113,7 +117,10 @@ def _is_beyond_luck(likeness: float, of_decoy: Callable[[float], float], values:
 
 
 def _is_fixed_point(observed: Array, precision: Precision) -> bool:
-    """Such numbers fit a float too, but their small values have no finer steps than their large ones."""
+    """Return whether the values lie on a fixed-point grid.
+
+    Such numbers fit a float too, but their small values have no finer steps than their large ones.
+    """
     step = 2.0 ** (np.ceil(np.log2(peak_of(observed) or 1.0)) - precision.bits)
     small = observed[np.abs(observed) < peak_of(observed) / 4]
     return len(small) >= _ENOUGH_SMALL_VALUES and not (small % step).any()
@@ -124,7 +131,7 @@ def _has_size(error: Array, expected: Array, bounds: tuple[float, float]) -> boo
 
 
 def _is_noise(error: Array, exact: Array, expected: Array) -> bool:
-    """It follows neither the output nor a unit."""
+    """Return whether the error follows neither the output nor a unit."""
     if follows_the_outputs(error, exact, _LUCK / np.sqrt(len(error))):
         return False
     return _peakiness(error) < _PEAKIER * _peakiness(expected)

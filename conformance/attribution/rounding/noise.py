@@ -44,7 +44,10 @@ class Noise:
         return peaks
 
     def accounts_for(self, errors: Tensors, allowed: dict[str, Array | float]) -> bool:
-        """`allowed` is what each output may be off by for other reasons."""
+        """Return whether the errors are like the draws, in all and along every axis.
+
+        `allowed` is what each output may be off by for other reasons.
+        """
         for name, error in errors.items():
             left = np.maximum(error - allowed[name], 0.0)
             draws = np.stack([draw[name] for draw in self.draws])
@@ -69,7 +72,7 @@ class Noise:
         return True
 
     def log_evidence(self, without: Tensors, remaining: Tensors) -> float:
-        """The log of how much likelier the `remaining` errors are than those `without` a change, as noise."""
+        """Return the log of how much likelier the `remaining` errors are than those `without` a change, as noise."""
         total = 0.0
         for name, left in remaining.items():
             size = rms(draw[name] for draw in self.draws)
@@ -79,10 +82,12 @@ class Noise:
         return total
 
     def shortened(self, length: int) -> "Noise":
+        """Return the draws for the first calls of a stream."""
         return Noise([{name: tensor[:length] for name, tensor in draw.items()} for draw in self.draws])
 
 
 def rms(tensors: Iterable[Array]) -> float:
+    """Return the root mean square of all the values."""
     values = np.concatenate([np.zeros(0), *(np.ravel(tensor) for tensor in tensors)])
     return float(np.sqrt(np.mean(values**2))) if values.size else 0.0
 

@@ -16,7 +16,7 @@ _COINCIDING = 2e-3  # of an element's error: luck leaves as little in about one 
 
 
 class Residual:
-    """Each element is in units of its own size. Those that are not finite are left out."""
+    """A trial's error as one vector, each element in units of its own size. Those not finite are left out."""
 
     def __init__(self, trial: Trial, kept: Mapping[str, Array] | None = None) -> None:
         """`kept` says which elements of each output count."""
@@ -30,6 +30,7 @@ class Residual:
         self.error = self.observed - self.exact
 
     def flat(self, tensors: Tensors) -> Array:
+        """Return the elements that count as one vector, each in units of its size."""
         return np.concatenate([(tensors[name] / self._sizes[name])[finite] for name, finite in self._finite.items()])
 
     def effect(self, device: DeviceArithmetic) -> Array:
@@ -53,7 +54,7 @@ class Residual:
         return np.asarray(np.abs(self.error) > self.noise / _COINCIDING)
 
     def coinciding(self, left: Array) -> NDArray[np.bool_]:
-        """Those of them whose error is so reproduced."""
+        """Return which of the `telling` elements have their error so reproduced."""
         return np.asarray(self.telling & (np.abs(left) < _COINCIDING * np.abs(self.error)))
 
     @cached_property
@@ -63,12 +64,12 @@ class Residual:
         return _PRINTED_NOISE * size_of(self.flat(halves)) + self.problem.precision.unit
 
     def share(self, left: Array) -> float:
-        """Of the error, apart from the noise in both."""
+        """Return the share of the error that `left` is, apart from its noise."""
         return float(np.sqrt(max(size_of(left) ** 2 - self.noise**2, 0.0)) / size_of(self.error))
 
 
 def size_of(values: Array) -> float:
-    """The root mean square, infinite for NaN, and never quite zero."""
+    """Return the root mean square, infinite for NaN, and never quite zero."""
     size = float(np.sqrt(np.mean(values**2))) if values.size else 0.0
     return np.inf if np.isnan(size) else max(size, 1e-300)
 
@@ -88,6 +89,6 @@ def follows_the_outputs(error: Array, exact: Array, luck: float = 0.0) -> bool:
 
 
 def without(values: Array, *patterns: Array) -> Array:
-    """What no combination of the patterns accounts for."""
+    """Return what no combination of the patterns accounts for."""
     basis = np.column_stack(patterns)
     return np.asarray(values - basis @ np.linalg.lstsq(basis, values, rcond=None)[0])

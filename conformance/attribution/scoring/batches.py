@@ -18,7 +18,7 @@ _USUAL_LOOPS = 6  # a batch holds several forms of the cell, activations and mat
 
 
 class Batches:
-    """One for all the scorers of a problem, so that each reading of the weights is made once."""
+    """Runs layers for many hypotheses. A problem's scorers share one, so that each reading of weights is made once."""
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self.problem, self.space, self._memo = problem, space, Memo()
@@ -26,7 +26,7 @@ class Batches:
         self._may_be_single = problem.observed_states is None and problem.precision.bits <= PRECISIONS["float32"].bits
 
     def run(self, call: LayerCall, fed: Fed, rows: Array) -> Iterator[tuple[Members, Tensors]]:
-        """`fed` has each hypothesis's numbers, or one set for all."""
+        """Yield a call's outputs for these hypotheses, in groups. `fed` has each one's numbers, or one set for all."""
         node, layer, feed = call
         dtype = np.float32 if self._is_single(layer) else np.float64
         with np.errstate(over="ignore"):
@@ -44,10 +44,13 @@ class Batches:
         return layer.directions * _USUAL_LOOPS * loop_work(steps, int(layer.R[0].size))
 
     def _is_single(self, layer: Layer) -> bool:
-        """Never with a device's curves: in float32 a table's lookups tip to other entries than in a trial."""
+        """Return whether the layer is scored in float32.
+
+        Never with a device's curves: in float32 a table's lookups tip to other entries than in a trial.
+        """
         return self._may_be_single and int(layer.R[0].size) >= SHARED_FROM and layer.approximated is None
 
 
 def _compact(tensor: Array) -> Array:
-    """One member of a tensor that was broadcast to all."""
+    """Return one member of a tensor that was broadcast to all, or else the tensor."""
     return tensor[:1] if tensor.strides[0] == 0 else tensor

@@ -34,7 +34,7 @@ _STREAM_VALUES, _STREAM_CALLS = 6, 2  # at least; the second call shows what bec
 
 
 def scorers_for(declared: Trial, space: Space, is_brief: bool = False) -> list[Scorer]:
-    """Return them from cheap to thorough. For a brief search, none is made that takes work to set up."""
+    """Return the scorers, from cheap to thorough. For a brief search, none is made that takes work to set up."""
     problem = declared.problem
     batches = Batches(problem, space)
     full = FullScorer(batches)
@@ -53,7 +53,7 @@ def scorers_for(declared: Trial, space: Space, is_brief: bool = False) -> list[S
 
 
 def _by_steps(declared: Trial, space: Space, full: FullScorer) -> list[Scorer]:
-    """`declared` is the trial of the layer whose Y is known."""
+    """Return the step scorers that pay, and then `full`. `declared` is the trial of the layer whose Y is known."""
     scorers: list[Scorer] = [full]
     for all_steps in (True, False) if declared.problem.is_costly else (False,):
         scorer = StepScorer(declared.problem, space, declared.errors["Y"], all_steps)
@@ -63,6 +63,7 @@ def _by_steps(declared: Trial, space: Space, full: FullScorer) -> list[Scorer]:
 
 
 def _first_calls(problem: Problem, space: Space, full: FullScorer) -> Iterator[Scorer]:
+    """Yield a scorer for the first calls of a long stream."""
     stream = problem.program
     if not isinstance(stream, Stream):
         return
@@ -97,7 +98,7 @@ def _windows(declared: Trial, batches: Batches, full: FullScorer) -> Iterator[Sc
 
 
 def _possible_windows(declared: Trial) -> Iterator[Window]:
-    """Yield the cheapest first."""
+    """Yield the windows that might stand for the whole problem, the cheapest first."""
     problem = declared.problem
     feed = problem.calls[-1].feed
     if not feed.X.size or any(call.feed.batch != feed.batch for call in problem.calls):

@@ -20,6 +20,8 @@ _WORK_OF_A_VALUE = 0.004  # for finding the largest error of an output
 
 
 class FullScorer(Scorer):
+    """Scores each hypothesis by running the whole program."""
+
     def __init__(
         self, batches: Batches, picks: Mapping[str, Array] | None = None, scales: Mapping[str, float] | None = None
     ) -> None:
@@ -65,7 +67,7 @@ class FullScorer(Scorer):
         return np.concatenate([self.residuals(computed), largest], axis=1), self.seen
 
     def residuals(self, computed: Tensors) -> Array:
-        """From each output's picked values, as [hypothesis, value]."""
+        """Return the residuals as [hypothesis, value], from each output's picked values."""
         parts = [_difference(computed[name], wanted) / self._scales[name] for name, wanted in self._wanted.items()]
         return np.concatenate(parts, axis=1)
 
@@ -103,7 +105,7 @@ class FullScorer(Scorer):
             yield np.array(list(alike_ends)), stacked
 
     def _answer(self, calls: dict[int, LayerCall], rows: Array, so_far: Array) -> dict[int, Tensors]:
-        """Hypotheses that differ only at nodes still to come share one computation."""
+        """Return each hypothesis's reply to its call. Those that differ only at later nodes share one computation."""
         members = np.array(list(calls))
         _, first, shared = np.unique(so_far[members], return_index=True, return_inverse=True)
         distinct = [calls[member] for member in members[first].tolist()]
@@ -121,7 +123,7 @@ class FullScorer(Scorer):
 
 
 def _difference(computed: Array, seen: Array) -> Array:
-    """NaN or infinity is right only where it was observed."""
+    """Return computed minus observed. NaN or infinity is right only where it was observed."""
     with np.errstate(all="ignore"):
         difference: Array = computed - seen
     if not np.isfinite(difference).all():
@@ -131,7 +133,7 @@ def _difference(computed: Array, seen: Array) -> Array:
 
 
 def spread(size: int, most: int) -> Array:
-    """Indices that follow no pattern, since a stride could miss a fault that has one."""
+    """Return a sample of indices that follows no pattern, since a stride could miss a fault that has one."""
     if size <= most:
         return np.arange(size)
     return np.sort(np.random.RandomState(0).randint(size, size=most))

@@ -24,6 +24,7 @@ _WORK_TO_DECLARE = 20  # one change
 
 
 def as_rows(hypotheses: Iterable[Hypothesis]) -> Array:
+    """Return the hypotheses as an array of [hypothesis, MOST_FAULTS]."""
     padded = [(0,) * (MOST_FAULTS - len(hypothesis)) + hypothesis for hypothesis in hypotheses]
     return np.array(padded, dtype=np.int64).reshape(-1, MOST_FAULTS)
 
@@ -33,6 +34,7 @@ def as_hypothesis(row: Array) -> Hypothesis:
 
 
 def keys_of(rows: Array) -> Array:
+    """Return one integer for each row, which identifies it."""
     return np.asarray(rows @ _CAPACITY ** np.arange(MOST_FAULTS, dtype=np.int64))
 
 

@@ -29,7 +29,7 @@ class _Head(NamedTuple):
 
 
 def behind_the_head(problem: Problem, reply: Tensors, most_cost: float) -> Problem | None:
-    """The program's one call with the Y that the observed outputs imply, if they imply it precisely enough.
+    """Return the program's one call with the Y that the outputs imply, if they imply it precisely enough.
 
     `reply` is the call's as declared. The head is found by running the program, so it may be written in any way.
     """
@@ -53,6 +53,7 @@ def behind_the_head(problem: Problem, reply: Tensors, most_cost: float) -> Probl
 
 
 def _solved(head: _Head) -> Array | None:
+    """Return the head's input, or None if the head is not linear or does not give it precisely enough."""
     problem, seen = head.problem, head.problem.observed[head.name]
     T, D, N, H = head.reply["Y"].shape
     declared = joined_directions(head.reply["Y"]).reshape(T * N, D * H)

@@ -32,6 +32,8 @@ _AGREEMENT = 0.05  # of that, and of what the checked fault moves: how far a win
 
 
 class Window(NamedTuple):
+    """The steps and rows that a `PrefixScorer` computes."""
+
     steps: int | None  # None for all, and then the final states are known too
     rows: Array
     is_tiled: bool
@@ -50,7 +52,7 @@ class _StrayedError(ConformanceError):
 
 
 class PrefixScorer(Scorer):
-    """Of a program that calls each node once. A change that reaches beyond the window is replayed in full."""
+    """Scores a program that calls each node once on a window. A change that reaches beyond it is run in full."""
 
     def __init__(self, batches: Batches, window: Window, replies: Sequence[Tensors]) -> None:
         """`replies` are those of the calls as declared."""
@@ -130,7 +132,7 @@ class PrefixScorer(Scorer):
         return computed
 
     def _outputs(self, rows: Array) -> list[Tensors]:
-        """Of each run, flattened."""
+        """Return the flattened outputs of each run that these hypotheses take."""
         count(len(rows) * self._outside_cost)
         runs = [self._program() for _ in range(0, len(rows), self._tiles)]
         results = [_advance(run, None) for run in runs]
@@ -164,7 +166,7 @@ class PrefixScorer(Scorer):
         return answers
 
     def _fed_in_tiles(self, key: tuple[str, str], tensors: list[Array | None], usual: Array) -> Array:
-        """Each hypothesis's part of what the runs feed a call, or `usual` where that does not depend on them."""
+        """Return each hypothesis's part of what the runs feed a call, or `usual` where that does not depend on them."""
         given = [tensor for tensor in tensors if tensor is not None]
         if not given:
             return usual
@@ -182,7 +184,7 @@ class PrefixScorer(Scorer):
         return np.asarray(tensor[self._times[:, :, None], self._rows[:, None]])
 
     def _reply(self, declared: Tensors, answers: Tensors, start: int) -> Tensors:
-        """The declared reply, with the answers from `start` on in its tiles."""
+        """Return the declared reply, with the answers from `start` on in its tiles."""
         in_tiles = {name: tensor[start : start + self._tiles] for name, tensor in answers.items()}
         times, rows = self._times[: len(in_tiles["Y"])], self._rows[: len(in_tiles["Y"])]
         if self._window.steps is not None:
@@ -196,7 +198,7 @@ class PrefixScorer(Scorer):
 
 
 def _tiles(window: Window, feed: Feed) -> tuple[Array, Array]:
-    """The steps and the rows of each tile. The first is the window itself."""
+    """Return the steps and the rows of each tile. The first is the window itself."""
     steps = window.steps or feed.steps
     times = np.arange(feed.steps // steps * steps).reshape(-1, steps)
     order = np.concatenate([window.rows, np.setdiff1d(np.arange(feed.batch), window.rows)])
@@ -206,7 +208,10 @@ def _tiles(window: Window, feed: Feed) -> tuple[Array, Array]:
 
 
 def _repeated(window: Window, feed: Feed, tensor: Array) -> Array:
-    """With the window in every tile. The first axis as long as the steps is taken for them, and so for the rows."""
+    """Return an input with the window in every tile.
+
+    The first axis as long as the steps is taken for them, and so for the rows.
+    """
     shape = list(tensor.shape)
     if window.steps is not None and feed.steps in shape:
         axis = shape.index(feed.steps)
@@ -217,7 +222,7 @@ def _repeated(window: Window, feed: Feed, tensor: Array) -> Array:
 
 
 def _levelled(tiles: Array, base: Array) -> Array:
-    """Without what the program adds to each tile, and with what it adds to the first."""
+    """Return the tiles without what the program adds to each, and with what it adds to the first."""
     with np.errstate(invalid="ignore"):
         return np.asarray(tiles - (base - base[0]))
 

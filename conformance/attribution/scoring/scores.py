@@ -25,6 +25,7 @@ class Scorer(ABC):
     most_rows: int = 2**14  # in a batch, for memory's sake
 
     def costs(self, rows: Array) -> Array:
+        """Return the work for each of these hypotheses."""
         return np.full(len(rows), self.cost)
 
     def cannot_judge(self, rows: Array) -> Array:

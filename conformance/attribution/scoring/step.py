@@ -29,7 +29,10 @@ _HIDING_STATES = {("call", "leaks_state", True), ("stepping", "reverse_start", "
 
 
 class StepScorer(Scorer):
-    """Over the first few steps, or over all of them, and then with the padded steps and the final states as well."""
+    """Scores a few rows and units of one layer, with each step started from the observed state.
+
+    It covers the first few steps, or all of them, and then the padded steps and the final states as well.
+    """
 
     def __init__(self, problem: Problem, space: Space, declared_errors: Array, all_steps: bool = False) -> None:
         assert problem.call is not None and problem.observed_states is not None  # noqa: PT018
@@ -85,7 +88,7 @@ class StepScorer(Scorer):
         return np.where(np.isnan(computed) & ~np.isnan(seen), np.inf, computed - seen), seen
 
     def _compute(self, direction: int, members: Population, equations: Equations, whole: bool) -> tuple[Array, Array]:
-        """What each member computes, and what was observed there: [K, entry, row, unit]."""
+        """Return what each member computes, and what was observed there: [K, entry, row, unit]."""
         x, h, c, *tables = self._table(members, (Call, Stepping, Inputs), direction, self._inputs)
         observed, seen = self._table(members, (Call, Stepping, Outputs), direction, self._observed)
         plan = Schedule(*tables)
@@ -116,7 +119,7 @@ class StepScorer(Scorer):
         return [np.stack(arrays)[index] for arrays in zip(*found, strict=True)]
 
     def _window(self, direction: int, call: Call, stepping: Stepping) -> tuple[Array, Schedule]:
-        """The scorer's rows, and the schedule of its steps."""
+        """Return the scorer's rows, and the schedule of its steps."""
 
         def compute() -> tuple[Array, Schedule]:
             feed = self._view(call)[0]
@@ -131,7 +134,10 @@ class StepScorer(Scorer):
         return self._memo.get((direction, call, stepping), compute)
 
     def _as_scored(self, call: Call, stepping: Stepping) -> tuple[Call, Stepping]:
-        """With batch for time, one row is one step, too little to rank by. It is a state that is lost at every step."""
+        """Return the settings to score with: for a single row, batch for time becomes a state lost at every step.
+
+        That row would otherwise be one step, which is too little to rank by.
+        """
         if not call.batch_is_time or self._feed.batch > 1:
             return call, stepping
         afresh = replace(stepping, restart_every=1, restart_once=False, restarted="hc", restart_from_zero=True)
@@ -152,11 +158,11 @@ class StepScorer(Scorer):
         return X[plan.reads, rows], h[0, rows], c[0, rows], *self._within_steps(call, plan)
 
     def _within_steps(self, call: Call, plan: Schedule) -> Schedule:
-        """With batch for time there may be more steps than the scorer has."""
+        """Return the schedule cut to the scorer's steps. With batch for time there may be more."""
         return Schedule(*(np.minimum(table, FIRST + self._steps - 1) for table in plan)) if call.batch_is_time else plan
 
     def _observed(self, direction: int, call: Call, stepping: Stepping, writing: Outputs) -> tuple[Array, ...]:
-        """The state after each step, and the values to compare with, NaN where the outputs do not show them."""
+        """Return the state after each step, and the values to compare with, NaN where the outputs do not show them."""
         call, stepping = self._as_scored(call, stepping)
         rows, plan = self._window(direction, call, stepping)
         states = self._from_y(direction, call, writing, plan.shown_at, rows)
@@ -179,7 +185,7 @@ class StepScorer(Scorer):
     def _from_y(
         self, direction: int, call: Call, writing: Outputs, times: Array, rows: Array, units: Array | None = None
     ) -> Array:
-        """As `unwrite_y` and then indexing would give, but without copying all of Y. A time of -1 gives NaN."""
+        """Return what `unwrite_y` and then indexing would, but without copying all of Y. A time of -1 gives NaN."""
         Y = self._view(call)[2]
         side = Y.shape[1] - 1 - direction if writing.y_directions_swapped else direction
         if writing.y_axes is None:

@@ -51,7 +51,7 @@ def _differing(one: Tensors, other: Tensors) -> list[str]:
 
 
 def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, Feed]]:
-    """Feeds that each show more than the one before. Only inputs that the layer has are varied."""
+    """Yield feeds that each show more than the one before, with their words. Only the layer's inputs are varied."""
     _, layer, feed = call
     random = np.random.RandomState(0)
 
@@ -90,7 +90,7 @@ def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, 
 
 
 def distinct_functions(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trial], list[str]]:
-    """The first of each group that is one function, and what would tell the groups apart."""
+    """Return the first of each group that is one function, and what would tell the groups apart."""
     kept: list[Trial] = []
     advice: list[str] = []
     for trial in trials:

@@ -129,7 +129,10 @@ class _RelativeJitter(Jitter):
 
 
 def _fits_by_construction(trial: Trial) -> bool:
-    """Whether the outputs can move in no more directions than it has fitted constants, as behind a single live unit."""
+    """Return whether the outputs can move in no more directions than the trial has fitted constants.
+
+    That happens behind a single live unit.
+    """
     constants, problem = sum(change.fitted for change in trial.changes), trial.problem
     moves = []
     for seed in range(constants + 2):

@@ -17,6 +17,7 @@ from conformance.reference.stages.activation_choice import ROLES, activations_us
 
 @setting
 def gru_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the other placement of the reset gate, and the other sense of the update gate."""
     if layer.cell != "gru":
         return
     after = not layer.reset_after
@@ -84,13 +85,15 @@ _IGNORED_OR_SHARED = (
 
 
 def _omits_only_undefined(layer: Layer) -> bool:
-    """ONNX takes its defaults from the operator of the same name, and has no Affine or ScaledTanh."""
+    """Return whether only Affine and ScaledTanh omit parameters. ONNX has no operator to take their defaults from."""
     omitting = {f.name for f in layer.activations if f.parameters != (f.alpha, f.beta)}
     return omitting <= {"Affine", "ScaledTanh"}
 
 
 @setting
 def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield misreadings of the list of activations, and other functions in their place."""
+
     def used(reading: Functions) -> list[list[str]]:
         return [[str(f) for f in activations_used(layer, side, reading)] for side in range(layer.directions)]
 
@@ -152,6 +155,7 @@ def applied_twice(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 @setting
 def constant_after_the_gate(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield a forget constant that is added after the gate's activation."""
     if layer.cell == "lstm":
         yield from (_added_to_forget(is_moved, 1.0) for is_moved in (True, False))
 
@@ -165,7 +169,10 @@ class _AddedToForget:
 
 
 def _added_to_forget(is_moved: bool, value: float) -> Change:
-    """`is_moved` says that the constant is one that the stored bias holds, as with TensorFlow 1's forget_bias."""
+    """Return the change that adds a constant to the forget gate after its activation.
+
+    `is_moved` says that the constant is one that the stored bias holds, as with TensorFlow 1's forget_bias.
+    """
     label, settings = "forget-after-gate", sets("equations", gate=_AddedToForget(value))
     summary = f"A constant of {value:.4g} is added to the forget gate after its activation."
     if is_moved:
@@ -202,6 +209,7 @@ def overwritten_state(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 @setting
 def clip(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield a clip that is ignored, or applied elsewhere."""
     if layer.clip is None:
         return
 
@@ -229,6 +237,7 @@ def clip(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 @setting
 def peepholes(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield peepholes that are ignored, reordered, or shown the previous cell state."""
     if layer.P is None:
         return
     change = partial(Change, "peephole")

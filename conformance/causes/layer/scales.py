@@ -28,6 +28,7 @@ _SCOPES = {
 
 @setting
 def scales(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the factors from which the search starts, for each set of tensors."""
     for label, (_, tensors) in _SCOPES.items():
         if layer.B is not None or "B" not in tensors:
             yield from (_scaled(label, log(factor)) for factor in _STARTS)
@@ -39,7 +40,10 @@ def scales(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 
 def _inputs_zero() -> Change:
-    """It shares its constant with the fitted factor, so that one that is as good as 0 counts as the same answer."""
+    """Return the change that reads the inputs as zeros.
+
+    It shares its constant with the fitted factor, so that one that is as good as 0 counts as the same answer.
+    """
     return _scaled("inputs", -_FURTHEST).but(
         label="inputs-zero",
         settings=sets("storage", w_scale=0.0),
@@ -61,7 +65,7 @@ def _scaled(label: str, logarithm: float) -> Change:
 
 
 def _plain_factors(logarithm: float) -> list[float]:
-    """The logarithms of factors near this one that people write: of few digits, their inverses, and ranges' ratios."""
+    """Return the logarithms of nearby factors that people write: of few digits, their inverses, and ranges' ratios."""
     plain = [sign * log(float(f"{exp(sign * logarithm):.{digits}g}")) for digits in (1, 2, 3) for sign in (1, -1)]
     plain += [sign * log(ratio) for ratio in _RANGE_RATIOS for sign in (1, -1)]
     near = [value for value in plain if abs(value - logarithm) < _ROUGHLY and abs(value) >= _NEAREST]
@@ -69,7 +73,7 @@ def _plain_factors(logarithm: float) -> list[float]:
 
 
 def scaled_biases(factor: float) -> Change:
-    """Not in logarithms, since a factor of 0 is the dropped bias."""
+    """Return the change that multiplies the biases. Its constant is no logarithm, since 0 is the dropped bias."""
     used = 1 + copysign(max(abs(factor - 1), _NEAREST), factor - 1)
     settings = sets("bias", input_scale=used, recurrent_scale=used)
     constant = Constant("scale of biases", factor, scaled_biases, starts=(0.2, 0.5, 0.85, 1.5, 2.0))

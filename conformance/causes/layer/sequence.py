@@ -42,6 +42,7 @@ def _by_state(layer: Layer, change: Change, part: str, field: str) -> list[Chang
 
 @setting
 def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the ways in which time runs, or the directions are joined, otherwise."""
     change = _maker("direction", "Check how each side orders time and joins the directions.", "row")
     if layer.direction == "forward":
         yield change("reversed", "The sequence is processed backwards.", OCCASIONAL, "stepping", flipped=True)
@@ -123,6 +124,7 @@ def _reshapes(directions: int) -> list[Change]:
 
 @setting
 def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield batch taken for time, and the reshapes that stand in for a transpose."""
     has_state = _holds_values(feed.initial_h) or _holds_values(feed.initial_c)
     if feed.steps == feed.batch or not (has_state or (feed.row_lengths < feed.steps).any()):
         change = _maker("axes", "Check batch_first, time_major or layout on each side.", "batch")
@@ -154,6 +156,7 @@ _REVERSE_STARTS = {
 
 @setting
 def padding(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the other ways to treat padded steps, empty rows and steps whose inputs are zero."""
     change = _maker("padding", "Check how each side treats the steps past a row's length.", "row")
     if (feed.row_lengths < feed.steps).any():
         yield change("lengths-ignored", "The sequence lengths are ignored.", 0.9, "stepping", lengths_ignored=True)
@@ -190,6 +193,7 @@ _FINAL_STATES = {
 
 @setting
 def state(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the ways in which initial and final states are ignored, swapped or leaked."""
     change = _maker("state", "Check how each side passes the state in and out.", "earlier steps")
     has_h, has_c = _holds_values(feed.initial_h), _holds_values(feed.initial_c)
     has_pair = layer.cell == "lstm" and layer.output_size == layer.hidden_size
@@ -246,7 +250,10 @@ _EARLY_STEPS = 24
 
 @setting
 def state_lost(layer: Layer, feed: Feed) -> Iterator[Change]:
-    """Yield the early and the usual counts of steps. Beside a second fault, the outputs may not point to them."""
+    """Yield a state that is lost after an early or a usual count of steps.
+
+    Beside a second fault, the outputs may not point to that count.
+    """
     for steps in range(1, feed.steps):
         if steps <= _EARLY_STEPS or steps == feed.steps // 2:
             yield from restarts(layer, feed, steps)
@@ -256,7 +263,7 @@ def state_lost(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 @edit
 def state_lost_where_the_error_starts(situation: Situation) -> Iterator[Change]:
-    """Yield the other counts, at each node and at all of them."""
+    """Yield a state that is lost where the outputs start to go wrong, at each node and at all of them."""
     if situation.repeated or not situation.calls:
         return
     counts = wrong_from_steps(situation)
@@ -304,7 +311,10 @@ UNWRITTEN = Change(
 
 
 def filled_with(value: float, everywhere: bool = False) -> Change:
-    """`everywhere` says that every padded step holds it, so that it can be reproduced."""
+    """Return the change that fills the padded steps of Y with a value.
+
+    `everywhere` says that every padded step holds it, so that it can be reproduced.
+    """
     return UNWRITTEN.but(
         settings=sets("call", padding_value=float(value)) if everywhere else (),
         summary=f"Padded steps of Y hold {value:g}, not zero: a padding value, or what the buffer held before.",

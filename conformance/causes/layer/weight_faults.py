@@ -133,7 +133,7 @@ def flat_buffers(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 
 def _buffer_orders(layer: Layer) -> Iterator[tuple[str, ...]]:
-    """Groups of orders that are taken for each other, and that differ for this layer."""
+    """Yield groups of orders that are taken for each other, and that differ for this layer."""
     has_gates, has_bias = layer.cell != "rnn", layer.B is not None
     if layer.W.shape != layer.R.shape:
         yield "by-direction", "recurrent-first"
@@ -160,7 +160,10 @@ _STRIDES = {
 
 @setting
 def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
-    """Only strides that stay within the tensor: what lies beyond it is not known."""
+    """Yield gate blocks that are cut at a wrong stride.
+
+    Only strides that stay within the tensor: what lies beyond it is not known.
+    """
     if len(layer.gates) == 1 or layer.hidden_size == 1:
         return
     change = partial(Change, "weight-layout", remedy="Cut the gate blocks every H rows.", per_direction=False)
@@ -185,6 +188,7 @@ def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 @setting
 def bias(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield biases that are dropped, doubled or merged, whole or by halves."""
     if layer.B is None:
         return
 
@@ -222,6 +226,7 @@ def _halves_deinterleaved(layer: Layer) -> Layer:
 
 @setting
 def bias_rows(layer: Layer, feed: Feed) -> Iterator[Change]:
+    """Yield the two halves of the bias interleaved."""
     if layer.B is None:
         return
     change = partial(Change, "bias", remedy="Store all of the input bias first, and then all of the recurrent bias.")
@@ -236,12 +241,13 @@ _FORGET_STARTS = tuple(sign * size for size in (0.15, 0.4, 0.7, 1.0, 1.5, 2.0, 2
 
 @setting
 def forget_constants(layer: Layer, feed: Feed) -> Iterator[Change]:
-    """Besides 1 and -1, a few starting points from which the search fits the value."""
+    """Yield forget constants of 1 and -1, and a few from which the search fits the value."""
     if layer.cell == "lstm":
         yield from map(forget_constant, (1.0, -1.0, 0.4, -0.4, 2.5, -2.5))
 
 
 def forget_constant(value: float) -> Change:
+    """Return the change that adds this constant to the forget gate's bias."""
     usual = abs(value) == 1
     known = such_as(frameworks_with_forget_constant(abs(value)))
     return Change(
@@ -295,7 +301,7 @@ def in_the_other_order(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 
 def not_loaded(layer: Layer, lowest: Layer) -> Iterator[Change]:
-    """For a layer above the lowest of a stack."""
+    """Yield the ways in which a layer above the lowest of a stack lacks its weights, or is left out."""
     change = partial(Change, "weight-layout", remedy="Check that every layer is loaded.", per_direction=False)
     shapes = [np.shape(getattr(layer, name)) for name in "WRBP"]
     lowest_shapes = [np.shape(getattr(lowest, name)) for name in "WRBP"]

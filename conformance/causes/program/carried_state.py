@@ -27,7 +27,10 @@ def _starting_from(call: LayerCall, states: States) -> LayerCall:
 
 @edit
 def not_carried(situation: Situation) -> Iterator[Change]:
-    """From a first state of zeros, this is the ignored initial state of a single call."""
+    """Yield a loop whose every call starts from the first state.
+
+    From a first state of zeros, that is the ignored initial state of a single call, and is left to that setting.
+    """
     if isinstance(situation.program, Stream):  # its wrapper's faults say the same, for every state that it has
         return
     first = {node: calls[0].feed for node, calls in situation.by_node.items()}
@@ -75,7 +78,10 @@ _KEPT: dict[str, tuple[str, Choice]] = {
 
 @edit
 def kept_between_calls(situation: Situation) -> Iterator[Change]:
-    """For sessions that are called both with and without a state. With one kind alone, these are one fault."""
+    """Yield the ways in which a session keeps a state between its calls.
+
+    They are offered where it is called both with and without a state. With one kind alone, they are one fault.
+    """
     if not situation.repeated:
         return
     calls = situation.by_node[situation.repeated[0]]
@@ -117,6 +123,7 @@ def _remembering(choose: Choice, keeps_first: bool) -> Answer:
 
 @edit
 def single_steps(situation: Situation) -> Iterator[Change]:
+    """Yield the faults of a cell that is driven step by step: a stale state, and one packed in another order."""
     calls = situation.calls
     if not calls or any(call.feed.steps != 1 or call.feed.initial_h is None for call in calls):
         return

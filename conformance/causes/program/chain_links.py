@@ -24,7 +24,10 @@ _USUAL_FUNCTIONS = ("relu", "tanh", "sigmoid", "softmax", "log_softmax")
 
 @edit
 def chain_links(situation: Situation) -> Iterator[Change]:
-    """A link that was only guessed cannot be missed: the chain without it is just another guess."""
+    """Yield links of a chain that are misread, replaced or left out.
+
+    A link that was only guessed cannot be missed: the chain without it is just another guess.
+    """
     chain = situation.program
     if not isinstance(chain, Chain):
         return

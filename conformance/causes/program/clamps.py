@@ -47,18 +47,19 @@ def _clamped(situation: Situation, names: tuple[str, ...], limit: float, summary
 
 
 def _largest(situation: Situation) -> Iterator[tuple[float, float]]:
-    """Of each wrong output: the largest value that was observed, and the largest that should have been."""
+    """Yield for each wrong output the largest value that was observed, and the largest that should have been."""
     for name in situation.wrong:
         yield magnitude(situation.observed[name]), magnitude(situation.declared[name])
 
 
 def _ceilings(situation: Situation, least: float) -> list[float]:
-    """Values at which an output stops, although it should go higher."""
+    """Return values at which an output stops, although it should go higher."""
     return list(dict.fromkeys(seen for seen, meant in _largest(situation) if least <= seen < meant / _LEAST_CUT))
 
 
 @edit
 def cell_state(situation: Situation) -> Iterator[Change]:
+    """Yield a clamp on an LSTM's c, at a value where an output stops."""
     layers = [calls[0].layer for calls in situation.by_node.values()]
     if not layers or any(layer.cell != "lstm" or layer.clip is not None for layer in layers):
         return
@@ -79,6 +80,7 @@ def cell_state(situation: Situation) -> Iterator[Change]:
 
 @edit
 def relu(situation: Situation) -> Iterator[Change]:
+    """Yield a ceiling on Relu: a usual one, or a value where an output stops."""
     if not any(f.name == "Relu" for calls in situation.by_node.values() for f in _functions(calls[0].layer)):
         return
     reach = max((meant for _, meant in _largest(situation)), default=0.0)
@@ -89,7 +91,7 @@ def relu(situation: Situation) -> Iterator[Change]:
 
 @edit
 def tables(situation: Situation) -> Iterator[Change]:
-    """A sigmoid or tanh that stops rising, as one does that is read from a table."""
+    """Yield a sigmoid or tanh that stops rising, as one does that is read from a table."""
     used = {function for calls in situation.by_node.values() for function in _functions(calls[0].layer)}
     errors = [largest_error(situation.observed[name], situation.declared[name]) for name in situation.wrong]
     error, (least, most) = min(errors, default=0.0), _ERROR_PER_GAP

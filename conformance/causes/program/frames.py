@@ -23,7 +23,10 @@ _UNREPAIRABLE = "frames are buffered outside the model, so mend the side that lo
 
 @setting
 def late_frames(layer: Layer, feed: Feed) -> Iterator[Change]:
-    """A delay is common, and needs no hint from the data, so it is a setting that the search can combine."""
+    """Yield frames that arrive a few steps late.
+
+    A delay is common, and needs no hint from the data, so it is a setting that the search can combine.
+    """
     for count in range(1, min(_MOST_LATE + 1, feed.steps)):
         for is_copied, scope, filler in ((False, "", "zeros"), (True, ".copied", "copies of the first")):
             yield Change(
@@ -40,6 +43,7 @@ def late_frames(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 @edit
 def frames(situation: Situation) -> Iterator[Change]:
+    """Yield frames that are lost or read twice."""
     if not situation.calls or situation.repeated or situation.calls[0].feed.steps < 2:
         return
     node, _, feed = situation.calls[0]
@@ -70,7 +74,7 @@ def _change(label: str, summary: str, node: str, effect: Edit) -> Change:
 
 
 def _orders(situation: Situation, steps: int) -> Iterator[tuple[str, str, list[int]]]:
-    """Each fault in words, with the frames that the layer then reads."""
+    """Yield each fault's label and words, with the frames that the layer then reads."""
     every = list(range(steps))
     for count in _lost_counts(situation, steps):
         words = f"The first {counted(count, 'frame')} never reach{'es' if count == 1 else ''} the layer."
@@ -87,14 +91,17 @@ def _orders(situation: Situation, steps: int) -> Iterator[tuple[str, str, list[i
 
 
 def _with_ends(order: list[int], steps: int) -> Iterator[list[int]]:
-    """The other side stops early, or fills up with zeros or with the last frame."""
+    """Yield the order as it is, and filled up with zeros or with the last frame."""
     yield order
     for filler in (_SILENCE, steps - 1):
         yield order + [filler] * (steps - len(order))
 
 
 def _lost_counts(situation: Situation, steps: int) -> list[int]:
-    """To a final state, losing the first frames is the same as losing the state after them."""
+    """Return the numbers of first frames that may have been lost.
+
+    To a final state, losing the first frames is the same as losing the state after them.
+    """
     counts = set(range(1, _MOST_LATE + 1))
     for change in situation.named:
         for _, field, every in change.settings:

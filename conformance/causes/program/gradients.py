@@ -18,12 +18,16 @@ Remake = Callable[[Tensors, str], Array | None]
 
 
 def has_gates(name: str) -> bool:
+    """Return whether the torch parameter of this name is made of gate blocks."""
     return "_ih_l" in name or "_hh_l" in name
 
 
 @edit
 def gradients(situation: Situation) -> Iterator[Change]:
-    """One fault has to account for every wrong gradient. The layer's gates are in its parameters' order."""
+    """Yield gradients that are reordered, transposed or another parameter's.
+
+    One fault has to account for every wrong gradient. The layer's gates are in its parameters' order.
+    """
     wrong = situation.wrong
     if not wrong or not situation.calls or not all(name.startswith(GRADIENT) for name in wrong):
         return

@@ -19,7 +19,7 @@ _MOST_DEVIATIONS = 4  # between the share of zeros and the rate that the factor 
 
 @edit
 def dropout(situation: Situation) -> Iterator[Change]:
-    """Some values are zero, and all the others are larger by just the factor that makes up for it."""
+    """Yield dropout, if some values are zero and the others are larger by just the factor that makes up for it."""
     dropped = {}
     for name in situation.wrong:
         seen, declared = situation.observed[name], situation.declared[name]
@@ -72,7 +72,10 @@ _WITHOUT_BIAS: dict[str, Callable[[Array, Array], Array]] = {
 
 @edit
 def head_without_bias(situation: Situation) -> Iterator[Change]:
-    """With zeros from the recurrent layers, a dense head gives its bias alone, the same in every row."""
+    """Yield a dense head that has lost its bias.
+
+    With zeros from the recurrent layers, a dense head gives its bias alone, the same in every row.
+    """
     if not situation.calls:
         return
     try:

@@ -14,7 +14,7 @@ from conformance.reference.program import LayerCall
 
 
 def _misorders(layers: int, directions: int) -> Iterator[tuple[str, str, Array]]:
-    """For states of [layers x directions, N, H]: each mistake in words, with the slots that are then taken."""
+    """Yield each mistake's label and words, with the slots of [layers x directions, N, H] that are then taken."""
     slots = np.arange(layers * directions).reshape(layers, directions)
     yield "first-layer", "is the first layer's", slots[[0] * layers]
     yield "last-layer", "is the last layer's", slots[[-1] * layers]

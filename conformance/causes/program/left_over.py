@@ -31,6 +31,7 @@ _PLAUSIBLE_STATE = 1e3  # an LSTM's c gains at most 1 at each step
 
 @of_streams
 def left_over(stream: Stream, situation: Situation) -> Iterator[Change]:
+    """Yield the first states that the stream may really have started from."""
     if situation.supposed or situation.named:  # a fitted state could hide that these are wrong
         return
     observed = situation.observed
@@ -54,7 +55,10 @@ def left_over(stream: Stream, situation: Situation) -> Iterator[Change]:
 
 
 def _earlier_streams(stream: Stream) -> Iterator[tuple[str, Tensors]]:
-    """The ones that can be guessed: a test runs its own data twice, and a warm-up runs a part of it, or silence."""
+    """Yield the states that an earlier stream may have left, each with its words.
+
+    The ones that can be guessed: a test runs its own data twice, and a warm-up runs a part of it, or silence.
+    """
 
     def states(earlier: Stream) -> list[Tensors]:
         logs = evaluate(earlier.giving_states())
@@ -83,9 +87,10 @@ def _residual(stream: Stream, observed: Tensors) -> Array:
 
 
 def _fitted(stream: Stream, observed: Tensors, error: Array) -> Tensors | None:
-    """Any first state can only be fitted where the log holds more than it, or shows the model forgetting it.
+    """Return the first state that fits the outputs best, or None if none does or none may be fitted.
 
-    Otherwise its many unknowns would reproduce the outputs of other faults as well.
+    It is fitted only where the log holds more than it, or shows the model forgetting it. Otherwise its many unknowns
+    would reproduce the outputs of other faults as well.
     """
     ports = [port for port, tensor in stream.first.items() if tensor.dtype.kind == "f"]
     sizes = [stream.first[port].size for port in ports]

@@ -19,7 +19,7 @@ _MOST_GUESSES = 4
 
 @edit
 def lengths_applied(situation: Situation) -> Iterator[Change]:
-    """The other side stops each row at its length. The padding shows what the lengths are."""
+    """Yield lengths at which the other side may stop each row. The padding shows what they are."""
     if not situation.calls or situation.calls[0].feed.lengths is not None:
         return
     node, _, feed = situation.calls[0]
@@ -53,7 +53,7 @@ def lengths_applied(situation: Situation) -> Iterator[Change]:
 
 
 def _padded_lengths(tensor: Array, T: int, N: int) -> Iterator[Array]:
-    """For each pair of axes that could be time and batch: where the rows turn to zeros, or to one repeated vector."""
+    """Yield where the rows turn to zeros or to one repeated vector, for all axes that could be time and batch."""
     if not tensor.size:
         return
     for time, batch in permutations(range(tensor.ndim), 2):

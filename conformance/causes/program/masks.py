@@ -23,6 +23,7 @@ _LIVE_ROWS: dict[str, tuple[str, Callable[[Array], Array]]] = {
 
 @edit
 def masks(situation: Situation) -> Iterator[Change]:
+    """Yield the ways to get the mask of all-zero steps wrong."""
     if not situation.repeated or not all(_is_masked(call.feed) for call in situation.calls):
         return
 
@@ -47,7 +48,7 @@ def masks(situation: Situation) -> Iterator[Change]:
 
 
 def _is_masked(feed: Feed) -> bool:
-    """A masked row is one of length 0."""
+    """Return whether the feed is one step whose all-zero rows, and no others, have length 0."""
     return feed.steps == 1 and feed.lengths is not None and np.array_equal(feed.lengths, feed.X[0].any(axis=1))
 
 

@@ -36,6 +36,7 @@ def _at(node: str, change: Callable[[Tensors], Tensors]) -> Edit:
 
 @edit
 def swapped(situation: Situation) -> Iterator[Change]:
+    """Yield each pair of wrong outputs, swapped."""
     for first, second in combinations(situation.wrong[:_MOST_SWAPPED], 2):
         if situation.observed[first].shape == situation.declared[second].shape:
             summary = f"The outputs {first} and {second} are swapped."
@@ -48,6 +49,7 @@ def _swap(first: str, second: str, outputs: Tensors) -> Tensors:
 
 @edit
 def wrong_tensor(situation: Situation) -> Iterator[Change]:
+    """Yield outputs that are taken from another of the last layer's tensors, or activated once more."""
     if not situation.calls:
         return
     node, layer, feed = situation.calls[-1]
@@ -69,6 +71,7 @@ def wrong_tensor(situation: Situation) -> Iterator[Change]:
 
 @edit
 def one_row_for_all(situation: Situation) -> Iterator[Change]:
+    """Yield a batch in which every row repeats one row's outputs or inputs."""
     if not situation.calls or situation.calls[0].feed.batch < 2:
         return
     remedy = "Check that the other side moves on by one row's stride for each row of the batch."
@@ -107,7 +110,10 @@ _MERGES: dict[str, Callable[[Array], Array]] = {
 
 @edit
 def summed_by_the_graph(situation: Situation) -> Iterator[Change]:
-    """Half of another merge in each direction gives that merge, if and only if the graph adds the two."""
+    """Yield other merges of the two directions, for a graph that adds them.
+
+    Half of another merge in each direction gives that merge, if and only if the graph adds the two.
+    """
     if "Y" in situation.observed and situation.observed["Y"].ndim == 4:
         return
     for node, calls in situation.by_node.items():

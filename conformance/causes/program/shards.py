@@ -20,6 +20,7 @@ Gather = Callable[[list[Array]], Array]
 
 @edit
 def gathered_wrongly(situation: Situation) -> Iterator[Change]:
+    """Yield the ways to join a batch's shards wrongly."""
     if not situation.repeated or "Y" not in situation.declared:
         return
     sizes = [call.feed.batch for call in situation.by_node[situation.repeated[0]]]

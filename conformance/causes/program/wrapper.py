@@ -23,7 +23,7 @@ _MOST_PARTS = 12
 
 
 def wrapper_fault(label: str, summary: str, remedy: str, node: str | None = None, **fields: Any) -> Change:
-    """`fields` are those of `Stream` that the fault replaces."""
+    """Return a fault of the code around a stream. `fields` are those of `Stream` that it replaces."""
 
     def edited(program: Program) -> Program:
         assert isinstance(program, Stream)
@@ -37,6 +37,8 @@ def wrapper_fault(label: str, summary: str, remedy: str, node: str | None = None
 
 
 def of_streams(declare: Callable[[Stream, Situation], Iterator[Change]]) -> Callable[[Situation], Iterator[Change]]:
+    """Register a function that yields changes for a stream with states. Other programs get none."""
+
     @wraps(declare)
     def declared(situation: Situation) -> Iterator[Change]:
         if isinstance(situation.program, Stream) and situation.program.first:
@@ -46,12 +48,13 @@ def of_streams(declare: Callable[[Stream, Situation], Iterator[Change]]) -> Call
 
 
 def errors_by_call(stream: Stream, outputs: Tensors, observed: Tensors) -> Array:
+    """Return the largest error of each call."""
     logs = [errors(observed[name], outputs[name]) for name in stream.per_call if name in observed]
     return largest_by_call(logs) if logs else np.zeros(0)
 
 
 def with_slots(states: Tensors, others: Tensors, slots: Sequence[Slot]) -> Tensors:
-    """`states`, but for these slots, which come from `others`."""
+    """Return `states` with these slots taken from `others`."""
     return _moved(states, others, [(slot, slot) for slot in slots])
 
 
@@ -63,7 +66,7 @@ def _moved(states: Tensors, others: Tensors, moves: Sequence[tuple[Slot, Slot]])
 
 
 def parts_of(stream: Stream) -> dict[str, list[Slot]]:
-    """The sets of slots that a wrapper might treat apart from the rest, by what to call them. Each stands once."""
+    """Return the distinct sets of slots that a wrapper might treat apart from the rest, by what to call them."""
     parts: dict[str, list[Slot]] = {}
     for slot in stream.slots:
         if slot.node:
@@ -101,6 +104,7 @@ def _in_part(wrapper: Wrapper, slots: Sequence[Slot], history: Sequence[Tensors]
 
 @of_streams
 def not_handed_on(stream: Stream, situation: Situation) -> Iterator[Change]:
+    """Yield states that are fed back never, late or only once."""
     feed = (
         "Pass each call's state outputs as the next call's state inputs. If the wrapper does, the runtime drops them."
     )
@@ -139,6 +143,7 @@ def _copied(moves: Sequence[tuple[Slot, Slot]], history: Sequence[Tensors]) -> T
 
 @of_streams
 def mixed_up(stream: Stream, situation: Situation) -> Iterator[Change]:
+    """Yield states that are fed back to the wrong input or layer."""
     remedy = "Pair the state outputs with the state inputs by name, not by position."
     layers: dict[str, dict[str, Slot]] = {}
     for slot in stream.slots:

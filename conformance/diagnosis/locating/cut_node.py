@@ -16,6 +16,8 @@ _OLDEST_IR = 4  # the first in which an initializer need not be an input
 
 
 class CutNode(NamedTuple):
+    """A model of one recurrent node, with its inputs and its call."""
+
     model: onnx.ModelProto  # with every output that the node can have
     inputs: Tensors
     call: LayerCall
@@ -23,7 +25,7 @@ class CutNode(NamedTuple):
 
 
 def cut_out(step: RecurrentStep, graph: Interpreter) -> CutNode:
-    """What was constant stays so, because runtimes treat it differently."""
+    """Return the node as a model of its own. What was constant stays so, as runtimes treat it differently."""
     dtype = helper.tensor_dtype_to_np_dtype(graph.types.get(step.node.input[1], onnx.TensorProto.FLOAT))
     builder, fed, values = GraphBuilder(dtype), {}, {}
     node = onnx.NodeProto()

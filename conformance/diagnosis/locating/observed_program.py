@@ -39,6 +39,8 @@ _LOCATING_SHARE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class ObservedProgram:
+    """A program with one reading of the arrays that were observed of it."""
+
     program: Program
     views: Views
     observed: NamedArrays
@@ -59,6 +61,7 @@ class ObservedProgram:
 
     @cached_property
     def recovered(self) -> tuple[dict[str, NamedArrays], list[str]]:
+        """Each node's outputs that were observed in full, and the names of the other outputs."""
         return self.views.recover(self.observed)
 
 
@@ -108,6 +111,7 @@ def judge(case: ObservedProgram) -> Evidence:
 
 
 def _levelled(case: ObservedProgram) -> ObservedProgram:
+    """Return the case with its largest values scaled down, if they could hide an error in the rest."""
     exempt = [*case.views.codes, *(name for name, array in case.observed.arrays.items() if array.dtype.kind in "iub")]
     levels = Levels.of(case.program, case.observed.arrays, exempt)
     if not levels:
@@ -190,6 +194,7 @@ def _adds_up(case: ObservedProgram) -> bool:
 
 
 def _of_the_whole(case: ObservedProgram) -> Evidence:
+    """Return the evidence from a search of the program as a whole."""
     # Swapped directions are a linear map too, so a short search comes first.
     how = arises_afterwards(case.problem) if case.budget else None
     found = examine(case.problem, case.budget * (_LINEAR_HEAD_SHARE if how else 1))
@@ -200,7 +205,10 @@ def _of_the_whole(case: ObservedProgram) -> Evidence:
 
 
 class _NodeByNode:
-    """Each node is fed what the other side gave its own, as far as that is known, so that faults do not pile up."""
+    """Judges one node after another.
+
+    Each node is fed what the other side gave its own, as far as that is known, so that faults do not pile up.
+    """
 
     def __init__(self, case: ObservedProgram, until: int | None = None) -> None:
         """With `until`, only so many nodes are judged, and no other output."""

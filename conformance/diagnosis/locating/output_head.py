@@ -15,7 +15,7 @@ _MOST_VALUES = 2**22
 
 
 def arises_afterwards(problem: Problem) -> str | None:
-    """How the wrong outputs follow from what the recurrent nodes rightly compute, if a linear map gives them all."""
+    """Return how the wrong outputs follow from the recurrent nodes' right ones, if a linear map gives them all."""
     declared = Trial(problem)
     if not declared.has_shapes or not problem.calls or not np.isfinite(declared.error):
         return None
@@ -34,7 +34,7 @@ def arises_afterwards(problem: Problem) -> str | None:
 
 
 def _linear_maps(problem: Problem, seen: Array, declared: Array) -> Iterator[tuple[str, float]]:
-    """Each map in words, with the error that it leaves."""
+    """Yield each linear map in words, with the error that it leaves."""
     if seen.ndim < 2 or not 0 < seen.size <= _MOST_VALUES:
         return
     rows, declared_rows = seen.reshape(-1, seen.shape[-1]), declared.reshape(-1, seen.shape[-1])

@@ -16,6 +16,7 @@ from conformance.wording import listed
 
 
 def with_plain_difference(found: Evidence, program: Program, observed: NamedArrays, precision: Precision) -> Evidence:
+    """Return the evidence with the error that a user would measure, and a note on which outputs are wrong."""
     computed = evaluate(program)
     expected = {name: computed[name] for name in observed.arrays}
     differences = {name: largest_error(seen, expected[name]) for name, seen in observed.arrays.items()}

@@ -21,6 +21,8 @@ _LONG_AXIS, _BLOCK = 256, 128
 
 @dataclass(frozen=True, eq=False)
 class Levels:
+    """What scales a program's largest outputs down, and hides the infinities that the model itself gives."""
+
     divisors: Tensors
     masks: Tensors  # the infinity that the model itself puts in an element, or else 0
 
@@ -61,6 +63,7 @@ class Levels:
 
 
 def _divisors(tensor: Array) -> Array | None:
+    """Return what to divide each element by, or None if the tensor's values do not differ widely."""
     if magnitude(tensor) <= _WIDE:
         return None
     finite = np.where(np.isfinite(tensor), tensor, 0.0)
@@ -78,7 +81,7 @@ def _divisors(tensor: Array) -> Array | None:
 
 
 def _slice_sizes(sizes: Array, axis: int) -> Array:
-    """The largest size at each position along `axis`. A long axis holds a signal, and is taken in blocks."""
+    """Return the largest size at each position along `axis`. A long axis holds a signal, and is taken in blocks."""
     largest = sizes.max(axis=tuple(other for other in range(sizes.ndim) if other != axis), keepdims=True)
     if (length := sizes.shape[axis]) <= _LONG_AXIS:
         return np.asarray(largest)

@@ -69,7 +69,7 @@ class Views:
         return [node for node, name in self.spans if name == "Y"]
 
     def recover(self, observed: NamedArrays) -> tuple[dict[str, NamedArrays], list[str]]:
-        """Each node's outputs that were observed in full, and the observed outputs that hold anything else."""
+        """Return each node's outputs that were observed in full, and the observed outputs that hold anything else."""
         values, halves, seen = np.zeros(self.size), np.zeros(self.size), np.zeros(self.size, dtype=bool)
         shapes = {name: array.shape for name, array in observed.arrays.items()}
         usable = {name: codes for name, codes in self.codes.items() if codes.shape == shapes.get(name)}

@@ -24,7 +24,10 @@ Candidate = tuple[str, Array]  # in words, and its values
 def as_another_tensor(
     name: str, wanted: str, observed: NamedArrays, program: Program, precision: Precision
 ) -> Evidence | None:
-    """`wanted` says what shape the output `name` should have had."""
+    """Return the evidence that the output `name` holds another of the model's tensors, if it does.
+
+    `wanted` says what shape it should have had.
+    """
     seen = np.asarray(observed.arrays[name], np.float64)
     if len(np.unique(seen)) < _LEAST_DISTINCT:
         return None
@@ -40,7 +43,7 @@ def as_another_tensor(
 
 
 def _candidates(program: Program, size: int) -> Iterator[tuple[str | None, Candidate]]:
-    """Those with so many values, the plainest first."""
+    """Return the model's tensors and their parts that have so many values, the plainest first."""
     results: dict[str, Tensors] = {}
 
     def record(call: LayerCall) -> Tensors:
@@ -80,7 +83,7 @@ def _directions(values: Array) -> Iterator[Candidate]:
 
 
 def _with_parts(words: str, values: Array, size: int, names: tuple[str, ...] = ()) -> Iterator[Candidate]:
-    """Also what is left when one axis is cut down to give `size` values."""
+    """Yield the tensor, and what is left when one axis is cut down to give `size` values."""
     yield words, values
     for axis, length in enumerate(values.shape):
         count, spare = divmod(size * length, max(values.size, 1))

@@ -27,7 +27,10 @@ _DROWNED = 0.3  # of the outputs' spread: under more noise, a swapped gate would
 def judged(
     rounding: SimulatedRounding, problem: Problem, inputs: Tensors, explain: Callable[[Noise], Evidence]
 ) -> Evidence:
-    """`problem` holds the model dequantised. `explain` gives the evidence on it, allowing for this noise."""
+    """Return the evidence on a quantised model.
+
+    `problem` holds the model dequantised. `explain` gives the evidence on it, allowing for this noise.
+    """
     noise, observed = rounding.noise, problem.observed
     scores = {name: seen for name, seen in observed.items() if name not in problem.labels}
     if not rounding.is_damaged:
@@ -54,14 +57,14 @@ def judged(
 
 
 def noting_overflow(found: Evidence, model: QuantisedModel) -> Evidence:
-    """For outputs that an integer kernel may have computed."""
+    """Return the evidence with a note, if unexplained outputs may come from an integer kernel that overflows."""
     if found.is_reproduced or not any(weight.may_overflow for weight in model.weights):
         return found
     return found.noting(_OVERFLOW)
 
 
 def with_faults(found: Evidence, faults: Sequence[Change]) -> Evidence:
-    """`found` holds once these tensors are mended."""
+    """Return the evidence with these faults in every explanation. `found` is what holds once they are mended."""
     return found.explained_by([(*faults, *changes) for changes in found.explanations or [()]], found.error_after)
 
 

@@ -30,6 +30,8 @@ _FEWEST_CALLS = 8  # after the first wrong one
 
 @dataclass(frozen=True, eq=False)
 class LoggedStream:
+    """A stream, and the arrays that were logged of it."""
+
     log: StreamLog
     graph: Interpreter
     stream: Stream
@@ -42,6 +44,7 @@ class LoggedStream:
         return cls(log, graph, log.stream(graph, shown, calls), observed)
 
     def problem(self, length: int | None = None) -> Problem:
+        """Return the problem of all the calls, or of the first `length`."""
         precision, calls = PRECISIONS[self.graph.precision], len(self.stream.calls)
         streams = [self.stream]
         for moved in self.log.given.perturbed(precision.unit):
@@ -57,6 +60,7 @@ class LoggedStream:
 
 
 def judge(logged: LoggedStream, budget: float = 1.0) -> Evidence:
+    """Return the evidence on a logged stream. A quantised model is allowed its simulated rounding."""
     log, stream = logged.log, logged.stream
     if log.quantised is None:
         return _judge(logged, budget)
@@ -98,7 +102,7 @@ def _judge(logged: LoggedStream, budget: float) -> Evidence:
 
 
 def _first_wrong(stream: Stream, declared: Trial) -> tuple[int, int, Divergence] | None:
-    """The first and the last wrong call, and the first wrong element."""
+    """Return the first and the last wrong call, and the first wrong element."""
     if not stream.per_call or not declared.has_shapes:
         return None
     observed = declared.problem.observed
@@ -114,7 +118,7 @@ def _first_wrong(stream: Stream, declared: Trial) -> tuple[int, int, Divergence]
 
 
 def _confirmed(found: Evidence, whole: Problem) -> Evidence | None:
-    """What the first calls showed, as far as it holds for all of them. None if the whole has to be searched."""
+    """Return what the first calls showed, as far as it holds for all. None if the whole has to be searched."""
     if not found.is_reproduced and not found.doubts:
         return found
     if not found.explanations or found.arithmetic:

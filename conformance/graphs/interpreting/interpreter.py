@@ -90,7 +90,7 @@ class Interpreter:
 
     @property
     def overhead(self) -> float:
-        """Microseconds, roughly, that a replay spends outside the recurrent nodes. Known after the first run."""
+        """Microseconds, roughly, that a rerun spends outside the recurrent nodes. Known after the first run."""
         return _RUN_MICROSECONDS + sum(segment.cost for segment in self.segments)
 
     def program(self, inputs: Tensors) -> Program:
@@ -125,7 +125,7 @@ class _GraphProgram:
 class RecurrentStep:
     """Makes a recurrent node's call from its inputs.
 
-    Gives the same `Layer` and `Feed` objects for as long as it can, so that replays can be batched.
+    Gives the same `Layer` and `Feed` objects for as long as it can, so that reruns can be batched.
     """
 
     def __init__(self, label: str, node: onnx.NodeProto) -> None:

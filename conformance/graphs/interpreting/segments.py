@@ -18,7 +18,7 @@ from conformance.graphs.walking import ONNX_DOMAINS, needed_nodes, operands
 
 _MICROSECONDS_PER_ELEMENT = 2e-3
 _LONGEST_MESSAGE = 500
-_REMEMBERED_RUNS = 256  # a stream's front end meets the same first calls in every replay
+_REMEMBERED_RUNS = 256  # a stream's front end meets the same first calls in every rerun
 _REMEMBERED_BYTES = 2**23
 
 
@@ -61,8 +61,8 @@ class Segment:
 
     @property
     def cost(self) -> float:
-        """Microseconds, roughly, that it adds to each replay. Known after the first run."""
-        if self._rounds:  # no recurrent node comes before it, so a replay finds it done
+        """Microseconds, roughly, that it adds to each rerun. Known after the first run."""
+        if self._rounds:  # no recurrent node comes before it, so a rerun finds it done
             return 0.0
         return sum(operation.cost for operation in self._operations)
 

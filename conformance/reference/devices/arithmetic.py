@@ -35,7 +35,7 @@ _VECTOR_AXES: dict[Span, Axes] = {"sequence": None, "step": (-2, -1), "row": (-1
 
 @dataclass(frozen=True)
 class DeviceArithmetic(Arithmetic):
-    """Whatever is None is exact."""
+    """What a device rounds to which grid, and its sigmoid and tanh. Whatever is None is exact."""
 
     weights: Grid | None = None
     weights_per: Sharing = "direction"
@@ -64,7 +64,7 @@ class DeviceArithmetic(Arithmetic):
         return layer
 
     def matrix(self, weights: Array, rows: int) -> Array:
-        """Of an ordinary layer, whose outputs lie along the axis `rows`."""
+        """Return the rounded weights of an ordinary layer, whose outputs lie along the axis `rows`."""
         assert self.weights is not None
         others = tuple(axis for axis in range(weights.ndim) if axis != rows % weights.ndim)
         return self.weights(weights.astype(np.float64), others if self.weights_per == "row" else None)
@@ -73,7 +73,7 @@ class DeviceArithmetic(Arithmetic):
         return bias if self.biases is None else self.biases(bias.astype(np.float64))
 
     def program(self, program: Program) -> Program:
-        """With the weights of its other layers as they are stored. The recurrent ones are left to `layer`."""
+        """Return the program with its other layers' weights rounded. The recurrent ones are left to `layer`."""
         if self.other_layers == "exact" or self.weights is None or not isinstance(program, WithOtherLayers):
             return program
         return program.stored_by(self)

@@ -13,6 +13,8 @@ _LARGEST_EXPONENT = 80  # float32 overflows soon after
 
 
 class Curve(Protocol):
+    """A function that stands in for tanh."""
+
     def __call__(self, x: Array) -> Array:
         """Nearly tanh(x)."""
 
@@ -48,7 +50,7 @@ class Rational:
 
     @cached_property
     def _end(self) -> float:
-        """Some turn back toward zero far out, and some grow past 1."""
+        """Where the function comes closest to 1. Further out, some turn back toward zero and some grow past 1."""
         reach = np.linspace(0, 10, 1001)
         return float(reach[np.minimum(self._unclamped(reach), 1).argmax()])
 

@@ -17,8 +17,10 @@ _TO_INTEGER: dict[Direction, Callable[[Array], Array]] = {"nearest": np.rint, "t
 
 
 class Grid(Protocol):
+    """A set of numbers that values are rounded to."""
+
     def __call__(self, values: Array, axes: Axes = None) -> Array:
-        """Where the grid has a scale, the values along `axes` share one; with None, all do."""
+        """Return the rounded values. If the grid has a scale, those along `axes` share one; with None, all do."""
 
 
 def _rounded_how(direction: Direction) -> str:

@@ -22,11 +22,12 @@ ROLES: dict[Cell, tuple[str, ...]] = {
 
 
 def activations_used(layer: Layer, direction: int, reading: Functions) -> tuple[Activation, ...]:
+    """Return one direction's activations under a reading of the layer's list."""
     return _choose(layer.cell, layer.activations, layer.directions, direction, reading)
 
 
 def member_functions(layer: Layer, direction: int, members: Population) -> list[Function]:
-    """One function for each role, which gives every member along the first axis its own activation."""
+    """Return one function for each role, which gives every member along the first axis its own activation."""
     readings, index = members.distinct(Functions)
     lists = [activations_used(layer, direction, reading) for reading in readings]
     computed = layer.approximated or (lambda activation: activation)

@@ -8,7 +8,7 @@ from conformance.reference.stages.weights import direction_from
 
 
 def reshaped(tensor: Array, axes: str, reshape: Reshape | None) -> Array:
-    """What `tensor`, whose axes are `axes`, becomes when it is written in one axis order and read in another."""
+    """Return what `tensor`, whose axes are `axes`, becomes when written in one axis order and read in another."""
     if reshape is None:
         return tensor
     written, read = ([0, *(1 + axes.index(axis) for axis in order)] for order in reshape)
@@ -16,6 +16,7 @@ def reshaped(tensor: Array, axes: str, reshape: Reshape | None) -> Array:
 
 
 def read_x(reading: Inputs, X: Array) -> Array:
+    """Return X as a convention reads it."""
     X = reshaped(X, "TNI", reading.x_axes)
     if not reading.frames_late:
         return X
@@ -26,7 +27,7 @@ def read_x(reading: Inputs, X: Array) -> Array:
 
 
 def read_states(reading: Inputs, direction: int, h: Array, c: Array) -> tuple[Array, Array]:
-    """One direction's initial states, from [K, D, N, H]."""
+    """Return one direction's initial states as a convention reads them from [K, D, N, H]."""
     if reading.states_swapped:
         h, c = c, h
 
@@ -43,6 +44,7 @@ def read_states(reading: Inputs, direction: int, h: Array, c: Array) -> tuple[Ar
 
 
 def write_y(writing: Outputs, Y: Array) -> Array:
+    """Return Y as a convention writes it."""
     if writing.y_directions_swapped:
         Y = Y[:, :, ::-1]
     if writing.merge == "forward":
@@ -54,7 +56,7 @@ def write_y(writing: Outputs, Y: Array) -> Array:
 
 
 def unwrite_y(writing: Outputs, Y: Array) -> Array:
-    """The inverse of `write_y`. NaN where Y does not show h."""
+    """Return the states behind a Y that `write_y` gave, with NaN where it does not show h."""
     if writing.y_holds == "c" or writing.merge != "apart":
         return np.full_like(Y, np.nan)
     Y = reshaped(Y, "TDNH", None if writing.y_axes is None else (writing.y_axes[1], writing.y_axes[0]))
@@ -62,12 +64,14 @@ def unwrite_y(writing: Outputs, Y: Array) -> Array:
 
 
 def write_state(writing: Outputs, state: Array, name: str = "h") -> Array:
+    """Return the final h or c as a convention writes it."""
     if name not in writing.miswritten:
         return state
     return reshaped(state[:, ::-1] if writing.state_directions_swapped else state, "DNH", writing.state_axes)
 
 
 def unwrite_state(writing: Outputs, state: Array, name: str) -> Array:
+    """Return the inverse of `write_state`."""
     if name not in writing.miswritten:
         return state
     state = reshaped(state, "DNH", writing.state_axes and (writing.state_axes[1], writing.state_axes[0]))

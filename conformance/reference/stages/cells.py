@@ -22,6 +22,8 @@ _CLIPPED = {
 
 @dataclass(frozen=True)
 class CellSetup:
+    """What a step needs beside its inputs and states."""
+
     layer: Layer
     equations: Equations
     activations: Sequence[Function]
@@ -30,6 +32,7 @@ class CellSetup:
     project: Function
 
     def clip(self, place: str, value: Array) -> Array:
+        """Return the value clipped, if the convention clips at this place."""
         limit, reading = self.layer.clip, self.equations.clip
         if limit is None or place not in _CLIPPED.get(reading, {reading}):
             return value
@@ -48,15 +51,18 @@ class CellSetup:
         )
 
     def hidden(self, H: Array) -> Array:
+        """Return a step's new h, after any clip or function that the convention applies to it."""
         H = self.clip("hidden", H)
         return H if self.equations.after_step is None else self.equations.after_step(H)
 
 
 def resets_after(layer: Layer, equations: Equations) -> bool:
+    """Return whether a GRU's reset gate comes after the recurrent product, under these equations."""
     return layer.reset_after if equations.reset_after is None else equations.reset_after
 
 
 def coupling_of(layer: Layer, equations: Equations) -> str:
+    """Return how an LSTM's input and forget gates are coupled, under these equations."""
     return equations.coupling or ("from-input" if layer.coupled else "none")
 
 

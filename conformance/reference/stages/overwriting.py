@@ -12,7 +12,7 @@ _NOISY = 1e-7  # below this, a pass that gains nothing on the one before only sh
 
 
 class OverwritingStep:
-    """Unit j sees the new state of the units before it.
+    """A step in which each unit sees the new state of the units before it.
 
     A loop over units would be slow, so the whole step is repeated instead. Each pass settles at least one more unit,
     and in practice all of them settle within a few.
@@ -26,7 +26,7 @@ class OverwritingStep:
         self._earlier_units = earlier_units.reshape(len(R), -1, R.shape[3]).swapaxes(1, 2)
 
     def given(self, moved: Array, x: Array, hR: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        """One pass, where it is known how far the step moves every unit."""
+        """Return the new h and c from one pass, where it is known how far the step moves every unit."""
         cell, step = self._cell, STEPS[self._cell.layer.cell]
         if cell.layer.cell != "gru" or resets_after(cell.layer, cell.equations):
             return step(cell, x, hR + self._effect(moved), h, c)

@@ -34,7 +34,7 @@ class Matrices(NamedTuple):
         return bool((self.scale != 1).any())
 
     def by_member(self) -> Array:
-        """[K, gate, U, n]."""
+        """Return each member's matrix, as [K, gate, U, n]."""
         stacked = np.stack(self.distinct) if len(self.distinct) > 1 else self.distinct[0][None]
         if self.order.tolist() != [list(range(stacked.shape[1]))]:
             stacked = stacked[self.which[:, None], self.order]
@@ -73,7 +73,7 @@ class Product:
         return self._arithmetic.result(by_gate.reshape(G, *vectors.shape[:-1], U))
 
     def _with_shared(self, vectors: Array, gates: slice) -> Array:
-        """One product for each matrix. The members then pick their blocks."""
+        """Return the products, with one multiplication for each distinct matrix. The members then pick their blocks."""
         K, positions, n = vectors.shape
         G, U, _ = self._shared[0].shape
         marks = fingerprints(vectors) if self._vectors_repeat else None
@@ -93,7 +93,7 @@ class Product:
 
 
 def fingerprints(tensor: Array) -> Array:
-    """A number for each member along the first axis. Equal values give equal numbers, and others all but never."""
+    """Return a number for each member along the first axis. Equal values give equal ones, and others hardly ever."""
     words = np.ascontiguousarray(tensor).reshape(len(tensor), -1).view(np.uint32)
     return np.asarray(np.einsum("ij,j->i", words, _multipliers(words.shape[1].bit_length())[: words.shape[1]]))
 

@@ -50,7 +50,7 @@ def recur(
     memo: Memo,
     units: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The stacks of hidden and cell states, as `schedule` numbers them.
+    """Return the stacks of hidden and cell states, as `schedule` numbers them.
 
     With `steps.observed`, each step starts from the observed hidden state and not from its own, so that errors do
     not compound. Units are then independent, and `units` may choose a few. Everything is computed in the type of
@@ -117,6 +117,7 @@ def recur(
 
 
 def _work(layer: Layer, members: Population, weights: Weights, steps: Steps) -> float:
+    """Return the work that `recur` counts for these steps."""
     K, S, N, _ = map(int, steps.x.shape)
     matrices = weights.recurrent_side.distinct
     is_shared = matrices[0].size >= SHARED_FROM
@@ -128,7 +129,7 @@ def _work(layer: Layer, members: Population, weights: Weights, steps: Steps) -> 
 
 
 def _lacking_at_first(members: Population, bias: Array) -> Array | None:
-    """The part of the recurrent bias that the first step leaves out, as [G, K, 1, U]."""
+    """Return the part of the recurrent bias that the first step leaves out, as [G, K, 1, U]."""
     readings, index = members.distinct(Bias)
     G = bias.shape[2]
     first_lacking = {"nothing": G, "inner": G - 1, "recurrent": 0}

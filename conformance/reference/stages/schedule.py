@@ -14,6 +14,8 @@ ZERO, INITIAL, FIRST = 0, 1, 2
 
 
 class Schedule(NamedTuple):
+    """The index tables of one direction's loop."""
+
     reads: Array  # [T, N] the time index of the input of step s
     starts_from: Array  # [T, N] the slot of the state before step s
     shows: Array  # [T, N] the slot that Y holds at time t
@@ -24,6 +26,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(feed: Feed, declared_backward: bool, stepping: Stepping) -> Schedule:
+    """Return the tables for one direction that steps in this way."""
     T, N = feed.steps, feed.batch
     backward = declared_backward != stepping.flipped
     lengths = np.full(N, T) if stepping.lengths_ignored else feed.row_lengths

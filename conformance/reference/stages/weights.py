@@ -64,12 +64,14 @@ class _Wanted(NamedTuple):
 
 
 def direction_from(source: Source, direction: int, directions: int) -> int:
+    """Return the direction whose numbers this one reads."""
     return {"own": direction, "other": directions - 1 - direction, "forward": 0}[source]
 
 
 def read_weights(
     layer: Layer, direction: int, members: Population, units: Array | None, memo: Memo, dtype: str = "float64"
 ) -> Weights:
+    """Return one direction's weights as each member reads them, for some units or all."""
     wanted = _Wanted(None if units is None else tuple(units.tolist()), dtype)
     storages, storage = members.distinct(Storage)
     found = []
@@ -108,7 +110,10 @@ def _rounded_blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wan
 
 
 def _blocks(layer: Layer, direction: int, storage: Storage, wanted: _Wanted, memo: Memo) -> list[Array]:
-    """Readings that leave W or R alone get the same array for it, and so share its products."""
+    """Return one direction's W, R, biases, P and projection, as gate blocks in their stored order.
+
+    Readings that leave W or R alone get the same array for it, and so share its products.
+    """
     G, H = len(layer.gates), layer.hidden_size
     source = direction_from(storage.source, direction, layer.directions)
     layer = storage.instead or layer

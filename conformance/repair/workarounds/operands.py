@@ -31,6 +31,7 @@ def omitted_inputs(operation: Operation) -> list[str]:
 
 
 def zeros_given(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
+    """Give zeros for the bias and the initial states that the node omits."""
     layer, zeros = operation.layer, {}
     for role in omitted_inputs(operation):
         if role == "B":
@@ -43,6 +44,7 @@ def zeros_given(graph: FoldingBuilder, operation: Operation, write: Write) -> No
 
 
 def weights_stored(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
+    """Make constants of the weights that other nodes compute."""
     stored = {role: graph.op("Identity", operation.inputs[role]) for role in sorted(operation.computed)}
     write(graph, operation.taking(**stored))
 

@@ -36,6 +36,7 @@ Write = Callable[[FoldingBuilder, Operation], None]
 
 
 def as_node(graph: FoldingBuilder, operation: Operation) -> None:
+    """Write the operation as one RNN, GRU or LSTM node."""
     layer = operation.layer
     attributes: dict[str, Any] = {}
     if operation.explicit:
@@ -50,4 +51,5 @@ def as_node(graph: FoldingBuilder, operation: Operation) -> None:
 
 
 def as_primitives(form: Repetition, graph: FoldingBuilder, operation: Operation) -> None:
+    """Write the operation as primitive operators."""
     add_primitives(graph, operation.layer, operation.inputs, operation.outputs, operation.layout, form, operation.steps)

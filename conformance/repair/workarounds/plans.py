@@ -99,6 +99,7 @@ class Plan:
             rest.write(graph, operation)
 
     def for_only(self, operation: Operation) -> "Plan":
+        """Return the plan without the rewrites that do not apply to this operation."""
         return Plan(self.form, tuple(rewrite for rewrite in self.rewrites if rewrite.applies(operation)))
 
 

@@ -14,6 +14,7 @@ _DECISIVE = 20.0  # a sigmoid of that is 1 in float32
 
 
 def time_first(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
+    """Transpose a batch-first node's inputs and outputs, and leave it time first."""
     turned = {
         role: graph.op("Transpose", name, perm=[1, 0, 2])
         for role, name in operation.inputs.items()
@@ -26,6 +27,7 @@ def time_first(graph: FoldingBuilder, operation: Operation, write: Write) -> Non
 
 
 def directions_split(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
+    """Write each direction as a node of its own."""
     layer, halves = operation.layer, []
     for side in (0, 1):
         tensors = {name: getattr(layer, name)[side : side + 1] for name in WEIGHT_NAMES if name in operation.inputs}
@@ -43,6 +45,7 @@ def directions_split(graph: FoldingBuilder, operation: Operation, write: Write) 
 
 
 def reversed_outside(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
+    """Reverse the sequence around a forward node."""
     axes, layer = _Axes(graph, operation), operation.layer
     if "sequence_lens" in operation.inputs:
         lengths = axes.lengths()

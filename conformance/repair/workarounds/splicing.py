@@ -21,6 +21,7 @@ OLDEST_OPSET = 13  # the rewrites give axes and sizes as inputs
 
 
 def with_recent_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return the model in an opset that the rewrites can use."""
     if opset_of(model) >= OLDEST_OPSET:
         return model
     try:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 FilePath: TypeAlias = str | os.PathLike[str]
-Arrays: TypeAlias = "FilePath | Mapping[Any, Any] | Sequence[Any] | Array | torch.Tensor"
+ArraysOrFile: TypeAlias = "FilePath | Mapping[Any, Any] | Sequence[Any] | Array | torch.Tensor"
 
 
 class Result(DiagnoseResult):
@@ -37,12 +37,12 @@ class Result(DiagnoseResult):
 
 
 def diagnose(
-    model: "Arrays | onnx.ModelProto | torch.nn.Module",
-    inputs: "Arrays | None" = None,
-    outputs: "Arrays | None" = None,
+    model: "ArraysOrFile | onnx.ModelProto | torch.nn.Module",
+    inputs: "ArraysOrFile | None" = None,
+    outputs: "ArraysOrFile | None" = None,
     *,
     fix: FilePath | None = None,
-    against: "Arrays | None" = None,
+    against: "ArraysOrFile | None" = None,
     convention: FilePath | None = None,
     save_convention: FilePath | None = None,
     runtime: str | Sequence[str] | None = None,

@@ -21,17 +21,17 @@ class Plugin:
         return self.location.partition(":")[0]
 
 
-Row = TypeVar("Row", bound=Plugin)
+AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 
 
-class PluginTable(dict[str, Row]):
+class PluginTable(dict[str, AnyPlugin]):
     """The built-in plug-ins by name. With an entry-point `group`, other packages' and module:attribute load too."""
 
-    def __init__(self, kind: str, rows: dict[str, Row], group: str | None = None, hint: str = "") -> None:
+    def __init__(self, kind: str, rows: dict[str, AnyPlugin], group: str | None = None, hint: str = "") -> None:
         super().__init__(rows)
         self._kind, self._group, self._hint = kind, group, hint
 
-    def require(self, name: str) -> Row:
+    def require(self, name: str) -> AnyPlugin:
         if name not in self:
             raise InputError(f"unknown {self._kind} {name!r}; the {self._kind}s are {', '.join(self)}")
         return self[name]

@@ -18,7 +18,7 @@ from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.locating.observed_program import ObservedProgram, as_stated_first, cases_for, judge_best
-from conformance.diagnosis.locating.views import Views
+from conformance.diagnosis.locating.output_views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.weights.assumptions import assumptions_of, unused_keys

@@ -16,7 +16,7 @@ from conformance.diagnosis.weights.as_document import DOCUMENTS, SUFFIXES, as_do
 from conformance.diagnosis.weights.checking import difference
 from conformance.diagnosis.weights.into_checkpoint import into_checkpoint
 from conformance.diagnosis.weights.loaded_weights import (
-    Convention,
+    ConventionName,
     check_usable,
     convention_named,
     is_convention_file,
@@ -82,8 +82,8 @@ def convert(
     weights: FilePath | Mapping[Any, Any] | Sequence[Any] | Array | Any,
     out: FilePath | None = None,
     *,
-    source: Convention | None = None,
-    target: Convention | None = None,
+    source: ConventionName | None = None,
+    target: ConventionName | None = None,
     into: FilePath | None = None,
     pairs: str | Sequence[str] = (),
     forget_bias: float | None = None,
@@ -152,7 +152,7 @@ def convert(
 
 def _origin(
     weights: Any,
-    source: Convention | None,
+    source: ConventionName | None,
     raw_dtype: str | None,
     options: dict[str, Any],
     forget_bias: float | None,

@@ -25,7 +25,7 @@ from conformance.diagnosis.arrays.matching import (
 from conformance.diagnosis.arrays.model_inputs import ports_of
 from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.locating.observed_program import ObservedProgram, cases_for, judge_best
-from conformance.diagnosis.locating.views import Views
+from conformance.diagnosis.locating.output_views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.errors import ConformanceError, InputError
 from conformance.graphs.interpreting.interpreter import Interpreter

@@ -14,7 +14,7 @@ from conformance.exporters.base import Exporter, ModelSource, export_error
 from conformance.networks.network import Signature
 from conformance.networks.pytorch.recurrent import to_torch
 
-Axes = Mapping[str, Mapping[int, str]]  # for each input, the label of each axis whose size is dynamic
+DynamicAxes = Mapping[str, Mapping[int, str]]  # for each input, the label of each axis whose size is dynamic
 
 
 class TorchExporter(Exporter):
@@ -31,7 +31,7 @@ class TorchExporter(Exporter):
         inputs: Mapping[str, torch.Tensor],
         outputs: Sequence[str] = (),
         opset: int | None = None,
-        axes: Axes | None = None,
+        axes: DynamicAxes | None = None,
     ) -> onnx.ModelProto:
         """Export a module that takes `inputs` in order, and returns a tuple. What is not given is left to torch."""
         options = {"input_names": list(inputs), "output_names": list(outputs) or None, "opset_version": opset}
@@ -44,13 +44,13 @@ class TorchExporter(Exporter):
 
     @abstractmethod
     def _write(
-        self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], axes: Axes, options: dict[str, Any]
+        self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], axes: DynamicAxes, options: dict[str, Any]
     ) -> onnx.ModelProto: ...
 
 
 class TorchScriptExporter(TorchExporter):
     def _write(
-        self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], axes: Axes, options: dict[str, Any]
+        self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], axes: DynamicAxes, options: dict[str, Any]
     ) -> onnx.ModelProto:
         written: Any = io.BytesIO()
         torch.onnx.export(module, tuple(inputs.values()), written, dynamic_axes=axes or None, dynamo=False, **options)
@@ -59,7 +59,7 @@ class TorchScriptExporter(TorchExporter):
 
 class DynamoExporter(TorchExporter):
     def _write(
-        self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], axes: Axes, options: dict[str, Any]
+        self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], axes: DynamicAxes, options: dict[str, Any]
     ) -> onnx.ModelProto:
         dynamic_shapes = None
         if axes:

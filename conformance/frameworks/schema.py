@@ -7,7 +7,7 @@ from conformance.reference.activations import Activation
 from conformance.reference.convention import Blocks, MatrixLayout
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, Cell
 
-Part = tuple[str, str]  # a tensor and one of its gates
+GateBlock = tuple[str, str]  # a tensor and one of its gates
 UNUSED_BLOCK = "_"
 MATRICES = ("W", "R", "WR", "projection")
 # Those that only move numbers about. A wrong stride reads some twice, so nothing can be stored that way.
@@ -48,7 +48,7 @@ class ArraySlot:
     def is_bias(self) -> bool:
         return self.tensor in ("Wb", "Rb")
 
-    def parts(self, gates: str) -> list[Part]:
+    def parts(self, gates: str) -> list[GateBlock]:
         if self.tensor == "projection":
             return [("projection", "")]
         terms = (term.partition(":") for term in self.holds.split())
@@ -79,7 +79,7 @@ class CellForm:
         return self.activations or DEFAULT_ACTIVATIONS[self.cell]
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[GateBlock]:
         return [part for slot in self.slots for part in slot.parts(self.gates)]
 
     def holds(self, tensor: str) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.errors import NotExpressibleError
-from conformance.frameworks.schema import MATRICES, UNUSED_BLOCK, ArraySlot, CellForm, Framework, Part
+from conformance.frameworks.schema import MATRICES, UNUSED_BLOCK, ArraySlot, CellForm, Framework, GateBlock
 from conformance.reference.layer import Array, Layer
 from conformance.reference.stages.weights import LAYOUTS
 
@@ -67,7 +67,7 @@ def shape_in_words(framework: Framework, form: CellForm, slot: ArraySlot) -> str
 
 def read_slots(framework: Framework, form: CellForm, arrays: Mapping[ArraySlot, Array], sizes: CellSizes) -> Layer:
     """A forward layer in the form's own gate order, with what the framework does at run time folded into it."""
-    blocks: dict[Part, Array] = {}
+    blocks: dict[GateBlock, Array] = {}
     for slot, stored in arrays.items():
         array = np.asarray(stored, np.float64)
         array = _out_by_in(framework, array) if slot.tensor in MATRICES else array.reshape(-1)
@@ -153,7 +153,7 @@ def _places(slot: ArraySlot, shape: tuple[int, ...], count: int) -> Array:
     return places.reshape(*stored_as, -1).swapaxes(1, 2).reshape(shape)
 
 
-def _blocks_of(layer: Layer, direction: int) -> dict[Part, Array]:
+def _blocks_of(layer: Layer, direction: int) -> dict[GateBlock, Array]:
     tensors = [("W", layer.gates, layer.W[direction]), ("R", layer.gates, layer.R[direction])]
     if layer.B is not None:
         outer, inner = np.split(layer.B[direction], 2)
@@ -170,7 +170,7 @@ def _blocks_of(layer: Layer, direction: int) -> dict[Part, Array]:
     return blocks
 
 
-def _biases(framework: Framework, form: CellForm, gate: str, outer: Array, inner: Array) -> dict[Part, Array]:
+def _biases(framework: Framework, form: CellForm, gate: str, outer: Array, inner: Array) -> dict[GateBlock, Array]:
     """Return one gate's two biases, added together where the form has room for one."""
     room = [part for part in (("Wb", gate), ("Rb", gate)) if part in form.parts]
     if not room:
@@ -190,7 +190,7 @@ def _biases(framework: Framework, form: CellForm, gate: str, outer: Array, inner
     return {room[0]: outer + inner}
 
 
-def _with_update_negated(blocks: dict[Part, Array]) -> dict[Part, Array]:
+def _with_update_negated(blocks: dict[GateBlock, Array]) -> dict[GateBlock, Array]:
     """Return the blocks with the roles of z and 1 - z exchanged, as 1 - sigmoid(x) is sigmoid(-x)."""
     return {(tensor, gate): -block if gate == "z" else block for (tensor, gate), block in blocks.items()}
 

@@ -27,14 +27,14 @@ from conformance.repair.node import NodeRepair
 from conformance.repair.rewritten_weights import recipes, weights_under
 
 # Says how the repaired model was checked, or raises ConformanceError with what is wrong with it.
-Check = Callable[[onnx.ModelProto, Sequence[Change]], str]
+CheckRepair = Callable[[onnx.ModelProto, Sequence[Change]], str]
 
 
 def repair(
     model: onnx.ModelProto,
     calls: Mapping[str, LayerCall],
     found: Evidence,
-    check: Check,
+    check: CheckRepair,
     lifted: Lifted | None = None,
 ) -> tuple[onnx.ModelProto, str]:
     """Return the model repaired for the likeliest explanation that can be written, and how it was checked.

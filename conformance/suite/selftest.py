@@ -58,13 +58,13 @@ _OTHER_SPECIMENS: list[dict[str, Any]] = [
 _LARGEST_SIZE = 64  # of a case that is tried: the larger ones are there for faults that no convention describes
 _FAULTS_PER_JOB = 150
 _MOST_TRIES = 6  # cases that catch a fault but cannot name it
-Outcome = Literal["named", "ambiguous", "unnamed", "misnamed", "missed"]
+NamingOutcome = Literal["named", "ambiguous", "unnamed", "misnamed", "missed"]
 
 
 class PlantedOutcome(NamedTuple):
     cell: str
     fault: str
-    outcome: Outcome
+    outcome: NamingOutcome
     case: str | None = None  # that caught it
     named: str = ""
 
@@ -175,13 +175,13 @@ class _Planting:
         return best
 
 
-def _outcome(host: _Host, fault: str, sets: list[list[str]]) -> Outcome:
+def _outcome(host: _Host, fault: str, sets: list[list[str]]) -> NamingOutcome:
     if not any(set(names) == {fault} or host.is_same_function(fault, names) for names in sets):
         return "misnamed"
     return "named" if len(sets) == 1 else "ambiguous"
 
 
-def vocabulary() -> dict[tuple[str, str], list[str]]:
+def faults_to_plant() -> dict[tuple[str, str], list[str]]:
     """Return the faults of each family and cell.
 
     A change that matters only beside another one is no fault by itself.
@@ -225,7 +225,7 @@ def selftest(
     golden_store.verify(cases, locations)
     cases.sort(key=_shows_least)
     plantings = []
-    for (family, cell), names in vocabulary().items():
+    for (family, cell), names in faults_to_plant().items():
         chosen = [name for name in names if pattern in name]
         cell_cases = tuple(case for case in cases if (case.family, case.cell) == (family, cell))
         parts = -(-len(chosen) // _FAULTS_PER_JOB)

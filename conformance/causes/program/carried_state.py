@@ -14,14 +14,14 @@ from conformance.reference.program import LayerCall, Run
 from conformance.reference.stream import Stream
 
 _BETWEEN_CALLS = "a model cannot keep or lose a state between its calls; that is up to whoever calls it"
-States = tuple[Array | None, Array | None]
+HAndC = tuple[Array | None, Array | None]
 
 
-def _states(feed: Feed) -> States:
+def _states(feed: Feed) -> HAndC:
     return feed.initial_h, feed.initial_c
 
 
-def _starting_from(call: LayerCall, states: States) -> LayerCall:
+def _starting_from(call: LayerCall, states: HAndC) -> LayerCall:
     return call._replace(feed=replace(call.feed, initial_h=states[0], initial_c=states[1]))
 
 
@@ -55,14 +55,14 @@ def not_carried(situation: Situation) -> Iterator[Change]:
     )
 
 
-def _sum(given: States, last: States) -> States:
+def _sum(given: HAndC, last: HAndC) -> HAndC:
     h, c = (old if fed is None or old is None else fed + old for fed, old in zip(given, last, strict=True))
     return h, c
 
 
 # From the state that a call is given and the one that the session remembers, to the one that it starts from.
-Choice = Callable[[States, States], States]
-_KEPT: dict[str, tuple[str, Choice]] = {
+ChooseStart = Callable[[HAndC, HAndC], HAndC]
+_KEPT: dict[str, tuple[str, ChooseStart]] = {
     "kept": ("State is kept between calls: each later call starts where the last one ended.", lambda _, last: last),
     "kept-when-given": (
         "A given state counts only in the first call: later ones go on from the last.",
@@ -105,8 +105,8 @@ def kept_between_calls(situation: Situation) -> Iterator[Change]:
     )
 
 
-def _remembering(choose: Choice, keeps_first: bool) -> Answer:
-    remembered: dict[tuple[str, int, bool], States] = {}
+def _remembering(choose: ChooseStart, keeps_first: bool) -> Answer:
+    remembered: dict[tuple[str, int, bool], HAndC] = {}
 
     def answer(call: LayerCall) -> Run:
         # A model that takes a state and one that does not are two sessions.

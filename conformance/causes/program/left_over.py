@@ -8,8 +8,8 @@ import numpy as np
 from conformance.causes.change import RARE, Change
 from conformance.causes.program.wrapper import errors_by_call, of_streams, parts_of, with_slots, wrapper_fault
 from conformance.causes.registry import Situation
-from conformance.reference.fitting import least_squares
 from conformance.reference.layer import Array, Tensors
+from conformance.reference.least_squares import least_squares
 from conformance.reference.program import evaluate
 from conformance.reference.stream import Stream
 from conformance.reference.tolerance import magnitude

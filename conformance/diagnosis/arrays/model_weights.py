@@ -22,7 +22,7 @@ from conformance.networks.network import Network, numpy_dtype
 from conformance.reference.layer import WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.wording import listed
 
-Scope = Mapping[str, onnx.NodeProto | onnx.TensorProto]  # what gives each value
+Producers = Mapping[str, onnx.NodeProto | onnx.TensorProto]  # what gives each value
 _REARRANGING = ("Cast", "Dropout", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -67,14 +67,14 @@ def layers_in(model: onnx.ModelProto, modules: Sequence[str] = ()) -> tuple[Unpa
     ), stored
 
 
-def chosen_nodes(model: onnx.ModelProto, modules: Sequence[str]) -> dict[str, tuple[onnx.NodeProto, Scope]]:
+def chosen_nodes(model: onnx.ModelProto, modules: Sequence[str]) -> dict[str, tuple[onnx.NodeProto, Producers]]:
     """Return by its label each recurrent node that `modules` choose, with what gives the values that it can see."""
     firsts = labelled(model)
     labels = {id(node): label for label, node in firsts.items()}
     located = {labels[id(node)]: (node, scope) for node, scope in _recurrent(model.graph, {}) if id(node) in labels}
     if not located:
         raise InputError("the model has no RNN, GRU or LSTM, either as a node or in floating-point operators")
-    chosen: dict[str, tuple[onnx.NodeProto, Scope]] = {}
+    chosen: dict[str, tuple[onnx.NodeProto, Producers]] = {}
     for module in modules:  # a whole name means that node alone, although it may be part of other names
         names = [module] if module in located else [name for name in located if module in name]
         if not names:
@@ -113,7 +113,7 @@ def _type_name(tensor: onnx.TensorProto) -> str:
     return str(onnx.TensorProto.DataType.Name(tensor.data_type)) if known else ""
 
 
-def _recurrent(graph: onnx.GraphProto, outer: Scope) -> Iterator[tuple[onnx.NodeProto, Scope]]:
+def _recurrent(graph: onnx.GraphProto, outer: Producers) -> Iterator[tuple[onnx.NodeProto, Producers]]:
     local: dict[str, onnx.NodeProto | onnx.TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
     local |= {name: node for node in graph.node for name in node.output if name}
     scope = ChainMap(local, dict(outer))
@@ -124,7 +124,7 @@ def _recurrent(graph: onnx.GraphProto, outer: Scope) -> Iterator[tuple[onnx.Node
             yield from _recurrent(inner, scope)
 
 
-def rearranged_from(name: str, scope: Scope) -> str:
+def rearranged_from(name: str, scope: Producers) -> str:
     """Return the value of which this one is only a rearrangement."""
     for _ in scope:
         source = scope.get(name)
@@ -135,7 +135,7 @@ def rearranged_from(name: str, scope: Scope) -> str:
 
 
 def _constants(
-    model: onnx.ModelProto, user: onnx.NodeProto, names: list[str], scope: Scope, used: set[str]
+    model: onnx.ModelProto, user: onnx.NodeProto, names: list[str], scope: Producers, used: set[str]
 ) -> list[Array]:
     """Compute values that depend on no input. Exporters often leave Slice and Concat between a weight and its node."""
     nodes: list[onnx.NodeProto] = []

@@ -11,7 +11,7 @@ from conformance.errors import InputError
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.nodes import INPUT_NAMES, LayerForm, by_role, node_attributes, read_layer
 from conformance.graphs.quantised.model import QuantisedModel, is_quantised
-from conformance.graphs.recognition.found_cells import FoundCell
+from conformance.graphs.recognition.found_cells import RecognisedCell
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.recognition.reading.other_cells import OtherCell
 from conformance.graphs.recognition.reading.ports import Ports, shown_in
@@ -141,7 +141,7 @@ def inspect(model: onnx.ModelProto) -> Inspection:
     return Inspection(sorted(layers.values(), key=lambda layer: places.get(layer.name, len(places))), others, notes)
 
 
-def _of_cell(label: str, cell: FoundCell) -> InspectedLayer:
+def _of_cell(label: str, cell: RecognisedCell) -> InspectedLayer:
     layer, name = cell.layer, cell.layer.cell.upper()
     node = NodeFacts(layer, cell.dtype, has_lengths=cell.is_masked and cell.is_whole and cell.form != "step")
     warnings = [f"No runtime can use its own {name} kernel for this; `conformance fuse` writes it as a node."]

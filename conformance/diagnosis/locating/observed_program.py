@@ -20,9 +20,9 @@ from conformance.causes.change import settings_among
 from conformance.causes.effects import answering
 from conformance.diagnosis.arrays.matching import Arrangement, NamedArrays
 from conformance.diagnosis.locating.output_head import arises_afterwards
+from conformance.diagnosis.locating.output_views import Views
 from conformance.diagnosis.locating.plain_difference import with_plain_difference
 from conformance.diagnosis.locating.rescaling import Levels
-from conformance.diagnosis.locating.views import Views
 from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.convention import AS_DECLARED
 from conformance.reference.forward import run

@@ -18,7 +18,7 @@ from conformance.reference.tolerance import Precision, Tolerances
 _LEAST_DISTINCT = 3  # fewer values could agree by luck
 _MOST_AXES = 5
 
-Candidate = tuple[str, Array]  # in words, and its values
+DescribedValues = tuple[str, Array]  # in words, and its values
 
 
 def as_another_tensor(
@@ -42,7 +42,7 @@ def as_another_tensor(
     return None
 
 
-def _candidates(program: Program, size: int) -> Iterator[tuple[str | None, Candidate]]:
+def _candidates(program: Program, size: int) -> Iterator[tuple[str | None, DescribedValues]]:
     """Return the model's tensors and their parts that have so many values, the plainest first."""
     results: dict[str, Tensors] = {}
 
@@ -51,7 +51,7 @@ def _candidates(program: Program, size: int) -> Iterator[tuple[str | None, Candi
         return results[call.node]
 
     outputs = drive(program(), record)
-    everything: list[tuple[str | None, Candidate]] = []
+    everything: list[tuple[str | None, DescribedValues]] = []
     for node, tensors in reversed(results.items()):
         everything += [(node, candidate) for candidate in _of_a_layer(tensors, size)]
     for output, values in outputs.items():
@@ -60,7 +60,7 @@ def _candidates(program: Program, size: int) -> Iterator[tuple[str | None, Candi
     return ((node, (words, values)) for node, (words, values) in everything if values.size == size)
 
 
-def _of_a_layer(tensors: Tensors, size: int) -> Iterator[Candidate]:
+def _of_a_layer(tensors: Tensors, size: int) -> Iterator[DescribedValues]:
     roles = {"Y": "the layer's Y", "Y_h": "the final hidden state", "Y_c": "the final cell state"}
     whole = [(roles[role], values) for role, values in tensors.items()]
     yield from whole
@@ -71,7 +71,7 @@ def _of_a_layer(tensors: Tensors, size: int) -> Iterator[Candidate]:
             yield from _with_parts(words + side_words, side, size, ("step", "direction", "row", "unit")[-side.ndim :])
 
 
-def _directions(values: Array) -> Iterator[Candidate]:
+def _directions(values: Array) -> Iterator[DescribedValues]:
     yield "", values
     if values.shape[-3] == 2:
         forward, backward = np.split(values, 2, axis=-3)
@@ -82,7 +82,7 @@ def _directions(values: Array) -> Iterator[Candidate]:
         yield ", with the directions multiplied", forward * backward
 
 
-def _with_parts(words: str, values: Array, size: int, names: tuple[str, ...] = ()) -> Iterator[Candidate]:
+def _with_parts(words: str, values: Array, size: int, names: tuple[str, ...] = ()) -> Iterator[DescribedValues]:
     """Yield the tensor, and what is left when one axis is cut down to give `size` values."""
     yield words, values
     for axis, length in enumerate(values.shape):
@@ -96,7 +96,7 @@ def _with_parts(words: str, values: Array, size: int, names: tuple[str, ...] = (
             yield f"{words}, at {which} only", values.take(range(start, start + count), axis)
 
 
-def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[Candidate]:
+def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[DescribedValues]:
     values = values.squeeze()
     yield "", values.reshape(shape)
     if values.ndim <= _MOST_AXES:

@@ -11,7 +11,7 @@ import onnx
 
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.model_loading import load_model
-from conformance.diagnosis.arrays.model_weights import Scope, chosen_nodes, layers_of, rearranged_from
+from conformance.diagnosis.arrays.model_weights import Producers, chosen_nodes, layers_of, rearranged_from
 from conformance.diagnosis.evaluation.probes import probes_of
 from conformance.diagnosis.weights.loaded_weights import check_usable
 from conformance.diagnosis.weights.moving import ConversionOrigin, common_dtype, learned_states
@@ -100,7 +100,9 @@ def _run(model: onnx.ModelProto) -> tuple[_Seen, list[str]]:
     return _Seen(inputs, drive(graph.program(inputs)(), record), calls), []
 
 
-def _feeds(node: onnx.NodeProto, scope: Scope, calls: list[_Call], lower: onnx.NodeProto, below: list[_Call]) -> bool:
+def _feeds(
+    node: onnx.NodeProto, scope: Producers, calls: list[_Call], lower: onnx.NodeProto, below: list[_Call]
+) -> bool:
     """Return whether a layer takes the outputs of the one below as a stack does: step for step, and row for row."""
     if not calls or len(calls) != len(below) or rearranged_from(node.input[0], scope) not in lower.output:
         return False
@@ -109,7 +111,9 @@ def _feeds(node: onnx.NodeProto, scope: Scope, calls: list[_Call], lower: onnx.N
     )
 
 
-def _with_learned_states(link: Recurrent, node: onnx.NodeProto, scope: Scope, feed: Feed) -> tuple[Recurrent, set[str]]:
+def _with_learned_states(
+    link: Recurrent, node: onnx.NodeProto, scope: Producers, feed: Feed
+) -> tuple[Recurrent, set[str]]:
     """Return the link with the initial states that no input affects, and the names of the values behind them."""
     used: set[str] = set()
     for role, name in zip(INPUT_NAMES, node.input, strict=False):
@@ -123,7 +127,7 @@ def _with_learned_states(link: Recurrent, node: onnx.NodeProto, scope: Scope, fe
     return link, used
 
 
-def _behind(name: str, scope: Scope) -> set[str]:
+def _behind(name: str, scope: Producers) -> set[str]:
     """Return the values whose elements this one depends on. Those that are not in the scope are fed."""
     found, waiting = set(), [name]
     while waiting:

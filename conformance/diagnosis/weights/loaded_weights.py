@@ -28,7 +28,7 @@ from conformance.frameworks.unpacking import UnpackedLayers, unpack
 from conformance.reference.layer import Array
 from conformance.wording import listed
 
-Convention = str | os.PathLike[str]
+ConventionName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class LoadedWeights:
 
 def load_weights(
     source: Any,
-    convention: Convention | None,
+    convention: ConventionName | None,
     raw_dtype: str | None,
     options: Mapping[str, Any],
     flag: str = "--convention",
@@ -122,7 +122,7 @@ def _with_plain_weights(file: TensorFile, modules: Sequence[str]) -> tuple[Tenso
     return replace(file, arrays=arrays, resolution=resolution), reparametrised
 
 
-def convention_named(convention: Convention) -> Framework:
+def convention_named(convention: ConventionName) -> Framework:
     """A preset, or the user's own TOML file."""
     if not is_convention_file(convention):
         return framework_named(str(convention))
@@ -134,7 +134,7 @@ def convention_named(convention: Convention) -> Framework:
         raise InputError(f"{path}: {error}") from error
 
 
-def is_convention_file(convention: Convention | None) -> bool:
+def is_convention_file(convention: ConventionName | None) -> bool:
     return isinstance(convention, os.PathLike) or str(convention).lower().endswith(".toml")
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from conformance.errors import InputError, NotExpressibleError
 from conformance.frameworks.chains.links import UNIT_LENGTH
-from conformance.frameworks.chains.outline import Kind, OutlineStage
+from conformance.frameworks.chains.outline import OutlineStage, StageKind
 from conformance.frameworks.finding.keys import natural, slashed
 from conformance.reference.layer import Cell
 
 _CELLS: dict[str, Cell] = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm", "CuDNNGRU": "gru", "CuDNNLSTM": "lstm"}
 _NO_EFFECT = ("InputLayer", "Identity", "ActivityRegularization", "GaussianNoise")
-_REDUCING: dict[str, Kind] = {"GlobalAveragePooling1D": "mean", "GlobalMaxPooling1D": "max", "Flatten": "flatten"}
+_REDUCING: dict[str, StageKind] = {"GlobalAveragePooling1D": "mean", "GlobalMaxPooling1D": "max", "Flatten": "flatten"}
 _CONTAINERS = ("layers", "_layer_checkpoint_dependencies")  # the second is that of Keras 2.13 and before
 _DROPS_MASKS = (3, 16)  # the version from which a recurrent layer uses a mask, but does not pass it on
 _SOURCE = re.compile(r'\["([^"]*)", \d+, (\d+)')  # a layer's name, which of its calls, and which of its outputs

@@ -10,7 +10,7 @@ from conformance.reference.activations import Activation
 from conformance.reference.layer import Cell
 
 # "keep" and "add" are the two ends of a skip connection; "other" is anything that is not computed here.
-Kind = Literal[
+StageKind = Literal[
     "cell", "dense", "embedding", "function", "masking", "mean", "max", "flatten", "gain", "keep", "add", "other"
 ]
 _FUNCTIONS = {name.lower(): Activation(name) for name in ("Sigmoid", "Tanh", "Relu", "Elu", "Softsign", "Softplus")}
@@ -21,7 +21,7 @@ _FUNCTIONS |= {"linear": Activation("Affine"), "leaky_relu": Activation("LeakyRe
 class OutlineStage:
     """One layer, as a file's configuration states it."""
 
-    kind: Kind = "other"
+    kind: StageKind = "other"
     names: tuple[str, ...] = ()  # the layer's, which an older .h5 file has in the path of its weights
     path: str = ""  # where other files store its weights
     title: str = ""  # its class, for messages

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.errors import NotExpressibleError
 from conformance.reference.layer import Array
 
-Kind = Literal["weight norm", "spectral norm", "pruning", "weight drop"]
+ReparametrisationKind = Literal["weight norm", "spectral norm", "pruning", "weight drop"]
 
 _PARAMETRIZED = re.compile(
     r"(?P<owner>.*[./])?parametrizations[./](?P<name>[^./]+)(?P<dot>[./])original(?P<number>\d*)"
@@ -24,7 +24,7 @@ class Reparametrised:
     """One weight, and the tensors that a file has in its place."""
 
     key: str
-    kind: Kind
+    kind: ReparametrisationKind
     parts: dict[str, Array]  # the tensor of the weight's own shape comes first
 
     def value(self) -> Array:
@@ -81,7 +81,7 @@ def is_unresolved(key: str) -> bool:
 def _beginning_at(key: str, arrays: Mapping[str, Array]) -> Iterator[Reparametrised]:
     """Yield the weight of which this array is the main part, if there is one."""
     main = arrays[key]
-    candidates: list[tuple[str, Kind, list[str]]] = []
+    candidates: list[tuple[str, ReparametrisationKind, list[str]]] = []
     if name := _PARAMETRIZED.fullmatch(key):
         weight, folder = (name["owner"] or "") + name["name"], key[: name.end("dot")]
         others = sorted(other for other in arrays if other.startswith(folder) and other != key)
@@ -109,7 +109,7 @@ def _beginning_at(key: str, arrays: Mapping[str, Array]) -> Iterator[Reparametri
             return
 
 
-def _suits(kind: Kind, main: Array, others: list[Array]) -> bool:
+def _suits(kind: ReparametrisationKind, main: Array, others: list[Array]) -> bool:
     if kind == "weight norm":
         shape = others[0].shape
         kept = [axis for axis, size in enumerate(shape) if size != 1]

@@ -15,7 +15,7 @@ from conformance.reference.layer import Layer
 
 
 @dataclass(frozen=True, eq=False)
-class FoundCell:
+class RecognisedCell:
     """A layer that was recognised in primitive operators."""
 
     form: LayerForm
@@ -32,11 +32,11 @@ class FoundCell:
     storage: tuple[WeightStorage, ...]  # for each direction
 
 
-def described(result: Rewritten, trace: Trace, ports: Ports) -> dict[str, FoundCell]:
+def described(result: Rewritten, trace: Trace, ports: Ports) -> dict[str, RecognisedCell]:
     return {label: _described(nodes, trace, ports) for label, nodes in result.layers.items()}
 
 
-def _described(nodes: list[list[Side]], trace: Trace, ports: Ports) -> FoundCell:
+def _described(nodes: list[list[Side]], trace: Trace, ports: Ports) -> RecognisedCell:
     sides, weights = nodes[0], nodes[0][0].steps.weights
     loops, steps = loops_around(sides[0].steps), sum(len(node_sides[0].steps.links) for node_sides in nodes)
     form: LayerForm = "unrolled" if steps > 1 else "step"
@@ -54,7 +54,7 @@ def _described(nodes: list[list[Side]], trace: Trace, ports: Ports) -> FoundCell
             inputs[name] = port.name
         if name in last.results and (output := _state_output(last, name, earlier, port, ports)):
             outputs[name] = output
-    return FoundCell(
+    return RecognisedCell(
         form,
         layer_of(sides),
         first.root.dtype.name,

@@ -12,7 +12,7 @@ from conformance.errors import InputError
 from conformance.files.limits import PROTOBUF_BYTES
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.nodes import recurrent_nodes
-from conformance.graphs.recognition.found_cells import FoundCell, described
+from conformance.graphs.recognition.found_cells import RecognisedCell, described
 from conformance.graphs.recognition.reading.other_cells import OtherCell, other_cells
 from conformance.graphs.recognition.reading.passes import Pass, PassReader
 from conformance.graphs.recognition.reading.ports import Ports
@@ -33,7 +33,7 @@ class Lifted:
 
     model: onnx.ModelProto  # with the same inputs and outputs; the original itself if it has no such cell
     original: onnx.ModelProto
-    cells: Mapping[str, FoundCell] = field(default_factory=dict)  # by label
+    cells: Mapping[str, RecognisedCell] = field(default_factory=dict)  # by label
     others: tuple[OtherCell, ...] = ()
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # that it was lifted with
 

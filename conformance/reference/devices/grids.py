@@ -10,10 +10,14 @@ from conformance.reference.arithmetic import round_to_bits
 from conformance.reference.layer import Array
 
 Axes = tuple[int, ...] | None
-Direction = Literal["nearest", "toward zero", "down"]
+RoundingMode = Literal["nearest", "toward zero", "down"]
 Scaling = Literal["symmetric", "full-range", "half-step", "power-of-two", "affine", "min-max"]
 
-_TO_INTEGER: dict[Direction, Callable[[Array], Array]] = {"nearest": np.rint, "toward zero": np.trunc, "down": np.floor}
+_TO_INTEGER: dict[RoundingMode, Callable[[Array], Array]] = {
+    "nearest": np.rint,
+    "toward zero": np.trunc,
+    "down": np.floor,
+}
 
 
 class Grid(Protocol):
@@ -23,7 +27,7 @@ class Grid(Protocol):
         """Return the rounded values. If the grid has a scale, those along `axes` share one; with None, all do."""
 
 
-def _rounded_how(direction: Direction) -> str:
+def _rounded_how(direction: RoundingMode) -> str:
     if direction == "nearest":
         return ""
     return f", rounded {direction}"
@@ -35,7 +39,7 @@ class FixedPoint:
 
     per_unit: int
     bits: int | None = None
-    direction: Direction = "nearest"
+    direction: RoundingMode = "nearest"
 
     def __call__(self, values: Array, axes: Axes = None) -> Array:
         codes = _TO_INTEGER[self.direction](values * self.per_unit)
@@ -61,7 +65,7 @@ class Scaled:
 
     bits: int = 8
     scaling: Scaling = "symmetric"
-    direction: Direction = "nearest"
+    direction: RoundingMode = "nearest"
     nudge: float = 0.0  # the relative error of dividing by the scale, which tips close calls
 
     def __call__(self, values: Array, axes: Axes = None) -> Array:

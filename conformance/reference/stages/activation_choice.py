@@ -12,7 +12,7 @@ from conformance.reference.layer import DEFAULT_ACTIVATIONS, Array, Cell, Layer
 from conformance.reference.population import Population
 from conformance.reference.stages.weights import direction_from
 
-Function = Callable[[Array], Array]
+ArrayFunction = Callable[[Array], Array]
 _Choice = tuple[Activation, bool]  # and whether it is applied twice
 ROLES: dict[Cell, tuple[str, ...]] = {
     "rnn": ("candidate",),
@@ -26,7 +26,7 @@ def activations_used(layer: Layer, direction: int, reading: Functions) -> tuple[
     return _choose(layer.cell, layer.activations, layer.directions, direction, reading)
 
 
-def member_functions(layer: Layer, direction: int, members: Population) -> list[Function]:
+def member_functions(layer: Layer, direction: int, members: Population) -> list[ArrayFunction]:
     """Return one function for each role, which gives every member along the first axis its own activation."""
     readings, index = members.distinct(Functions)
     lists = [activations_used(layer, direction, reading) for reading in readings]
@@ -38,11 +38,11 @@ def member_functions(layer: Layer, direction: int, members: Population) -> list[
     return functions
 
 
-def _applied(function: Function, is_twice: bool) -> Function:
+def _applied(function: ArrayFunction, is_twice: bool) -> ArrayFunction:
     return (lambda x: function(function(x))) if is_twice else function
 
 
-def _by_member(choices: list[_Choice], index: Array, computed: Callable[[_Choice], Function]) -> Function:
+def _by_member(choices: list[_Choice], index: Array, computed: Callable[[_Choice], ArrayFunction]) -> ArrayFunction:
     numbers = {function: number for number, function in enumerate(dict.fromkeys(choices))}
     if len(numbers) == 1:
         return computed(choices[0])

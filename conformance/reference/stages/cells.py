@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.reference.convention import Equations, Gate
 from conformance.reference.layer import Array, Cell, Layer
-from conformance.reference.stages.activation_choice import Function
+from conformance.reference.stages.activation_choice import ArrayFunction
 
 _CLIPPED = {
     "inputs": {"gates", "candidate"},
@@ -26,10 +26,10 @@ class CellSetup:
 
     layer: Layer
     equations: Equations
-    activations: Sequence[Function]
+    activations: Sequence[ArrayFunction]
     P: Array  # [K, 3, U]
-    candidate_product: Function  # v·Rnᵀ + Rbn, for the reset-before GRU
-    project: Function
+    candidate_product: ArrayFunction  # v·Rnᵀ + Rbn, for the reset-before GRU
+    project: ArrayFunction
 
     def clip(self, place: str, value: Array) -> Array:
         """Return the value clipped, if the convention clips at this place."""
@@ -38,7 +38,7 @@ class CellSetup:
             return value
         return np.clip(value, -limit, limit)
 
-    def gate(self, name: str, activation: Function, x: Array, hR: Array, C: Array | None = None) -> Array:
+    def gate(self, name: str, activation: ArrayFunction, x: Array, hR: Array, C: Array | None = None) -> Array:
         """Return the value of a gate or of the candidate. `C` is the cell state that its peephole sees."""
         place, order = "candidate" if name in "hng" else "gates", self.equations.peepholes
         peephole = None

@@ -8,7 +8,7 @@ from conformance.reference.arithmetic import Arithmetic
 from conformance.reference.convention import Bias, Equations, Functions
 from conformance.reference.layer import Array, Layer
 from conformance.reference.population import Memo, Population
-from conformance.reference.stages.activation_choice import Function, member_functions
+from conformance.reference.stages.activation_choice import ArrayFunction, member_functions
 from conformance.reference.stages.cells import STEPS, CellSetup, resets_after
 from conformance.reference.stages.overwriting import OverwritingStep
 from conformance.reference.stages.products import SHARED_FROM, Product
@@ -64,7 +64,7 @@ def recur(
     bias = arithmetic.result(weights.bias)
     projection = None if weights.projection is None else arithmetic.operand(weights.projection)
 
-    def rounded(function: Function) -> Function:
+    def rounded(function: ArrayFunction) -> ArrayFunction:
         return lambda value: arithmetic.activation(function(value))
 
     cell = CellSetup(

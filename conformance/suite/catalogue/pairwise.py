@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
-Row = dict[str, Any]
+Combination = dict[str, Any]
 Choice = tuple[str, Any]
 
 
-def cover(factors: Mapping[str, Sequence[Any]], allowed: Callable[[Row], bool], strength: int = 2) -> list[Row]:
+def cover(
+    factors: Mapping[str, Sequence[Any]], allowed: Callable[[Combination], bool], strength: int = 2
+) -> list[Combination]:
     """Return few rows in which every pair of values meets, or with a `strength` of 1 every value occurs.
 
     `allowed` is asked about partial rows.
@@ -28,7 +30,7 @@ def cover(factors: Mapping[str, Sequence[Any]], allowed: Callable[[Row], bool], 
             partners[choice].update(other for other in goal if other != choice or len(goal) == 1)
     used: Counter[Choice] = Counter()
 
-    def completed(row: Row) -> Row | None:
+    def completed(row: Combination) -> Combination | None:
         key = next((key for key in keys if key not in row), None)
         if key is None:
             return row

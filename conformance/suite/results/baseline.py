@@ -8,14 +8,14 @@ from msgspec import Struct, field
 
 from conformance.suite.results.check_result import WRONG, CheckResult
 
-Kind = Literal[
+ChangeKind = Literal[
     "newly failing", "failing differently", "moved to a fallback", "newly refused", "fixed", "otherwise changed"
 ]
-KINDS: tuple[Kind, ...] = get_args(Kind)  # in the order of a report
+KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)  # in the order of a report
 
 
 class ChangedResult(Struct, frozen=True):
-    kind: Kind
+    kind: ChangeKind
     case: str
     runtime: str
     provider: str
@@ -53,7 +53,7 @@ def _state(result: CheckResult) -> _State:
     return _State(result.status, causes, bool(result.known))
 
 
-def _kind(before: _State | None, after: _State) -> Kind | None:
+def _kind(before: _State | None, after: _State) -> ChangeKind | None:
     if before is None:
         return "newly failing" if after.status in WRONG and not after.known else None
     if after.status in WRONG and (before.status not in WRONG or before.known > after.known):

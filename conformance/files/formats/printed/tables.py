@@ -20,7 +20,7 @@ _DAMAGED_ROW = re.compile(rf"\s*(?:\S{{1,40}}[,;\t|] ?{NUMBER}|{_NO_VALUE})\s*")
 _NAMED_NUMBERS = re.compile(rf"\s*+[\w./]++ ?[=:][\s\[({{]*+{NUMBER}(?:[\s,;]++{NUMBER})++[\s\])}},;]*+")
 _FEWEST_BELOW_A_SHAPE = 4  # with fewer, the first row may be data that count the rest by chance
 _COUNTER_TITLES = ("", "index", "idx", "row", "step", "t", "time", "timestep", "unnamed: 0")
-Row = tuple[int, list[str]]  # a line number and its cells
+TableLine = tuple[int, list[str]]  # a line number and its cells
 
 
 def read_table(text: str) -> Leaf:
@@ -76,7 +76,7 @@ def _is_footer(line: str) -> bool:
     return bool(_TOTALS.match(line)) or (is_remark(line) and not _DAMAGED_ROW.fullmatch(line))
 
 
-def _stated_shape(rows: list[Row]) -> tuple[int, ...]:
+def _stated_shape(rows: list[TableLine]) -> tuple[int, ...]:
     """A first row of whole numbers whose product is the count of the fractions below it."""
     first = rows[0][1]
     if len(first) > limits.DIMENSIONS or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in first):
@@ -97,7 +97,7 @@ def _separator(samples: list[str]) -> str:
     return "," if "," in sample and not spaced else " "
 
 
-def _split(lines: list[str], separator: str) -> list[Row]:
+def _split(lines: list[str], separator: str) -> list[TableLine]:
     rows, count = [], 0
     for number, line in enumerate(lines, 1):
         limits.check_printed(count + (line.count(separator) if separator != " " else 0))
@@ -118,7 +118,7 @@ def _split(lines: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def _with_decimal_points(rows: list[Row], separator: str) -> list[Row]:
+def _with_decimal_points(rows: list[TableLine], separator: str) -> list[TableLine]:
     def numbers(mark: str) -> list[tuple[int, str]]:
         marked = ((line, cell) for line, cells in rows for cell in cells if mark in cell)
         return [(line, cell) for line, cell in marked if _NUMBER.fullmatch(cell.replace(mark, "."))]
@@ -145,7 +145,7 @@ def _is_heading(cells: list[str]) -> bool:
     return not any(_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in cells)
 
 
-def _is_column_numbering(cells: list[str], below: list[Row]) -> bool:
+def _is_column_numbering(cells: list[str], below: list[TableLine]) -> bool:
     """Return whether a row only numbers the columns.
 
     pandas heads unnamed columns 0, 1, 2, after an empty cell if it writes its index.
@@ -157,7 +157,7 @@ def _is_column_numbering(cells: list[str], below: list[Row]) -> bool:
     return (not cells[0] and bool(below[0][1][0])) or (len(numbers) > 1 and fractions)
 
 
-def _without_margins(rows: list[Row], header: list[str]) -> list[Row]:
+def _without_margins(rows: list[TableLine], header: list[str]) -> list[TableLine]:
     """Drop empty columns on the left, and a column that only counts the rows."""
     margin = min(next(index for index, cell in enumerate(cells) if cell) for _, cells in rows)
     rows, header = [(line, cells[margin:]) for line, cells in rows], header[margin:]
@@ -168,7 +168,7 @@ def _without_margins(rows: list[Row], header: list[str]) -> list[Row]:
     return rows
 
 
-def _refuse_split_decimals(rows: list[Row]) -> None:
+def _refuse_split_decimals(rows: list[TableLine]) -> None:
     pairs = [(line, ",".join(cells)) for line, cells in rows]
     if all(re.fullmatch(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?", pair) for _, pair in pairs):
         for line, pair in pairs:

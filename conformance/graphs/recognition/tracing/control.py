@@ -8,7 +8,7 @@ import onnx
 
 from conformance.graphs.recognition.tracing import shapes
 from conformance.graphs.recognition.tracing.operator_kinds import Operator
-from conformance.graphs.recognition.tracing.trace import Rule, Trace, TracedInputs
+from conformance.graphs.recognition.tracing.trace import Trace, TracedInputs, TraceRule
 from conformance.graphs.recognition.tracing.values import Scope, TracedValue
 from conformance.reference.layer import Array
 
@@ -248,7 +248,7 @@ def _split_to_sequence(trace: Trace, scope: Scope, operator: Operator, inputs: T
 
 
 _ON_SEQUENCES = ("Empty", "Construct", "Length", "At", "Insert")
-RULES: dict[str, Rule] = {
+RULES: dict[str, TraceRule] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

@@ -18,7 +18,7 @@ from conformance.graphs.walking import operands, opset_of
 from conformance.reference.layer import Array
 
 TracedInputs = Sequence[TracedValue | None]
-Rule = Callable[["Trace", Scope, Operator, TracedInputs], list[TracedValue]]
+TraceRule = Callable[["Trace", Scope, Operator, TracedInputs], list[TracedValue]]
 _FINGERPRINT = 32  # elements that nearly always tell two weights apart
 _MOST_ELEMENTS = 2**26  # that a move is followed through: their numbers take 512 MB
 # What NumPy raises when the sizes do not suit an operator, or the model is invalid.
@@ -29,7 +29,7 @@ class Trace:
     """Every tensor of a model at given sizes, with where each of its elements comes from."""
 
     def __init__(
-        self, model: onnx.ModelProto, sizes: shapes.FreeSizes, rules: Mapping[str, Rule], sealed: Collection[Path]
+        self, model: onnx.ModelProto, sizes: shapes.FreeSizes, rules: Mapping[str, TraceRule], sealed: Collection[Path]
     ) -> None:
         """`rules` are for control flow and sequences. The loops with `sealed` bodies are not followed round."""
         self.model, self.sizes, self.sealed, self._rules = model, sizes, sealed, rules

@@ -137,7 +137,10 @@ def _misshapen(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> st
 def _at_other_sizes(
     model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int]
 ) -> Iterator[tuple[str, ModuleCall]]:
-    """Each dynamic size in turn, longer and shorter. Axes that are equal in the example may have to stay so."""
+    """Yield the call with each dynamic size in turn longer and shorter.
+
+    Axes that are equal in the example may have to stay so.
+    """
     axes_by_size: dict[tuple[str, int], set[tuple[int, int]]] = {}
     for port in ports_of(model):
         at = positions.get(port.name)

@@ -46,7 +46,7 @@ class Batches:
     def _is_single(self, layer: Layer) -> bool:
         """Return whether the layer is scored in float32.
 
-        Never with a device's curves: in float32 a table's lookups tip to other entries than in a trial.
+        It never is with a device's curves: in float32 a table's lookups tip to other entries than in a trial.
         """
         return self._may_be_single and int(layer.R[0].size) >= SHARED_FROM and layer.approximated is None
 

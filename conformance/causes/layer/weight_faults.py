@@ -162,7 +162,7 @@ _STRIDES = {
 def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield gate blocks that are cut at a wrong stride.
 
-    Only strides that stay within the tensor: what lies beyond it is not known.
+    Only strides that stay within the tensor are tried, as what lies beyond it is not known.
     """
     if len(layer.gates) == 1 or layer.hidden_size == 1:
         return

@@ -57,7 +57,7 @@ def left_over(stream: Stream, situation: Situation) -> Iterator[Change]:
 def _earlier_streams(stream: Stream) -> Iterator[tuple[str, Tensors]]:
     """Yield the states that an earlier stream may have left, each with its words.
 
-    The ones that can be guessed: a test runs its own data twice, and a warm-up runs a part of it, or silence.
+    Only some can be guessed: a test runs its own data twice, and a warm-up runs a part of it, or silence.
     """
 
     def states(earlier: Stream) -> list[Tensors]:

@@ -29,7 +29,7 @@ Prepare = Callable[[onnx.ModelProto], Callable[[Tensors], Program]]
 
 
 def dithered(model: QuantisedModel, same_weights: bool = False) -> Iterator[Tensors]:
-    """Each weight anywhere that it may have been rounded from. With `same_weights` it is only stirred."""
+    """Yield draws of what the weights may have been rounded from. With `same_weights` they are only stirred."""
     random = np.random.default_rng(0)
     for _ in range(_DRAWS):
         moved = {}

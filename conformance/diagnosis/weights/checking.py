@@ -26,7 +26,10 @@ def difference(expected: Sequence[Layer], actual: Sequence[Layer]) -> float:
 
 
 def _compared(expected: Sequence[Layer], actual: Sequence[Layer]) -> Comparison:
-    """Each layer runs alone and briefly, from a random state, so that neither saturation nor chaos hides a change."""
+    """Compare what two lists of layers compute.
+
+    Each layer runs alone and briefly, from a random state, so that neither saturation nor chaos hides a change.
+    """
     rng = np.random.default_rng(0)
     wanted: Tensors = {}
     found: Tensors = {}

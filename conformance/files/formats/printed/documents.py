@@ -25,7 +25,7 @@ _MOST_OUTPUTS = 3  # Y, Y_h and Y_c. More lines of one shape are the steps of a 
 
 
 def parse(text: str) -> list[Any]:
-    """Each document, with its numbers still as printed. Raises json.JSONDecodeError if the text is not JSON."""
+    """Return each document, with its numbers as printed. Raises json.JSONDecodeError if the text is not JSON."""
     limits.check_printed(text.count(",") // 2)  # a cheap bound, before any object is made
     decoder = json.JSONDecoder(
         parse_float=Numeral, parse_int=Numeral, parse_constant=Numeral, object_pairs_hook=_unique, strict=False

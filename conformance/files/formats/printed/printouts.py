@@ -176,7 +176,7 @@ class _Parser:
         return values if opener.text in ("[", "{") or all(numbers) else tuple(values)
 
     def called(self, call: _Token, values: list[Any], dtype: np.dtype[Any] | None) -> Any:
-        """What a call such as array(...) or np.float32(...) gives."""
+        """Return what a call such as array(...) or np.float32(...) gives."""
         if _LISTS_NUMBERS.fullmatch(call.text):
             return values
         if len(values) > 1 and all(isinstance(value, Leaf | dict | tuple) for value in values):  # a named tuple

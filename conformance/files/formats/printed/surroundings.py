@@ -66,7 +66,7 @@ def without_shapes(text: str) -> tuple[str, list[StatedShape]]:
 
 
 def shaped(contents: FileContents, shapes: list[StatedShape]) -> FileContents:
-    """Each array in the shape that was printed for it. A shape that no array fills was that of something else."""
+    """Return each array in the shape that was printed for it. A shape that none fills was that of something else."""
     if list(contents.arrays) == positions(2):  # a shape that was printed as a list, and then its array
         first, second = contents.arrays.values()
         if first.dtype.kind == "i" and second.ndim > 1 and first.tolist() == list(second.shape):

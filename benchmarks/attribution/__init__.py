@@ -1,1 +1,1 @@
-"""How often `diagnose` names planted faults. Only `scoring` imports the package under test."""
+"""How often `diagnose` names planted faults."""

@@ -9,10 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.attribution.scoring import score
+from testing.trial import score
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--cases", type=int, default=1000, help="of faulty and of sound models; a fifth as many strangers")
+parser.add_argument("--cases", type=int, default=1000, help="of faulty and of sound models; a fifth as many strange")
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--kind", action="append", choices=["faulty", "sound", "strange"], help="by default all")
 parser.add_argument("--jobs", type=int, help="processes")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cells.faults import faults_of
-from benchmarks.cells.lookalikes import LOOKALIKES, lookalike
-from benchmarks.cells.scoring import agrees, is_recognised, outcome
 from benchmarks.cells.spellings import spellings, unrolled
 from conformance.diagnosis.deployed.inspection import inspect
+from testing.cells.faults import faults_of
+from testing.cells.lookalikes import LOOKALIKES, lookalike
+from testing.cells.trial import agrees, is_recognised, outcome
 
 
 def score_spellings(options):

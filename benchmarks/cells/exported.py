@@ -4,8 +4,9 @@ from importlib import import_module
 
 import onnx
 
-from benchmarks.cells.port import Network
+from testing.cells.network import Network
 
+FROM_TORCH, FROM_KERAS = "testing.cells.from_torch", "benchmarks.cells.from_keras"
 STEP = {"steps": 0, "states": True}
 TORCH = {
     "LSTMCell step": (Network("ifgo", **STEP), {}),
@@ -19,35 +20,35 @@ TORCH = {
 }
 EXPORTED = {}
 for name, (network, options) in TORCH.items():
-    EXPORTED[f"torchscript {name}"] = (network, "from_torch", options)
-    EXPORTED[f"dynamo {name}"] = (network, "from_torch", options | {"dynamo": True})
+    EXPORTED[f"torchscript {name}"] = (network, FROM_TORCH, options)
+    EXPORTED[f"dynamo {name}"] = (network, FROM_TORCH, options | {"dynamo": True})
 EXPORTED |= {
-    "torchscript LSTMCell unrolled, opset 9": (Network("ifgo", states=True), "from_torch", {"opset": 9}),
-    "torchscript scripted GRU": (Network("rzn", states=True), "from_torch", {"module": "Scripted"}),
+    "torchscript LSTMCell unrolled, opset 9": (Network("ifgo", states=True), FROM_TORCH, {"opset": 9}),
+    "torchscript scripted GRU": (Network("rzn", states=True), FROM_TORCH, {"module": "Scripted"}),
     "dynamo nn.RNN, two bidirectional layers": (
         Network("h", depth=2, directions="fb"),
-        "from_torch",
+        FROM_TORCH,
         {"module": "Plain", "dynamo": True},
     ),
-    "keras GRU": (Network("zrn"), "from_keras", {}),
-    "keras GRU of any length, two layers": (Network("zrn", depth=2), "from_keras", {"any_length": True}),
-    "keras GRU, bidirectional": (Network("zrn", directions="fb"), "from_keras", {}),
-    "keras GRU, masking": (Network("zrn"), "from_keras", {"masking": True}),
-    "keras GRU, bidirectional, masking": (Network("zrn", directions="fb"), "from_keras", {"masking": True}),
-    "keras GRU, reset before": (Network("zrn", reset_after=False, one_bias=True), "from_keras", {}),
-    "keras GRU, unrolled": (Network("zrn"), "from_keras", {"unroll": True}),
+    "keras GRU": (Network("zrn"), FROM_KERAS, {}),
+    "keras GRU of any length, two layers": (Network("zrn", depth=2), FROM_KERAS, {"any_length": True}),
+    "keras GRU, bidirectional": (Network("zrn", directions="fb"), FROM_KERAS, {}),
+    "keras GRU, masking": (Network("zrn"), FROM_KERAS, {"masking": True}),
+    "keras GRU, bidirectional, masking": (Network("zrn", directions="fb"), FROM_KERAS, {"masking": True}),
+    "keras GRU, reset before": (Network("zrn", reset_after=False, one_bias=True), FROM_KERAS, {}),
+    "keras GRU, unrolled": (Network("zrn"), FROM_KERAS, {"unroll": True}),
     "keras LSTM, unrolled, hard sigmoid": (
         Network("ifgo", one_bias=True, gate="hard_sigmoid"),
-        "from_keras",
+        FROM_KERAS,
         {"unroll": True},
     ),
-    "keras LSTM, masking": (Network("ifgo", one_bias=True), "from_keras", {"masking": True}),
+    "keras LSTM, masking": (Network("ifgo", one_bias=True), FROM_KERAS, {"masking": True}),
     "keras RNN(LSTMCell), softsign": (
         Network("ifgo", one_bias=True, candidate="softsign"),
-        "from_keras",
+        FROM_KERAS,
         {"generic": True},
     ),
-    "keras SimpleRNN": (Network("h", one_bias=True), "from_keras", {}),
+    "keras SimpleRNN": (Network("h", one_bias=True), FROM_KERAS, {}),
 }
 
 
@@ -56,7 +57,7 @@ def load(name, cache):
     network, module, options = EXPORTED[name]
     path = cache / ("".join(letter if letter.isalnum() else "_" for letter in name) + ".onnx")
     if not path.exists():
-        model = import_module(f"benchmarks.cells.{module}").exported(network, **options)
+        model = import_module(module).exported(network, **options)
         cache.mkdir(parents=True, exist_ok=True)
         onnx.save(model, path)
     return onnx.load(path)

@@ -1,21 +1,17 @@
 """Every spelling of the benchmark, as a network and a model that computes it."""
 
-import tempfile
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 
 from benchmarks.cells import exported
-from benchmarks.cells.by_hand import Style, written
-from benchmarks.cells.port import Network
-from benchmarks.cells.writing import Graph
 from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.building.primitives import add_primitives
 from conformance.reference.layer import Layer
+from testing.cells.by_hand import Style, written
+from testing.cells.network import Network
+from testing.cells.writing import Graph, by_onnxruntime
 
 BY_HAND = {
     "a matrix for each gate, in a Loop": (Network("zrn", states=True), Style("loop", matrices="by gate")),
@@ -63,15 +59,6 @@ def our_scan(network):
     model = g.model()
     model.graph.initializer.extend(built.initializers)
     return model
-
-
-def by_onnxruntime(model):
-    with tempfile.TemporaryDirectory() as folder:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-        options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "model.onnx")), 4
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
 
 
 def by_onnxsim(model, network):

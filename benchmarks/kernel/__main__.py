@@ -11,12 +11,12 @@ from collections import Counter
 
 import conformance
 from conformance.suite.results.findings import findings
-from tests.kernel import BUGS
+from testing.kernel import BUGS
 
 
 def timed_run(name):
     before = os.times()
-    report = conformance.run(runtimes=[f"tests.kernel:{name}"], exports=["node"], jobs=1)
+    report = conformance.run(runtimes=[f"testing.kernel:{name}"], exports=["node"], jobs=1)
     return report, sum(os.times()[:4]) - sum(before[:4])
 
 

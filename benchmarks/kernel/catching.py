@@ -12,7 +12,7 @@ from conformance.runtimes.registry import open_runtime
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
 from conformance.suite.plan import checks_for
-from tests.kernel import BUGS
+from testing.kernel import BUGS
 
 
 def fails(check):
@@ -24,7 +24,7 @@ def fails(check):
 
 def first_failure(name, cases, golden):
     """The cases that share most with the bug's own example go first."""
-    target, example = Target(f"tests.kernel:{name}"), BUGS[name].shown_by
+    target, example = Target(f"testing.kernel:{name}"), BUGS[name].shown_by
     promised = open_runtime(target).capabilities
     fair = [case for case in cases if all(getattr(promised, need) for need in case.traits.needs)]
     fair.sort(key=lambda case: -len(example.keys() & case.definition.keys()))

@@ -13,7 +13,7 @@ from itertools import product
 from pathlib import Path
 
 import conformance
-from tests.diagnosis.quantising import Net, damaged, outputs_of, quantised
+from testing.quantising import Net, damaged, outputs_of, quantised
 
 FORMS = ["LSTM:dynamic", "LSTM:per-channel", "LSTMCell:dynamic", "GRUCell:fused", "LSTMCell:qdq", "GRUCell:qdq"]
 DAMAGE = {"scale": "scale.wrong-scale", "zero-point": "scale.wrong-zero-point", "saturation": "scale.saturated"}

@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 
-from benchmarks.attribution.port import run_onnx
 from conformance.graphs.building.build import build
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.goldens.golden_store import file_name
+from testing.port import run_onnx
 
 
 def catalogue(folder, count, conformance):

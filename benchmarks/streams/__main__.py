@@ -12,14 +12,15 @@ from onnx import numpy_helper
 from scipy.io import wavfile
 
 import conformance
-from tests.diagnosis.wrappers import FAULTS, log_of
+from testing.wrappers import FAULTS, log_of
 
 CALLS, SAMPLES = 50, 576
 MIXED = {
     "swapped": lambda states: {"state": states["state"][::-1].copy()},
     "c-lost": lambda states: {"state": states["state"] * np.array([1, 0], np.float32)[:, None, None]},
 }
-STRANGERS = ("earlier-stream", "decaying-state")  # the first cannot be told from these outputs; the second has no name
+# The first cannot be told from these outputs; the second has no name.
+UNKNOWN_FAULTS = ("earlier-stream", "decaying-state")
 
 
 def audio_for(seed, recording):
@@ -34,7 +35,7 @@ def with_gates_swapped(model):
     broken = onnx.load_from_string(model.SerializeToString())
     graphs = [broken.graph]
     for graph in graphs:
-        graphs += [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+        graphs += [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
         for tensor in (*graph.initializer, *(node.attribute[0].t for node in graph.node if node.op_type == "Constant")):
             if list(tensor.dims) in ([512, 128], [512]):
                 blocks = np.split(numpy_helper.to_array(tensor), 4)
@@ -66,7 +67,7 @@ def main():
     options = parser.parse_args()
     model, recording = onnx.load(options.model), options.audio and wavfile.read(options.audio)[1]
     steady = {"sr": np.array(16000)} if any(value.name == "sr" for value in model.graph.input) else {}
-    for fault in options.only or ["sound", *FAULTS, "gates", *STRANGERS]:
+    for fault in options.only or ["sound", *FAULTS, "gates", *UNKNOWN_FAULTS]:
         right, start, answers = 0, time.process_time(), set()
         for seed in range(options.seeds):
             audio = audio_for(seed, recording)

@@ -10,9 +10,8 @@ from statistics import median
 
 from benchmarks.trained import timing
 from benchmarks.trained.cases import model_name
-from benchmarks.trained.models import HELD_OUT, MODELS
+from benchmarks.trained.models import HELD_OUT, MODELS, download
 from benchmarks.trained.scoring import score
-from benchmarks.trained.sources import DIGESTS, fetched
 
 # For each kind of case: how many, and the share of them that may be missed.
 KINDS = {
@@ -23,6 +22,7 @@ KINDS = {
     "device-sound": (128, 0.02),
     "strange": (500, 0.0),
 }
+MOST_CASES = max(count for count, _ in KINDS.values())
 TIMED = 24
 # Times that of polygraphy: the most for the median, and for any one.
 RATIOS = {"single": (1, float("inf")), "strange": (2, 10)}
@@ -72,8 +72,7 @@ def main():
     if unknown := set(options.kinds) - {*KINDS, "timing"}:
         parser.error(f"unknown kind {unknown.pop()!r}")
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    for name in DIGESTS:
-        fetched(options.folder, name)
+    download(options.folder, sorted({model_name(seed) for seed in seeds_for(options, MOST_CASES)}))
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         for kind in options.kinds or [*KINDS, "timing"]:
             if kind == "timing":

@@ -5,12 +5,12 @@ from itertools import combinations
 
 import numpy as np
 
-from benchmarks.attribution.cases import VISIBLE, Case, distance, draw_plantings, names_of, planted
 from benchmarks.trained.arithmetic import ARITHMETICS
 from benchmarks.trained.faults import GENERATORS
 from benchmarks.trained.models import HELD_OUT, MODELS
 from benchmarks.trained.port import Pieces, Port
-from benchmarks.trained.strangers import STRANGERS
+from benchmarks.trained.unknown_faults import UNKNOWN_FAULTS
+from testing.cases import VISIBLE, Case, distance, draw_plantings, names_of, planted
 
 ABOVE_ARITHMETIC = 3  # times as far as the arithmetic alone: how far a fault on top of it has to move the output
 HELD_OUT_FROM = 100_000  # the first seed that goes round the second set of models
@@ -51,7 +51,7 @@ def faulty_case(folder, seed, count):
         port = planted(model, plantings)
         observed = port.outputs()
         fewer = (planted(model, rest).outputs() for size in range(count) for rest in combinations(plantings, size))
-        if _is_finite(observed) and all(distance(each, observed) > VISIBLE["float32"] for each in fewer):
+        if _is_finite(observed) and all(distance(outputs, observed) > VISIBLE["float32"] for outputs in fewer):
             return Case(model, port, observed, names_of(model, plantings), plantings=tuple(plantings))
 
 
@@ -84,7 +84,7 @@ def sound_device_case(folder, seed):
 
 def strange_cases(folder, seed):
     """One fault at growing sizes, each with the share by which it moves the output. Half start below any tolerance."""
-    random, stranger = np.random.default_rng([8, seed]), STRANGERS[seed % len(STRANGERS)]
+    random, unknown_fault = np.random.default_rng([8, seed]), UNKNOWN_FAULTS[seed % len(UNKNOWN_FAULTS)]
     is_near = seed // len(MODELS) % 2 == 0
     wanted = LEAST_STRANGE if is_near else np.exp(random.uniform(np.log(3e-3), np.log(MOST_STRANGE)))
     while True:
@@ -92,10 +92,10 @@ def strange_cases(folder, seed):
         sound, depth, place = model.outputs(), random.integers(len(model.nodes)), random.integers(2**32)
         for strength in 2.0 ** np.arange(-20, 3):
             port = planted(model, [])
-            stranger(port.nodes[depth], np.random.default_rng(place), np.float32(strength))
+            unknown_fault(port.nodes[depth], np.random.default_rng(place), np.float32(strength))
             observed = port.outputs()
             if wanted <= (moved := distance(observed, sound)):
-                yield Case(model, port, observed, label=f"{stranger.__name__} by {moved:.1e}"), moved
+                yield Case(model, port, observed, label=f"{unknown_fault.__name__} by {moved:.1e}"), moved
         wanted /= 2  # some faults cannot move the output that far
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from benchmarks.attribution import faults
-from benchmarks.attribution.faults import ALL, Fault, inputs, quirk, weights
-from benchmarks.attribution.models import GATES
+from testing import faults
+from testing.faults import ALL, Fault, inputs, quirk, weights
+from testing.models import GATES
 
 
 def gate_stride(node, feed, random):

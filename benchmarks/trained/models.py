@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.attribution.port import session_for
 from benchmarks.trained.graphs import Graph
 from benchmarks.trained.sources import fetched
+from testing.port import session_for
 
 
 class Trained(NamedTuple):
@@ -148,7 +148,7 @@ def g2p(folder):
     state = ""
     for part, name in (("enc", "letters"), ("dec", "phonemes")):
         x = graph.add("Gather", weights[f"{part}_emb"], graph.input(name, [name, "N"], np.int64))
-        tensors = [weights[f"{part}_{each}"] for each in ("w_ih", "w_hh", "b_ih", "b_hh")]
+        tensors = [weights[f"{part}_{role}"] for role in ("w_ih", "w_hh", "b_ih", "b_hh")]
         y, state = graph.recurrent(part, "GRU", x, tensors, state)
 
     def draw(random):
@@ -167,7 +167,7 @@ def gtcrn(folder):
     def draw(random):
         frames = np.fft.rfft(speech(folder, random, 12, 512, 256) * np.sqrt(np.hanning(512)))
         *earlier, last = np.stack([frames.real, frames.imag], axis=-1).astype(np.float32)[:, None, :, None]
-        states = {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]}
+        states = {port.name: np.zeros(port.shape, np.float32) for port in session.get_inputs()[1:]}
         for frame in earlier:
             states = dict(zip(states, session.run(None, {"mix": frame} | states)[1:], strict=True))
         return {"mix": last} | states
@@ -196,5 +196,11 @@ def other_pedal(folder):
     return _amplifier(folder, "muff-muff2")
 
 
-HELD_OUT = {each.__name__: each for each in (gtcrn, dtln_500h, other_amp, other_pedal)}
-MODELS = {each.__name__: each for each in (silero, dtln_call, dtln_mask, dtln_audio, ocr, amp_lstm, amp_gru, g2p)}
+HELD_OUT = {load.__name__: load for load in (gtcrn, dtln_500h, other_amp, other_pedal)}
+MODELS = {load.__name__: load for load in (silero, dtln_call, dtln_mask, dtln_audio, ocr, amp_lstm, amp_gru, g2p)}
+
+
+def download(folder, names):
+    """Fetches just the files that these models and their inputs read, so that no two workers fetch one at once."""
+    for name in names:
+        (MODELS | HELD_OUT)[name](folder).draw_inputs(np.random.default_rng(0))

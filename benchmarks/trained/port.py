@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import helper, numpy_helper
 
-from benchmarks.attribution.models import DEFAULT_FUNCTIONS, Node
-from benchmarks.attribution.port import run_node, session_for
+from testing.models import DEFAULT_FUNCTIONS, Node
+from testing.port import run_node, session_for
 
 FED = {"X": 0, "lengths": 4, "h": 5, "c": 6}  # positions among a node's inputs
 
@@ -33,9 +33,9 @@ class Pieces:
             values |= self._computed(list(names.values()), values)
             feeds.append({role: values[name] for role, name in names.items()})
             with np.errstate(all="ignore"):
-                own = run_node(node, feeds[-1])
+                outputs = run_node(node, feeds[-1])
             for role, name in zip("Yhc", declared.output, strict=False):
-                values[name] = np.ascontiguousarray(own[role], np.float32)
+                values[name] = np.ascontiguousarray(outputs[role], np.float32)
         return self._computed([self.trained.output], values), feeds
 
     def _computed(self, wanted, values):
@@ -45,7 +45,7 @@ class Pieces:
         if missing not in self._sessions:
             self._sessions[missing] = session_for(self._piece(missing, values))
         session = self._sessions[missing]
-        feed = {each.name: values[each.name] for each in session.get_inputs()}
+        feed = {port.name: values[port.name] for port in session.get_inputs()}
         return dict(zip(missing, session.run(None, feed), strict=True))
 
     def _piece(self, wanted, values):
@@ -69,7 +69,7 @@ def _fed_names(node):
 
 
 def _as_node(node, stored):
-    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
     weights = {role: numpy_helper.to_array(stored[name]) for role, name in zip("WRB", node.input[1:4], strict=True)}
     functions = [list(DEFAULT_FUNCTIONS[node.op_type]) for _ in weights["W"]]
     kept = {name: value for name, value in attributes.items() if name == "linear_before_reset"}
@@ -78,7 +78,7 @@ def _as_node(node, stored):
 
 @dataclass
 class Port:
-    """What `benchmarks.attribution.models.Model` is to a random model: nodes to plant faults in, and inputs."""
+    """What `testing.models.Model` is to a random model: nodes to plant faults in, and inputs."""
 
     pieces: Pieces
     nodes: list[Node]

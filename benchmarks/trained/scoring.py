@@ -5,11 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 import conformance
-from benchmarks.attribution.cases import VISIBLE
-from benchmarks.attribution.scoring import described, naming
 from benchmarks.trained import cases
 from benchmarks.trained.faults import GENERATORS
 from benchmarks.trained.port import Port
+from testing import scoring
+from testing.cases import VISIBLE
 
 CASES = {
     "single": partial(cases.faulty_case, count=1),
@@ -28,28 +28,26 @@ class Outcome(NamedTuple):
 
 def score(kind, folder, seed):
     if kind == "strange":
-        return _of_a_stranger(folder, seed)
+        return _of_an_unknown_fault(folder, seed)
     case = CASES[kind](folder, seed)
     diagnosis, seconds = _diagnosed(case)
     if case.planted:
-        word = naming(case, diagnosis, seed, Port.outputs, GENERATORS)
-    elif diagnosis.verdict == "match" or (diagnosis.verdict == "precision" and kind == "device-sound"):
-        word = diagnosis.verdict
-    elif kind == "sound" or diagnosis.is_named:
-        word = "FALSE ALARM"
+        by_name = partial(scoring.by_name, case, seed, outputs_of=Port.outputs, generators=GENERATORS)
+        word = scoring.of_a_known_fault(diagnosis, by_name)
+    elif kind == "sound":
+        word = scoring.of_a_sound_port(diagnosis.verdict, right=["match"])
     else:
-        word = "missed"
-    return Outcome(word, seconds, described(case, diagnosis))
+        word = scoring.of_a_sound_port(diagnosis.verdict, scoring.PASSING, missed=["unexplained", "inconclusive"])
+    return Outcome(word, seconds, scoring.described(case, diagnosis))
 
 
-def _of_a_stranger(folder, seed):
+def _of_an_unknown_fault(folder, seed):
     """The first size that is past the tolerance counts. No tolerance may be above the cap of float32."""
     for case, moved in cases.strange_cases(folder, seed):
         diagnosis, seconds = _diagnosed(case)
         if diagnosis.verdict != "match" or moved > VISIBLE["float32"]:
             break
-    words = {"match": "FALSE PASS", "precision": "FALSE PASS", "explained": "WRONG", "ambiguous": "WRONG"}
-    return Outcome(words.get(diagnosis.verdict, diagnosis.verdict), seconds, described(case, diagnosis))
+    return Outcome(scoring.of_an_unknown_fault(diagnosis.verdict), seconds, scoring.described(case, diagnosis))
 
 
 def _diagnosed(case):

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
-from benchmarks.trained.sources import DIGESTS, fetched
+from benchmarks.trained.models import HELD_OUT, MODELS, download
 from benchmarks.verdicts.scoring import score
 
 LEAST_MATCHING = 0.95  # of the sound ports
@@ -43,8 +43,7 @@ def main():
     if unknown := set(options.kinds) - {"faulty", "sound"}:
         parser.error(f"unknown kind {unknown.pop()!r}")
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    for name in DIGESTS:
-        fetched(options.folder, name)
+    download(options.folder, MODELS | HELD_OUT)
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         met = [meets_target(kind, options, pool) for kind in options.kinds or ["faulty", "sound"]]
     raise SystemExit(int(not all(met)))

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.attribution import cases as small_cases
-from benchmarks.attribution.cases import VISIBLE, distance
-from benchmarks.attribution.models import onnx_model
 from benchmarks.trained import cases as trained_cases
 from benchmarks.trained.arithmetic import int8_by_row, int8_by_tensor
 from benchmarks.trained.models import MODELS
+from testing import cases as small_cases
+from testing.cases import VISIBLE, distance
+from testing.models import onnx_model
 
 MOST_SIZES = 60  # of one fault that are tried
 ABOVE_ROUNDING = 3  # times as far as printing or 8 bits alone: how far a fault on top of them has to move the output
@@ -73,18 +73,18 @@ def printed(ask, is_faulty, folder, scratch, seed):
 
 
 def checkpoint(is_faulty, folder, scratch, seed):
-    from benchmarks.verdicts import modules  # torch is slow to import
+    from testing import torch_modules  # torch is slow to import
 
-    module, port, x, label = modules.drawn(seed, is_faulty)
-    path = modules.saved(module, scratch / "model.pt", as_training_left_it=seed % 2 == 1)
+    module, port, x, label = torch_modules.drawn(seed, is_faulty)
+    path = torch_modules.saved(module, scratch / "model.pt", as_training_left_it=seed % 2 == 1)
     options = {"batch_first": True} if module.rnn.batch_first else {}
     yield Question(path, {"x": x}, {"y": port(x).detach()}, label, options=options)
 
 
 def int8(is_faulty, folder, scratch, seed):
     """A quantised ONNX model, against onnxruntime's outputs for a faulty one that was quantised in the same way."""
-    from benchmarks.verdicts import modules
-    from tests.diagnosis.quantising import Net, outputs_of, quantised
+    from testing import torch_modules
+    from testing.quantising import Net, outputs_of, quantised
 
     random = np.random.default_rng([10, seed])
     net = Net("LSTM", 8, int(random.choice([16, 32])), seed)
@@ -92,7 +92,7 @@ def int8(is_faulty, folder, scratch, seed):
     sound = outputs_of(model, inputs)
     rounding = distance(sound, outputs_of(net.exported(), inputs))
     while True:
-        for port, label in modules.with_a_growing_fault(net, random):
+        for port, label in torch_modules.with_a_growing_fault(net, random):
             outputs = outputs_of(quantised(port, "reduced", scratch), inputs)
             if distance(outputs, sound) > ABOVE_ROUNDING * rounding:
                 yield Question(model, inputs, outputs, label)

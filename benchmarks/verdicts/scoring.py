@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import conformance
 from benchmarks.verdicts import questions
+from testing.scoring import of_a_sound_port, of_an_unknown_fault
 
 # Seeds go round these in turn. Half are trained models.
 FORMS = {
@@ -20,8 +21,6 @@ FORMS = {
         "small",
     ),
 }  # fmt: skip
-OF_A_FAULT = {"match": "FALSE PASS", "precision": "FALSE PASS", "explained": "WRONG", "ambiguous": "WRONG"}
-OF_A_SOUND_PORT = dict.fromkeys(("explained", "ambiguous", "unexplained", "refused"), "FALSE ALARM")
 
 
 class Outcome(NamedTuple):
@@ -37,13 +36,13 @@ def score(kind, folder, seed):
     forms, started = FORMS[kind], time.process_time()
     form = forms[seed % len(forms)]
     # Each use of a form in the round gets seeds of its own, which in turn go round the models and the faults.
-    own_seed = seed // len(forms) * forms.count(form) + forms[: seed % len(forms)].count(form)
+    form_seed = seed // len(forms) * forms.count(form) + forms[: seed % len(forms)].count(form)
     with tempfile.TemporaryDirectory() as scratch:
-        for question in questions.ASKING[form](kind == "faulty", folder, Path(scratch), own_seed):
+        for question in questions.ASKING[form](kind == "faulty", folder, Path(scratch), form_seed):
             verdict, detail = _answer(question)
             if verdict != "match" or question.must_show:
                 break
-    word = (OF_A_FAULT if kind == "faulty" else OF_A_SOUND_PORT).get(verdict, verdict)
+    word = of_an_unknown_fault(verdict) if kind == "faulty" else of_a_sound_port(verdict)
     return Outcome(form, word, time.process_time() - started, f"{question.label} -> {verdict} {detail}")
 
 

@@ -20,7 +20,7 @@ from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Pool
 from conformance.execution.script import single_call
 from conformance.runtimes.base import Target
-from tests.diagnosis.nodes import node_model
+from testing.one_node import node_model
 
 AFTER = {"cell": "GRU", "linear_before_reset": 1}
 FEATURES = {

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import conformance
-from benchmarks.verdicts.scoring import score
+from testing.cases import sound_case
+from testing.models import onnx_model
 from tests.diagnosis.models import changes, export
 
 H, STEPS = 48, 200
@@ -60,4 +61,6 @@ def test_a_mistake_that_the_outputs_cannot_test_is_said_to_be_so_and_the_first_y
 
 def test_a_sound_model_that_rounding_sends_elsewhere_is_not_blamed_for_what_leads_there_too():
     """In float16, this one's backward state ends where a restart every 60 steps would leave it."""
-    assert score("sound", folder=None, seed=70455).word == "inconclusive"
+    case = sound_case(1_007_045)
+    printed = {name: tensor.astype(float).round(5) for name, tensor in case.observed.items()}
+    assert conformance.diagnose(onnx_model(case.model), case.model.inputs, printed).verdict == "inconclusive"

@@ -8,12 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 import conformance
-from benchmarks.attribution import faults
-from benchmarks.attribution.cases import Planting, planted
-from benchmarks.attribution.models import draw_model, onnx_model
-from benchmarks.attribution.port import run_model
 from conformance.attribution import limits
 from conformance.cli.diagnose import command
+from testing import faults
+from testing.cases import Planting, planted
+from testing.models import draw_model, onnx_model
+from testing.port import run_model
 
 MODEL = draw_model(np.random.default_rng(2), view="Y")
 

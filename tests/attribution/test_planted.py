@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from benchmarks.attribution.cases import sound_case
-from benchmarks.attribution.scoring import score
 from conformance.diagnosis import with_outputs
+from testing.cases import sound_case
+from testing.trial import score
 
 # Faults that cancel, that scramble, or that the first steps do not show.
 HARD = [367, 644, 671, 1019, 1126, 1420]

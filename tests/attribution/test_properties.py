@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import conformance
-from benchmarks.verdicts.modules import FAULTS
+from testing.torch_modules import FAULTS
 from tests.diagnosis.models import Regressor, export
 
 MODELS = st.builds(

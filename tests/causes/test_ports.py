@@ -1,4 +1,4 @@
-"""Faults from real ports, planted in torch modules and in a loop written as C would have it."""
+"""Faults from real ports, planted in torch modules and in the port's loop."""
 
 import io
 
@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import conformance
+from testing.port import looped_node, run_node
 
 T, N, WIDTH, H = 6, 3, 3, 5
 
@@ -34,20 +35,11 @@ def names(result):
     return [cause.change for cause in result.causes]
 
 
-def looped_lstm(lstm, stride=H, twice=False, after_gate=0.0, in_place=False, show_c=False):
-    W, R, Wb, Rb = (parameter.numpy().astype(float) for parameter in lstm.parameters())
-    h, c, Y = np.zeros((N, H)), np.zeros((N, H)), []
-    for x in drawn(T, N, WIDTH).numpy():
-        new = h if in_place else h.copy()
-        for unit in range(H):
-            rows = np.arange(4) * stride + unit
-            i, f, g, o = (x @ W[rows].T + h @ R[rows].T + Wb[rows] + Rb[rows]).T
-            i, f, o = (1 / (1 + np.exp(-each)) for each in (i, f, o))
-            c[:, unit] = (f + after_gate) * c[:, unit] + i * np.tanh(np.tanh(g) if twice else g)
-            new[:, unit] = o * np.tanh(c[:, unit])
-        h = new
-        Y.append((c if show_c else h).copy())
-    return np.array(Y, np.float32)
+def looped_lstm(lstm, stride=H, **quirks):
+    rows = (np.arange(4)[:, None] * stride + np.arange(H)).ravel()
+    node = looped_node("ifgo", [[parameter.numpy()[rows] for parameter in lstm.parameters()]])
+    node.quirks[0].update(quirks)
+    return run_node(node, {"X": drawn(T, N, WIDTH).numpy()})["Y"][:, 0]
 
 
 @pytest.mark.parametrize(
@@ -55,9 +47,9 @@ def looped_lstm(lstm, stride=H, twice=False, after_gate=0.0, in_place=False, sho
     [
         ({"stride": WIDTH}, "weight-layout.input-stride"),
         ({"stride": 0}, "weight-layout.no-stride"),
-        ({"twice": True}, "activation.twice.candidate"),
-        ({"after_gate": 1.0}, "bias.forget-after-gate"),
-        ({"after_gate": 0.3}, "bias.forget-after-gate"),
+        ({"candidate_twice": True}, "activation.twice.candidate"),
+        ({"after_forget": 1.0}, "bias.forget-after-gate"),
+        ({"after_forget": 0.3}, "bias.forget-after-gate"),
         ({"in_place": True}, "state.overwritten"),
     ],
 )
@@ -69,7 +61,7 @@ def test_a_fault_in_the_cell(fault, name, saved):
 
 def test_c_in_place_of_h():
     lstm = layer()
-    assert names(verdict(lstm, {"y": looped_lstm(lstm, show_c=True)})) == ["wiring.c-in-y"]
+    assert names(verdict(lstm, {"y": looped_lstm(lstm, shows_c=True)})) == ["wiring.c-in-y"]
     Y, (_, c) = lstm(drawn(T, N, WIDTH))
     assert names(verdict(lstm, {"y": Y, "hn": c, "cn": c})) == ["wiring.c-for-h"]
 
@@ -122,7 +114,7 @@ def test_lost_frames_and_a_lost_state_are_twins_in_a_final_state():
     gru = layer(torch.nn.GRU)
     result = verdict(gru, {"hn": gru(drawn(T, N, WIDTH)[4:])[1]})
     assert result.verdict == "ambiguous"
-    assert "wiring.frames-lost-first-4" in [each[0].change for each in result.diagnosis.alternatives]
+    assert "wiring.frames-lost-first-4" in [causes[0].change for causes in result.diagnosis.alternatives]
     assert "saving Y" in str(result)
 
 
@@ -185,6 +177,6 @@ def test_rows_that_end_in_one_token_do_not_make_a_stale_state_into_lengths():
     result = verdict(gru, {"hn": gru(x[:-1])[1]}, x=x)
     assert result.verdict == "ambiguous"
     assert {"state.final-stale", "padding.lengths-applied"} <= {
-        each[0].change for each in result.diagnosis.alternatives
+        causes[0].change for causes in result.diagnosis.alternatives
     }
     assert result.causes[0].change == "state.final-stale"

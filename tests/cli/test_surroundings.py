@@ -10,10 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
-from benchmarks.speed.workloads import ported
+from testing.cases import Planting, planted
+from testing.faults import gates_read_as
+from testing.models import draw_model, onnx_model
+from testing.port import run_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and capabilities")
 ONE_CASE = ["run", "--runtime", "onnxruntime", "--export", "node", "-k", "lstm-op14-f32"]
@@ -21,7 +25,14 @@ ONE_CASE = ["run", "--runtime", "onnxruntime", "--export", "node", "-k", "lstm-o
 
 @pytest.fixture
 def diagnosis(tmp_path):
-    return ["diagnose", *ported(tmp_path / "modèle d'été 1", faults=1)]
+    """The command for a port whose gates are swapped."""
+    (folder := tmp_path / "modèle d'été 1").mkdir()
+    model = draw_model(np.random.default_rng(2), view="all")
+    port = planted(model, [Planting(next(gates_read_as(model.nodes[0], "rzn")), [0], None)])
+    onnx.save(onnx_model(model), folder / "model.onnx")
+    np.savez(folder / "in.npz", **model.inputs)
+    np.savez(folder / "out.npz", **run_model(port))
+    return ["diagnose", folder / "model.onnx", "--inputs", folder / "in.npz", "--outputs", folder / "out.npz"]
 
 
 def obey_permissions():
@@ -74,7 +85,7 @@ def test_a_failed_write_leaves_the_old_file_whole(flag, killed, diagnosis, tmp_p
 
 def test_awkward_paths_and_node_names_stay_text(command, diagnosis, tmp_path):
     model, name = onnx.load(diagnosis[1]), "<img src=x> [red]é[/red] \x1b[31m"
-    (node,) = (node for node in model.graph.node if node.op_type == "LSTM")
+    (node,) = (node for node in model.graph.node if node.op_type == "GRU")
     node.name = name
     onnx.save(model, diagnosis[1])
     files = {flag: diagnosis[1].with_name(f"é {flag}.onnx") for flag in ("--fix", "--html", "--json")}

@@ -1,9 +1,11 @@
-"""A GRU and an LSTM as firmware computes them, in float32, from torch's weights. It shares no code with the package."""
+"""A GRU and an LSTM from torch's weights, with the arithmetic of firmware in the port's loop."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from testing.port import looped_node, run_node
 
 
 def logistic(x):
@@ -59,22 +61,11 @@ class Firmware:
     def run(self, weights, X):
         W, R = (self.matrices(weights[f"weight_{side}_l0"]) for side in ("ih", "hh"))
         Wb, Rb = (self.biases(weights[f"bias_{side}_l0"]) for side in ("ih", "hh"))
-        H = R.shape[1]
-        h = c = np.zeros((X.shape[1], H), np.float32)
-        Y = []
-        for x in X:
-            a, b = self.operands(x) @ W.T + Wb, self.operands(h) @ R.T + Rb
-            if len(W) == 4 * H:
-                i, f, g, o = np.split(a + b, 4, axis=1)
-                c = self.sigmoid(f) * c + self.sigmoid(i) * self.tanh(g)
-                h = self.sigmoid(o) * self.tanh(c)
-            else:
-                r, z = np.split(self.sigmoid((a + b)[:, : 2 * H]), 2, axis=1)
-                inner = (r * h) @ R[2 * H :].T + Rb[2 * H :] if self.reset_before else r * b[:, 2 * H :]
-                h = (1 - z) * self.tanh(a[:, 2 * H :] + inner) + z * h
-            h = self.state(h).astype(np.float32)
-            Y.append(h)
-        return np.stack(Y)
+        node = looped_node("ifgo" if len(W) == 4 * R.shape[1] else "rzn", [(W, R, Wb, Rb)])
+        node.attributes["linear_before_reset"] = not self.reset_before
+        curves = {"Sigmoid": self.sigmoid, "Tanh": self.tanh}
+        node.quirks[0].update(operands=self.operands, stored_state=self.state, approximations=curves)
+        return run_node(node, {"X": X})["Y"][:, 0]
 
 
 def drawn(cell, seed=0, H=12, size=5, steps=20, rows=3):

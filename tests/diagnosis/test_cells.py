@@ -9,13 +9,14 @@ import torch
 from click.testing import CliRunner
 
 import conformance
-from benchmarks.cells import from_torch
-from benchmarks.cells.by_hand import Style, written
-from benchmarks.cells.faults import faults_of
-from benchmarks.cells.lookalikes import Normalised
-from benchmarks.cells.port import Network
-from benchmarks.cells.scoring import agrees, outcome, run
 from conformance.cli import main
+from testing.cells import from_torch
+from testing.cells.by_hand import Style, written
+from testing.cells.faults import faults_of
+from testing.cells.lookalikes import Normalised
+from testing.cells.network import Network
+from testing.cells.trial import agrees, outcome
+from testing.port import run_onnx
 
 GRU = Network("rzn", states=True, steps=4)
 
@@ -134,7 +135,7 @@ def test_fuse_keeps_the_first_state_of_a_row_with_no_steps(tmp_path):
     onnx.save(written(network, Style("scan")), tmp_path / "model.onnx")
     assert invoked("fuse", tmp_path / "model.onnx", tmp_path / "fused.onnx").exit_code == 0
     feed = network.feed() | {"lengths": np.array([0, 9, 3, 1])}
-    before, after = (run(onnx.load(tmp_path / name), feed) for name in ("model.onnx", "fused.onnx"))
+    before, after = (run_onnx(onnx.load(tmp_path / name), feed) for name in ("model.onnx", "fused.onnx"))
     for name, tensor in before.items():
         np.testing.assert_allclose(after[name], tensor, atol=1e-5)
 

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
 import conformance
-from benchmarks.cells.scoring import run
 from conformance.errors import InputError, NotExpressibleError
+from testing.port import run_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = torch.tensor(np.random.default_rng(0).normal(size=(4, 4, 5)), dtype=torch.float32)
@@ -176,7 +176,7 @@ def exported(module, path):
 
 
 def assert_runs_as(path, module):
-    torch.testing.assert_close(torch.tensor(run(onnx.load(path), {"X": X.numpy()})["Y"][:, 0]), module(X))
+    torch.testing.assert_close(torch.tensor(run_onnx(onnx.load(path), {"X": X.numpy()})["Y"][:, 0]), module(X))
 
 
 @pytest.mark.parametrize("names", [("h0", "c0"), ("hidden_init", "cell_init")])
@@ -250,5 +250,5 @@ def test_an_onnx_model_that_is_a_stack(tmp_path, dtype):
     source = randomised(nn.LSTM(5, 3, 2, batch_first=True, bidirectional=True), 0).to(dtype)
     torch.onnx.export(source, (X.to(dtype),), tmp_path / "model.onnx", dynamo=False)
     conformance.convert(tmp_path / "model.onnx", tmp_path / "out.onnx", target="onnx")
-    outputs = run(onnx.load(tmp_path / "out.onnx"), {"X": X.to(dtype).transpose(0, 1).numpy()})
+    outputs = run_onnx(onnx.load(tmp_path / "out.onnx"), {"X": X.to(dtype).transpose(0, 1).numpy()})
     torch.testing.assert_close(torch.tensor(outputs["Y_h"]), source(X.to(dtype))[1][0], atol=2e-3, rtol=0)

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 from torch import nn
 
 import conformance
-from benchmarks.cells.scoring import run
 from conformance.cli import main
 from conformance.graphs.recognition import lifting
 from conformance.graphs.recognition.lifting import lift
+from testing.port import run_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -77,7 +77,7 @@ def feed(steps):
 
 def assert_same(original, other, lengths=(2, 5, 33, 61, 230)):
     for steps in lengths:
-        np.testing.assert_allclose(run(other, feed(steps))["y"], run(original, feed(steps))["y"], atol=1e-5)
+        np.testing.assert_allclose(run_onnx(other, feed(steps))["y"], run_onnx(original, feed(steps))["y"], atol=1e-5)
 
 
 def fuse(model, folder):
@@ -138,11 +138,11 @@ def test_a_state_that_may_be_fed_is_not_fixed(tmp_path):
 
 def test_a_repair_keeps_the_range(tmp_path):
     model = exported("last")
-    assert conformance.diagnose(model, feed(40), run(model, feed(40))).verdict == "match"
+    assert conformance.diagnose(model, feed(40), run_onnx(model, feed(40))).verdict == "match"
     port = onnx.ModelProto.FromString(model.SerializeToString())
     (body,) = next(node for node in port.graph.node if node.op_type == "Loop").attribute
     next(node for node in body.g.node if node.op_type == "Tanh").op_type = "Relu"
-    result = conformance.diagnose(model, feed(9), run(port, feed(9)), fix=tmp_path / "fixed.onnx")
+    result = conformance.diagnose(model, feed(9), run_onnx(port, feed(9)), fix=tmp_path / "fixed.onnx")
     assert_same(port, onnx.load(result.fixed))
 
 

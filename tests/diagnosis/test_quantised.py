@@ -8,9 +8,9 @@ from onnxruntime.quantization import quantize_dynamic
 
 import conformance
 from conformance.graphs.quantised.model import QuantisedModel
+from testing.quantising import Net, damaged, outputs_of, quantised
+from testing.wrappers import log_of
 from tests.diagnosis.models import changes, export
-from tests.diagnosis.quantising import Net, damaged, outputs_of, quantised
-from tests.diagnosis.wrappers import log_of
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"

@@ -14,7 +14,7 @@ from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.runtimes.survey import survey
 from conformance.errors import InputError, UnavailableError
 from conformance.runtimes.base import Target
-from tests.diagnosis.nodes import node_model
+from testing.one_node import node_model
 
 
 def run(model, inputs, provider="CPUExecutionProvider"):

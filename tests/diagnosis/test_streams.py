@@ -7,8 +7,8 @@ import torch
 
 import conformance
 from conformance.errors import InputError
+from testing.wrappers import FAULTS, log_of
 from tests.diagnosis.models import changes, export
-from tests.diagnosis.wrappers import FAULTS, log_of
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
@@ -70,7 +70,7 @@ def test_a_fault_of_the_wrapper_is_named_from_the_probabilities(model, fault):
 
 def test_two_layers_get_each_others_states():
     model = streaming(Detector(layers=2), steps=3)
-    inputs, log = logged(model, mixed=lambda new: {name: each[::-1].copy() for name, each in new.items()})
+    inputs, log = logged(model, mixed=lambda new: {name: state[::-1].copy() for name, state in new.items()})
     result = conformance.diagnose(model, inputs, {"p": log["p"]}, stream=True)
     assert changes(result) == ["state.fed-layers-swapped.0.states"], str(result)
 

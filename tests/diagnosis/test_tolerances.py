@@ -10,8 +10,8 @@ import torch
 
 import conformance
 from conformance.errors import InputError
+from testing.quantising import Net, outputs_of, quantised
 from tests.diagnosis.models import Regressor, export
-from tests.diagnosis.quantising import Net, outputs_of, quantised
 
 X = torch.randn(12, 2, Regressor.WIDTH, generator=torch.Generator().manual_seed(0))
 

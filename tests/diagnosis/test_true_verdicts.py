@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import conformance
-from benchmarks.attribution.cases import faulty_case, sound_case
-from benchmarks.attribution.models import onnx_model
 from conformance.errors import InputError
+from testing.cases import faulty_case, sound_case
+from testing.models import onnx_model
 from tests.diagnosis.models import changes, cpu_session, export
 from tests.diagnosis.small_device import Firmware, drawn
 
@@ -54,14 +54,14 @@ def test_the_error_is_the_plain_difference_and_only_the_wrong_output_is_blamed()
 @pytest.mark.parametrize(("size", "verdict"), [(0.05, "ambiguous"), (1.0, "explained")])
 def test_a_hard_tanh_is_told_from_the_identity_only_past_its_range(size, verdict):
     weights, X = drawn("gru", H=4, steps=6)
-    weights = {name: each * (0.5 if size < 1 else 1) for name, each in weights.items()}
+    weights = {name: tensor * (0.5 if size < 1 else 1) for name, tensor in weights.items()}
     X = X * np.float32(size)
     result = conformance.diagnose(
         weights, X, Firmware(tanh=lambda x: x.clip(-1, 1)).run(weights, X), convention="pytorch"
     )
     assert result.verdict == verdict
     assert "activation.candidate-hardtanh" in [
-        each[0].change for each in result.diagnosis.alternatives or [result.causes]
+        causes[0].change for causes in result.diagnosis.alternatives or [result.causes]
     ]
     assert ("larger inputs" in str(result)) == (verdict == "ambiguous")
 
@@ -79,7 +79,7 @@ def test_notes_speak_only_of_what_the_data_have():
     assert "forget" not in str(conformance.diagnose(model, x, outputs))
     weights, X = drawn("lstm", steps=1)
     module = torch.nn.LSTM(5, 12)
-    module.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+    module.load_state_dict({name: torch.tensor(tensor) for name, tensor in weights.items()})
     c0 = torch.full((1, 3, 12), 3.0)
     Y = module(torch.tensor(X), (0 * c0, c0))[0]
     report = str(conformance.diagnose(weights, {"x": X, "c0": c0}, Y, convention="pytorch"))
@@ -108,7 +108,7 @@ def test_decimals_in_a_binary_file_count_as_printed_ones(dtype):
 
 def test_an_unexplained_error_is_placed():
     weights, X = drawn("gru", H=6, steps=12)
-    other = {name: each.copy() for name, each in weights.items()}
+    other = {name: tensor.copy() for name, tensor in weights.items()}
     other["weight_hh_l0"][6 + 4] += np.linspace(-0.4, 0.5, 6)  # torch's second block is the update gate
     result = conformance.diagnose(weights, X, Firmware().run(other, X), convention="pytorch")
     assert result.verdict == "unexplained"

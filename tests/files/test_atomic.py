@@ -8,10 +8,10 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.cells.by_hand import Style, written
-from benchmarks.cells.port import Network
 from conformance.cli import main
 from conformance.files.atomic import replacing
+from testing.cells.by_hand import Style, written
+from testing.cells.network import Network
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs modes and links")
 

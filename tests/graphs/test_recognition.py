@@ -6,18 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.cells.by_hand import CHOICES, Cell, Style, written
-from benchmarks.cells.lookalikes import LOOKALIKES, STRANGERS, lookalike
-from benchmarks.cells.port import Network
-from benchmarks.cells.scoring import DIRECTIONS, agrees, run
-from benchmarks.cells.spellings import by_onnxruntime
-from benchmarks.cells.writing import Graph
 from conformance.graphs.building.build import build
 from conformance.graphs.recognition import lifting
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.recognition.reading import cell_weights
 from conformance.graphs.walking import all_nodes
 from conformance.suite.cases.layer import LayerCase
+from testing.cells.by_hand import CHOICES, Cell, Style, written
+from testing.cells.lookalikes import LOOKALIKES, OTHER_CELLS, lookalike
+from testing.cells.network import Network
+from testing.cells.trial import DIRECTIONS, agrees
+from testing.cells.writing import Graph, by_onnxruntime
+from testing.port import run_onnx
 
 NETWORKS = st.builds(
     Network,
@@ -40,8 +40,8 @@ def operators(model):
 
 
 def assert_same(model, lifted, feed):
-    wanted = run(model, feed)
-    for name, tensor in run(lifted.model, feed).items():
+    wanted = run_onnx(model, feed)
+    for name, tensor in run_onnx(lifted.model, feed).items():
         np.testing.assert_allclose(tensor, wanted[name], atol=1e-5)
 
 
@@ -185,7 +185,7 @@ def test_nothing_is_found_in_a_graph_that_only_looks_alike(build):
     assert (lifted.cells, lifted.others) == ({}, ())
 
 
-@pytest.mark.parametrize(("cell", "gates"), STRANGERS)
+@pytest.mark.parametrize(("cell", "gates"), OTHER_CELLS)
 @pytest.mark.parametrize(("form", "steps"), [("unrolled", 3), ("scan", 3), ("step", 0)])
 def test_another_cell_is_reported_and_not_forced(cell, gates, form, steps):
     lifted = lift(written(Network(gates, steps=steps, states=True), Style(form), cell))

@@ -7,11 +7,11 @@ from conformance.runtimes.base import Target
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
 from conformance.suite.jobs import judge
-from tests import kernel
+from testing import kernel
 
 
 def check(name, keys):
-    return Check(LayerCase(**keys), None, Target(f"tests.kernel:{name}"), "node")
+    return Check(LayerCase(**keys), None, Target(f"testing.kernel:{name}"), "node")
 
 
 def is_right(name, keys):
@@ -63,7 +63,7 @@ def test_the_bug_is_named(name, cause):
 
 def test_a_clamp_is_named_with_its_limit_also_where_only_another_case_shows_that():
     pattern = "lstm-cell1000-op14-f32 or lstm-h19-inf.c-op14-f32"
-    report = conformance.run(runtimes=["tests.kernel:ClampedCell"], exports=["node"], pattern=pattern, jobs=1)
+    report = conformance.run(runtimes=["testing.kernel:ClampedCell"], exports=["node"], pattern=pattern, jobs=1)
     assert len(report.results) == 2
     for result in report.results:
         (cause,) = result.diagnosis.causes
@@ -81,7 +81,7 @@ def test_a_fault_of_later_calls_is_named_beside_one_of_every_call():
 
 
 def test_the_quick_cases_pass_the_sound_kernel():
-    report = conformance.run(runtimes=["tests.kernel:Sound"], exports=["node"], quick=True, jobs=1)
+    report = conformance.run(runtimes=["testing.kernel:Sound"], exports=["node"], quick=True, jobs=1)
     assert 55 <= len(report.results) <= 70
     assert {result.status for result in report.results} == {"pass"}
     assert all(report.features[result.case]["isolates"] for result in report.results)

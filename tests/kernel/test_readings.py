@@ -6,10 +6,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 import conformance
 from conformance.reference.activations import Activation
-from tests.kernel import Backend, LiteralKernel
+from testing.kernel import Backend, LiteralKernel
 from tests.suite.in_process import report_on
 
 NAN, INF = np.nan, np.inf
+LITERAL = "testing.kernel:Literal"
 
 
 class RepeatsOutputs(LiteralKernel):
@@ -49,9 +50,14 @@ def test_an_activation_of_nan_and_infinity_is_what_its_formula_gives(name, wante
 @pytest.mark.parametrize(
     ("runtime", "keys", "status", "causes"),
     [
-        ("tests.kernel:Literal", {}, "variant", {"peephole.omitted-as-zero"}),
-        ("tests.kernel:Literal", {"direction": "bidirectional", "layers": 2}, "variant", {"peephole.omitted-as-zero"}),
-        ("tests.kernel:Literal", {"layout": 1, "dtype": "float16"}, "variant", {"peephole.omitted-as-zero"}),
+        (LITERAL, {}, "variant", {"peephole.omitted-as-zero"}),
+        (
+            LITERAL,
+            {"direction": "bidirectional", "layers": 2},
+            "variant",
+            {"peephole.omitted-as-zero"},
+        ),
+        (LITERAL, {"layout": 1, "dtype": "float16"}, "variant", {"peephole.omitted-as-zero"}),
         (
             f"{__name__}:Repeating",
             {"lengths": "ragged"},
@@ -83,7 +89,7 @@ def node_model(operator, gates, units, inputs, **attributes):
     [
         ("onnx-reference", "LSTM", 4, 1, {"X": [[[1, 2]]], "c": [[[-INF]]]}, {}),
         ("onnxruntime", "RNN", 1, 4, {"X": [[[NAN, 1]], [[1, 2]], [[2, -1]]]}, {"activation_alpha": [0.1]}),
-        ("tests.kernel:Literal", "RNN", 1, 4, {"X": [[[1, 2]], [[2, -1]]]}, {"activation_alpha": [1.0], "clip": 1.0}),
+        (LITERAL, "RNN", 1, 4, {"X": [[[1, 2]], [[2, -1]]]}, {"activation_alpha": [1.0], "clip": 1.0}),
     ],
 )
 def test_diagnose_accepts_the_formulas(runtime, operator, gates, units, inputs, attributes):

@@ -10,7 +10,7 @@ from conformance.graphs.nodes import recurrent_nodes
 from conformance.reference.program import evaluate
 from conformance.repair.workarounds.plans import NODE, REWRITES, plans_for
 from conformance.repair.workarounds.splicing import operations_of, rewritten, with_recent_opset
-from tests.diagnosis.nodes import node_model
+from testing.one_node import node_model
 
 MODELS = {
     "everything": {"cell": "LSTM", "direction": "bidirectional", "lengths": True, "states": True, "peepholes": True},

@@ -60,7 +60,7 @@ def test_a_runtime_fault_is_named(name, backend, export, change):
 
 
 def test_a_session_that_remembers_is_told_by_fresh_ones():
-    diagnosis = result_of("shard2-gru-after-op14-f32", "tests.kernel:CachedProjection", "node").diagnosis
+    diagnosis = result_of("shard2-gru-after-op14-f32", "testing.kernel:CachedProjection", "node").diagnosis
     assert diagnosis.verdict == "unexplained"
     assert "right in a session of its own" in diagnosis.notes[0]
 

@@ -19,8 +19,8 @@ from conformance.suite.plan import within_promises
 from conformance.suite.results import known
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import Report
-from tests.kernel.backend import Backend
-from tests.kernel.sound import Kernel
+from testing.kernel.backend import Backend
+from testing.kernel.sound import Kernel
 from tests.suite.in_process import report_on
 
 HERE = "tests.suite.test_statuses"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernel import Backend, Kernel
+from testing.kernel import Backend, Kernel
 from tests.suite.in_process import report_on
 
 

@@ -10,8 +10,8 @@ from conformance.suite.boundaries.asking import smallest_check
 from conformance.suite.conditions.ranges import Range
 from conformance.suite.results import known
 from conformance.suite.results.findings import findings
-from tests.kernel.backend import Backend
-from tests.kernel.sound import Kernel
+from testing.kernel.backend import Backend
+from testing.kernel.sound import Kernel
 from tests.suite.in_process import NoPool, report_on
 
 
@@ -62,7 +62,7 @@ def tail_run():
     sizes.append({"hidden_size": 35, "cell": "rnn", "steps": 3})
     crowded = {"hidden_size": 19, "direction": "bidirectional", "lengths": "ragged", "layout": 1}
     pool = NoPool()
-    return report_on("tests.kernel:HiddenTail", *sizes, crowded, {"hidden_size": 20, "bias": False}, pool=pool), pool
+    return report_on("testing.kernel:HiddenTail", *sizes, crowded, {"hidden_size": 20, "bias": False}, pool=pool), pool
 
 
 def conditions_of(boundary):
@@ -95,7 +95,7 @@ def test_the_smallest_case_is_a_reproducer():
 def test_a_known_range_excuses_only_what_lies_in_it(tmp_path):
     report = tail_run()[0]
     (tmp_path / "known.toml").write_text(
-        '[[deviation]]\nruntime = "tests.kernel:HiddenTail"\nstatus = "mismatch"\nchange = "unexplained"\n'
+        '[[deviation]]\nruntime = "testing.kernel:HiddenTail"\nstatus = "mismatch"\nchange = "unexplained"\n'
         'when = { hidden_size = { min = 17, max = 32, not_multiple_of = 8 } }\nreason = "planted"\n'
     )
     marked, _ = known.apply_deviations(
@@ -107,29 +107,29 @@ def test_a_known_range_excuses_only_what_lies_in_it(tmp_path):
 
 def test_features_that_do_not_matter_are_taken_out():
     keys = {"direction": "bidirectional", "lengths": "ragged", "clip": 0.8, "hidden_size": 48, "layout": 1}
-    (result,) = report_on("tests.kernel:VectorPathIgnoresClip", keys).results
+    (result,) = report_on("testing.kernel:VectorPathIgnoresClip", keys).results
     assert result.subjects == ("clip.ignored",)
     assert result.boundaries[0].smallest == {"cell": "lstm", "clip": 0.8, "hidden_size": 32}
 
 
 def test_a_limit_from_one_case_does_not_stand_in_for_an_ignored_clip():
     keys = {"cell_state": 300.0}, {"hidden_size": 32, "clip": 0.8, "direction": "reverse"}
-    report = report_on("tests.kernel:ClampedCell__VectorPathIgnoresClip", *keys, asks=False)
+    report = report_on("testing.kernel:ClampedCell__VectorPathIgnoresClip", *keys, asks=False)
     assert [result.subjects for result in report.results] == [("clip.cell-clamped",), ("clip.ignored",)]
 
 
 def test_a_case_that_fails_under_a_more_exact_name_is_not_called_right():
-    (result,) = report_on("tests.kernel:CachedProjection", {"layers": 2}).results
+    (result,) = report_on("testing.kernel:CachedProjection", {"layers": 2}).results
     assert result.boundaries[0].conditions == ()
 
 
 def test_a_later_call_is_told_from_the_first():
-    (result,) = report_on("tests.kernel:StaleState", {"initial": "none"}).results
+    (result,) = report_on("testing.kernel:StaleState", {"initial": "none"}).results
     assert str(result.boundaries[0]).startswith("Right in a fresh session, wrong on its second call")
 
 
 def test_a_fault_of_values_is_not_put_down_to_the_call_that_shows_it():
-    boundaries = report_on("tests.kernel:SigmoidSnaps", {"preactivation": 8.0}).results[0].boundaries
+    boundaries = report_on("testing.kernel:SigmoidSnaps", {"preactivation": 8.0}).results[0].boundaries
     assert [boundary.call for boundary in boundaries] == [""]
 
 
@@ -140,12 +140,12 @@ def test_plain_cases_that_reach_a_magnitude_by_chance_join_its_finding():
 
 
 def test_a_constant_from_a_simpler_case_needs_fewer_values_than_a_fitted_one():
-    (result,) = report_on("tests.kernel:TanhTable", {"cell": "rnn", "preactivation": 30.0}, asks=False).results
+    (result,) = report_on("testing.kernel:TanhTable", {"cell": "rnn", "preactivation": 30.0}, asks=False).results
     assert list(result.subjects) == ["activation.tanh-clamped"]
 
 
 def test_a_magnitude_is_bisected():
-    (result,) = report_on("tests.kernel:SigmoidOverflows", {"preactivation": 1000.0}).results
+    (result,) = report_on("testing.kernel:SigmoidOverflows", {"preactivation": 1000.0}).results
     assert 80 < conditions_of(result.boundaries[0])["preactivation"].range.min < 92
 
 

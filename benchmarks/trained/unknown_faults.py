@@ -64,7 +64,7 @@ def fading_outputs(node, random, strength):
     node.after.append(edit)
 
 
-STRANGERS = (
+UNKNOWN_FAULTS = (
     one_scaled_row, one_changed_weight, other_training_run, noisy_biases, two_units_mixed, weak_vector_tail,
     noisy_inputs, one_wrong_value, fading_outputs,
 )  # fmt: skip

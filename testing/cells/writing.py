@@ -1,8 +1,12 @@
 """A small way to write ONNX graphs by hand."""
 
+import tempfile
 from itertools import count
+from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 
@@ -52,3 +56,13 @@ class Graph:
 
 def _declared(name, shape, dtype):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def by_onnxruntime(model):
+    """The model as onnxruntime's optimiser rewrites it."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "model.onnx")), 4
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnx.load(options.optimized_model_filepath)

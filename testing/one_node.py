@@ -47,7 +47,7 @@ def node_model(
             inputs[initial] = random.uniform(-0.8, 0.8, (D, batch, hidden)).astype(dtype)
     if attributes.get("layout"):
         inputs = {name: np.ascontiguousarray(tensor.swapaxes(0, 1)) for name, tensor in inputs.items()}
-        axes = {name: [N, *(size for at, size in enumerate(own) if at != len(own) - 2)] for name, own in axes.items()}
+        axes = {name: [N, *(size for at, size in enumerate(old) if at != len(old) - 2)] for name, old in axes.items()}
         axes["sequence_lens"] = [N]
     if lengths:
         inputs["sequence_lens"] = np.array([steps - 2, steps, 1, *[2] * batch][:batch], np.int32)

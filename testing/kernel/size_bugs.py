@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.kernel.sound import Kernel
+from testing.kernel.sound import Kernel
 
 
 class HiddenTail(Kernel):

@@ -47,7 +47,11 @@ def smeared_inputs(node, random):
 
 def unevenly_scaled_outputs(node, random):
     factors = np.linspace(1, random.choice([1.004, 1.04, 0.8]), node.hidden)
-    node.after.append(lambda outputs: {name: (each * factors).astype(each.dtype) for name, each in outputs.items()})
+
+    def edit(outputs):
+        return {name: (tensor * factors).astype(tensor.dtype) for name, tensor in outputs.items()}
+
+    node.after.append(edit)
 
 
 def a_late_nan(node, random):
@@ -69,7 +73,7 @@ def _add_to_one_late_value(node, random, amount):
     node.after.append(edit)
 
 
-STRANGERS = (
+UNKNOWN_FAULTS = (
     random_weights, one_scaled_row, a_late_nan, one_changed_weight, noisy_weights, weak_last_unit, two_units_exchanged,
     one_offset_feature, smeared_inputs, unevenly_scaled_outputs, one_wrong_output,
 )  # fmt: skip

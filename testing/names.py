@@ -5,10 +5,10 @@ from itertools import permutations
 
 import numpy as np
 
-from benchmarks.attribution import faults
-from benchmarks.attribution.cases import Planting
-from benchmarks.attribution.faults import Fault
-from benchmarks.attribution.models import GATES
+from testing import faults
+from testing.cases import Planting
+from testing.faults import Fault
+from testing.models import GATES
 
 SIDES = {"": None, "forward": 0, "backward": 1}
 SUBSTITUTES = {
@@ -37,7 +37,7 @@ def plantings_named(answer, model, generators, known=()):
         if placed is None:
             return None
         position, planting = placed
-        planting.fault = next((each.fault for each in known if each.name == name), planting.fault)
+        planting.fault = next((earlier.fault for earlier in known if earlier.name == name), planting.fault)
         found.append((position, planting))
     return in_planting_order(found)
 

@@ -1,6 +1,7 @@
 """Small torch models, quantised by onnxruntime's own tools."""
 
 import copy
+import io
 import logging
 
 import numpy as np
@@ -9,8 +10,6 @@ import onnxruntime
 import torch
 from onnx import numpy_helper
 from onnxruntime import quantization
-
-from tests.diagnosis.models import export
 
 STEPS, BATCH = 4, 3
 
@@ -29,8 +28,8 @@ class Net(torch.nn.Module):
         if isinstance(self.rnn, torch.nn.LSTM):
             return self.head(self.rnn(x)[0])
         state, steps = None, []
-        for each in x.unbind():
-            state = self.rnn(each, state)
+        for frame in x.unbind():
+            state = self.rnn(frame, state)
             steps.append(state[0] if isinstance(state, tuple) else state)
         return self.head(torch.stack(steps))
 
@@ -44,7 +43,9 @@ class Net(torch.nn.Module):
         return {"x": np.random.default_rng(seed).normal(size=(STEPS, BATCH, self.rnn.input_size)).astype(np.float32)}
 
     def exported(self):
-        return export(self, torch.tensor(self.inputs()["x"]), input_names=["x"], output_names=["y"])
+        x, written = torch.tensor(self.inputs()["x"]), io.BytesIO()
+        torch.onnx.export(self.eval(), (x,), written, input_names=["x"], output_names=["y"], dynamo=False)
+        return onnx.load_from_string(written.getvalue())
 
 
 class _Calibration(quantization.CalibrationDataReader):

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 
-from benchmarks.attribution.cases import VISIBLE, distance
+from testing.cases import VISIBLE, distance
 
 
 class Model(torch.nn.Module):
@@ -92,10 +92,10 @@ def drawn(seed, is_faulty):
         if not is_faulty:
             return module, module, x, ""
         for port, label in _with_a_wrong_chain(module) if is_of_the_chain else with_a_growing_fault(module, random):
-            own, other = ({"y": (each(x) - module.head.bias).detach().numpy()} for each in (module, port))
+            sound, faulty = ({"y": (side(x) - module.head.bias).detach().numpy()} for side in (module, port))
             # Beside a large bias, float32 has coarse steps of its own.
             step = np.spacing(module.head.bias.abs().max().item(), dtype=np.float32)
-            if distance(other, own) > VISIBLE["float32"] and np.abs(other["y"] - own["y"]).max() > 32 * step:
+            if distance(faulty, sound) > VISIBLE["float32"] and np.abs(faulty["y"] - sound["y"]).max() > 32 * step:
                 return module, port, x, label
 
 

@@ -1,16 +1,16 @@
 """A NumPy ONNX backend for RNN, GRU and LSTM, with bugs to switch on. It shares no code with the package.
 
-    conformance run --export node --runtime tests.kernel:Sound
-    conformance run --export node --runtime tests.kernel:HiddenTail
-    conformance run --export node --runtime tests.kernel:HiddenTail__ClampedCell
+    conformance run --export node --runtime testing.kernel:Sound
+    conformance run --export node --runtime testing.kernel:HiddenTail
+    conformance run --export node --runtime testing.kernel:HiddenTail__ClampedCell
 
 A bug is a subclass of `Kernel`. Its `kinds` are the kinds of cause that may be named for it, its `keys` are the case
 keys by which a boundary may describe it, and `shown_by` holds the keys of a small case on which it goes wrong.
 """
 
-from tests.kernel import call_bugs, size_bugs, value_bugs
-from tests.kernel.backend import Backend
-from tests.kernel.sound import Kernel, LiteralKernel
+from testing.kernel import call_bugs, size_bugs, value_bugs
+from testing.kernel.backend import Backend
+from testing.kernel.sound import Kernel, LiteralKernel
 
 BUGS = {
     name: bug

@@ -1,4 +1,4 @@
-"""A network as plain numbers, and a NumPy loop that runs it. This shares no code with the package.
+"""A network as plain numbers, which the port runs.
 
 Inputs are x [N, T, I] and, if the network has them, h0 and c0 [N, H] and lengths [N]. Outputs are y [N, T, D * H] and
 the top layer's h and c. A single step has x [N, I] and no y.
@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from testing.port import looped_node, run_node
+
 FUNCTIONS = {
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "linear": lambda x: x,
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-    "softsign": lambda x: x / (1 + abs(x)),
-    "hard_sigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
+    "sigmoid": ("Sigmoid",),
+    "linear": ("Affine", 1.0, 0.0),
+    "tanh": ("Tanh",),
+    "relu": ("Relu",),
+    "softsign": ("Softsign",),
+    "hard_sigmoid": ("HardSigmoid", 1 / 6, 0.5),
 }
 
 
@@ -83,38 +85,19 @@ class Network:
         return feed
 
     def run(self, feed):
-        x = feed["x"].astype(np.float64).reshape(len(feed["x"]), -1, self.inputs)
+        X = feed["x"].astype(np.float64).reshape(len(feed["x"]), -1, self.inputs).swapaxes(0, 1)
         for sides in self.layers:
-            results = [self._run_side(side, x, feed) for side in sides]
-            x, h, c = (np.concatenate(parts, axis=-1) for parts in zip(*results, strict=True))
-        return {"y": x.astype(np.float32), "h": h.astype(np.float32), "c": c.astype(np.float32)}
+            firsts = {name: np.stack([feed[f"{name}0"]] * len(sides)) for name in "hc" if f"{name}0" in feed}
+            outputs = run_node(self._node(sides), {"X": X, "lengths": feed.get("lengths")} | firsts)
+            X = np.concatenate(list(outputs["Y"].swapaxes(0, 1)), axis=-1)
+        joined = {"y": X.swapaxes(0, 1)} | {name: np.hstack(list(outputs[name])) for name in "hc"}
+        return {name: tensor.astype(np.float32, order="C") for name, tensor in joined.items()}
 
-    def _run_side(self, side, x, feed):
-        N, T, _ = x.shape
-        y, finals = np.zeros((N, T, self.hidden)), np.zeros((2, N, self.hidden))
-        for row in range(N):
-            h, c = (feed[name][row] if name in feed else np.zeros(self.hidden) for name in ("h0", "c0"))
-            times = range(feed["lengths"][row] if "lengths" in feed else T)
-            for time in reversed(times) if side.backward else times:
-                h, c = self._step(side, x[row, time], h, c)
-                y[row, time] = h
-            finals[:, row] = h, c
-        return y, *finals
-
-    def _step(self, side, x, h, c):
+    def _node(self, sides):
+        node = looped_node(self.gates, [(side.W, side.R, side.Wb, side.Rb) for side in sides])
         gate, candidate = FUNCTIONS[self.gate], FUNCTIONS[self.candidate]
-
-        def by_gate(tensor):
-            return dict(zip(self.gates, np.split(tensor, len(self.gates)), strict=True))
-
-        from_x, from_h = by_gate(side.W @ x + side.Wb), by_gate(side.R @ h + side.Rb)
-        total = {name: from_x[name] + from_h[name] for name in self.gates}
-        if self.cell == "rnn":
-            return candidate(total["h"]), c
-        if self.cell == "lstm":
-            c = gate(total["f"]) * c + gate(total["i"]) * candidate(total["g"])
-            return gate(total["o"]) * candidate(c), c
-        z, r = gate(total["z"]), gate(total["r"])
-        inner = r * from_h["n"] if self.reset_after else by_gate(side.R @ (r * h) + side.Rb)["n"]
-        kept = z if self.update_keeps else 1 - z
-        return kept * h + (1 - kept) * candidate(from_x["n"] + inner), c
+        node.functions = [[candidate] if self.cell == "rnn" else [gate, candidate, candidate] for _ in sides]
+        node.attributes["linear_before_reset"] = self.reset_after
+        for position, side in enumerate(sides):
+            node.quirks[position].update(flipped=side.backward != (position == 1), update_flipped=not self.update_keeps)
+        return node

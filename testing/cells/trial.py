@@ -1,29 +1,24 @@
 """Judging one spelling, and one fault planted in it. Repairs are run on onnxruntime, with inputs of their own."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import conformance
 from conformance.diagnosis.deployed.inspection import inspect
+from testing.port import run_onnx
+from testing.scoring import by_kind, of_a_known_fault
 
 FORMS = {"RNN", "GRU", "LSTM", "Loop", "Scan"}
 DIRECTIONS = {"f": "forward", "b": "reverse", "fb": "bidirectional"}
 
 
-def run(model, feed):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return dict(zip((port.name for port in session.get_outputs()), session.run(None, feed), strict=True))
-
-
 def agrees(model, compute, feed):
     wanted = compute(feed)
-    return all(np.allclose(tensor, wanted[name], 1e-4, 1e-4) for name, tensor in run(model, feed).items())
+    return all(np.allclose(tensor, wanted[name], 1e-4, 1e-4) for name, tensor in run_onnx(model, feed).items())
 
 
 def is_recognised(network, model):
@@ -41,18 +36,15 @@ def form_of(model):
 
 
 def outcome(model, fault):
-    """One of "repaired", "named", "missed" and "wrong", and the report."""
+    """The scorer's word or, where there is a repair, the word for that; and the report."""
     feed = fault.network.feed()
     outputs = fault.run(feed)
     with tempfile.TemporaryDirectory() as folder:
         saved = {port.name: outputs[port.name] for port in model.graph.output}
         result = conformance.diagnose(model, feed, saved, fix=Path(folder, "fixed.onnx"))
         fixed = result.fixed and onnx.load(result.fixed)
-    if result.verdict in ("unexplained", "inconclusive"):
-        return "missed", str(result)
-    if {cause.kind for cause in result.causes} != {fault.kind}:
-        return "wrong", str(result)
-    if not fixed:
-        return "named", str(result)
+    word = of_a_known_fault(result.diagnosis, partial(by_kind, fault.kind))
+    if word != "named" or not fixed:
+        return word, str(result)
     is_right = form_of(fixed) == form_of(model) and agrees(fixed, fault.run, fault.network.feed(seed=1))
-    return ("repaired" if is_right else "wrong"), str(result)
+    return ("repaired" if is_right else "BADLY REPAIRED"), str(result)

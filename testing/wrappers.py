@@ -22,7 +22,7 @@ def log_of(model, inputs, states, sources, fault="", mixed=None, steady=None):
     names, calls = [port.name for port in session.get_outputs()], len(next(iter(inputs.values())))
 
     def call(number, state):
-        feed = {name: each[number] for name, each in inputs.items()} | (steady or {}) | state
+        feed = {name: frames[number] for name, frames in inputs.items()} | (steady or {}) | state
         outputs = dict(zip(names, session.run(None, feed), strict=True))
         return outputs, {port: outputs[name] for port, name in sources.items()}
 
@@ -41,4 +41,4 @@ def log_of(model, inputs, states, sources, fault="", mixed=None, steady=None):
             state = states
         elif fault != "never":
             state = mixed(new) if mixed else new
-    return {name: np.stack([each[name] for each in log]) for name in log[0]}
+    return {name: np.stack([entry[name] for entry in log]) for name in log[0]}

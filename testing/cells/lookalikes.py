@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.cells.by_hand import Cell
-from benchmarks.cells.writing import Graph
+from testing.cells.by_hand import Cell
+from testing.cells.writing import Graph
 
 WIDTH = 8
 
@@ -208,7 +208,7 @@ class Leaky(Cell):
         return [g.Add(g.Mul(h, 0.7), g.Mul(super().step(g, x, h)[0], 0.3))]
 
 
-STRANGERS = (
+OTHER_CELLS = (
     (Normalised, "ifgo"), (Normalised, "zrn"), (Normalised, "h"), (NormalisedState, "ifgo"), (NormalisedState, "zrn"),
     (Projected, "ifgo"), (MinimalGated, "zrn"), (Leaky, "h"),
 )  # fmt: skip

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.cells.writing import Graph
+from testing.cells.writing import Graph
 
 CHOICES = {
     "form": ("unrolled", "loop", "scan"),

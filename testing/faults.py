@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.attribution.models import DEFAULT_FUNCTIONS, GATES
+from testing.models import DEFAULT_FUNCTIONS, GATES
 
 
 class Fault(NamedTuple):
@@ -152,7 +152,7 @@ def functions(change):
 
 
 def function_at(position, function):
-    return functions(lambda listed: [function if k == position else each for k, each in enumerate(listed)])
+    return functions(lambda listed: [function if k == position else kept for k, kept in enumerate(listed)])
 
 
 def activation(node, feed, random):
@@ -213,7 +213,7 @@ def direction(node, feed, random):
         return lambda node, sides: setattr(node, "direction", name)
 
     def take_weights(order):
-        return lambda node, sides: node.weights.update({name: each[order] for name, each in node.weights.items()})
+        return lambda node, sides: node.weights.update({name: tensor[order] for name, tensor in node.weights.items()})
 
     if node.direction == "forward":
         yield Fault("direction.reversed", declare("reverse"))

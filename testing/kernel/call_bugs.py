@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from tests.kernel.sound import Kernel
+from testing.kernel.sound import Kernel
 
 
 class StaleState(Kernel):

@@ -2,11 +2,15 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
+from conformance.cli import main
 from conformance.runtimes.gpu import missing_gpu
 
 ROOT = Path(__file__).parent.parent
@@ -38,7 +42,21 @@ def separate_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def command():
-    """Runs the command line in a process of its own, as a user would."""
+    """Runs the command line in this process, which has its imports behind it."""
+
+    def run(*arguments, env=None, cwd=ROOT):
+        with chdir(cwd):
+            environment = {"COLUMNS": "200"} | (env or {})
+            done = CliRunner().invoke(main, list(map(str, arguments)), env=environment, catch_exceptions=False)
+        assert "Traceback" not in done.output, done.output
+        return SimpleNamespace(returncode=done.exit_code, stdout=done.stdout, stderr=done.stderr, text=done.output)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def process():
+    """Runs the command line in a process of its own: for signals, limits, encodings and what gets imported."""
 
     def run(*arguments, env=None, cwd=ROOT, **options):
         environment = os.environ | {"PYTHONPATH": str(ROOT), "COLUMNS": "200"} | (env or {})

@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These compare a faulty runtime, or outputs that nobody has computed.
 MAY_FAIL = ("onnx-reference", "--outputs cases")
 TESTED_ELSEWHERE = ("conformance selftest -k update-gate",)  # word for word, in cli/test_run.py
+WITH_PLUG_INS = ("docs/runtimes.md",)  # which would stay imported
 
 
 def blocks(page, language):
@@ -30,7 +31,7 @@ def blocks(page, language):
         *(f"docs/{page}.md" for page in ("running", "cases", "runtimes", "reports", "diagnosing", "extending")),
     ],
 )
-def test_the_commands_run(name, tmp_path, command):
+def test_the_commands_run(name, tmp_path, command, process):
     torch.manual_seed(0)
     module, x, page = torch.nn.GRU(3, 5), torch.randn(6, 4, 3), ROOT / name
     torch.onnx.export(module, (x,), tmp_path / "model.onnx", input_names=["X"], output_names=["Y", "Y_h"], dynamo=False)
@@ -43,6 +44,7 @@ def test_the_commands_run(name, tmp_path, command):
             path.write_text(block)
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("conformance ")]
     assert lines
+    run = process if name in WITH_PLUG_INS else command
     for line in lines:
         if line in TESTED_ELSEWHERE:
             continue
@@ -51,7 +53,7 @@ def test_the_commands_run(name, tmp_path, command):
             words += ["-k", "gru-after-op14-f32"]
         if words[0] == "run" and "report.json" in words and "--runtime" not in words:
             words += ["--runtime", "onnxruntime", "--export", "node"]  # reports need no torch, which is slow to load
-        done = command(*words, cwd=tmp_path)
+        done = run(*words, cwd=tmp_path)
         allowed = (
             [3] if "cuda" in words and missing_gpu() else [0, 1] if any(part in line for part in MAY_FAIL) else [0]
         )

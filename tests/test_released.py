@@ -8,7 +8,6 @@ import pytest
 
 import conformance
 from conformance.reports.stored.reading import read_report
-from conformance.suite.saved_outputs import judge_outputs
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -31,18 +30,25 @@ EXPORTED = RELEASED / "e66395f"
 LATEST = RELEASED / "176d423"
 
 
-def test_an_exported_folder_with_results_is_judged(tmp_path):
-    stored = {"models": EXPORTED / "models", "golden": EXPORTED / "golden", "jobs": 1}
+@pytest.fixture
+def judged(command, tmp_path):
+    def results(folder, release):
+        command("run", "--outputs", folder, "-j", 1, "--json", tmp_path / "report.json", cwd=release)
+        return json.loads((tmp_path / "report.json").read_text())["results"]
+
+    return results
+
+
+def test_an_exported_folder_with_results_is_judged(judged, tmp_path):
     folder = shutil.copytree(EXPORTED / "exported", tmp_path / "exported")
     (second_call,) = folder.glob("*/test_data_set_1/Y.npy")
     second_call.unlink()
-    statuses = {result.case[:4]: result.status for result in judge_outputs(folder, **stored).results}
+    statuses = {result["case"][:4]: result["status"] for result in judged(folder, EXPORTED)}
     assert statuses == {"lstm": "pass", "gru-": "mismatch"}
 
 
-def test_cases_exported_with_a_convention_are_judged():
-    report = judge_outputs(LATEST / "exported", models=LATEST / "models", golden=LATEST / "golden", jobs=1)
-    assert [result.status for result in report.results] == ["pass", "pass"]
+def test_cases_exported_with_a_convention_are_judged(judged):
+    assert [result["status"] for result in judged(LATEST / "exported", LATEST)] == ["pass", "pass"]
 
 
 def test_goldens_are_what_this_release_would_write(command):

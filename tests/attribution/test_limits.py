@@ -5,11 +5,9 @@ from itertools import count
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 
 import conformance
 from conformance.attribution import limits
-from conformance.cli.diagnose import command
 from testing import faults
 from testing.cases import Planting, planted
 from testing.models import draw_model, onnx_model
@@ -31,13 +29,13 @@ def one_weight_off(node):
     node.weights["W"][0, 0, 0] += 0.05
 
 
-def test_the_difference_is_printed_before_the_verdict(tmp_path):
+def test_the_difference_is_printed_before_the_verdict(command, tmp_path):
     model, inputs, outputs = ported()
     onnx.save(model, tmp_path / "model.onnx")
     np.savez(tmp_path / "in.npz", **inputs)
     np.savez(tmp_path / "out.npz", **outputs)
     words = [tmp_path / "model.onnx", "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz"]
-    first, second, *_ = CliRunner().invoke(command, [*map(str, words), "--thorough"]).output.splitlines()
+    first, second, *_ = command("diagnose", *words, "--thorough").text.splitlines()
     assert first.startswith("Looking for the cause of a difference in Y of layer0, step ")
     assert "wrong, by up to" in first
     assert second.startswith("gate order")

@@ -21,8 +21,8 @@ def faulty(name):
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["list"]])
-def test_start_up_imports_no_runtime(command, arguments):
-    done = command(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+def test_start_up_imports_no_runtime(process, arguments):
+    done = process(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "click" in imported
@@ -49,17 +49,17 @@ def test_bad_requests_are_refused_with_the_cause(command, arguments, status, wor
 
 
 @pytest.mark.parametrize("backend", ["Interrupting", "Terminating"])
-def test_signals_leave_a_partial_report_that_does_not_conform(backend, command, tmp_path):
-    done = command(*faulty(backend), "--json", tmp_path / "report.json")
+def test_signals_leave_a_partial_report_that_does_not_conform(backend, process, tmp_path):
+    done = process(*faulty(backend), "--json", tmp_path / "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
     assert done.returncode == 130
     assert report["partial"]
     assert len(report["results"]) < 2
 
 
-def test_markup_stays_text_in_every_report_on_a_narrow_ascii_terminal(command, tmp_path):
+def test_markup_stays_text_in_every_report_on_a_narrow_ascii_terminal(process, tmp_path):
     files = [word for kind in ("junit", "markdown", "html") for word in (f"--{kind}", tmp_path / kind)]
-    done = command(*faulty("Markup"), *files, "-v", env={"COLUMNS": "40", "PYTHONIOENCODING": "ascii"})
+    done = process(*faulty("Markup"), *files, "-v", env={"COLUMNS": "40", "PYTHONIOENCODING": "ascii"})
     assert "[bold]" in done.stdout
     assert "\x1b" not in done.stdout
     assert len(ElementTree.parse(tmp_path / "junit").findall(".//testcase")) == 2

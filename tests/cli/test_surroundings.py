@@ -40,7 +40,7 @@ def obey_permissions():
     ctypes.CDLL(None).prctl(24, 1)
 
 
-def test_a_read_only_install_and_home_are_enough(command, diagnosis, tmp_path, request):
+def test_a_read_only_install_and_home_are_enough(process, diagnosis, tmp_path, request):
     root, installed = request.config.rootpath, tmp_path / "site-packages à lire"
     shutil.copytree(root / "conformance", package := installed / "conformance")
     for folder in ("models", "golden"):
@@ -50,10 +50,10 @@ def test_a_read_only_install_and_home_are_enough(command, diagnosis, tmp_path, r
         pytest.skip("this user can write anywhere")
     env = {"PYTHONPATH": str(installed), "HOME": str(installed), "CONFORMANCE_CACHE": "", "XDG_CACHE_HOME": ""}
     options = {"cwd": installed, "env": env, "preexec_fn": obey_permissions}
-    done = command(*ONE_CASE, **options)
+    done = process(*ONE_CASE, **options)
     assert (done.returncode, str(package) in done.stdout) == (0, True), done.text
-    assert "gate order" in command(*diagnosis, **options).stdout
-    done = command(*ONE_CASE, "--json", "report.json", **options)
+    assert "gate order" in process(*diagnosis, **options).stdout
+    done = process(*ONE_CASE, "--json", "report.json", **options)
     assert (done.returncode, "cannot write report.json" in done.stderr) == (2, True)
 
 
@@ -83,17 +83,17 @@ def test_a_failed_write_leaves_the_old_file_whole(flag, killed, diagnosis, tmp_p
     assert old.read_text() == "old"
 
 
-def test_awkward_paths_and_node_names_stay_text(command, diagnosis, tmp_path):
+def test_awkward_paths_and_node_names_stay_text(process, diagnosis, tmp_path):
     model, name = onnx.load(diagnosis[1]), "<img src=x> [red]é[/red] \x1b[31m"
     (node,) = (node for node in model.graph.node if node.op_type == "GRU")
     node.name = name
     onnx.save(model, diagnosis[1])
     files = {flag: diagnosis[1].with_name(f"é {flag}.onnx") for flag in ("--fix", "--html", "--json")}
     env = {"PYTHONIOENCODING": "ascii", "COLUMNS": "30", "PYTHONPROFILEIMPORTTIME": "1"}
-    done = command(*diagnosis, *(word for pair in files.items() for word in pair), env=env)
+    done = process(*diagnosis, *(word for pair in files.items() for word in pair), env=env)
     assert "[red]" in done.stdout
     assert "\x1b" not in done.stdout
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "<img src=x>" not in files["--html"].read_text()
     assert json.loads(files["--json"].read_text())["causes"][0]["node"] == name
-    assert command("diagnose", files["--fix"], *diagnosis[2:]).returncode == 0
+    assert process("diagnose", files["--fix"], *diagnosis[2:]).returncode == 0

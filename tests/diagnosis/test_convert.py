@@ -6,8 +6,8 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from conformance import convert
 from conformance.cli import main
-from conformance.diagnosis.convert import convert
 from conformance.diagnosis.weights import as_arrays as converting
 from conformance.errors import ConformanceError, InputError
 from conformance.files.tensors import read_tensors

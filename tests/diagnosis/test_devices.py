@@ -8,8 +8,6 @@ import pytest
 import torch
 
 import conformance
-from conformance.attribution.decide import decide
-from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.close_calls import close_calls
 from conformance.attribution.rounding.floats import _is_beyond_luck
@@ -141,12 +139,12 @@ def with_a_tipping_table(fault=None):
 
     weights, X = drawn("gru", H=24, steps=60, rows=2)
     Y = Firmware(sigmoid=through(tanh), tanh=tanh, **(fault or {})).run(weights, X)
-    return LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X)), Y
+    return weights, X, Y
 
 
-def fits_on_the_table(call, Y):
+def fits_on_the_table(weights, X, Y):
     """Whether the outputs are within what the right table's close calls give."""
-    table = Table(1 / 256, 8)
+    table, call = Table(1 / 256, 8), LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
     device, problem = DeviceArithmetic(sigmoid=table, tanh=table), Problem.of_call(call, {"Y": Y[:, None]})
     there = Trial(problem.on(device))
     assert not there.fits()
@@ -154,9 +152,9 @@ def fits_on_the_table(call, Y):
 
 
 def test_a_table_is_recognised_though_its_lookups_tip():
-    call, Y = with_a_tipping_table()
-    assert fits_on_the_table(call, Y)
-    diagnosis = decide(explain(Problem.of_call(call, {"Y": Y[:, None]})))
+    weights, X, Y = with_a_tipping_table()
+    assert fits_on_the_table(weights, X, Y)
+    diagnosis = diagnosed(weights, X, Y).diagnosis
     assert (diagnosis.verdict, diagnosis.precision) == (
         "precision",
         "an approximate sigmoid and an approximate tanh (a table)",
@@ -174,9 +172,9 @@ def test_a_fault_as_small_as_a_table_s_error_does_not_pass_for_tipping(fault):
 
 @pytest.mark.parametrize(("place", "size"), [(np.s_[40:, :, 3], 0.008), (np.s_[50, 1, 3], 0.05), (np.s_[45:], 0.005)])
 def test_a_late_fault_does_not_pass_for_tipping(place, size):
-    call, Y = with_a_tipping_table()
+    weights, X, Y = with_a_tipping_table()
     Y[place] += size
-    assert not fits_on_the_table(call, Y)
+    assert not fits_on_the_table(weights, X, Y)
 
 
 def test_the_dense_and_embedding_weights_around_bare_weights_may_be_rounded_too():
@@ -185,7 +183,7 @@ def test_the_dense_and_embedding_weights_around_bare_weights_may_be_rounded_too(
     words, head = (random.normal(size=shape).astype(np.float32) for shape in ((30, 5), (7, 12)))
     ids = random.integers(30, size=(6, 8))
     Y = Firmware(matrices=int8).run(weights, int8(words)[ids]) @ int8(head).T
-    checkpoint = {"embedding.weight": words} | {f"gru.{name}": each for name, each in weights.items()}
+    checkpoint = {"embedding.weight": words} | {f"gru.{name}": tensor for name, tensor in weights.items()}
     result = diagnosed(checkpoint | {"head.weight": head}, ids, Y)
     assert result.verdict == "precision"
     assert "rounded weights in all layers" in result.diagnosis.precision

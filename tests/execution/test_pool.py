@@ -52,9 +52,9 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 130), ("SIGKILL", -9)])
-def test_no_process_outlives_the_run(name, status, command, tmp_path):
+def test_no_process_outlives_the_run(name, status, process, tmp_path):
     arguments = ["run", "--runtime", "tests.faulty_backends:Orphaning", "--export", "node", "-k", THREE]
-    assert command(*arguments, env={"PIDS": str(tmp_path / "pids"), "SIGNAL": name}).returncode == status
+    assert process(*arguments, env={"PIDS": str(tmp_path / "pids"), "SIGNAL": name}).returncode == status
     pids, deadline = list(map(int, (tmp_path / "pids").read_text().split())), time.monotonic() + 20
     while any(map(is_running, pids)) and time.monotonic() < deadline:
         time.sleep(0.05)

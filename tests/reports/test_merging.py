@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,8 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import conformance
-from conformance.cli import report as report_command
-from conformance.errors import InputError
+from conformance.cli import main
 from conformance.reports import terminal
 from conformance.reports.stored.reading import read_report
 
@@ -35,7 +33,7 @@ def merged(folder, *reports, flags=()):
     paths = [folder / f"{number}.json" for number in range(len(reports))]
     for path, report in zip(paths, reports, strict=True):
         path.write_text(json.dumps(report))
-    return CliRunner().invoke(report_command.command, [*map(str, paths), *map(str, flags)], catch_exceptions=False)
+    return CliRunner().invoke(main, ["report", *map(str, paths), *map(str, flags)], catch_exceptions=False)
 
 
 def read_back(stored, folder):
@@ -98,13 +96,13 @@ def test_a_released_report_keeps_its_verdict(path, tmp_path):
 def test_what_cannot_be_compared_is_refused(halves, edit, words, tmp_path):
     other = json.loads(json.dumps(halves[0]))
     edit(other)
-    with pytest.raises(InputError, match=re.escape(words)):
-        merged(tmp_path, halves[0], other)
+    done = merged(tmp_path, halves[0], other)
+    assert (done.exit_code, words in done.stderr) == (2, True), done.output
 
 
 def test_a_source_is_never_overwritten(halves, tmp_path):
-    with pytest.raises(InputError, match=r"0\.json"):
-        merged(tmp_path, *halves, flags=["--json", tmp_path / "0.json"])
+    done = merged(tmp_path, *halves, flags=["--json", tmp_path / "0.json"])
+    assert (done.exit_code, "0.json" in done.stderr) == (2, True), done.output
 
 
 def test_the_terminal_leads_with_the_verdict_and_says_nothing_twice(whole, monkeypatch):

@@ -6,8 +6,17 @@ import onnx
 import pytest
 
 import conformance
-from conformance.reports.reproducers import write_reproducers
 from conformance.suite.results.findings import findings
+
+
+@pytest.fixture
+def reproducer(command, tmp_path):
+    def folder_for(runtime, pattern):
+        command("run", "--runtime", runtime, "--export", "node", "-k", pattern, "-j", 1, "--reproducers", tmp_path)
+        (script,) = tmp_path.glob("*/reproduce.py")
+        return script.parent
+
+    return folder_for
 
 
 def reproduce(folder):
@@ -17,10 +26,9 @@ def reproduce(folder):
 @pytest.mark.parametrize(
     ("backend", "case"), [("SwappedGates", "gru-after-op14-f32"), ("IgnoredMask", "mask-lstm-op14-f32")]
 )
-def test_a_script_fails_until_the_fault_is_mended(backend, case, tmp_path, monkeypatch, request):
+def test_a_script_fails_until_the_fault_is_mended(backend, case, reproducer, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
-    report = conformance.run(runtimes=[f"tests.faulty_backends:{backend}"], exports=["node"], pattern=case)
-    ((_, folder),) = write_reproducers(report, tmp_path)
+    folder = reproducer(f"tests.faulty_backends:{backend}", case)
     onnx.checker.check_model(folder / "model.onnx")
     script, failed = folder / "reproduce.py", reproduce(folder)
     assert (failed.returncode, failed.stdout[:5]) == (1, "WRONG"), failed.stderr
@@ -29,9 +37,8 @@ def test_a_script_fails_until_the_fault_is_mended(backend, case, tmp_path, monke
     assert reproduce(folder).returncode == 0
 
 
-def test_a_script_turns_telemetry_off_before_it_imports_onnxruntime(tmp_path):
-    report = conformance.run(runtimes=["onnxruntime"], exports=["node"], pattern="lstm-op14-f64", jobs=1)
-    ((_, folder),) = write_reproducers(report, tmp_path)
+def test_a_script_turns_telemetry_off_before_it_imports_onnxruntime(reproducer):
+    folder = reproducer("onnxruntime", "lstm-op14-f64")
     script = (folder / "reproduce.py").read_text()
     assert script.index('setdefault("ORT_DISABLE_TELEMETRY", "1")') < script.index("import onnxruntime")
 

@@ -1,10 +1,10 @@
+import json
 import subprocess
 import sys
 
 import pytest
 
 import conformance
-from conformance.reports.reproducers import write_reproducers
 
 
 @pytest.fixture(scope="session")
@@ -18,14 +18,15 @@ def models(tmp_path_factory, command):
 @pytest.mark.parametrize(
     ("runtime", "change"), [("onnx-reference", "clip.ignored"), ("tract", "clip.ignored"), ("openvino", None)]
 )
-def test_other_real_runtimes(runtime, change, models, tmp_path):
-    report = conformance.run(runtimes=[runtime], exports=["node"], models=models, golden=models / "golden")
-    plain, clipped = report.results
-    assert plain.status == "pass"
-    # A release that mends its clip passes.
-    assert clipped.status == "pass" or [cause.change for cause in clipped.diagnosis.causes] == [change]
-    for _, folder in write_reproducers(report, tmp_path / "reproducers"):
-        done = subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True)
+def test_other_real_runtimes(runtime, change, models, command, tmp_path):
+    catalogue, files = ["--models", models, "--golden", models / "golden"], ["--json", "r.json", "--reproducers", "all"]
+    command("run", "--runtime", runtime, "--export", "node", "-j", 1, *catalogue, *files, cwd=tmp_path)
+    plain, clipped = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert plain["status"] == "pass"
+    if clipped["status"] != "pass":  # a release that mends its clip passes
+        assert [cause["change"] for cause in clipped["diagnosis"]["causes"]] == [change]
+        (script,) = tmp_path.glob("all/*/reproduce.py")
+        done = subprocess.run([sys.executable, script], capture_output=True, text=True)
         assert done.stdout.startswith("WRONG"), done.stderr
 
 

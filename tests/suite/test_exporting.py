@@ -12,10 +12,10 @@ from conformance.suite.jobs import judge
 from tests.suite.in_process import report_on
 
 
-def test_the_cache_survives_concurrent_runs_damage_and_being_unwritable(tmp_path, command):
+def test_the_cache_survives_concurrent_runs_damage_and_being_unwritable(tmp_path, process):
     def run(cache):
         arguments = ["run", "--runtime", "onnxruntime", "--export", "torchscript", "-k", "lstm-op14-f32"]
-        return command(*arguments, env={"CONFORMANCE_CACHE": str(cache)}).returncode
+        return process(*arguments, env={"CONFORMANCE_CACHE": str(cache)}).returncode
 
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(run, [tmp_path] * 2)) == [0, 0]

@@ -51,26 +51,26 @@ def test_a_bad_golden_is_refused_and_mended(users_catalogue, command, damage):
     assert command(*run).returncode == 0
 
 
-def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(users_catalogue, command):
+def test_regenerating_changes_nothing_and_a_full_disk_loses_nothing(users_catalogue, process):
     models, flags = users_catalogue
     before = contents(models / "golden")
-    assert command("regenerate-golden", *flags).returncode == 0
+    assert process("regenerate-golden", *flags).returncode == 0
     assert contents(models / "golden") == before
     (models / "more.toml").write_text("[[cases]]\nhidden_size = 40\n")
-    full = command(
+    full = process(
         "regenerate-golden", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
     )
     assert full.returncode == 2
     assert contents(models / "golden") == before
 
 
-def test_regenerations_that_overlap_keep_each_others_goldens(users_catalogue, command):
+def test_regenerations_that_overlap_keep_each_others_goldens(users_catalogue, process):
     models, flags = users_catalogue
     (models / "more.toml").write_text("[[cases]]\nseed = [1, 2]\n")
     locations, catalogue = locate(models, models / "golden", writing=True), load_catalogue(models)
 
     def let_another_finish(*_):
-        assert command("regenerate-golden", *flags, "-k", "seed2").returncode == 0
+        assert process("regenerate-golden", *flags, "-k", "seed2").returncode == 0
 
     regenerate(select(catalogue, "seed1"), catalogue, locations, jobs=1, progress=let_another_finish)
     assert set(read_manifest(locations.golden)) == {case.id for case in catalogue}

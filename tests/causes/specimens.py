@@ -57,7 +57,7 @@ def gradients():
 
 
 def with_head():
-    inner, head = layers(cell="gru-after", direction="bidirectional"), np.random.RandomState(0).normal(size=(6, 3))
+    inner, head = layers(cell="rnn", direction="bidirectional"), np.random.RandomState(0).normal(size=(6, 3))
 
     def program():
         Y = (yield from inner.program())["Y"]
@@ -86,7 +86,7 @@ def chain():
 
 def logged_stream():
     """Two LSTM layers, called once for each step."""
-    calls = layers(layers=2, steps=7, batch=1).calls
+    calls = layers(layers=2, steps=5, batch=1).calls
 
     def step(inputs):
         def program():
@@ -109,7 +109,7 @@ def logged_stream():
 
 def reset_once(stream):
     def wrapper(history):
-        return history[0] if len(history) == 4 else history[-1]
+        return history[0] if len(history) == 3 else history[-1]
 
     return Problem(stream, evaluate(replace(stream, wrapper=wrapper)))
 

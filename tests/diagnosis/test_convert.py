@@ -86,7 +86,7 @@ def test_separate_modules_keep_their_names():
     assert list(converted)[::3] == ["encoder.layers/gru/cell/vars/0", "decoder.layers/gru/cell/vars/0"]
     np.testing.assert_equal(
         convert(original, source="pytorch", target="pytorch").arrays,
-        {key: each.numpy() for key, each in original.items()},
+        {key: tensor.numpy() for key, tensor in original.items()},
     )
 
 

@@ -12,18 +12,27 @@ from conformance.suite.jobs import judge
 from tests.suite.in_process import report_on
 
 
-def test_the_cache_survives_concurrent_runs_damage_and_being_unwritable(tmp_path, process):
-    def run(cache):
-        arguments = ["run", "--runtime", "onnxruntime", "--export", "torchscript", "-k", "lstm-op14-f32"]
-        return process(*arguments, env={"CONFORMANCE_CACHE": str(cache)}).returncode
+def test_concurrent_runs_share_one_entry_of_the_cache(tmp_path, process):
+    def run(_):
+        arguments = ["run", "--runtime", "onnxruntime", "--export", "torchscript", "-k", "lstm-op14-f32", "-j", 1]
+        return process(*arguments, env={"CONFORMANCE_CACHE": str(tmp_path)}).returncode
 
     with ThreadPoolExecutor() as threads:
-        assert list(threads.map(run, [tmp_path] * 2)) == [0, 0]
+        assert list(threads.map(run, range(2))) == [0, 0]
+    assert len(list(tmp_path.glob("*.msgpack"))) == 1
+
+
+def test_the_cache_survives_damage_and_being_unwritable(tmp_path, monkeypatch):
+    def status(cache):
+        monkeypatch.setenv("CONFORMANCE_CACHE", str(cache))
+        return report_on("onnxruntime", {}, export="torchscript").results[0].status
+
+    assert status(tmp_path) == "pass"
     (entry,) = tmp_path.glob("*.msgpack")
     entry.write_bytes(damaged := entry.read_bytes()[:-40])
-    assert run(tmp_path) == 0
+    assert status(tmp_path) == "pass"
     assert entry.read_bytes() != damaged
-    assert run(entry / "not a folder") == 0
+    assert status(entry / "not a folder") == "pass"
 
 
 def exported_result(edit, backend="Sound"):

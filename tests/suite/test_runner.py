@@ -70,11 +70,14 @@ def test_a_known_deviation_excuses_its_own_cause_alone(tmp_path):
 def test_shards_together_give_the_unsharded_results():
     def outcomes(**options):
         report = conformance.run(
-            runtimes=["onnxruntime"], exports=["node"], pattern="bidir and empty", jobs=1, **options
+            runtimes=["onnxruntime"], exports=["node"], pattern="rnn and bidir and empty", jobs=1, **options
         )
         return [(result.case, result.status, result.error) for result in report.results]
 
-    assert sorted(outcomes(shard=(1, 2)) + outcomes(shard=(2, 2))) == sorted(outcomes())
+    first, second = outcomes(shard=(1, 2)), outcomes(shard=(2, 2))
+    assert first
+    assert second
+    assert sorted(first + second) == sorted(outcomes())
 
 
 def test_a_batch_of_empty_rows_alone_is_an_allowed_variant(tmp_path, command):

@@ -84,21 +84,19 @@ class Beam:
         rows = np.sort(rows * ~self.space.contradict(rows, numbers), axis=1)
         return self._scored(self.space.extended(rows, numbers))
 
-    def with_each_constant(self, parent: Changes) -> Iterator[list[Changes]]:
-        """The same for every constant that can be fitted, since a small one would never lead from its listed values."""
-        listed = self.space.listed
-        constants = [self.space.changes[number].constant for number in listed]
-        # One with no further starts is so rare that it is fitted only by itself, or where it leads.
-        numbers = listed[[constant is not None and bool(constant.starts or not parent) for constant in constants]]
-        numbers = numbers[np.argsort(-self.space.priors[numbers], kind="stable")]
-        rows = self.space.extensions(self.space.hypothesis_of(parent), numbers)
-        at_once = max(_FITTED_AT_ONCE, int(self._work / SCORES_OF_A_FIT / self.first.scorer.cost))
-        while (fitted := self._fitter.fitted(rows, at_once)) is not None:
-            yield self.near(fitted) + self._new_leaders()
+    def with_constants(self, settings: Changes) -> Iterator[list[Changes]]:
+        """The same for every constant that can be fitted, since a small one would never lead from its listed values.
 
-    def refitted(self, settings: Changes) -> list[Changes]:
-        """Return what may fit, and new leaders, once the constant among these settings is fitted again."""
-        return self.near(self._fitter.refitted(self.space.hypothesis_of(settings))) + self._new_leaders()
+        A constant among the `settings` is fitted again. It may also be a stand-in, beside any one of the others.
+        """
+        yield self.near(self._fitter.refitted(self.space.hypothesis_of(settings))) + self._new_leaders()
+        unfitted = tuple(change for change in settings if not change.fitted)
+        parents = [unfitted] if unfitted == settings else [unfitted, *((change,) for change in unfitted)]
+        at_once = max(_FITTED_AT_ONCE, int(self._work / SCORES_OF_A_FIT / self.first.scorer.cost))
+        for parent in parents:
+            rows = self.space.extensions(self.space.hypothesis_of(parent), self._constants(is_alone=not parent))
+            while (fitted := self._fitter.fitted(rows, at_once)) is not None:
+                yield self.near(fitted) + self._new_leaders()
 
     def near(self, rows: Array, like: Changes | None = None) -> list[Changes]:
         """Return the sets that come near on every scorer, or that score `like` a given one. The best are first."""
@@ -132,9 +130,16 @@ class Beam:
     def has_failed(self, changes: Changes) -> None:
         self._failed.append(self.space.hypothesis_of(changes))
 
+    @cached_property
     def usual_error(self) -> float:
-        """Return the rms error that a single change gives, as a share of the outputs' size."""
+        """The rms error that a single change gives, as a share of the outputs' size."""
         return float(np.median(self.first.distinct(self.first.singles).rms))
+
+    def _constants(self, is_alone: bool) -> Array:
+        """Return the changes with a constant. One with no further starts is so rare that it is fitted only alone."""
+        constants = {number: self.space.changes[number].constant for number in self.space.listed.tolist()}
+        numbers = [number for number, constant in constants.items() if constant and (constant.starts or is_alone)]
+        return np.array(sorted(numbers, key=lambda number: -self.space.priors[number]), dtype=np.int64)
 
     def _scored(self, rows: Array) -> Iterator[list[Changes]]:
         yield self.near(rows[~self.first.is_scored(rows)])

@@ -1,5 +1,7 @@
 """The evidence when nothing fits: what the search has learned all the same."""
 
+from math import inf
+
 from conformance.attribution import doubts
 from conformance.attribution.describing.error_pattern import error_pattern
 from conformance.attribution.describing.wrong_gate import wrong_gate
@@ -10,8 +12,9 @@ from conformance.attribution.rounding.curve_fit import left_by_other_curves
 from conformance.attribution.rounding.noise import rms
 from conformance.attribution.rounding.residual import Residual, size_of
 from conformance.attribution.scoring.hypotheses import as_hypothesis
-from conformance.attribution.search.search import Candidate, Search
-from conformance.attribution.trial import Trial
+from conformance.attribution.search.leaders import AS_DECLARED, Candidate
+from conformance.attribution.search.search import Search
+from conformance.attribution.trial import Trial, trial_if_possible
 from conformance.attribution.weighing import support
 from conformance.attribution.weighing.chaos import is_chaotic
 from conformance.causes.change import Changes
@@ -64,19 +67,21 @@ def _what_was_tried(search: Search) -> str:
 
 def _partial_match(search: Search) -> list[str]:
     """Return a note on the leader, without those of its changes that only absorb some of what is left."""
-    lead = search.leaders()[0]
-    if lead == Candidate() or not _removes_most(search, lead, Candidate()):
+    leaders = search.leaders.ranked()
+    lead = leaders[0]
+    if lead == AS_DECLARED:
         return []
-    fewer = [Candidate(tuple(c for c in lead.changes if c is not change), lead.device) for change in lead.changes]
-    if lead.device != NO_DEVICE:
-        fewer.append(Candidate(lead.changes))
-    for smaller in sorted({*fewer, *search.leaders()}, key=lambda candidate: (candidate.size, str(candidate))):
-        if sum(smaller.size) < sum(lead.size) and not _removes_most(search, lead, smaller):
+    for smaller in sorted(leaders[1:], key=lambda leader: sum(leader.size)):
+        if smaller != AS_DECLARED and not _removes_most(search, lead, smaller):
             lead = smaller
             break
-    if lead == Candidate() or not _removes_most(search, lead, Candidate()):
+    for change in lead.changes:
+        fewer = Candidate(tuple(other for other in lead.changes if other is not change), lead.device)
+        if fewer != AS_DECLARED and not _removes_most(search, lead, fewer):
+            lead = fewer
+    if not _removes_most(search, lead, AS_DECLARED):
         return []
-    removed = min(1 - _left(search, lead) / _left(search, Candidate()), 0.99)
+    removed = min(1 - _left(search, lead) / _left(search, AS_DECLARED), 0.99)
     if not lead.changes:
         return [_like_an_approximation(removed, str(lead.device))]
     note = f"Partial match, not the cause: {removed:.0%} of the error would go with this. {_in_words(lead.changes)}"
@@ -85,14 +90,17 @@ def _partial_match(search: Search) -> list[str]:
 
 def _left(search: Search, candidate: Candidate) -> float:
     """Return the rms of a candidate's error."""
-    outputs = Trial(search.problem, candidate.changes).outputs_on(candidate.device)
+    trial = trial_if_possible(search.problem, candidate.changes)
+    if trial is None or not trial.has_shapes:
+        return inf
+    outputs = trial.outputs_on(candidate.device)
     return rms(errors(seen, outputs[name]) for name, seen in search.problem.observed.items())
 
 
 def _removes_most(search: Search, candidate: Candidate, without: Candidate) -> bool:
     if not _left(search, candidate) < _PARTIAL * _left(search, without):
         return False
-    if search.problem.values >= support.MANY_VALUES:
+    if search.problem.values >= support.MANY_VALUES or _left(search, without) == inf:
         return True
     trial, rival = (Trial(search.problem, changes) for changes in (candidate.changes, without.changes))
     choices = len(search.beams.of(search.problem).singles)
@@ -102,7 +110,7 @@ def _removes_most(search: Search, candidate: Candidate, without: Candidate) -> b
 def _other_curves(search: Search) -> list[str]:
     if current_limits().is_over() or not search.problem.calls or search.problem.noise is not None:
         return []
-    device = next(leader.device for leader in search.leaders() if not leader.changes)
+    device = next(leader.device for leader in search.leaders.ranked() if not leader.changes)
     left = left_by_other_curves(search.declared, device)
     what = "a slightly different sigmoid or tanh, fitted to these data"
     return [_like_an_approximation(min(1 - left, 0.99), what)] if left <= _PARTIAL else []

@@ -94,7 +94,7 @@ def _descriptions(is_reset: Array, is_kept: Array) -> Iterator[tuple[str, str, A
         yield f"reset-every-{period}", words, periodic
     if not is_once and not is_periodic:
         words = f"before {plural('call', len(calls))} {listed(list(map(str, calls)), _MOST_LISTED)} (counting from 0)"
-        whole = is_reset.any(axis=1, keepdims=True)
+        whole = np.asarray(is_reset.any(axis=1, keepdims=True))
         if agrees(whole):
             yield "reset-at-calls", f"{words}, as at the ends of episodes", whole
         else:

@@ -118,7 +118,7 @@ def _looked_into(declared: Trial, work: float) -> Evidence:
 
 
 def _empty_rows_end_at_zero(declared: Trial) -> Evidence | None:
-    """If every row is empty, the specification allows outputs that are all zero, however few they are."""
+    """Return the evidence that all rows are empty and end at zero, which is allowed however few values there are."""
     calls = declared.problem.calls
     if not calls or any(call.feed.row_lengths.any() for call in calls):
         return None

@@ -56,7 +56,7 @@ def _with_weights(found: DeviceArithmetic, grid: Grid, sharing: Sharing, order: 
 
 
 def usual(found: DeviceArithmetic) -> Iterator[Family]:
-    """What most ports have, so that they need no long sweep."""
+    """Yield what most ports have, so that they need no long sweep."""
     yield [_with_weights(found, EIGHT_BITS, sharing) for sharing in ("direction", "tensor")]
     yield [_with_weights(found, EIGHT_BITS, "row", order) for order in _ORDERS]
     yield [
@@ -72,13 +72,13 @@ def usual_tables(found: DeviceArithmetic) -> Iterator[Family]:
         for step in (2.0**-octave for octave in octaves):
             tables = [Table(step, reach, lookup) for reach in (8, 4)]
             tables += [Table(2 * reach / (2 * reach / step - 1), reach, lookup, -reach) for reach in (8, 4)]
-            yield [each for table in tables for (each,) in sigmoid_like_tanh(replace(found, tanh=table))]
+            yield [device for table in tables for (device,) in sigmoid_like_tanh(replace(found, tanh=table))]
 
 
 def other_layers(found: DeviceArithmetic) -> Iterator[Family]:
     """Theirs can be most of the effect, so they are tried with the usual grids even if none has been found."""
     devices = [found] if found.weights else []
-    devices += [each for family in islice(usual(DeviceArithmetic()), _USUAL_GRID_FAMILIES) for each in family]
+    devices += [device for family in islice(usual(DeviceArithmetic()), _USUAL_GRID_FAMILIES) for device in family]
     for device in devices:
         for scope in ("all", "later"):
             yield [replace(device, other_layers=scope), replace(device, other_layers=scope, biases=device.weights)]
@@ -106,12 +106,15 @@ def weights(found: DeviceArithmetic) -> Iterator[Family]:
 
 
 def cut_weights(found: DeviceArithmetic) -> Iterator[Family]:
-    """As a cast to an integer or a shift does it. Much of the effect can be the biases', so they are tried at once."""
-    grids: list[Grid] = [Scaled(8, direction="toward zero"), *(replace(each, truncate=True) for each in _FLOATS)]
+    """Yield weights that are cut, as by a cast to an integer or a shift.
+
+    Much of the effect can be the biases', so they are tried at once.
+    """
+    grids: list[Grid] = [Scaled(8, direction="toward zero"), *(replace(grid, truncate=True) for grid in _FLOATS)]
     for per_unit in _CUT_STEPS:
         grids += [FixedPoint(per_unit, direction="toward zero"), FixedPoint(per_unit, direction="down")]
     for grid in grids:
-        yield [replace(found, weights=grid, weights_per="direction", biases=each) for each in (grid, None)]
+        yield [replace(found, weights=grid, weights_per="direction", biases=biases) for biases in (grid, None)]
 
 
 def without_a_part(found: DeviceArithmetic) -> Iterator[Family]:
@@ -148,7 +151,7 @@ def tables(role: str, lookup: Lookup, found: DeviceArithmetic) -> Iterator[Famil
 
 
 def sigmoid_like_tanh(found: DeviceArithmetic) -> Iterator[Family]:
-    """From the same table, or from one of as many entries over the same range."""
+    """Yield a sigmoid from the same table as tanh, or from one of as many entries over the same range."""
     if isinstance(table := found.tanh, Table):
         yield [replace(found, sigmoid=table)]
         yield [
@@ -159,7 +162,7 @@ def sigmoid_like_tanh(found: DeviceArithmetic) -> Iterator[Family]:
 def both_tables(found: DeviceArithmetic) -> Iterator[Family]:
     """The errors of interpolation are smooth, so one function's can pass for the other's if they are found in turn."""
     for family in _table_families("interpolated"):
-        yield [each for table in family for (each,) in sigmoid_like_tanh(replace(found, tanh=table))]
+        yield [device for table in family for (device,) in sigmoid_like_tanh(replace(found, tanh=table))]
 
 
 def _table_families(lookup: Lookup) -> Iterator[list[Table]]:
@@ -168,9 +171,9 @@ def _table_families(lookup: Lookup) -> Iterator[list[Table]]:
         grids.append((2 * reach / entries, reach, 0.0))
         grids.append((2 * reach / (entries - 1), reach, -reach))  # with an entry at each end
     for octave in _TABLE_OCTAVES:
-        own = [grid for grid in dict.fromkeys(grids) if 0.5 < grid[0] * 2**octave <= 1]
-        own.sort(key=lambda grid: -grid[1])  # the first must not owe its effect to a short reach
-        yield [Table(step, reach, lookup, offset) for step, reach, offset in own]
+        in_octave = [grid for grid in dict.fromkeys(grids) if 0.5 < grid[0] * 2**octave <= 1]
+        in_octave.sort(key=lambda grid: -grid[1])  # the first must not owe its effect to a short reach
+        yield [Table(step, reach, lookup, offset) for step, reach, offset in in_octave]
 
 
 def activations(found: DeviceArithmetic) -> Iterator[Family]:

@@ -38,7 +38,7 @@ def better_devices(trial: Trial, base: DeviceArithmetic) -> Iterator[list[Device
             if device in tried or (device.other_layers != "exact" and not has_other_layers):
                 continue
             tried.add(device)
-            needs_all_steps = any(each.inputs and each.inputs_per == "sequence" for each in (device, base))
+            needs_all_steps = any(one.inputs and one.inputs_per == "sequence" for one in (device, base))
             residual = whole if needs_all_steps else early
             before, left = residual.left(base), residual.left(device)
             limit = 1.0 if len(device.parts) < len(base.parts) else _HELPS  # a simpler one has only to do as well

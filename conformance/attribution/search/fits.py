@@ -140,7 +140,7 @@ class Rivals:
     def _stand_ins(self, beam: Beam, replaced: list[Change]) -> Array:
         """Return the numbers of the settings that could stand for these changes: their own families first."""
         space, kinds = beam.space, {change.kind for change in replaced}
-        is_possible = np.array([any(_could_stand_for(other, each) for each in replaced) for other in space.changes])
+        is_possible = np.array([any(_could_stand_for(other, change) for change in replaced) for other in space.changes])
         if self._problem.values >= MANY_VALUES and all(call.layer.hidden_size > 1 for call in self._problem.calls):
             is_possible &= ~space.of_kinds(_NUMEROUS_KINDS - kinds)  # only its own kind mimics one of those
             if kinds <= _NUMEROUS_KINDS:  # nor does a change to the order of steps or rows

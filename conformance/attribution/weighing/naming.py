@@ -8,7 +8,7 @@ import numpy as np
 from conformance.attribution import doubts
 from conformance.attribution.describing.blind_spots import blind_spots
 from conformance.attribution.describing.error_pattern import error_pattern
-from conformance.attribution.describing.sizes import with_sizes_left_open
+from conformance.attribution.describing.forget_size import with_sizes_left_open
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.limits import current_limits
 from conformance.attribution.measured import agreement, difference

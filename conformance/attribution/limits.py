@@ -15,7 +15,7 @@ Listener = Callable[[Divergence], None]
 
 THOROUGH = 10  # times the work, for `--thorough`
 _WORK = 19e6  # for all the searches of one diagnosis that find nothing
-_PASSES, _LEAST_WORK = 2000, 2.5e6  # one search may cost as much as so many passes of the reference, or this
+_PASSES, _LEAST_WORK = 3000, 2.5e6  # one search may cost as much as so many passes of the reference, or this
 _OTHER_PASSES = 25  # of the reference, that a diagnosis makes around its search
 _LEAST_PASSES = 8  # of the reference, for each search, however large the model and however many came before
 

@@ -44,6 +44,7 @@ class Beam:
         self._led: set[Hypothesis] = {()}
         self.singles = self.space.extensions(())
         self.has_tried_the_singles = False
+        self.favourite: Changes = ()  # the settings that did best in a trial, which sees more than a scorer
 
     def proposals(self, start: Changes, work_for_singles: float) -> Iterator[list[Changes]]:
         """Yield sets that may fit, and new leaders: from `start`, from the single changes, and from ever wider sets.
@@ -61,7 +62,7 @@ class Beam:
         frontier = Frontier(self.space, self._boards)
         while True:
             self.has_tried_the_singles = bool(self.first.is_scored(self.singles).all())
-            if (widened := frontier.next_rows(self._work)) is None:
+            if (widened := frontier.next_rows(self._work, self.space.hypothesis_of(self.favourite))) is None:
                 return
             self._work *= _GROWTH
             yield from self._scored(np.concatenate([self._variants(), widened]))

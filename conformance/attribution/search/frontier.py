@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conformance.attribution.scoring.hypotheses import MOST_FAULTS, Space, keys_of
+from conformance.attribution.scoring.hypotheses import MOST_FAULTS, Hypothesis, Space, as_rows, keys_of
 from conformance.attribution.scoring.scores import Scoreboard, Scores
 from conformance.reference.layer import Array
 from conformance.reference.work import count
@@ -19,6 +19,7 @@ _SHARE_BY_SIZE = (0.0, 1.0, 0.6, 0.1, 0.1)  # of the votes by rank, for parents 
 _SHARE_BY_VALUE = 0.25  # for each measure that also votes by its value, so that a clear leader gets much
 _SHARPNESS = 12  # in that vote, halving the error makes a parent 2**12 times as likely
 _BLIND_SHARE = 0.4  # for the prior alone: two faults can scramble the outputs so that neither looks good by itself
+_SHARE_OF_THE_FAVOURITE = 0.25  # for the set that did best in a trial, and as much for its children by their priors
 _FURTHER_CHANGE = 1 / 8  # of a prior: about so many kinds could affect a layer
 _TEMPER = 0.75  # the priors are guesses, so they count for a little less than they say
 _IDLE_SHARE = 0.05  # of its prior, for a change that by itself does nothing, or just what a likelier one does
@@ -37,10 +38,10 @@ class Frontier:
         self._changes, self._worths = space.listed[by_worth], worths[by_worth]
         self._extended: Counter[int] = Counter()  # by how many of those changes, for the key of each parent
 
-    def next_rows(self, work: float) -> Array | None:
+    def next_rows(self, work: float, favourite: Hypothesis) -> Array | None:
         """Return the worthiest new sets that this much work will score, or None once every one has been offered."""
         scorer = self._boards[0].scorer
-        parents, chances = self._parents()
+        parents, chances = self._parents(favourite)
         count(_WORK_OF_A_PARENT * len(parents))
         chances, keys = chances * self._cheapness(parents), keys_of(parents)
         done = np.array([self._extended[key] for key in keys.tolist()], dtype=int)
@@ -72,16 +73,16 @@ class Frontier:
             low, high = (middle, high) if np.maximum(reach(middle) - done, 0).sum() >= wanted else (low, middle)
         return reach(low)
 
-    def _parents(self) -> tuple[Array, Array]:
+    def _parents(self, favourite: Hypothesis) -> tuple[Array, Array]:
         """Return the sets that may be extended, and the chance of each to be part of the truth."""
-        rows, chances = [np.zeros((1, MOST_FAULTS), dtype=np.int64)], [np.ones(1)]
+        rows, chances = [as_rows([(), favourite])], [np.array([1.0, _SHARE_OF_THE_FAVOURITE])]
         for board in self._boards:
             scores = board.contenders()
             if board is not self._boards[0]:  # those that were only passed on to it have shown nothing yet
                 scores = scores.where(~self._boards[0].scorer.cannot_judge(scores.rows))
             if not len(scores):
                 continue
-            votes = self._votes(scores)
+            votes = self._votes(scores, favourite)
             rows.append(scores.rows)
             chances.append(votes)
             leaders = np.argsort(-votes, kind="stable")[:_MOST_RECONSIDERED]
@@ -93,7 +94,7 @@ class Frontier:
         has_room = joined[first, 0] == 0
         return joined[first][has_room], np.bincount(inverse, np.concatenate(chances))[has_room] + 1e-30
 
-    def _votes(self, scores: Scores) -> Array:
+    def _votes(self, scores: Scores, favourite: Hypothesis) -> Array:
         """Return each one's votes: by its rank among those of its size, by its prior alone, and by its error."""
         priors = np.where(scores.rows, _FURTHER_CHANGE * self._space.priors[scores.rows], 1.0).prod(axis=1)
         sizes, votes = scores.sizes, np.zeros(len(scores))
@@ -104,6 +105,9 @@ class Frontier:
                 ranked = peers[np.argsort(measure[peers], kind="stable")]
                 votes[ranked] += _shared(_SHARE_BY_SIZE[size] / len(measures), priors[ranked] / priors[ranked].cumsum())
         votes += _shared(_BLIND_SHARE, np.where(sizes == 1, priors**2, 0.0))
+        if favourite:
+            extends_it = (sizes == len(favourite) + 1) & (np.isin(scores.rows, favourite).sum(axis=1) == len(favourite))
+            votes += _shared(_SHARE_OF_THE_FAVOURITE, np.where(extends_it, priors**2, 0.0))
         for measure in (scores.rms, scores.typical):
             logs = np.log(priors) - _SHARPNESS * np.log(measure + 1e-30)
             votes += _shared(_SHARE_BY_VALUE, np.exp(logs - logs.max()))

@@ -19,7 +19,8 @@ A *move* is one way to extend one leader, and goes on where it stopped. Each way
 that is furthest behind its share takes one step, for the leader that has had least for its rank. So a candidate that
 helps is followed up at once, and any two kinds of fault can combine.
 
-End. The search stops when its budget of work is spent. If a leader is so close that no fault can be masking another,
+End. The search stops when its budget of work is spent, or a little later if it has just found a far better leader.
+ If a leader is so close that no fault can be masking another,
 each way is given up sooner, once it has brought nothing for a while. Whatever the budget, every single change is tried,
 unless the limits of the whole diagnosis end the search first.
 """
@@ -54,7 +55,8 @@ _SHARES = {
 # What a way may try in vain to improve on a close leader, for a share of 1: so many sets, or so many passes. Where the
 # model is close as declared, it has no large fault, and sets of changes are the less likely.
 _SETS_IN_VAIN, _SETS_IF_CLOSE_AS_DECLARED = 15_000, 5_000
-_PASSES_IN_VAIN, _LEAST_PATIENCE = 250, 2e6
+_PASSES_IN_VAIN, _LEAST_PATIENCE = 1500, 2e6
+_AFTER_A_RECORD = 0.5  # of the budget: so much more is allowed when a candidate does far better than all before it
 _MOST_EDITS = 2
 _BRIEF_SETTINGS = 12  # with no budget. The readings that the specification allows are among them
 
@@ -113,9 +115,11 @@ class Search:
     def _ranked_moves(self) -> list[tuple[_Move, int]]:
         """Return the moves of the leaders, each with its leader's rank, and forget those of other candidates."""
         followed = self.leaders.worth_following()
-        leaders = list(dict.fromkeys([*followed, AS_DECLARED, *self._combining]))
+        leaders = list(dict.fromkeys([*followed, AS_DECLARED, Candidate((), followed[0].device), *self._combining]))
         self._problems = {device: self._problems.get(device) or self.problem.on(device) for _, device in leaders}
         self.beams.keep_only((self._problems[device], edits_among(changes)) for changes, device in leaders)
+        if beam := self.beams.known(self._problems[followed[0].device], edits_among(followed[0].changes)):
+            beam.favourite = settings_among(followed[0].changes)
         earlier, ranked = self._moves, []
         self._moves = {}
         for rank, leader in enumerate(leaders, 1):
@@ -149,7 +153,7 @@ class Search:
         is_in_vain = self._work[move.way] - self._work_at_the_record[move.way] > _SHARES[move.way] * patience
         if is_in_vain and not current_limits().thorough and self.leaders.is_close(beam.usual_error):
             return False
-        return self._work.total() < self.budget
+        return self._work.total() < max(self.budget, self._work_at_the_record.total() + _AFTER_A_RECORD * self.budget)
 
     # ---- The ways to extend a leader
 
@@ -186,7 +190,7 @@ class Search:
     def _with_arithmetics(self, leader: Candidate) -> Steps:
         if (trial := self._trial(leader.changes)) is not None:
             for helping in better_devices(trial, leader.device):
-                yield [Candidate(leader.changes, device) for device in helping]
+                yield [Candidate(changes, device) for changes, device in helping]
 
     def _in_the_beam(self, leader: Candidate, propose: Callable[[Beam, Changes], Iterator[list[Changes]]]) -> Steps:
         """Yield what the beam of the leader's edits and device proposes, given the leader's settings."""

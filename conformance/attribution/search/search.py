@@ -107,7 +107,7 @@ class Search:
     def _next_move(self) -> _Move | None:
         def turn(entry: tuple[_Move, int]) -> tuple[float, int]:
             move, rank = entry
-            return self._work[move.way] / _SHARES[move.way], move.work * rank
+            return (self._work[move.way] + 1) / _SHARES[move.way], move.work * rank
 
         moves = [(move, rank) for move, rank in self._ranked_moves() if not move.is_done and self._is_worth_it(move)]
         return min(moves, key=turn)[0] if moves and not current_limits().is_over() else None
@@ -179,6 +179,8 @@ class Search:
     def _with_edits(self, leader: Candidate, offered: Changes | None = None) -> Steps:
         """Yield the leader with each change that its error suggests. Settings among those go to its beam."""
         edits, settings = edits_among(leader.changes), settings_among(leader.changes)
+        if edits and settings:  # an edit that was taken early may only have imitated the settings
+            yield [Candidate(settings, leader.device)]
         if offered is None:
             offered = offered_edits(Trial(self._problems[leader.device], leader.changes))
         if suggested := settings_among(offered):

@@ -11,10 +11,10 @@ from statistics import median
 
 import psutil
 
-from benchmarks.attribution.cases import strange_case
-from benchmarks.attribution.models import onnx_model
 from benchmarks.search.cases import pyannote, resemblyzer
 from benchmarks.trained.timing import beside_polygraphy
+from testing.cases import strange_case
+from testing.models import onnx_model
 
 # For each case: what the diagnosis has to say, and within how many seconds.
 CASES = {

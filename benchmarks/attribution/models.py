@@ -1,3 +1,0 @@
-from testing.models import onnx_model
-
-__all__ = ["onnx_model"]

@@ -1,6 +1,6 @@
 """Counts work as it is done, so that a search can be bounded with no clock to sway its verdict.
 
-A unit is about a microsecond on one core. `python -m benchmarks.search` holds the count against the time taken.
+A unit is about a microsecond on one core. `python -m benchmarks.search` shows what the longest searches then take.
 """
 
 from contextvars import ContextVar

@@ -62,6 +62,28 @@ def test_the_commands_run(name, tmp_path, command, process):
         subprocess.run([sys.executable, "-c", block], cwd=tmp_path, check=True)
 
 
+NEW_CAUSES_ARE_NAMED = """
+import conformance, numpy as np, torch
+torch.manual_seed(0)
+module, x = torch.nn.LSTM(3, 5).requires_grad_(False), torch.randn(6, 4, 3)
+h, c, Y = torch.zeros(4, 5), torch.zeros(4, 5), []
+for step in x:
+    gates = step @ module.weight_ih_l0.T + h @ module.weight_hh_l0.T + module.bias_ih_l0 + module.bias_hh_l0
+    i, f, g, o = gates.chunk(4, 1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    h = o.sigmoid() ** 2 * c.tanh()
+    Y.append(h)
+for outputs in (torch.stack(Y), -module(x)[0]):
+    print(*(cause.change for cause in conformance.diagnose(module.state_dict(), x, outputs).causes))
+"""
+
+
+def test_the_causes_that_the_manual_declares_are_named():
+    script = blocks(ROOT / "docs/extending.md", "python")[0] + NEW_CAUSES_ARE_NAMED
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["activation.output-gate-squared", "wiring.negated"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())

@@ -8,12 +8,16 @@ Comparisons and searches gather `Evidence`, and `decide` reads it by these rules
 3. The outputs agree, but there is any doubt at all: `inconclusive`.
 4. The outputs agree: `match`, or `precision` if that takes a coarser arithmetic.
 
-So a pass needs agreement and no doubt. What may count as evidence is settled before this:
+So `match` needs agreement and no doubt, and no doubt demotes a named cause. A user's `--accept` and `--tolerance` let
+other verdicts pass, and change none (`DiagnoseResult.accepts`). Readings that the specification allows become agreement
+beforehand (`Evidence.allowing`).
+
+What may count as evidence is settled before this:
 
 - A tolerance comes from the precision, the measured gain, the digits of printed outputs or simulated draws, and never
   from what a candidate leaves (`reference.tolerance`, `Trial`).
-- A set of changes has to fit far better than the model without it, beyond luck, and with any fitted constant frozen on
-  values that did not choose it (`weighing.support`). A free-form fit is only ever a note.
+- A set of changes has to fit far better than the model without it, beyond luck, and the effect of a fitted constant has
+  to be of one size in both halves of the values (`weighing.support`). A free-form fit is only ever a note.
 - A guess that the outputs chose, and that could be the fault, is a doubt. So are data that could not have failed, and a
   check that was not made (`doubts`).
 """

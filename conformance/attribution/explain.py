@@ -27,7 +27,9 @@ _FILLED_PADDING_SHARE = 0.02  # padding that holds one constant is hardly ever t
 def explain(problem: Problem, budget: float = 1.0) -> Evidence:
     """Compare, and if that fails, look for the cause: among those known from other data, and then by a search.
 
-    `budget` is the share of the usual work that the search may take. With 0, it tries only the likeliest few changes.
+    Outputs that agree are searched too if a single change might fit far better, as a small fault can hide in the
+    tolerance. `budget` is the share of the usual work that the search may take. With 0, it tries only the
+    likeliest few changes.
     """
     with within(current_limits()) as search_limits:
         return _explained(problem, budget, search_limits)

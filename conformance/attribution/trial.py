@@ -1,4 +1,7 @@
-"""Holding one hypothesis against every observed element, with the plain reference. Nothing is named without this."""
+"""Holds one set of changes against every observed element, with the reference. Nothing is named without this.
+
+Where the program is one call and all of Y is observed, each step starts from the observed h. See `Problem`.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -50,4 +50,5 @@ def changes_across(calls: Sequence[LayerCall], names: Collection[str] | None = N
 def edits_for(situation: Situation) -> list[Change]:
     """Return the changes that the program or its outputs suggest, likeliest first."""
     changes = [change for declare in registry().edits for change in declare(situation)]
+    assert all(change.nodes for change in changes if change.settings), "an @edit has to give its settings their nodes"
     return sorted(changes, key=lambda change: change.rarity)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from conformance.causes.cause import Cause
 from conformance.causes.effects import Edit, EditLayers, Observed
-from conformance.reference.convention import AS_DECLARED, Conventions, Settings
+from conformance.reference.convention import AS_DECLARED, PARTS, Conventions, Settings
 
 # Rarities. Each step makes a change e times less likely.
 LIKELIEST = 0.4  # an edit that is offered only where it is the plainest way to say it
@@ -40,19 +40,19 @@ class Change:
     It acts through `settings`, which are data so that thousands can be tried at once, or else through `effect`.
     """
 
-    kind: str
-    label: str
-    settings: Settings
-    summary: str
+    kind: str  # one of those that the manual lists, such as "bias". The changes of a kind share its prior
+    label: str  # kind.label is its stable, public name. Labels that agree up to their first dot are variants
+    settings: Settings  # from `sets`, or () for an edit. Changes that set one field exclude each other
+    summary: str  # what the other side does, as a sentence
     remedy: str = ""
-    rarity: float = OCCASIONAL  # orders the search, and equally good answers
+    rarity: float = OCCASIONAL  # orders the search and equal answers. An edit gives way to a less rare setting
     per_direction: bool = True  # whether it can befall one direction alone
     reach: Reach = "earlier steps"  # of its settings
     allowed: bool = False  # a reading that the ONNX specification leaves open
     fitted: bool = False  # its value came from the data, so it needs more evidence
     order: tuple[str, str] | None = None  # stored, read as
     direction: int | None = None  # None for both
-    nodes: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()  # `@setting` fills them in, and an `@edit` has to itself
     beside: str = ""  # the kind of change without which this one is pointless
     effect: Edit | Observed | None = None
     unrepairable: str = ""  # why no ONNX model can do the same
@@ -148,6 +148,8 @@ def conventions_for(changes: Iterable[Change]) -> dict[str, Conventions]:
 
 def sets(part: str, **values: Any) -> Settings:
     """Return the settings that give these values to fields of one part of a `Convention`."""
+    if unknown := values.keys() - PARTS[part].__dataclass_fields__.keys():  # type: ignore[attr-defined]
+        raise TypeError(f"the {part} of a convention has no field {unknown.pop()}")
     return tuple((part, name, value) for name, value in values.items())
 
 

@@ -74,6 +74,7 @@ def edit(declare: DeclareEdits) -> DeclareEdits:
     """Register a function that yields the changes that a program, or its error, suggests.
 
     Most have an edit as their `effect`, and each of those costs a pass. Those with only `settings` are batched.
+    Two edits of one name never combine, so yield a mistake for each node, and once for all of them.
     """
     _REGISTRY.edits.append(declare)
     return declare

@@ -20,22 +20,15 @@ CASES = {
     "lstm with other functions": LayerCase(activations="HardSigmoid(0.3) Elu Tanh", clip=0.8, coupled=True),
     "rnn reverse": LayerCase(cell="rnn", direction="reverse", lengths="unsorted", clip=0.8),
 }
-# The beginnings of the names of all that ONNX cannot express. Everything else has to be repaired.
+# The beginnings of the names that the repair itself refuses. Everything else is repaired, or declared `unrepairable`.
 REFUSED = (
     "wiring.frames-late",
-    "activation.twice.",
-    "activation.candidate-hardtanh",
-    "activation.output-hardtanh",
-    "activation.candidate+output-hardtanh",
-    "bias.forget-after-gate",
-    "bias.forget-moved-after-gate",
     "clip.candidate",
     "clip.cell",
     "clip.gates",
     "clip.hidden",
     "clip.inputs+",
     "padding.zero-steps-",
-    "peephole.after-activation",
     "peephole.previous-cell",
     "state.leaked",
     "state.not-carried-",
@@ -60,7 +53,7 @@ def unrepaired(case, wanted):
         try:
             fixed = rewritten(model, {call.node: call}, [changes[name] for name in chosen])
         except NotExpressibleError:
-            if not chosen[0].startswith(REFUSED):
+            if not chosen[0].startswith(REFUSED) and not changes[chosen[0]].unrepairable:
                 failed.append(chosen)
             continue
         assert not chosen[0].startswith(REFUSED)

@@ -26,7 +26,10 @@ _NUMEROUS_KINDS = {"gate-order", "weight-layout", "activation"}
 
 @dataclass(frozen=True)
 class Fit:
-    """Sets of changes that each reproduce the observed values, and in what sense they do."""
+    """Sets of changes that each reproduce the observed values, and in what sense they do.
+
+    That is exactly, on a device's arithmetic, in a coarser floating-point type, or until chaos sets in.
+    """
 
     problem: Problem  # on the device, if there is one, and with the noise of its close calls
     sets: Sequence[Changes]
@@ -161,7 +164,7 @@ def _parts_of(changes: Changes) -> Iterator[Changes]:
 
 
 def _could_stand_for(rival: Change, change: Change) -> bool:
-    """Return whether a rival counts. Of an edit and a setting that are no twins, the rarer is only another name."""
+    """Return whether a rival counts. An edit and a setting compete only by `mimics`, or if the rival is no rarer."""
     if (rival.effect is None) == (change.effect is None):
         return True
     return rival.mimics == change.kind or change.mimics == rival.kind or rival.rarity <= change.rarity

@@ -28,6 +28,8 @@ _WORK_OF_A_PARENT = 1.5
 
 
 class Frontier:
+    """Remembers by how many changes each parent has been extended, the worthiest change first."""
+
     def __init__(self, space: Space, boards: Sequence[Scoreboard]) -> None:
         self._space, self._boards = space, boards
         first = boards[0]

@@ -15,14 +15,15 @@ Loop. A leader can be extended in four ways:
 - by one of the edits that its error suggests;
 - by one more part of a device's arithmetic, such as 8-bit weights or a fast tanh.
 
-A *move* is one way to extend one leader, and goes on where it stopped. Each way has a fixed share of the work. The way
-that is furthest behind its share takes one step, for the leader that has had least for its rank. So a candidate that
-helps is followed up at once, and any two kinds of fault can combine.
+A *move* is one way to extend one leader, and goes on where it stopped. Each way has a fixed share of the work; that of
+settings depends on whether the leader's edits and device help much. The way that is furthest behind its share takes one
+step, for the leader with the lowest product of work and rank. So a candidate that helps is followed up at once, and
+any two kinds of fault can combine: up to four settings and two edits.
 
-End. The search stops when its budget of work is spent, or a little later if it has just found a far better leader.
- If a leader is so close that no fault can be masking another,
-each way is given up sooner, once it has brought nothing for a while. Whatever the budget, every single change is tried,
-unless the limits of the whole diagnosis end the search first.
+End. The search ends when its caller accepts a fit, or when its budget of work is spent. A *record*, which is a
+candidate that does far better than all before it, extends the budget. If a leader is so close that no fault can be
+masking another, each way is given up sooner, once it has brought nothing for a while. With any budget above 0, the
+single changes are finished first, unless the `SearchLimits` of the whole diagnosis run out.
 """
 
 from collections import Counter
@@ -73,6 +74,8 @@ class _Move:
 
 
 class Search:
+    """One search, from the trial of the model as it is declared."""
+
     def __init__(self, declared: Trial, budget: float) -> None:
         """`budget` is in units of counted work. With 0, only the likeliest few changes are tried."""
         self.declared, self.problem, self.budget = declared, declared.problem, budget
@@ -86,6 +89,7 @@ class Search:
         self._work_at_the_record: Counter[str] = Counter()  # when a candidate last did far better than all before it
 
     def fits(self) -> Iterator[Fit]:
+        """Yield each fit as it is found. The search goes on only if the caller asks for another."""
         edits = offered_edits(self.declared)
         yield from self._fits_among(self._at_a_glance(edits))
         if fit := self._in_coarser_floats(self.declared):
@@ -140,6 +144,7 @@ class Search:
         return ranked
 
     def _is_worth_it(self, move: _Move) -> bool:
+        """Return whether a move gets another step, by the rules under "End" at the top of this module."""
         beam = self.beams.known(self.problem, ())
         if beam is None or not beam.has_tried_the_singles:
             return move.is_essential or move.way == "settings" or self._work.total() < self.budget
@@ -167,7 +172,7 @@ class Search:
             yield from map(Candidate, beam.near(beam.space.extensions((), beam.space.listed[:_BRIEF_SETTINGS])))
 
     def _costs_no_pass(self, edit: Change) -> bool:
-        """Where Y is followed step by step, the plain outputs that it edits would cost a pass of their own."""
+        """Return whether it edits outputs that are at hand. They are not where each step starts from the observed Y."""
         return isinstance(edit.effect, EditOutputs) and self.problem.observed_states is None
 
     def _with_settings(self, leader: Candidate) -> Steps:

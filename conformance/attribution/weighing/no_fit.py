@@ -33,6 +33,7 @@ _SAME_NUMBERS = (
 
 
 def no_fit(search: Search) -> Evidence:
+    """Return the difference, with a doubt if it may be no fault, and else with notes on where to look."""
     problem, declared = search.problem, search.declared
     found = difference(declared)
     if declared.could_be_rounding():
@@ -55,7 +56,7 @@ def _what_was_tried(search: Search) -> str:
     beam = search.beams.of(search.problem)
     tried, sets = int(beam.first.is_scored(beam.singles).sum()), beam.first.sets_scored
     if tried == len(beam.singles):
-        words, more = f"Tried each of the {tried:,} known mistakes", "combinations"
+        words, more = f"Tried each of the {tried:,} known mistakes within a layer", "combinations"
     else:
         words, more = f"Tried the {tried:,} likeliest of {len(beam.singles):,} known mistakes", "of the rarer ones"
     if sets:

@@ -37,7 +37,7 @@ def explain(problem: Problem, budget: float = 1.0) -> Evidence:
 
 def _explained(problem: Problem, budget: float, search_limits: SearchLimits) -> Evidence:
     declared = Trial(problem)
-    work = budget * search_limits.usual_work(problem.pass_cost)
+    work = budget * search_limits.usual_work(problem.pass_cost, problem.batched_cost)
     if not problem.values:
         return difference(declared).doubting(doubts.NO_VALUES)
     if declared.fits():

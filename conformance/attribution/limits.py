@@ -15,7 +15,8 @@ Listener = Callable[[Divergence], None]
 
 THOROUGH = 10  # times the work, for `--thorough`
 _WORK = 19e6  # for all the searches of one diagnosis that find nothing
-_PASSES, _LEAST_WORK = 3000, 2.5e6  # one search may cost as much as so many passes of the reference, or this
+# One search may cost as much as so many passes of the reference, or so many hypotheses in batches, and at least this.
+_PASSES, _HYPOTHESES, _LEAST_WORK = 2000, 60_000, 2.5e6
 _OTHER_PASSES = 25  # of the reference, that a diagnosis makes around its search
 _LEAST_PASSES = 8  # of the reference, for each search, however large the model and however many came before
 
@@ -48,9 +49,9 @@ class SearchLimits:
     def scale(self) -> int:
         return THOROUGH if self.thorough else 1
 
-    def usual_work(self, pass_cost: float) -> float:
-        """Return the budget of one whole search, for a program whose pass takes this much work."""
-        return self.scale * min(max(_PASSES * pass_cost, _LEAST_WORK), _WORK)
+    def usual_work(self, pass_cost: float, batched_cost: float) -> float:
+        """Return the budget of one whole search, from the work of a pass by itself and of one in a batch."""
+        return self.scale * min(max(_PASSES * pass_cost, _HYPOTHESES * batched_cost, _LEAST_WORK), _WORK)
 
     def allowance(self, pass_cost: float) -> float:
         """Return the most work that the next search may take."""

@@ -76,7 +76,7 @@ class Leaders:
         """Return whether its edits and device do far more than any set of as many settings as it has."""
         count = len(candidate.changes) - len(edits_among(candidate.changes))
         rivals = [other for other in self._errors if len(other.changes) <= count and other.has_only_settings]
-        return self._errors[candidate] < _FAR_BETTER * min(map(self._errors.__getitem__, rivals))
+        return self._errors.get(candidate, np.inf) < _FAR_BETTER * min(map(self._errors.__getitem__, rivals))
 
     def is_close(self, usual_error: float) -> bool:
         """Return whether the best candidate is so nearly right that no fault can be masking another.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -88,14 +89,17 @@ class Beam:
     def with_constants(self, settings: Changes) -> Iterator[list[Changes]]:
         """The same for every constant that can be fitted, since a small one would never lead from its listed values.
 
-        A constant among the `settings` is fitted again. It may also be a stand-in, beside any one of the others.
+        A constant among the `settings` is fitted again. It may also be a stand-in, beside any one of the others, or
+        have absorbed so much of a further change that this helps only if the constant moves too.
         """
         yield self.near(self._fitter.refitted(self.space.hypothesis_of(settings))) + self._new_leaders()
         unfitted = tuple(change for change in settings if not change.fitted)
         parents = [unfitted] if unfitted == settings else [unfitted, *((change,) for change in unfitted)]
         at_once = max(_FITTED_AT_ONCE, int(self._work / SCORES_OF_A_FIT / self.first.scorer.cost))
-        for parent in parents:
-            rows = self.space.extensions(self.space.hypothesis_of(parent), self._constants(is_alone=not parent))
+        batches = [self.space.extensions(self.space.hypothesis_of(p), self._constants(is_alone=not p)) for p in parents]
+        if unfitted != settings:
+            batches.append(self.space.extensions(self.space.hypothesis_of(settings)))
+        for rows in batches:
             while (fitted := self._fitter.fitted(rows, at_once)) is not None:
                 yield self.near(fitted) + self._new_leaders()
 
@@ -148,7 +152,12 @@ class Beam:
         for size in np.unique(np.count_nonzero(rows, axis=1)).tolist():
             peers = scores.of_size(size)
             yield self.near(self.fitted(peers.rows[np.argsort(peers.rms)[:_FITTED_AMONG]]))
-        yield self._new_leaders()
+        leaders = self._new_leaders()
+        yield leaders
+        # A leader's other changes may only make up for a constant that was fitted badly.
+        for leader in (leader for leader in leaders if len(leader) > 2):
+            for part in combinations(self.space.hypothesis_of(leader), len(leader) - 1):
+                yield self.near(self._fitter.refitted(part))
 
     def _leaders(self) -> Iterator[Hypothesis]:
         """Yield the best of each size, by each scorer and by two measures, if it does better than all smaller ones."""

@@ -68,7 +68,8 @@ class FullScorer(Scorer):
 
     def residuals(self, computed: Tensors) -> Array:
         """Return the residuals as [hypothesis, value], from each output's picked values."""
-        parts = [_difference(computed[name], wanted) / self._scales[name] for name, wanted in self._wanted.items()]
+        with np.errstate(over="ignore"):
+            parts = [_difference(computed[name], wanted) / self._scales[name] for name, wanted in self._wanted.items()]
         return np.concatenate(parts, axis=1)
 
     def _run_layer(self, calls: Sequence[LayerCall], rows: Array) -> Iterator[tuple[Members, Tensors]]:

@@ -12,6 +12,7 @@ from conformance.attribution.describing.forget_size import with_sizes_left_open
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.limits import current_limits
 from conformance.attribution.measured import agreement, difference
+from conformance.attribution.refitting import with_its_best_constant
 from conformance.attribution.rounding import devices
 from conformance.attribution.rounding.noise import rms
 from conformance.attribution.search.beam import Beams
@@ -22,6 +23,7 @@ from conformance.attribution.weighing.chaos import mended
 from conformance.attribution.weighing.same_function import distinct_functions
 from conformance.causes.change import COMMON, Changes, edits_among, is_whole, settings_among
 from conformance.reference.devices.arithmetic import NO_DEVICE
+from conformance.reference.tolerance import PRECISIONS
 
 _MOST_LISTED = 5
 _FITS_CHECKED = 4  # for evidence; the further ones fit the same values
@@ -111,6 +113,8 @@ def _named(declared: Trial, fit: Fit, trials: list[Trial], beams: Beams) -> Evid
         if not any(_is_supported(fit, trial, choices) for trial in trials[:_FITS_CHECKED]):
             return None
     trials, advice = distinct_functions(fit.problem, trials)
+    if fit.problem.precision.bits < PRECISIONS["float32"].bits:  # a few such values give a constant to few digits
+        trials = [with_its_best_constant(trial) for trial in trials]
     best, arithmetic = trials[0], fit.floats
     if fit.is_chaotic:
         found = replace(difference(declared), profile=None).noting(

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 
 from benchmarks.search.cases import pyannote, resemblyzer
@@ -56,7 +57,8 @@ def meets_target(name, options):
 
 
 def small_ones_are_quick():
-    cases = map(strange_case, SMALL_SEEDS)
+    drawn = map(strange_case, SMALL_SEEDS)
+    cases = [case for case in drawn if all(np.isfinite(output).all() for output in case.observed.values())]
     ratios = [beside_polygraphy(onnx_model(case.model), case.model.inputs, case.observed)[0] for case in cases]
     print(
         f"{len(ratios)} small, unexplained, against polygraphy: median {median(ratios):.1f}x, most {max(ratios):.1f}x"

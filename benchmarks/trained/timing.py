@@ -38,7 +38,7 @@ def beside_polygraphy(model, inputs, outputs):
         np.savez(f"{scratch}/outputs.npz", **outputs)
         subprocess.run([sys.executable, "-c", AS_POLYGRAPHY_FILES], cwd=scratch, check=True, capture_output=True)
         files = ["--inputs", "inputs.npz", "--outputs", "outputs.npz"]
-        ours = _seconds(scratch, "Largest error", "-m", "conformance", "diagnose", "model.onnx", *files)
+        ours = _seconds(scratch, "First wrong", "-m", "conformance", "diagnose", "model.onnx", *files)
         files = ["--load-inputs", "inputs.json", "--load-outputs", "outputs.json"]
         polygraphy = Path(sys.executable).with_name("polygraphy")
         theirs = _seconds(scratch, "Difference exceeds tolerance", polygraphy, "run", "model.onnx", "--onnxrt", *files)

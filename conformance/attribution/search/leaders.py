@@ -14,6 +14,7 @@ from conformance.reference.layer import Tensors
 _CLEARLY_BETTER = 0.9  # of the error of a smaller candidate: each change has to earn its place
 _FAR_BETTER = 0.6  # of another's error
 _OUTCLASSED = 8  # times the least error: a leader that leaves more is followed no further
+_FEW_CHANGES = 2
 _CLOSE, _FOLLOWS = 0.1, 0.98  # of a usual change's error; and the correlation with the outputs
 
 
@@ -44,7 +45,7 @@ class Leaders:
         self._errors = {AS_DECLARED: declared.distance}
         self._best = {AS_DECLARED.size: AS_DECLARED}  # of each size
         # The latest candidate that did far better than all before it, and how its outputs compare with those observed.
-        self._record = declared.distance
+        self._record, self._record_holder = declared.distance, AS_DECLARED
         self._rms, self._correlation = self._compared(declared.outputs) if declared.has_shapes else (np.inf, 0.0)
 
     def add(self, candidate: Candidate, error: float, outputs: Tensors) -> bool:
@@ -54,7 +55,7 @@ class Leaders:
             self._best[candidate.size] = candidate
         if not error < _FAR_BETTER * self._record:
             return False
-        self._record = error
+        self._record, self._record_holder = error, candidate
         self._rms, self._correlation = self._compared(outputs)
         return True
 
@@ -82,7 +83,10 @@ class Leaders:
         """Return whether the best candidate is so nearly right that no fault can be masking another.
 
         It has to follow the outputs' ups and downs: where those have collapsed, so do the outputs of many wrong sets.
+        A set of many changes may come close by luck.
         """
+        if self._record_holder.size[0] > _FEW_CHANGES:
+            return False
         return self._problem.values >= MANY_VALUES and self._rms < _CLOSE * usual_error and self._correlation > _FOLLOWS
 
     def _compared(self, outputs: Tensors) -> tuple[float, float]:

@@ -41,6 +41,12 @@ def test_no_factor_is_fitted_to_logits_that_all_come_from_one_live_unit():
     assert conformance.diagnose(onnx_model(case.model), case.model.inputs, case.observed).verdict == "inconclusive"
 
 
+def test_no_factor_and_device_are_fitted_to_logits_that_come_from_two_units():
+    case = faulty_case(9560)  # a factor on the biases, with one of hundreds of devices, gives its ten logits
+    result = conformance.diagnose(onnx_model(case.model), case.model.inputs, case.observed)
+    assert result.verdict in ("unexplained", "inconclusive")
+
+
 def test_the_error_is_the_plain_difference_and_only_the_wrong_output_is_blamed():
     model, x, outputs = module_of()
     wrong = np.roll(outputs["y"], 1, axis=0)

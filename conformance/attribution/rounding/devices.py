@@ -29,6 +29,7 @@ _LEFT_IF_EXACT = 0.02  # of the error: what float32 can change by tipping a few 
 _MOST_LEFT, _MOST_LEFT_AT_ONE_PLACE = 0.12, 0.3  # of the error, and of its largest value, once it is reproduced
 _PEAK_MARGIN = 3.0  # over the noise of printing
 _CHOICES = 300  # about so many devices are tried for each part, for the odds of one fitting by luck
+_PARTS_FOR_FEW_VALUES = 2
 _NOISY = Scaled(7, "affine")  # the coarsest that activations are given
 _DECOYS = range(21, 57, 3)  # steps of a grid, in one typical weight
 _CERTAIN = 6  # times the correlation that decoys reach; and as many coinciding values at the least
@@ -76,6 +77,10 @@ def _fitting(
     device: DeviceArithmetic, exact: Trial, simulated: DeviceArithmetic, may_tip: bool = True
 ) -> Problem | None:
     """Return the problem on the device, with the draws of the `simulated` one if the changes fit only within those."""
+    if support.independent_share(exact) < 1:  # among so many devices, some would give a few values by luck
+        if exact.changes or len(device.parts) > _PARTS_FOR_FEW_VALUES:
+            return None
+        may_tip = False
     problem = exact.asked.on(device)
     trial = Trial(problem, exact.changes)
     if trial.fits():

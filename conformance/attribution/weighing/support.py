@@ -22,6 +22,7 @@ _MOST_GAIN = 1e12  # for one value: more only says that it is exact
 _MOST_VALUES = 2000  # far more than any verdict needs
 _NUDGE = 1e-8  # relative noise that shows in which directions the outputs can move
 _LEAST_DIRECTION = 1e-5  # of the strongest of those directions; a weaker one is lost in rounding
+_FEW_DIRECTIONS = 5  # outputs that can move in as many are not matched by luck
 _HARD_SHAKE = 0.1  # of every value inside the recurrent layers
 _TINY = 1e-100  # stands in for a tolerance of zero
 
@@ -35,15 +36,18 @@ def is_established(trial: Trial, without: Trial, choices: int, is_coarse: bool =
         return trial.problem.values > 1
     added = [change for change in trial.changes if change not in without.changes]
     is_fitted = any(change.fitted for change in added)
-    if log_evidence_over(trial, without, is_fitted) < evidence_threshold(choices, len(added)):
+    evidence, threshold = log_evidence_over(trial, without, is_fitted), evidence_threshold(choices, len(added))
+    if evidence < threshold:
         return False
     if all(change.allowed for change in added):  # outputs that an allowed reading gives are right
         return True
+    if evidence * independent_share(trial, is_fitted) < threshold:
+        return False
     factor = decisive_factor(trial, is_coarse)
     shares, shares_without = _as_shares(trial.errors, trial), _as_shares(without.errors, trial)
     if not shares_without.max() >= factor * shares.max():
         return False
-    return not is_fitted or (_holds_elsewhere(trial, without, factor) and not _fits_by_construction(trial))
+    return not is_fitted or _holds_elsewhere(trial, without, factor)
 
 
 def decisive_factor(trial: Trial, is_coarse: bool = False) -> float:
@@ -128,18 +132,26 @@ class _RelativeJitter(Jitter):
     activation = Jitter.operand
 
 
-def _fits_by_construction(trial: Trial) -> bool:
-    """Return whether the outputs can move in no more directions than the trial has fitted constants.
+def independent_share(trial: Trial, is_fitted: bool = False) -> float:
+    """Return the share of the values that are evidence of their own.
 
-    That happens behind a single live unit.
+    Ten logits behind two live units can move in only two directions, and each fitted constant uses one of those up.
     """
     constants, problem = sum(change.fitted for change in trial.changes), trial.problem
+    is_narrow = problem.observed_states is None and any(
+        call.layer.directions * call.layer.output_size * call.feed.batch < _FEW_DIRECTIONS for call in problem.calls
+    )
+    if not is_narrow and not is_fitted:
+        return 1.0
     moves = []
-    for seed in range(constants + 2):
+    for seed in range(constants + (_FEW_DIRECTIONS if is_narrow else 2)):
         moved = problem.evaluate(trial.conventions, _RelativeJitter(_NUDGE, seed, steady=False))
         moves.append(np.concatenate([(moved[name] - plain).ravel() for name, plain in trial.outputs.items()]))
     sizes = np.linalg.svd(np.nan_to_num(moves, posinf=0, neginf=0), compute_uv=False)
-    return bool(0 < np.sum(sizes > _LEAST_DIRECTION * sizes[0]) <= constants)
+    directions = int(np.sum(sizes > _LEAST_DIRECTION * sizes[0]))
+    if directions in (0, len(sizes)):  # all that so many draws, or so many values, can show
+        return 1.0
+    return (directions - constants) / max(problem.values - constants, 1)
 
 
 def switches_the_layers_off(trial: Trial) -> bool:

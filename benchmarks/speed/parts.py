@@ -35,7 +35,7 @@ with tempfile.TemporaryDirectory() as scratch:
     checks[0].observe()  # which imports the runtime
     for check in checks:
         stored = timed("reading the golden", read_stored, check.golden_source)
-        golden = timed("the reference, for the later calls", check.case.with_later_calls, stored)
+        golden = timed("the reference, for the later calls", check.case.completed, stored)
         loaded = replace(check, golden_source=golden)
         model = timed("building the model", loaded.model)
         seen = timed(

@@ -14,6 +14,7 @@ from conformance.execution.quiet import hiding_warnings
 
 # Command name -> module under conformance.cli, which defines `command` and imports the library only when it runs.
 COMMANDS = {
+    "add": "add",
     "run": "run",
     "report": "report",
     "list": "list_cases",

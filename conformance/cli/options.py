@@ -16,6 +16,10 @@ EXPORT = click.Choice(list(EXPORTERS))
 pattern = click.option(
     "-k", "pattern", metavar="PATTERN", help="A case's id, or parts of ids joined by and, or, not: 'lstm and not clip'."
 )
+project = click.option(
+    "--project", type=PATH, metavar="FILE", help="Your models. Default: conformance.toml, if it exists."
+)
+catalogue = click.option("--catalogue", is_flag=True, help="In a project, add the built-in cases.")
 models = click.option("--models", type=PATH, metavar="DIR", help="The catalogue: a folder of .toml files.")
 golden = click.option("--golden", type=PATH, metavar="DIR", help="The folder of goldens.")
 jobs = click.option(

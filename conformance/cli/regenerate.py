@@ -14,40 +14,53 @@ _MOST_LISTED = 20
 @click.command("regenerate-golden")
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a golden would change.")
 @options.pattern
+@options.project
 @options.models
 @options.golden
 @click.option("--prune", is_flag=True, help="Delete the goldens of cases that have left the catalogue.")
 @options.jobs
 def command(
-    check: bool, pattern: str | None, models: Path | None, golden: Path | None, prune: bool, jobs: int | None
+    check: bool,
+    pattern: str | None,
+    project: Path | None,
+    models: Path | None,
+    golden: Path | None,
+    prune: bool,
+    jobs: int | None,
 ) -> None:
     """Compute the goldens in float64, cross-check them, and store those that changed."""
     from conformance.reports.progress import progress_bar
-    from conformance.suite.catalogue.loading import load_catalogue
-    from conformance.suite.catalogue.locations import locate
+    from conformance.suite.catalogue.scope import scope_of
     from conformance.suite.catalogue.selection import select
     from conformance.suite.goldens.regenerate import regenerate
 
-    locations = locate(models, golden, writing=not check)
+    if project and models:
+        raise InputError("regenerate-golden takes a --project or a catalogue of --models, not both")
+    scope = scope_of(project, models, golden, writing=not check)
+    locations = scope.locations
     click.echo(printable(str(locations)))
-    catalogue = load_catalogue(locations.models)
+    catalogue = scope.cases()
     with progress_bar("Computing") as progress:
         done = regenerate(
             select(catalogue, pattern), catalogue, locations, check=check, prune=prune, jobs=jobs, progress=progress
         )
     if done.rejected:
         lines = [f"  {name}: {reason}" for name, reason in sorted(done.rejected.items())]
-        advice = "Nothing was written. For a chaotic or saturated case, lower its `scale` or change its `seed`."
+        advice = "Nothing was written."
+        if not scope.project:
+            advice += " For a chaotic or saturated case, lower its `scale` or change its `seed`."
         raise InputError("\n".join(["these cases cannot have a golden:", *lines, advice]))
-    if check:
-        for name, defect in sorted(done.changed.items())[:_MOST_LISTED]:
-            click.echo(printable(f"  {name} is {defect}"))
+    if check or scope.project:
+        for name, defect in sorted(done.changed.items())[: None if scope.project else _MOST_LISTED]:
+            moved = f"; its outputs differ by up to {done.moved[name]:.1e}" if name in done.moved else ""
+            click.echo(printable(f"  {name} {'is' if check else 'was'} {defect}{moved}"))
     checks = ", ".join(f"{count} against {name}" for name, count in sorted(done.cross_checks.items()))
     click.echo(f"{done.unchanged} unchanged, {len(done.changed)} {'out of date' if check else 'written'}.")
     click.echo(f"Cross-checked: {checks}.")
     if done.orphans:
         fate = "were deleted" if prune and not check else "are kept; --prune deletes them"
-        click.echo(f"{len(done.orphans)} goldens belong to no case in this catalogue, and {fate}.")
+        where = "project" if scope.project else "catalogue"
+        click.echo(f"{len(done.orphans)} goldens belong to no case in this {where}, and {fate}.")
     if check and done.changed:
         click.echo(printable(f"Mend them with: {locations.mending_command(pattern)}"))
         raise SystemExit(1)

@@ -31,4 +31,4 @@ def command(sources: tuple[Path, ...], verbose: bool, **files: Path | None) -> N
         write_reports(report, files)
     finally:
         click.echo(terminal.render(report, verbose), color=False if os.environ.get("NO_COLOR") else None)
-    raise SystemExit(int(not report.conforms))
+    raise SystemExit(report.exit_status)

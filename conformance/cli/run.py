@@ -38,6 +38,8 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
 @options.pattern
 @click.option("--quick", is_flag=True, help="Only about 60 cases, each with one feature.")
 @click.option("--strict", is_flag=True, help="Fail on every status but pass, known deviations included.")
+@options.project
+@options.catalogue
 @options.models
 @options.golden
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run part I of N of the cases, counting from 1.")
@@ -60,21 +62,24 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
 def command(
     baseline: Path | None, reproducers: Path | None, outputs: Path | None, verbose: bool, **chosen: Any
 ) -> None:
-    """Run the catalogue on runtimes, compare with the goldens, and name the cause of each mismatch."""
+    """Check your models, or the built-in cases, against their goldens, and name the cause of each mismatch."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers compute; idle threads here would spin beside them
-    from conformance.suite.catalogue.locations import MANIFEST, locate
+    from conformance.suite.catalogue.locations import locate
+    from conformance.suite.catalogue.scope import Scope, scope_of
 
-    locations = locate(chosen["models"], chosen["golden"])
+    if outputs:
+        scope = Scope(locate(chosen["models"], chosen["golden"]))
+    else:
+        scope = scope_of(chosen["project"], chosen["models"], chosen["golden"], chosen["catalogue"])
     files = {kind: chosen.pop(kind) for kind in ("json", "junit", "markdown", "html")}
     if any(files.values()):
-        stored = [locations.golden / MANIFEST, *locations.golden.glob("*.npz"), *locations.models.glob("*.toml")]
-        refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, locations.models, *stored])
+        refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, *scope.files()])
     earlier = None
     if baseline:
         from conformance.reports.stored.reading import read_report
 
         earlier = read_report(baseline, f"the baseline {baseline}")
-    click.echo(printable(str(locations)))
+    click.echo(printable(str(scope)))
     with one_interruption() as hold:
         report = _report(outputs, chosen, hold)
         if earlier:
@@ -91,7 +96,7 @@ def command(
 
         written = write_reproducers(report, reproducers)
         click.echo(printable(f"Reproducers: {len(written)} in {reproducers}"))
-    raise SystemExit(130 if report.partial else int(not report.conforms))
+    raise SystemExit(130 if report.partial else report.exit_status)
 
 
 def _report(outputs: Path | None, chosen: dict[str, Any], hold: Callable[[], None]) -> "Report":
@@ -110,6 +115,10 @@ def _report(outputs: Path | None, chosen: dict[str, Any], hold: Callable[[], Non
                 from conformance.suite.saved_outputs import judge_outputs
 
                 return judge_outputs(outputs, progress=progress, **chosen)
-            return run(progress=progress, **chosen)
+            return run(progress=progress, on_unusable=_say_at_once, **chosen)
     except Interrupted as interruption:
         return interruption.report
+
+
+def _say_at_once(model: str, reason: str) -> None:
+    click.echo(printable(f"{model}: {reason}"), err=True)

@@ -11,20 +11,23 @@ from conformance.attribution import doubts
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
 from conformance.diagnosis.arrays.model_loading import load_model
+from conformance.diagnosis.arrays.other_sizes import other_sizes
+from conformance.diagnosis.arrays.packed_outputs import padding_note, with_padding_of, without_added_padding
+from conformance.diagnosis.evaluation.evaluators import Evaluators
 from conformance.diagnosis.evaluation.isolated import run_on_onnxruntime
 from conformance.diagnosis.random_arguments import variations, with_random_values
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.torch_modules import ModuleCall
 from conformance.diagnosis.with_outputs import output_shapes
 from conformance.errors import InputError, RefusedError
+from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.nodes import is_recurrent
+from conformance.networks.pytorch.recurrent import to_torch
 from conformance.reference.layer import Array, Tensors
+from conformance.reference.program import evaluate
 
 Diagnose = Callable[[onnx.ModelProto, Tensors, list[Array]], DiagnoseResult]  # as a string, its result is the report
 _SETTLED_BY_OTHER_INPUTS = {*doubts.UNTESTED, doubts.NOT_FINITE.name}
-_LONGER_BY = 3
-_MUCH_LONGER_BY = 64  # past the usual windows and chunks, which tracing freezes
-_MOST_DYNAMIC_SIZES = 4
 _WITHOUT_KERNELS = (torch.float64, torch.bfloat16)  # onnxruntime's CPU provider has no recurrent ones
 
 
@@ -100,19 +103,37 @@ def _compared(
     model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int], diagnose: Diagnose, is_random: bool = False
 ) -> _Outcome:
     fed = _fed(model, call, positions)
-    if fault := _misshapen(model, fed, call.outputs):
+    outputs = _padded_as_exported(model, fed, call.outputs)
+    if fault := _misshapen(model, fed, outputs):
         return _Outcome(fault)
-    result = diagnose(model, fed, call.outputs)
+    result = diagnose(model, fed, outputs)
     if doubts.AMPLIFIED in result.diagnosis.doubts:
         with suppress(RuntimeError, ValueError):  # the module may make float32 tensors of its own
-            result = diagnose(model, fed, call.outputs_in_float64())
+            result = diagnose(model, fed, _padded_as_exported(model, fed, call.outputs_in_float64()))
     # If random inputs and states never meet R, as in one step from zeros, no caller's do.
     if result.conforms or (
         is_random and result.verdict == "inconclusive" and result.diagnosis.doubts == ("untested-R",)
     ):
         return _Outcome()
     is_open = result.verdict == "inconclusive" and set(result.diagnosis.doubts) <= _SETTLED_BY_OTHER_INPUTS
-    return _Outcome(doubt=str(result)) if is_open else _Outcome(fault=str(result))
+    if is_open:
+        return _Outcome(doubt=str(result))
+    notes = [] if result.diagnosis.is_named else padding_note(call.arrays)
+    return _Outcome(fault="\n  ".join([str(result), *notes]))
+
+
+def _padded_as_exported(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> list[Array]:
+    """Return the module's outputs with the steps past the longest row, which only its export has."""
+    names = [value.name for value in model.graph.output]
+    if len(names) != len(outputs) or not any(array.ndim == 1 and array.dtype.kind in "iu" for array in fed.values()):
+        return outputs
+    exported = evaluate(Interpreter(model, names, fed, evaluators=Evaluators()).program(fed))
+    return [
+        with_padding_of(exported[name], output)
+        if without_added_padding(exported[name], output.shape, fed.values()).shape == output.shape
+        else output
+        for name, output in zip(names, outputs, strict=True)
+    ]
 
 
 def _misshapen(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> str | None:
@@ -137,35 +158,17 @@ def _misshapen(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> st
 def _at_other_sizes(
     model: onnx.ModelProto, call: ModuleCall, positions: dict[str, int]
 ) -> Iterator[tuple[str, ModuleCall]]:
-    """Yield the call with each dynamic size in turn longer and shorter.
-
-    Axes that are equal in the example may have to stay so.
-    """
-    axes_by_size: dict[tuple[str, int], set[tuple[int, int]]] = {}
-    for port in ports_of(model):
-        at = positions.get(port.name)
-        if at is None or port.axes is None or len(port.axes) != call.arrays[at].ndim:
-            continue
-        for axis, label in enumerate(port.axes):
-            if isinstance(label, str):
-                axes_by_size.setdefault((label, call.arrays[at].shape[axis]), set()).add((at, axis))
-    for (label, size), labelled_axes in list(axes_by_size.items())[:_MOST_DYNAMIC_SIZES]:
-        equal = {place for (_, other), axes in axes_by_size.items() if other == size for place in axes}
-        for axes in dict.fromkeys([frozenset(labelled_axes), frozenset(equal)]):
-            for new in (size + _LONGER_BY, size // 2, size + _MUCH_LONGER_BY):
-                if new > 1 and size:
-                    tensors = [_resized(tensor, at, axes, size, new) for at, tensor in enumerate(call.tensors)]
-                    yield (
-                        f"with {label or 'an axis'} = {new} in place of {size}, a size that it declares as dynamic",
-                        call.with_tensors(tensors),
-                    )
-
-
-def _resized(tensor: torch.Tensor, at: int, axes: frozenset[tuple[int, int]], size: int, new: int) -> torch.Tensor:
-    """Return the tensor stretched along these axes, which keeps ids valid, padding at the end and lengths in order."""
-    changing = [axis for position, axis in axes if position == at]
-    for axis in changing:
-        tensor = tensor.index_select(axis, torch.arange(new, device=tensor.device) * size // new)
-    if not changing and tensor.ndim == 1 and not tensor.is_floating_point() and tensor.numel() and tensor.max() == size:
-        return -(-tensor * new // size)  # lengths
-    return tensor
+    """Yield the call with each dynamic size in turn longer and shorter."""
+    arrays = {str(at): array for at, array in enumerate(call.arrays)}
+    declared = {
+        str(positions[port.name]): dict(enumerate(port.axes))
+        for port in ports_of(model)
+        if port.name in positions and port.axes is not None and len(port.axes) == call.arrays[positions[port.name]].ndim
+    }
+    for other in other_sizes(declared, arrays):
+        resized = zip(other.applied(arrays).values(), call.tensors, strict=True)
+        words = f"with {other.label or 'an axis'} = {other.new} in place of {other.size}"
+        yield (
+            f"{words}, a size that it declares as dynamic",
+            call.with_tensors([to_torch(array).to(tensor.device) for array, tensor in resized]),
+        )

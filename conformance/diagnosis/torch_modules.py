@@ -38,7 +38,7 @@ class ModuleCall:
     @classmethod
     def of(cls, module: torch.nn.Module, example: Any) -> "ModuleCall":
         arguments = _arguments(module, example)
-        batch_first = any(layer.batch_first for layer in module.modules() if isinstance(layer, torch.nn.RNNBase))
+        batch_first = is_batch_first(module)
         return cls(module, arguments, batch_first, _unpacked(arguments, batch_first))
 
     @property
@@ -112,8 +112,17 @@ class _TensorsOnly(torch.nn.Module):
             return next(remaining)
 
         results = self.module(*_mapped(self._arguments, _TENSOR_LIKE, argument))
-        padded = _mapped(results, PackedSequence, lambda packed: pad_packed_sequence(packed, self._batch_first)[0])
-        return tuple(_leaves(padded, torch.Tensor))
+        return output_tensors(results, self._batch_first)
+
+
+def is_batch_first(module: torch.nn.Module) -> bool:
+    return any(layer.batch_first for layer in module.modules() if isinstance(layer, torch.nn.RNNBase))
+
+
+def output_tensors(results: Any, batch_first: bool) -> tuple[torch.Tensor, ...]:
+    """Return the tensors in what a module gave, with each packed sequence padded."""
+    padded = _mapped(results, PackedSequence, lambda packed: pad_packed_sequence(packed, batch_first)[0])
+    return tuple(_leaves(padded, torch.Tensor))
 
 
 def _unpacked(arguments: tuple[Any, ...], batch_first: bool) -> tuple[torch.Tensor, ...]:

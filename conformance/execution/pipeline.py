@@ -1,7 +1,7 @@
 """The way from a model to its answers: an exporter, then a runtime."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from conformance.execution import worker
 from conformance.exporters.base import ModelSource
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from conformance.runtimes.native_torch import TorchRuntime
 
-Model = ModelSource | bytes  # bytes are ONNX that is exported already
+Model: TypeAlias = "ModelSource | onnx.ModelProto | bytes"  # the last two are exported already
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Pipeline:
     def load(self, model: Model) -> Session:
         if self.forgets:
             return _FreshForEachCall(replace(self, forgets=False), model)
-        if self.exporter is None and not isinstance(model, bytes):
+        if self.exporter is None and isinstance(model, ModelSource):
             return self.torch.load_module(*model.module())
         runtime, exported = self.runtime, self.exported(model)
         with refusals():  # an adapter from another package may raise anything
@@ -54,8 +54,8 @@ class Pipeline:
     def exported(self, model: Model) -> "onnx.ModelProto":
         import onnx
 
-        if isinstance(model, bytes):
-            return onnx.load_from_string(model)
+        if not isinstance(model, ModelSource):
+            return onnx.load_from_string(model) if isinstance(model, bytes) else model
         assert self.exporter is not None
         return open_exporter(self.exporter).export(model)
 

@@ -19,6 +19,8 @@ from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Capabilities, RuntimeFailedError, Session, Target, refusals
 
 if TYPE_CHECKING:
+    import onnx
+
     from conformance.runtimes.native_torch import TorchRuntime
 
 _WATCHED_CALLS = 8  # whose results are kept and rechecked: longer than a ring of buffers, and cheap for a long stream
@@ -43,6 +45,12 @@ class Sessions:
     def torch(self) -> "TorchRuntime":
         """The runtime, for a case that drives torch by itself: on `torch.device` and within `torch.settings()`."""
         return self._pipeline.torch
+
+    def graph(self, part: str = "") -> "onnx.ModelProto":
+        """Return a model as the runtime is given it. Its sessions then share this one export."""
+        graph = self._pipeline.exported(self._models[part])
+        self._models = {**self._models, part: graph}
+        return graph
 
     def load(self, part: str = "", target: Target | None = None) -> Session:
         """Return a fresh session. `target` puts it on another device, to which its placement is then held."""

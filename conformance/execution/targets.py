@@ -15,7 +15,7 @@ def targets_for(
     runtimes: Sequence[str], providers: Sequence[str], options: Mapping[str, str], optimization: str | None
 ) -> list[Target]:
     """Return each runtime on each of the providers that it has, in each of the variants that its adapter declares."""
-    providers = list(dict.fromkeys(name.lower().removesuffix("executionprovider") for name in providers or ["cpu"]))
+    providers = provider_names(providers)
     runtimes = runtimes or [
         name for name in DEFAULT_RUNTIMES if any(has_provider(name, provider) for provider in providers)
     ]
@@ -56,6 +56,11 @@ def _given_options(
     if "use_tf32" in options:
         raise InputError("use_tf32 cannot be set: every float32 case is run both with and without TF32")
     return built_in
+
+
+def provider_names(providers: Sequence[str]) -> list[str]:
+    """Return the short name of each provider, or that of the CPU if none is given."""
+    return list(dict.fromkeys(name.lower().removesuffix("executionprovider") for name in providers or ["cpu"]))
 
 
 def has_provider(runtime: str, provider: str) -> bool:

@@ -22,6 +22,14 @@ class ModelSource(ABC):
     def module(self) -> tuple["torch.nn.Module", Signature]:
         """Return it as a module that takes the signature's inputs in order, and returns a tuple."""
 
+    def module_to_export(self) -> tuple["torch.nn.Module", Signature]:
+        """Return the same for an exporter, which may need more to be known of its dynamic sizes."""
+        return self.module()
+
+    def shipped(self) -> "onnx.ModelProto":
+        """Return the ONNX file that its owner made of it."""
+        raise NotExpressibleError("the model has no ONNX file of its own")
+
     def network(self) -> Network:
         """Return its layers, with ONNX's names and shapes for inputs and outputs."""
         raise NotExpressibleError("the model is more than a stack of recurrent layers")

@@ -1,4 +1,4 @@
-"""The `node` and `scan` exports, which are written directly and so need no framework."""
+"""The exports that need no framework: `node` and `scan` are written directly, and `file` is a project's own."""
 
 import onnx
 
@@ -13,3 +13,8 @@ class NodeExporter(Exporter):
 class ScanExporter(Exporter):
     def export(self, source: ModelSource) -> onnx.ModelProto:
         return source.graph("scan")
+
+
+class ShippedFile(Exporter):
+    def export(self, source: ModelSource) -> onnx.ModelProto:
+        return source.shipped()

@@ -27,12 +27,14 @@ class ExporterRow(Plugin):
     model_errors: tuple[str, ...] = ()  # the classes of error that only a model can cause, so that they may be cached
 
 
+SHIPPED_FILE = "file"
 _TORCH_PACKAGES = ("torch", "onnx", "onnxscript", "onnx-ir")
 EXPORTERS = PluginTable(
     "export",
     {
         "node": ExporterRow("conformance.exporters.built:NodeExporter", "onnx"),
         "scan": ExporterRow("conformance.exporters.built:ScanExporter", "onnx"),
+        SHIPPED_FILE: ExporterRow("conformance.exporters.built:ShippedFile", "onnx"),
         "torchscript": ExporterRow(
             "conformance.exporters.torch_export:TorchScriptExporter",
             "torch",
@@ -64,7 +66,7 @@ EXPORTERS = PluginTable(
     },
 )
 DEFAULT_EXPORTS = tuple(name for name, row in EXPORTERS.items() if row.is_default)
-BUILT_EXPORTS = tuple(name for name, row in EXPORTERS.items() if not row.maker)
+BUILT_EXPORTS = ("node", "scan")
 
 
 def maker_of(export: str | None) -> str:
@@ -75,6 +77,8 @@ def maker_of(export: str | None) -> str:
 
 
 def title_of(export: str | None) -> str:
+    if export == SHIPPED_FILE:
+        return "the ONNX file's exporter"
     maker = maker_of(export)
     if maker in ("", export):
         return f"the {export} exporter"

@@ -19,7 +19,7 @@ DynamicAxes = Mapping[str, Mapping[int, str]]  # for each input, the label of ea
 
 class TorchExporter(Exporter):
     def export(self, source: ModelSource) -> onnx.ModelProto:
-        return self.export_module(*source.module())
+        return self.export_module(*source.module_to_export())
 
     def export_module(self, module: torch.nn.Module, signature: Signature) -> onnx.ModelProto:
         inputs = {name: to_torch(tensor) for name, tensor in signature.example.items()}

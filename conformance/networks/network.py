@@ -34,7 +34,7 @@ class Signature:
     example: Tensors  # inputs, in order
     outputs: tuple[str, ...]
     dynamic_axes: dict[str, dict[int, str]]  # of the inputs; empty for static shapes
-    opset: int
+    opset: int | None  # None leaves it to the exporter
 
 
 @dataclass(frozen=True)

@@ -80,12 +80,15 @@ class Tolerances:
     def __init__(
         self,
         exact: Tensors,
-        compute: Compute,
+        compute: Compute | Limits,
         draws: int = 3,
         stored_gains: Mapping[str, float] | None = None,
         labels: Collection[str] = (),
     ) -> None:
-        """No element's gain counts as more than its output's in `stored_gains`. `labels` name outputs of integers."""
+        """`compute` gives the outputs in another arithmetic, or is each element's gain as it was once measured.
+
+        No element's gain counts as more than its output's in `stored_gains`. `labels` name outputs of integers.
+        """
         self._exact, self._compute, self._draws, self._labels = exact, compute, draws, labels
         self._has_stored_gains = stored_gains is not None
         self._ceilings = stored_gains or dict.fromkeys(exact, np.inf)
@@ -106,6 +109,8 @@ class Tolerances:
     @cached_property
     def gains(self) -> Limits:
         """How far each element moves per unit of rounding noise. Measuring it takes passes."""
+        if not callable(self._compute):
+            return {name: np.asarray(self._compute[name], np.float64) for name in self._exact}
         gains = {}
         for name, movement in _movements(self._compute, self._exact, self._draws).items():
             magnitudes = _finite_sizes(self._exact[name]) - self._offsets[name]

@@ -10,7 +10,7 @@ from conformance.reports.diagnosis import explain
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import Finding
 from conformance.suite.results.report import Report
-from conformance.wording import listed
+from conformance.wording import listed, plural
 
 _CASES_NAMED = 3
 _MOST_RULES = 3  # for one fault; more describe the catalogue. A runtime may well decline many things in the same words
@@ -33,6 +33,10 @@ def what_happens(finding: Finding) -> str:
 
 def condition(finding: Finding, report: Report, brief: bool = False) -> list[str]:
     """Return when it happens: by its boundary, which the runtime was asked for, or else by the cases that ran."""
+    if finding.example.model:
+        causes = finding.example.diagnosis.causes if finding.example.diagnosis else ()
+        nodes = dict.fromkeys(f'"{cause.node}"' for cause in causes if cause.node and cause.change == finding.subject)
+        return [f"In the {plural('layer', len(nodes))} {listed(list(nodes))}."] if nodes else []
     if finding.boundaries:
         return list(dict.fromkeys(boundary.headline if brief else str(boundary) for boundary in finding.boundaries))
     is_by_design = finding.status in ("unsupported", "fallback")
@@ -51,14 +55,16 @@ def smallest_case(finding: Finding) -> str:
     return f"{finding.example.case} ({finding.example.setup})"
 
 
-def in_full(finding: Finding, report: Report) -> list[str]:
+def in_full(finding: Finding, report: Report, with_workaround: bool = True) -> list[str]:
     sentences = [*gist(finding, report), *_evidence(finding)]
     if finding.boundaries:
         sentences.append(f"Smallest failing case: {smallest_case(finding)}.")
     if finding.known:
         sentences.append(f"Known: {finding.known}")
     if finding.cause and finding.status == "mismatch":
-        sentences.append(rule_broken(finding.cause))
+        sentences.append(finding.cause.remedy if finding.example.model else rule_broken(finding.cause))
+    if with_workaround and finding.example.workaround:
+        sentences.append(f"Workaround: {finding.example.workaround}")
     return [sentence for sentence in sentences if sentence]
 
 
@@ -73,7 +79,8 @@ def _evidence(finding: Finding) -> list[str]:
         sets = (" with ".join(dict.fromkeys(c.change for c in causes)) for causes in diagnosis.alternatives[1:])
         sentences.append(f"These fit as well: {'; '.join(sets)}.")
     # A search's notes tell a model's owner what else to save. With a boundary, the runtime has been asked already.
-    if finding.example.blame == "exporter" or not (diagnosis.verdict == "explained" or finding.boundaries):
+    is_settled = diagnosis.verdict == "explained" or finding.boundaries
+    if finding.example.blame == "exporter" or finding.example.model or not is_settled:
         sentences += diagnosis.notes
     return sentences
 
@@ -84,7 +91,9 @@ def account(result: CheckResult) -> list[str]:
     if result.message:
         lines.append(result.message)
     if result.diagnosis:
-        lines += explain(for_its_author(result.diagnosis))
+        lines += explain(result.diagnosis if result.model else for_its_author(result.diagnosis))
+    if result.workaround:
+        lines.append(f"Workaround: {result.workaround}")
     lines += map(str, result.boundaries)
     lines += result.notes
     if result.known:

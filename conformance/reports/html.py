@@ -92,7 +92,7 @@ def _zipped_reproducer(finding: Finding, report: Report) -> str | None:
     """Return the reproducer in base64, for a wrong result that was run here and needs no framework imported."""
     if not report.checks or report.partial or finding.status not in ("mismatch", "crash"):
         return None
-    if starts_from_a_framework(finding):
+    if starts_from_a_framework(finding) or finding.example.model:  # a page must not carry a team's weights about
         return None
     written = io.BytesIO()
     with zipfile.ZipFile(written, "w", zipfile.ZIP_DEFLATED) as archive:

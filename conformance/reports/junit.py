@@ -13,7 +13,7 @@ _TALLIES = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 
 def render(report: Report) -> str:
     root = Element("testsuites", name="conformance", time=f"{report.seconds:.3f}")
-    for (runtime, provider), counts in report.counts().items():
+    for runtime, provider in report.counts():
         name = printable(f"{runtime}.{provider}")
         suite = SubElement(root, "testsuite", name=name, timestamp=report.environment["date"][:19])
         properties = SubElement(suite, "properties")
@@ -23,9 +23,14 @@ def render(report: Report) -> str:
             if (result.runtime, result.provider) == (runtime, provider):
                 test = SubElement(suite, "testcase", classname=name, name=printable(f"{result.case} [{result.setup}]"))
                 _add_outcome(test, result, report)
-        if report.partial or not counts["pass"]:
+        if report.partial or (runtime, provider) in report.without_a_pass():
             message = "the run was interrupted; this report is partial" if report.partial else "nothing passed"
             SubElement(SubElement(suite, "testcase", classname=name, name="the whole run"), "error", message=message)
+    for model, reason in report.unusable.items():
+        suite = SubElement(root, "testsuite", name=printable(model), timestamp=report.environment["date"][:19])
+        SubElement(
+            SubElement(suite, "testcase", classname=printable(model), name="golden"), "error", message=printable(reason)
+        )
     for element in (root, *root):
         element.attrib |= {tally: str(sum(1 for _ in element.iter(tag))) for tally, tag in _TALLIES.items()}
     del root.attrib["skipped"]  # the schema that Jenkins checks against has it on each suite only

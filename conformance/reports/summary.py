@@ -71,6 +71,10 @@ def settings(report: Report) -> dict[str, str]:
     return {key: str(value) for key, value in flat.items()}
 
 
+def unusable_line(model: str, reason: str) -> str:
+    return f"{model}: {reason}"
+
+
 def stale_line(entry: StaleDeviation) -> str:
     what = ", ".join(entry.change) or entry.status
     return f"No longer occurs: the known deviation {what} of {entry.runtime} ({entry.source})."
@@ -107,6 +111,7 @@ def notes(report: Report) -> list[str]:
 def lists(report: Report) -> dict[str, list[str]]:
     """Return the report's lists by title, without the empty ones."""
     titled = {
+        "Not checked": [unusable_line(model, reason) for model, reason in report.unusable.items()],
         "Since the baseline": changes(report),
         "Known deviations to remove": [stale_line(entry) for entry in report.stale],
         "Notes": notes(report),

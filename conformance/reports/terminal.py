@@ -8,6 +8,7 @@ from typing import TypeVar
 import click
 
 from conformance.reports import finding_text, summary
+from conformance.reports.matrix.rows import MODELS
 from conformance.reports.matrix.states import SIGNS, MatrixCell, SupportMatrix, matrix_of
 from conformance.reports.text import printable
 from conformance.suite.results.findings import Finding, findings
@@ -64,6 +65,8 @@ def render(report: Report, verbose: bool = False) -> str:
 
     screen.say([summary.verdict(report)], colour="green" if report.conforms else "red", bold=True)
     screen.say([*summary.untested(report), summary.hardware(report)])
+    for model, reason in report.unusable.items():
+        screen.command(summary.unusable_line(model, reason), "")
     screen.gap()
     for line in summary.changes(report):
         screen.say([line])
@@ -72,7 +75,7 @@ def render(report: Report, verbose: bool = False) -> str:
         _in_full(screen, finding, report)
     _say_how_many_more(screen, len(failing) - _MOST_FAILURES, "more failing finding", verbose)
     screen.gap()
-    if not is_small:
+    if not is_small or any(result.model for result in report.results):
         _matrix(screen, matrix_of(report))
         screen.gap()
     _tolerated(screen, others, report, verbose)
@@ -112,8 +115,10 @@ def _heading(finding: Finding) -> str:
 
 def _in_full(screen: _Screen, finding: Finding, report: Report) -> None:
     _head(screen, finding)
-    for sentence in finding_text.in_full(finding, report):
+    for sentence in finding_text.in_full(finding, report, with_workaround=False):
         screen.say([sentence], _GAP)
+    if finding.example.workaround:
+        screen.command(finding.example.workaround, f"{_GAP}Workaround: ")
     screen.command(finding.rerun, f"{_GAP}Rerun: ")
 
 
@@ -151,7 +156,7 @@ def _matrix(screen: _Screen, matrix: SupportMatrix) -> None:
     rows = {
         row.label: cells
         for row, cells in matrix.rows.items()
-        if any(cell.state not in ("right", "not tested") for cell in cells)
+        if row.group == MODELS or any(cell.state not in ("right", "not tested") for cell in cells)
     }
     right = [row for row, cells in matrix.rows.items() if row.label not in rows and any(c.deciding for c in cells)]
     hidden = len(matrix.rows) - len(rows) - len(right)

@@ -63,6 +63,15 @@ ADAPTERS = PluginTable(
 _FOREIGN = Adapter("conformance.runtimes.backend", "", providers=None)
 
 
+def is_registered(runtime: str) -> bool:
+    """Return whether it is built in, or the entry point of an installed package."""
+    if runtime in ADAPTERS:
+        return True
+    from importlib.metadata import entry_points
+
+    return bool(entry_points(group=ENTRY_POINT_GROUP, name=runtime))
+
+
 def adapter_of(runtime: str) -> Adapter:
     return ADAPTERS.get(runtime, _FOREIGN)
 

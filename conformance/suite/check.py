@@ -60,10 +60,15 @@ class Check:
         """A result that says only which check it is of."""
         target = self.target
         dtype = "tf32" if target.tf32 else self.case.traits.dtype
-        return CheckResult(self.case.id, target.runtime, target.provider, self.export, dtype, mode_of(target))
+        where = (target.runtime, target.provider, self.export, dtype, mode_of(target))
+        return CheckResult(self.case.id, *where, model=self.case.traits.model or None)
 
     def crashed(self, crash: Crash) -> CheckResult:
         return replace(self.blank, status="crash", message=crash.message)
+
+    def unusable(self, reason: str) -> CheckResult:
+        """Return what stands for a result until the report is made, where a project's entry is at fault."""
+        return replace(self.blank, status="unsupported", blame="project", message=reason)
 
     @property
     def is_live(self) -> bool:
@@ -104,8 +109,7 @@ class Check:
         return {name: self.golden.expected[name] for name in self.case.compared(self.golden, self.export)}
 
     def tolerances(self, values: Tensors) -> Tolerances:
-        """Return the tolerances of these outputs. The golden has each one's largest gain; an element's is measured."""
-        return Tolerances(values, partial(self.case.expect, self.golden.given), stored_gains=self.golden.gains)
+        return self.case.tolerances(self.golden, values)
 
     def compare(self, seen: Observation) -> Mismatch:
         """Return the outputs beside the golden's. Its `comparison` says whether anything is wrong."""
@@ -113,7 +117,7 @@ class Check:
         first = _first_alike(values, seen.outputs)
         distinct = {name: values[name] for name in first.values()}
         limits = self.tolerances(distinct).deciding(seen.outputs, self.precision)
-        dtypes = dict.fromkeys(values, self.case.traits.dtype)
+        dtypes = {} if self.case.traits.model else dict.fromkeys(values, self.case.traits.dtype)
         comparison = compare(seen.outputs, Expected(distinct, limits, dtypes))
         comparison = comparison._replace(wrong=[name for name in values if first[name] in comparison.wrong])
         if seen.faults:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -11,14 +11,14 @@ import msgspec
 from conformance.errors import InputError
 from conformance.execution.pool import Pool
 from conformance.runtimes.base import Target
-from conformance.suite.catalogue.locations import Locations
+from conformance.suite.catalogue.scope import Scope
 from conformance.suite.check import Check
 from conformance.suite.environment import describe, environment
 from conformance.suite.goldens import golden_store
 from conformance.suite.interruption import Interrupted
 from conformance.suite.plan import within_promises
 from conformance.suite.results import known
-from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.check_result import CheckResult, with_unchecked
 from conformance.suite.results.report import Report, StaleDeviation
 from conformance.suite.scheduling import Done, run_checks
 
@@ -31,23 +31,33 @@ class Collector:
 
     started: float
     progress: Progress | None
-    locations: Locations
+    scope: Scope
     deviation_files: Sequence[Path]
     shipped_deviations: bool
     strict: bool
     shard: tuple[int, int] | None
     boundaries: bool = True
+    unusable: dict[str, str] = field(default_factory=dict)  # the models of a project that cannot be checked, and why
 
     def __post_init__(self) -> None:
         shipped = [known.SHIPPED] if self.shipped_deviations else []
         self._deviations = known.load_deviations([*shipped, *self.deviation_files])
+        if project := self.scope.project:
+            self._deviations += known.deviations_from(project.deviations, project.path, project.models)
         self._done: dict[int, tuple[Check, CheckResult]] = {}
         self._record = environment({})
         self._partial = True
 
     def run(self, pool: Pool, checks: Sequence[Check], targets: Sequence[Target], flags: Sequence[str]) -> Report:
         """Return the report, or raise `Interrupted` on Ctrl-C. A rerun needs `flags`, besides the files."""
-        golden_store.verify(list({check.case.id: check.case for check in checks}.values()), self.locations)
+        cases = {check.case.id: check.case for check in checks if not check.case.traits.model}
+        if cases:
+            golden_store.verify(list(cases.values()), self.scope.catalogue or self.scope.locations)
+        if not checks and self.unusable:
+            self._partial = False
+            return self._report(checks, [], flags)
+        if not checks:
+            raise InputError("none of the selected cases can run on these runtimes with these exports")
         with suppress(KeyboardInterrupt):
             if not any(check.stand_in for check in checks):
                 described = describe(pool, targets)
@@ -89,18 +99,24 @@ class Collector:
         cases = {check.case.id: check.case for check in checks}
         features = {name: case.features for name, case in cases.items()}
         done = [self._done[at] for at in sorted(self._done)]
-        results = [result for _, result in done]
+        unusable = self.unusable | {str(r.model): f"{r.message}." for _, r in reversed(done) if r.blame == "project"}
+        done = [(check, result) for check, result in done if result.model not in unusable]
+        results = with_unchecked([result for _, result in done])
+        asked = dict.fromkeys((target.runtime, target.provider) for target in targets)
+        if unusable:  # a runtime may have been there for those models alone
+            asked = dict.fromkeys((result.runtime, result.provider) for result in results)
         marked, stale = known.apply_deviations(self._deviations, results, features, record["versions"])
         if self._partial or self.shard:
             stale = []  # another shard, or the rest of the run, may hold the case that shows it
         files = [word for path in self.deviation_files for word in ("--known", str(path))]
         return Report(
             tuple(marked),
-            record | {"catalogue": str(self.locations.models), "goldens": str(self.locations.golden)},
+            record | {"catalogue": str(self.scope.locations.models), "goldens": str(self.scope.locations.golden)},
             features,
-            asked=tuple(dict.fromkeys((target.runtime, target.provider) for target in targets)),
+            asked=tuple(asked),
+            unusable=unusable,
             stale=tuple(msgspec.convert(deviation, StaleDeviation, from_attributes=True) for deviation in stale),
-            flags=(*flags, *self.locations.flags, *files),
+            flags=(*flags, *self.scope.flags, *files),
             strict=self.strict,
             shard=self.shard,
             partial=self._partial,

@@ -32,6 +32,7 @@ SOURCES = ("networks/**/*.py", "exporters/**/*.py", "suite/cases/**/*.py")
 class Exported(msgspec.Struct, frozen=True):
     models: dict[str, bytes] = {}  # by part
     refusal: str | None = None
+    is_unusable: bool = False  # the refusal is ours, of a project's entry
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,17 @@ class Export:
     def __call__(self) -> Exported | Crash:
         worker.allow(_SECONDS)
         pipeline = Pipeline(Target(""), self.exporter)
-        models = self.case.models(golden_of(self.case, self.golden_source, later_calls=False))
         try:
+            models = self.case.models(golden_of(self.case, self.golden_source, later_calls=False))
             return Exported({part: pipeline.exported(model).SerializeToString() for part, model in models.items()})
         except (RefusedError, NotExpressibleError) as refusal:
             return Exported(refusal=str(refusal))
         except RuntimeFailedError as failure:
             return Crash(str(failure))
+        except InputError as error:
+            if not self.case.traits.model:
+                raise
+            return Exported(refusal=str(error), is_unusable=True)
 
 
 @cache
@@ -98,6 +103,8 @@ def _sealed(entry: Path, content: bytes) -> bytes:
 
 def cached(export: Export) -> Exported | None:
     """Return the stored export. A damaged entry counts as none."""
+    if export.case.traits.model:  # a user's module may depend on any code
+        return None
     with suppress(OSError):
         entry = _entry(export)
         stored = entry.read_bytes()
@@ -108,7 +115,7 @@ def cached(export: Export) -> Exported | None:
 
 def store(export: Export, exported: Exported) -> None:
     """Keep an export for later runs, which may share the cache. One that cannot be written only costs time."""
-    if _is_lasting(export, exported):
+    if not export.case.traits.model and _is_lasting(export, exported):
         with suppress(OSError, InputError, UnicodeError):
             entry = _entry(export)
             write_bytes(entry, _sealed(entry, msgspec.msgpack.encode(exported)))

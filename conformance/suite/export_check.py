@@ -45,7 +45,7 @@ class _SpecifiedSession(Session):
         self._runtime, self._model, self._has_run = runtime, model, False
 
     def run(self, inputs: Tensors) -> Tensors:
-        if fixed := _fixed_axis(self._model, inputs):
+        if fixed := fixed_axis(self._model, inputs):
             self._runtime.frozen = fixed
             raise RefusedError(fixed)
         try:
@@ -59,7 +59,7 @@ class _SpecifiedSession(Session):
         return outputs
 
 
-def _fixed_axis(model: onnx.ModelProto, inputs: Tensors) -> str | None:
+def fixed_axis(model: onnx.ModelProto, inputs: Tensors) -> str | None:
     for value in model.graph.input:
         if value.name not in inputs:
             continue
@@ -76,7 +76,7 @@ def audit(failed: Check) -> Diagnosis | None:
     check = runtime.standing_in(failed)
     frozen = export_fault(FROZEN_SIZE, exporter)
     models = [check.model(part) for part in check.models]
-    invalid = _invalidity(models, exporter)
+    invalid = invalidity(models, exporter)
     try:
         seen = check.observe()
     except InputError as error:  # a recurrent node that the specification does not allow
@@ -87,7 +87,7 @@ def audit(failed: Check) -> Diagnosis | None:
     wrong, observed, expected = mismatch.wrong, mismatch.observed, check.golden.expected
     if not wrong:
         return invalid
-    if all(name.startswith(OTHER_SIZES) for name in wrong) and not any(map(_iterates, models)):
+    if all(name.startswith(OTHER_SIZES) for name in wrong) and not any(map(iterates, models)):
         unrolled = frozen.noting("The steps are unrolled, so the graph is right only at the length it was traced with.")
         return replace(unrolled, first_divergence=mismatch.locate())
     found = check.diagnose(mismatch)
@@ -96,7 +96,7 @@ def audit(failed: Check) -> Diagnosis | None:
     return invalid or replace(export_fault(WRONG_SHAPE, exporter), first_divergence=found.first_divergence)
 
 
-def _invalidity(models: list[onnx.ModelProto], exporter: str | None) -> Diagnosis | None:
+def invalidity(models: list[onnx.ModelProto], exporter: str | None) -> Diagnosis | None:
     for model in models:
         try:
             onnx.checker.check_model(model, full_check=True)
@@ -105,5 +105,5 @@ def _invalidity(models: list[onnx.ModelProto], exporter: str | None) -> Diagnosi
     return None
 
 
-def _iterates(model: onnx.ModelProto) -> bool:
+def iterates(model: onnx.ModelProto) -> bool:
     return any(node.op_type in (*RECURRENT_OPERATORS, "Loop", "Scan") for node in all_nodes(model.graph))

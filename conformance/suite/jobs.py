@@ -13,6 +13,7 @@ from conformance.attribution.limits import SearchLimits, current_limits, within
 from conformance.attribution.observation import Observation, with_memory_faults
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes.program.literal_formulas import ZERO_PEEPHOLES
+from conformance.errors import InputError
 from conformance.execution import worker
 from conformance.execution.observing import Refusal
 from conformance.execution.pool import Crash, WorkerGroup
@@ -20,7 +21,7 @@ from conformance.exporters.registry import maker_of
 from conformance.suite.cases.base import Mismatch
 from conformance.suite.cases.optional import space_of
 from conformance.suite.check import Check
-from conformance.suite.goldens.making import is_fair, stored_golden
+from conformance.suite.goldens.making import is_fair
 from conformance.suite.results.check_result import CheckResult, Status
 
 _DIAGNOSIS_SECONDS = 900.0  # the time limit is for the runtime, not for our own search
@@ -56,6 +57,14 @@ class Examine:
         return self.check.cost
 
     def __call__(self) -> Examined:
+        try:
+            return self._examined()
+        except InputError as error:
+            if not self.check.case.traits.model:
+                raise
+            return Examined(self.check.unusable(str(error)))  # the other models still get their results
+
+    def _examined(self) -> Examined:
         check, known_causes = self.check, replace(self.known_causes, met={})
         check = replace(check, golden_source=check.golden)  # loaded now, on the time that a new process is given
         check.pipeline.start()
@@ -88,7 +97,7 @@ class ExamineMadeUp:
         check = replace(self.check, golden_source=self.check.golden)
         worker.allow(None)
         examined = Examine(check, self.known_causes)()
-        if examined.is_open and not is_fair(check.case, stored_golden(check.case)):
+        if examined.is_open and not is_fair(check.case, check.case.golden()):
             return None
         return examined._replace(seen=None)
 
@@ -132,6 +141,14 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
     watched = with_memory_faults(Evidence(agrees=True), seen)
     if comparison.passes:
         diagnosis = decide(watched)
+    elif check.case.traits.model:
+        from conformance.suite.projects import blame  # it imports every diagnosis
+
+        with within(SearchLimits()):
+            result = blame.of_a_mismatch(check, mismatch, result)
+        if result.diagnosis or not seen.memory_faults:
+            return Examined(result)
+        diagnosis = decide(watched)
     elif not is_audited and (blamed := _blame_exporter(check, result)):
         return Examined(blamed)
     else:
@@ -172,6 +189,12 @@ def _has_operator(check: Check) -> bool:
 
 def _blame_exporter(check: Check, result: CheckResult) -> CheckResult | None:
     """Return the result as the exporter's fault, if its graph is wrong whoever runs it, or refuses to."""
+    if check.case.traits.model:
+        from conformance.suite.projects import blame
+
+        worker.allow(_DIAGNOSIS_SECONDS)
+        with within(SearchLimits()):
+            return blame.of_a_failure(check, result)
     if not maker_of(check.export):
         return None
     from conformance.suite.export_check import audit  # it imports the interpreter, which most workers never need

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.errors import InputError
 from conformance.exporters.registry import EXPORTERS
 from conformance.runtimes.base import Capabilities, Target
 from conformance.runtimes.registry import adapter_of
@@ -21,7 +20,7 @@ def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequen
     for case in cases:
         path, possible = golden / file_name(case.id), exports_of(case, exports)
         for target in targets:
-            if target.tf32 and not case.traits.suits_tf32:
+            if target.tf32 and (case.traits.model or not case.traits.suits_tf32):
                 continue
             if case.traits.isolates_symbolic_sizes and not adapter_of(target.runtime).shows_symbolic_sizes:
                 continue
@@ -29,8 +28,6 @@ def checks_for(cases: Sequence[Case], targets: Sequence[Target], exports: Sequen
                 checks += [Check(case, path, target, export) for export in possible]
             elif None in case.traits.exports:
                 checks.append(Check(case, path, target, None))
-    if not checks:
-        raise InputError("none of the selected cases can run on these runtimes with these exports")
     return checks
 
 
@@ -39,7 +36,9 @@ def exports_of(case: Case, exports: Sequence[str]) -> list[str]:
     traits, possible = case.traits, []
     for export in exports:
         applies = EXPORTERS[export].applies
-        if export in traits.exports or (applies and applies(case.features) and not traits.tests_runtime_only):
+        if export in traits.exports or (
+            applies and not traits.model and applies(case.features) and not traits.tests_runtime_only
+        ):
             possible.append(export)
     return possible
 

@@ -1,15 +1,17 @@
-"""`run`: from the catalogue to a report."""
+"""`run`: from a project or a catalogue to a report."""
 
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conformance.execution.pool import Pool
-from conformance.execution.targets import targets_for, worker_group_of
+from conformance.execution.targets import has_provider, provider_names, targets_for, worker_group_of
 from conformance.exporters.registry import DEFAULT_EXPORTS
-from conformance.suite.catalogue.locations import locate
+from conformance.runtimes.registry import DEFAULT_RUNTIMES, adapter_of
+from conformance.suite.catalogue.scope import Scope, scope_of
 
 if TYPE_CHECKING:
     from conformance.suite.results.report import Report
@@ -26,6 +28,8 @@ def run(
     pattern: str | None = None,
     quick: bool = False,
     strict: bool = False,
+    project: PathLike | None = None,
+    catalogue: bool = False,
     models: PathLike | None = None,
     golden: PathLike | None = None,
     known_deviations: Sequence[PathLike] = (),
@@ -37,31 +41,57 @@ def run(
     timeout: float = TIMEOUT,
     boundaries: bool = True,
     progress: Callable[[int, int], None] | None = None,
+    on_unusable: Callable[[str, str], None] = lambda model, reason: None,
 ) -> "Report":
-    """Run the suite, as `conformance run` does. The verdict is `Report.conforms`."""
+    """Run the suite, as `conformance run` does. The verdict is `Report.conforms`.
+
+    `on_unusable` is told at once of each model of a project that cannot be checked, as when its golden is stale.
+    """
     started, options = time.monotonic(), provider_options or {}
     named, deviation_files = _unique(runtimes), [Path(path) for path in _unique(known_deviations)]
-    targets = targets_for(named, _unique(providers), options, optimization)
-    locations = locate(Path(models) if models else None, Path(golden) if golden else None)
+    scope = scope_of(_path(project), _path(models), _path(golden), catalogue)
+    targets = targets_for(named or _runtimes_of(scope, _unique(providers)), _unique(providers), options, optimization)
     flags = [word for key, value in options.items() for word in ("--provider-option", f"{key}={value}")]
     if optimization:
         flags += ["--optimization", optimization]
     with Pool(jobs, timeout) as pool:
         pool.prepare([worker_group_of(target) for target in targets])
         # Imported while the workers load their runtimes.
-        from conformance.suite.catalogue.loading import load_catalogue
         from conformance.suite.catalogue.selection import select
         from conformance.suite.collector import Collector
+        from conformance.suite.goldens.golden_store import unusable_models
         from conformance.suite.plan import checks_for
 
-        collector = Collector(
-            started, progress, locations, deviation_files, shipped_deviations, strict, shard, boundaries
-        )
-        cases = select(load_catalogue(locations.models), pattern, shard, quick)
-        checks = checks_for(cases, targets, _unique(exports) or DEFAULT_EXPORTS, locations.golden.absolute())
+        collector = Collector(started, progress, scope, deviation_files, shipped_deviations, strict, shard, boundaries)
+        cases = select(scope.cases(), pattern, shard, quick)
+        if scope.project:
+            collector.unusable = unusable_models([case for case in cases if case.traits.model], scope.locations)
+        for model, reason in collector.unusable.items():
+            on_unusable(model, reason)
+        checks = []
+        usable = (case for case in cases if case.traits.model not in collector.unusable)
+        for locations, located in groupby(usable, scope.locations_of):
+            checks += checks_for(
+                list(located), targets, _unique(exports) or DEFAULT_EXPORTS, locations.golden.absolute()
+            )
         busy = {check.target for check in checks}
         targets = [target for target in targets if target in busy or (named and not target.tf32)]
         return collector.run(pool, checks, targets, flags)
+
+
+def _runtimes_of(scope: Scope, providers: Sequence[str]) -> list[str]:
+    """Return those of a project's runtimes that have one of the providers. With none, the defaults apply."""
+    if scope.project is None:
+        return []
+    runtimes = scope.project.runtimes or DEFAULT_RUNTIMES
+    if not scope.catalogue and not any(entry.module for entry in scope.project.models.values()):
+        runtimes = [runtime for runtime in runtimes if adapter_of(runtime).runs_onnx] or runtimes
+    usable = [name for name in runtimes if any(has_provider(name, p) for p in provider_names(providers))]
+    return usable or list(runtimes)
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return Path(given) if given else None
 
 
 def _unique(values: Any) -> list[Any]:

@@ -22,6 +22,7 @@ from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, ExportInd
 from conformance.suite.cases.base import Case
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
+from conformance.suite.catalogue.scope import Scope
 from conformance.suite.catalogue.selection import select
 from conformance.suite.collector import Collector, Progress
 from conformance.suite.made_up import Recording
@@ -52,11 +53,15 @@ def judge_outputs(
     **for_runtimes: Any,
 ) -> Report:
     if any(for_runtimes.values()):
-        raise InputError("--outputs runs nothing, so it takes no runtime, provider, export or optimisation level")
+        raise InputError(
+            "--outputs runs nothing, so it takes no project, runtime, provider, export or optimisation level"
+        )
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; --outputs takes the one that `conformance export` wrote")
     started, locations = time.monotonic(), locate(models, golden)
-    collector = Collector(started, progress, locations, known_deviations, shipped_deviations, strict, shard, boundaries)
+    collector = Collector(
+        started, progress, Scope(locations), known_deviations, shipped_deviations, strict, shard, boundaries
+    )
     catalogue, (export, digests) = load_catalogue(locations.models), _read_index(folder)
     cases = exportable(select(catalogue, pattern, shard, quick), export)
     if digests is not None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from conformance.attribution.known_causes import KnownCauses
@@ -15,6 +16,7 @@ from conformance.suite import export_cache
 from conformance.suite.boundaries.asking import IsKnown, find_boundaries
 from conformance.suite.check import Check
 from conformance.suite.export_cache import Export, Exported
+from conformance.suite.goldens.golden_store import file_name
 from conformance.suite.jobs import AuditCrash, Examine, Examined
 from conformance.suite.made_up import Rounds
 from conformance.suite.results.check_result import WRONG, CheckResult, export_fault
@@ -41,7 +43,7 @@ def run_checks(
         result = failure.result
         if result.status == "pass":
             triage.passing.append(check)
-        if result.status not in WRONG or result.blame == "exporter":
+        if result.status not in WRONG or result.blame != "runtime":
             yield position, check, result
             continue
         triage.failures.append(failure)
@@ -87,7 +89,7 @@ def _side_by_side(pool: Pool, triages: Sequence[Rounds[None]]) -> None:
 def _first_look(pool: Pool, checks: Sequence[Check]) -> Iterator[_Seen]:
     """Run and compare every check, and search for no cause."""
     needs = {
-        position: Export(check.case, check.golden_source, check.export)
+        position: _export_for(check, check.export)
         for position, check in enumerate(checks)
         if check.export and maker_of(check.export)
     }
@@ -116,6 +118,13 @@ def _first_look(pool: Pool, checks: Sequence[Check]) -> Iterator[_Seen]:
     yield from _look_at_exported(pool, ready)
 
 
+def _export_for(check: Check, exporter: str) -> Export:
+    case, source = check.case.exported_as, check.golden_source
+    if case is not check.case and isinstance(source, Path):
+        source = source.with_name(file_name(case.id))
+    return Export(case, source, exporter)
+
+
 def _look_at_exported(pool: Pool, ready: Sequence[tuple[int, Check]]) -> Iterator[_Seen]:
     crashes = []
     for number, outcome in pool.run([_look_at(check) for _, check in ready]):
@@ -129,6 +138,8 @@ def _look_at_exported(pool: Pool, ready: Sequence[tuple[int, Check]]) -> Iterato
 
 
 def _not_exported(check: Check, made: Exported | Crash) -> CheckResult:
+    if isinstance(made, Exported) and made.is_unusable:
+        return check.unusable(str(made.refusal))
     failed = (
         check.crashed(made)
         if isinstance(made, Crash)

@@ -29,7 +29,6 @@ from conformance.suite.catalogue.locations import Locations
 from conformance.suite.check import Check
 from conformance.suite.goldens import golden_store
 from conformance.suite.goldens.for_runs import golden_of
-from conformance.suite.goldens.making import stored_golden
 
 # Between them these offer every change. They are apart from the catalogue, so that a gap in it shows as a miss.
 _SPECIMENS: dict[str, Any] = {
@@ -120,7 +119,7 @@ class _Host:
     def mismatch(self, fault: str) -> Mismatch:
         def ask_again(probe: Case) -> Mismatch:
             assert isinstance(probe, RecurrentCase)
-            return _Host(probe, stored_golden(probe)).mismatch(fault)
+            return _Host(probe, probe.golden()).mismatch(fault)
 
         dtype = numpy_dtype(self.case.dtype)
         rounded = {name: tensor.astype(dtype) for name, tensor in self.outputs_with([fault]).items()}
@@ -130,7 +129,7 @@ class _Host:
     def is_same_function(self, fault: str, named: Sequence[str]) -> bool:
         """Return whether the named changes and the fault still agree on fresh data with the case's features."""
         fresh = self.case.probe() if isinstance(self.case, LayerCase) else replace(self.case, seed=self.case.seed + 1)
-        host = _Host(fresh, stored_golden(fresh))
+        host = _Host(fresh, fresh.golden())
         return not _differ(host.outputs_with([fault]), host.outputs_with(named))
 
 
@@ -189,7 +188,7 @@ def faults_to_plant() -> dict[tuple[str, str], list[str]]:
     faults: dict[tuple[str, str], list[str]] = {}
     for case in (case for group in (_SPECIMENS, *_OTHER_SPECIMENS) for case in expand(group)):
         assert isinstance(case, RecurrentCase)
-        host, listed = _Host(case, stored_golden(case)), faults.setdefault((case.family, case.cell), [])
+        host, listed = _Host(case, case.golden()), faults.setdefault((case.family, case.cell), [])
         is_forward = isinstance(case, LayerCase)
         for name, change in host.offered[""].items():
             if name in listed or change.beside:

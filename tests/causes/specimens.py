@@ -27,7 +27,6 @@ from conformance.suite.cases.layer_diagnosis import problem_of
 from conformance.suite.cases.shard import ShardCase
 from conformance.suite.cases.step import MaskCase
 from conformance.suite.cases.stream import StreamCase
-from conformance.suite.goldens.making import stored_golden
 
 
 def drawn(case):
@@ -52,7 +51,7 @@ def multi_call(case):
 
 def gradients():
     case = GradientCase(cell="gru-after", direction="bidirectional")
-    problem = of_program(case.backward_program(stored_golden(case)))
+    problem = of_program(case.backward_program(case.golden()))
     return replace(problem, limits=dict.fromkeys(problem.observed, 1e-5))
 
 

@@ -13,7 +13,7 @@ from conformance.suite.cases.layer import LayerCase
 from conformance.suite.catalogue.locations import MANIFEST, Locations
 from conformance.suite.goldens import archives, golden_store, staging
 from conformance.suite.goldens.for_runs import golden_of
-from conformance.suite.goldens.making import measured_golden, stored_golden
+from conformance.suite.goldens.making import measured_golden
 from conformance.suite.goldens.regenerate import differs
 from conformance.suite.goldens.samples import Sample
 
@@ -58,7 +58,7 @@ def test_a_reference_that_drifts_in_one_element_is_refused(golden, tmp_path, par
 
 
 def as_set(cases):
-    contents = {case.id: archives.encode(stored_golden(case)) for case in cases}
+    contents = {case.id: archives.encode(case.golden()) for case in cases}
     entries = {
         case.id: golden_store.ManifestEntry(golden_store.checksum(contents[case.id]), case.digest, "") for case in cases
     }

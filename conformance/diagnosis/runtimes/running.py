@@ -9,7 +9,7 @@ import onnx
 from conformance.attribution.observation import Observation
 from conformance.diagnosis.evaluation.isolated import TIMEOUT
 from conformance.errors import InputError
-from conformance.execution.observing import Observe, Refusal
+from conformance.execution.observing import Observe, Refusal, observe
 from conformance.execution.pipeline import Pipeline
 from conformance.execution.pool import Crash, Pool
 from conformance.execution.script import Script, answers_of, repeated_call
@@ -62,6 +62,17 @@ class ModelRunner:
         if not isinstance(outcome, Observation):
             return outcome
         return RepeatedCalls(outcome, answers_of(outcome.outputs, count))
+
+
+class RunnerInThisProcess(ModelRunner):
+    """For a caller that is itself a worker, and has the runtime loaded."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline.target)
+        self._pipeline = pipeline
+
+    def play(self, model: onnx.ModelProto, script: Callable[[], Script]) -> Observation | Refusal | Crash:
+        return observe(self._pipeline, {"": model.SerializeToString()}, script())
 
 
 def _refuse_if_too_large(model: onnx.ModelProto) -> None:

@@ -76,7 +76,7 @@ class StreamLog:
             quantised = quantised.unfused()
         if quantised:
             model = quantised.dequantised
-        matched, logged = _by_port(model, given)
+        matched, logged = by_port(model, given)
         first = {name: array[0] if name in logged else array for name, array in matched.arrays.items()}
         example = accepted_inputs(model, first, sizes, seed, Evaluators(under_test))[1]
         pairing = pair_states(model, example, carry, logged)
@@ -150,7 +150,7 @@ class StreamLog:
         return notes
 
 
-def _by_port(model: onnx.ModelProto, given: NamedArrays) -> tuple[MatchedInputs, frozenset[str]]:
+def by_port(model: onnx.ModelProto, given: NamedArrays) -> tuple[MatchedInputs, frozenset[str]]:
     """Return the inputs in the graph's types and shapes, and the names of those that have the axis of calls."""
     ports, named = ports_of(model), assigned_inputs(model, given, _has_calls)
     if given.arrays and not named.keys:

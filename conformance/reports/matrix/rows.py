@@ -14,7 +14,8 @@ PLAIN = "plain"  # what the case of a bare cell isolates
 
 CELLS, OPERATOR, FORMATS, SIZES = "Cells", "Attributes, inputs and outputs", "Number formats", "Sizes"
 VALUES, CALLS, USES, GRAPHS = "Values", "Calls", "Larger uses", "Other graphs"
-GROUPS = (CELLS, OPERATOR, FORMATS, SIZES, VALUES, CALLS, USES, GRAPHS)
+MODELS = "Models"
+GROUPS = (MODELS, CELLS, OPERATOR, FORMATS, SIZES, VALUES, CALLS, USES, GRAPHS)
 # A feature goes in the first of these groups in which it sets a key.
 _GROUP_KEYS = {
     VALUES: {"non_finite", "preactivation", "cell_state", "hidden_state", "input_scale", "row_scale"},
@@ -59,6 +60,8 @@ def order_of(row: Row) -> tuple[int, int, str]:
 
 def row_of(result: CheckResult, features: Features) -> Row:
     """Return a result's row in a runtime's column. Only the operator's node, or native torch, speaks for a feature."""
+    if result.model:
+        return feature_row(features)
     if result.export == "scan":
         return Row(GRAPHS, "a Scan of primitive operators", is_isolated=False)
     if maker_of(result.export):
@@ -70,6 +73,8 @@ def row_of(result: CheckResult, features: Features) -> Row:
 
 def feature_row(features: Features) -> Row:
     family, isolates = str(features.get("family", "forward")), features.get("isolates", "")
+    if family == "project":
+        return Row(MODELS, str(features["model"]), is_isolated=False)
     if family != "forward":
         return Row(USES, _FAMILY_LABELS.get(family, family), is_isolated=False)
     if isolates == PLAIN:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from conformance.exporters.registry import maker_of, title_of
+from conformance.exporters.registry import SHIPPED_FILE, maker_of, title_of
 from conformance.reports.matrix import rows
 from conformance.reports.matrix.rows import Departures, Row
 from conformance.suite.results.check_result import CheckResult
@@ -76,9 +76,9 @@ def matrix_of(report: Report) -> SupportMatrix:
         entry = _Entry(
             result, _STATES[result.status], rows.row_of(result, features), str(features.get("cell")), departures
         )
-        if result.blame == "runtime":
+        if result.blame == "runtime" or (result.blame == "module" and result.export is None):
             runtimes[result.runtime, result.provider].append(entry)
-        if result.export and maker_of(result.export):
+        if result.export and (maker_of(result.export) or result.export == SHIPPED_FILE):
             # A graph that some runtime computes rightly was exported rightly.
             if result.blame == "exporter":
                 exporters[result.export].append(entry._replace(row=rows.feature_row(features)))
@@ -157,6 +157,8 @@ def _scope(deciding: Sequence[_Entry], judged: Sequence[_Entry]) -> str:
 
 def _accounted_for_by(entry: _Entry, broken: Sequence[_Entry]) -> list[_Entry]:
     """Return the failures of simpler features that this result only repeats. None if it shows anything more."""
+    if entry.result.model:
+        return []
     if entry.state == "right" or entry.result.export == "scan":  # a Scan shares no kernel with the operator
         return []
     alike = [other for other in broken if other.state == entry.state and other.row != entry.row]

@@ -43,7 +43,7 @@ def runnable(check: Check, finding: Finding, report: Report) -> dict[str, bytes]
 
 def starts_from_a_framework(finding: Finding) -> bool:
     """Return whether its script builds a module, for which the framework has to be imported here too."""
-    return finding.example.export is None or finding.example.blame == "exporter"
+    return finding.example.export is None or finding.example.blame != "runtime"
 
 
 def _kind(check: Check, finding: Finding, report: Report) -> str | None:

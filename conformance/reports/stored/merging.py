@@ -39,6 +39,7 @@ def merge(reports: Named) -> Report:
         seconds=sum(part.seconds for part in parts),
         changes=_changes([part.changes for part in parts if part.changes]),
         digests={case: digest for part in parts for case, digest in part.digests.items()},
+        unusable={model: reason for part in parts for model, reason in part.unusable.items()},
     )
 
 

@@ -51,6 +51,7 @@ class _Report(msgspec.Struct):
     seconds: float = 0.0
     cases: dict[str, dict[str, Feature]] = {}
     digests: dict[str, str] = {}
+    unusable: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         msgspec.convert(self.environment, _Environment)
@@ -77,6 +78,7 @@ def read_report(path: Path, name: str = "") -> Report:
         changes=stored.baseline,
         shard=stored.shard,
         digests=stored.digests,
+        unusable=stored.unusable,
     )
     if stored.strict is None and report.conforms and not stored.conforms:
         return replace(report, strict=True)  # earlier releases did not record it, and nothing else explains the verdict

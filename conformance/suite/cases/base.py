@@ -5,7 +5,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -15,15 +15,13 @@ from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Diagnosis, Divergence
-from conformance.errors import InputError, RefusedError
+from conformance.errors import RefusedError
 from conformance.execution.observing import observe
 from conformance.execution.pipeline import Model, Pipeline
 from conformance.execution.sessions import Sessions
-from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.comparison import Comparison, Expected
 from conformance.reference.layer import Tensors
-from conformance.reference.program import Run, evaluate
-from conformance.reference.tolerance import PRECISIONS, Precision, magnitude
+from conformance.reference.tolerance import Precision, Tolerances, magnitude
 from conformance.runtimes.base import Target
 
 Feature = str | int | float | bool | list[str]
@@ -35,6 +33,7 @@ class Golden:
     given: Tensors  # weights and inputs, each exact in the case's dtype
     expected: Tensors  # float64
     gains: dict[str, float]  # each output's conditioning; infinite where it is measured only when needed
+    element_gains: Tensors = field(default_factory=dict)  # where a run cannot afford to measure them
 
     @classmethod
     def unmeasured(cls, given: Tensors, expected: Tensors) -> "Golden":
@@ -56,6 +55,7 @@ class Traits(NamedTuple):
     isolates_symbolic_sizes: bool = False  # and it is there to show just that
     has_jumps: bool = False  # rounding can move a value across one, so a precision below its own is unfair to it
     tests_runtime_only: bool = False  # a framework's exporter would write the same graph as for a plainer case
+    model: str = ""  # its name, if it is a model of a project
 
     @property
     def suits_tf32(self) -> bool:
@@ -63,7 +63,7 @@ class Traits(NamedTuple):
 
 
 class Case(ABC):
-    """Some numbers, the `models` that hold them, the `calls` to make of those, and the reference's `program`.
+    """Some `models`, the `calls` to make of those, and the `golden` that their answers are held against.
 
     A case is sent to workers and is a key of caches, so it has to be small, picklable and hashable. Its methods import
     torch and onnx only when they are called: listing and planning need neither.
@@ -88,9 +88,27 @@ class Case(ABC):
     @abstractmethod
     def traits(self) -> Traits: ...
 
+    @property
+    def files(self) -> dict[str, str]:
+        """The hash of each of the user's files that its golden is made from."""
+        return {}
+
+    @property
+    def exported_as(self) -> "Case":
+        """The case whose exports it shares."""
+        return self
+
     @abstractmethod
-    def given(self) -> Tensors:
-        """Return its weights and inputs. Only the making of a golden asks; a run reads them from there."""
+    def golden(self) -> Golden:
+        """Compute what is stored for it, or raise `InputError`."""
+
+    def completed(self, stored: Golden) -> Golden:
+        """Return a stored golden with all that a run needs besides."""
+        return stored
+
+    @abstractmethod
+    def tolerances(self, golden: Golden, values: Tensors) -> Tolerances:
+        """Return the tolerances of these outputs of the golden."""
 
     @abstractmethod
     def models(self, golden: Golden) -> Mapping[str, Model]:
@@ -98,29 +116,14 @@ class Case(ABC):
 
     @abstractmethod
     def calls(self, golden: Golden, sessions: Sessions) -> Tensors:
-        """Make its calls of a runtime, and return the answers under the names that `program` gives them."""
-
-    @abstractmethod
-    def program(self, given: Tensors) -> Run:
-        """Make the same calls of the reference. Both the golden and the search for a cause run this."""
+        """Make its calls of a runtime, and return the answers under the names that the golden has."""
 
     @abstractmethod
     def second_opinions(self, golden: Golden) -> Iterator[SecondOpinion]:
         """Yield the outputs by independent means, best first. One has to agree before the golden is stored."""
 
-    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-        """Return the float64 outputs."""
-        return evaluate(lambda: self.program(given), arithmetic=arithmetic)
-
-    def vet(self, golden: Golden) -> None:
+    def vet(self, golden: Golden) -> None:  # noqa: B027
         """Raise `InputError` if a right runtime could fail this case, or a wrong one pass it."""
-        precision = PRECISIONS[self.traits.dtype]
-        has_finite_inputs = all(np.isfinite(tensor).all() for tensor in golden.given.values())
-        for name, tensor in golden.expected.items():
-            if has_finite_inputs and not np.isfinite(tensor).all():
-                raise InputError(f"it is chaotic: {name} overflows")
-            if precision.rounding(gain := golden.gains[name]) > precision.limit(magnitude(tensor)):
-                raise InputError(f"it is chaotic in {precision.name}: {name} amplifies rounding {gain:.2g}x")
 
     def compared(self, golden: Golden, export: str | None) -> list[str]:
         """Return the outputs that `calls` has to give through this export."""
@@ -132,9 +135,7 @@ class Case(ABC):
 
     def diagnose(self, mismatch: "Mismatch") -> Diagnosis:
         """Look for the cause of a mismatch. All outputs are present, though not always in the right shape."""
-        from conformance.suite.cases.layer_diagnosis import diagnose_program  # the search is slow to import
-
-        return diagnose_program(lambda: self.program(mismatch.golden.given), mismatch)
+        return mismatch.unexplained()
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from conformance.attribution.verdicts import Divergence
 from conformance.reference.layer import Tensors
 from conformance.suite.cases.base import Case, Golden, Mismatch
+from conformance.suite.cases.seeded import SeededCase
 from conformance.suite.conditions.condition import Keys
 
 T = TypeVar("T")
@@ -101,7 +102,7 @@ class Exportable(Case):
         """Return its weights as a framework stores them, and the settings that go with them."""
 
 
-class PartlyStored(Case):
+class PartlyStored(SeededCase):
     """A case whose golden is completed as it is loaded: with later calls, and if it is large with all its numbers."""
 
     @property
@@ -112,9 +113,6 @@ class PartlyStored(Case):
     @abstractmethod
     def later_inputs(self, given: Tensors) -> Tensors:
         """Return the inputs of the calls after the stored ones. With these in `given`, the case makes those too."""
-
-    @abstractmethod
-    def with_later_calls(self, stored: Golden) -> Golden: ...
 
     @abstractmethod
     def stored_part(self, golden: Golden) -> Golden:

@@ -5,16 +5,23 @@ import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from conformance.attribution.verdicts import Diagnosis
+from conformance.errors import InputError
 from conformance.networks.network import numpy_dtype
+from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.layer import Tensors
-from conformance.suite.cases.base import Case, Feature, Traits
+from conformance.reference.program import Run, evaluate
+from conformance.reference.tolerance import PRECISIONS, Tolerances, magnitude, measure_gains
+from conformance.suite.cases.base import Case, Feature, Golden, Mismatch, Traits
 
 _DTYPE_WORDS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"}
+_FEW_VALUES = 16  # the largest gain among fewer says little about the next draw's, so more are drawn
+_DRAWS, _DRAWS_FOR_FEW = 3, 24
 LABELS = ("name", "dynamo", "all_exports", "isolates", "quick")  # keys that have no bearing on the golden
 
 
@@ -40,6 +47,10 @@ class SeededCase(Case):
     @abstractmethod
     def draw(self, random: np.random.RandomState) -> Tensors:
         """Return weights and inputs. Use `uniform` and `randint`, which give the same bits on every machine."""
+
+    @abstractmethod
+    def program(self, given: Tensors) -> Run:
+        """Make its calls of the reference. Both the golden and the search for a cause run this."""
 
     @classmethod
     def conflict(cls, keys: Mapping[str, Any]) -> str | None:
@@ -79,6 +90,7 @@ class SeededCase(Case):
         return Traits(self.dtype, possible, is_quick=self.quick, **others)
 
     def given(self) -> Tensors:
+        """Return its weights and inputs. Only the making of a golden asks; a run reads them from there."""
         return self.in_dtype(self.draw(np.random.RandomState(int(self.digest[:8], 16))))
 
     def in_dtype(self, drawn: Tensors) -> Tensors:
@@ -88,3 +100,31 @@ class SeededCase(Case):
             if tensor.dtype.kind == "f" and self.dtype != "float64":
                 rounded[name] = tensor.astype(numpy_dtype(self.dtype)).astype(np.float32, copy=False)
         return rounded
+
+    def golden(self) -> Golden:
+        given = self.given()
+        expected = self.expect(given)
+        draws = _DRAWS_FOR_FEW if sum(tensor.size for tensor in expected.values()) < _FEW_VALUES else _DRAWS
+        return Golden(given, expected, measure_gains(partial(self.expect, given), expected, draws))
+
+    def tolerances(self, golden: Golden, values: Tensors) -> Tolerances:
+        """The golden has each output's largest gain. An element's is measured if it could tip the answer."""
+        return Tolerances(values, partial(self.expect, golden.given), stored_gains=golden.gains)
+
+    def expect(self, given: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
+        """Return the float64 outputs."""
+        return evaluate(lambda: self.program(given), arithmetic=arithmetic)
+
+    def vet(self, golden: Golden) -> None:
+        precision = PRECISIONS[self.traits.dtype]
+        has_finite_inputs = all(np.isfinite(tensor).all() for tensor in golden.given.values())
+        for name, tensor in golden.expected.items():
+            if has_finite_inputs and not np.isfinite(tensor).all():
+                raise InputError(f"it is chaotic: {name} overflows")
+            if precision.rounding(gain := golden.gains[name]) > precision.limit(magnitude(tensor)):
+                raise InputError(f"it is chaotic in {precision.name}: {name} amplifies rounding {gain:.2g}x")
+
+    def diagnose(self, mismatch: Mismatch) -> Diagnosis:
+        from conformance.suite.cases.layer_diagnosis import diagnose_program  # the search is slow to import
+
+        return diagnose_program(lambda: self.program(mismatch.golden.given), mismatch)

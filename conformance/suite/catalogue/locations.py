@@ -7,6 +7,7 @@ from pathlib import Path
 from conformance.errors import InputError
 
 MANIFEST = "manifest.json"
+PROJECT_FILE = "conformance.toml"
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel holds them inside the package; a checkout, installed as editable, holds them beside it.
 _SHIPPED = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
@@ -14,15 +15,17 @@ _SHIPPED = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.par
 
 @dataclass(frozen=True)
 class Locations:
-    models: Path
+    models: Path  # a catalogue, or a project's file
     golden: Path
     flags: tuple[str, ...] = ()  # that select them again
+    is_project: bool = False
 
     def __str__(self) -> str:
         def shown(path: Path) -> str:
             return f"{path} (packaged)" if path.is_absolute() and path.parent == _SHIPPED else str(path)
 
-        return f"Catalogue: {shown(self.models)}   Goldens: {shown(self.golden)}"
+        kind = "Project" if self.is_project else "Catalogue"
+        return f"{kind}: {shown(self.models)}   Goldens: {shown(self.golden)}"
 
     def mending_command(self, pattern: str | None = None) -> str:
         words = ["conformance", "regenerate-golden", *self.flags]
@@ -34,12 +37,12 @@ class Locations:
 def locate(models: Path | None = None, golden: Path | None = None, writing: bool = False) -> Locations:
     """Return the folders that the flags name, else `./models` and `./golden` by a manifest, else the packaged ones."""
     flags = [word for flag, path in (("--models", models), ("--golden", golden)) if path for word in (flag, str(path))]
-    local = Path("golden", MANIFEST).is_file()
+    has_models = any(Path("models").glob("*.toml"))
+    local = Path("golden", MANIFEST).is_file() and (has_models or not Path(PROJECT_FILE).exists())
     if golden is None:
         golden = Path("golden") if local or writing else _SHIPPED / "golden"
     if models is None:
-        has_catalogue = (local or writing) and any(Path("models").glob("*.toml"))
-        models = Path("models") if has_catalogue else _SHIPPED / "models"
+        models = Path("models") if (local or writing) and has_models else _SHIPPED / "models"
     resolved = golden.resolve()
     if writing and (resolved.is_relative_to(_PACKAGE) or {"site-packages", "dist-packages"} & set(resolved.parts)):
         raise InputError(f"{golden} is inside an installed package; choose another folder with --golden")

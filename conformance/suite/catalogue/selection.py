@@ -87,6 +87,8 @@ class _Parser:
         word = self._words.pop()
         if word in self._ids:
             return lambda name: name == word
+        if any(name.startswith(f"{word}/") for name in self._ids):  # a model of a project
+            return lambda name: name.startswith(f"{word}/")
         if "*" in word or "?" in word:
             return lambda name: fnmatchcase(name, f"*{word}*")
         return lambda name: word in name

@@ -21,16 +21,22 @@ def encode(golden: Golden | Sample) -> bytes:
     arrays = {f"{form}given/{name}": tensor for name, tensor in golden.given.items()}
     arrays |= {f"{form}expected/{name}": np.asarray(tensor, np.float64) for name, tensor in golden.expected.items()}
     arrays["gains"] = np.array([golden.gains[name] for name in golden.expected])
+    if isinstance(golden, Golden):
+        arrays |= {f"gain/{name}": gain for name, gain in golden.element_gains.items()}
     return pack(arrays)
 
 
 def decode(content: bytes) -> Golden | Sample:
     """Return what an archive holds, or raise one of `DAMAGE`."""
     arrays = unpack(content)
-    for form, kind in (("", Golden), (_SAMPLED, Sample)):
+    for form in ("", _SAMPLED):
         if expected := _under(f"{form}expected/", arrays):
-            gains = dict(zip(expected, arrays["gains"].tolist(), strict=True))
-            return kind(_under(f"{form}given/", arrays), expected, gains)
+            parts = (
+                _under(f"{form}given/", arrays),
+                expected,
+                dict(zip(expected, arrays["gains"].tolist(), strict=True)),
+            )
+            return Sample(*parts) if form else Golden(*parts, _under("gain/", arrays))
     raise ValueError("it holds no expected outputs")
 
 

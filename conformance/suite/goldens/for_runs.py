@@ -12,7 +12,7 @@ from conformance.suite.cases.base import Case, Golden
 from conformance.suite.cases.optional import PartlyStored
 from conformance.suite.goldens import archives
 from conformance.suite.goldens.golden_store import checksum, read_stored
-from conformance.suite.goldens.making import completed, stored_golden, unmeasured_golden
+from conformance.suite.goldens.making import unmeasured_golden
 from conformance.suite.goldens.samples import Sample, distinct
 
 
@@ -21,7 +21,7 @@ def golden_of(case: Case, source: Golden | Path | None, later_calls: bool = True
     if isinstance(source, Golden):
         return source
     if source is None:
-        return unmeasured_golden(case) if later_calls else stored_golden(case)
+        return unmeasured_golden(case) if later_calls else case.golden()
     try:
         status = source.stat()
         version = (status.st_ino, status.st_mtime_ns, status.st_size)
@@ -34,9 +34,9 @@ def golden_of(case: Case, source: Golden | Path | None, later_calls: bool = True
 def _loaded(case: Case, path: Path, later_calls: bool, version: object) -> Golden:
     stored = read_stored(path)
     if isinstance(stored, Golden):
-        return completed(case, stored) if later_calls else stored
+        return case.completed(stored) if later_calls or not isinstance(case, PartlyStored) else stored
     if not isinstance(case, PartlyStored):
-        raise InputError(f"the golden {path} is only a sample. `conformance regenerate-golden` mends it")
+        return case.completed(_recomputed(case, stored))
     golden = _redrawn(case, stored, path)
     return golden if later_calls else case.stored_part(golden)
 
@@ -56,6 +56,21 @@ def _redrawn(case: PartlyStored, sample: Sample, path: Path) -> Golden:
         with suppress(InputError):  # a cache that cannot be written only costs time
             write_bytes(entry, archives.pack(expected))
     return Golden(given, case.with_repeats(expected), case.with_repeats(sample.gains))
+
+
+def _recomputed(case: Case, sample: Sample) -> Golden:
+    """Return the whole golden that a sample was taken of, from the cache or else as the case computes it now."""
+    entry = cache_folder() / "goldens" / f"{checksum(archives.encode(sample))[:32]}.npz"
+    with suppress(*archives.DAMAGE):
+        golden = archives.decode(entry.read_bytes())
+        if isinstance(golden, Golden) and not sample.first_difference(golden.given, golden.expected, "float32"):
+            return golden
+    golden = case.golden()
+    if name := sample.first_difference(golden.given, golden.expected, "float32"):
+        raise InputError(f"it no longer gives the {name} that its golden has a sample of, so its code has changed")
+    with suppress(InputError):  # a cache that cannot be written only costs time
+        write_bytes(entry, archives.encode(golden))
+    return golden
 
 
 def _cached(entry: Path) -> Tensors:

@@ -21,10 +21,12 @@ _LONGEST_NAME = 200
 _DEFECTS_SHOWN = 5
 
 
-class ManifestEntry(msgspec.Struct, frozen=True):
+class ManifestEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     sha256: str
     definition: str  # the case's digest
     cross_check: str
+    model: str = ""  # of a project
+    files: dict[str, str] = {}  # the hashes of those that it was made from
 
 
 class _Manifest(msgspec.Struct):
@@ -72,6 +74,8 @@ def defect(case: Case, entry: ManifestEntry | None, folder: Path) -> str | None:
     """Return why the stored golden cannot be trusted, if it cannot."""
     if entry is None:
         return "missing"
+    if change := changed_file(entry.files, case.files):
+        return f"stale: {change}"
     if entry.definition != case.digest:
         return "stale: the case's definition has changed"
     try:
@@ -84,12 +88,23 @@ def defect(case: Case, entry: ManifestEntry | None, folder: Path) -> str | None:
     return None if found == entry.sha256 else "edited: its checksum is not the manifest's"
 
 
-def verify(cases: Sequence[Case], locations: Locations) -> None:
+def changed_file(stored: Mapping[str, str], present: Mapping[str, str]) -> str | None:
+    """Return the first difference between two sets of files, in words."""
+    changes = [f"{name} changed" for name in present if stored.get(name, present[name]) != present[name]]
+    changes += [f"{name} is new" for name in present if name not in stored]
+    changes += [f"{name} is no longer used" for name in stored if name not in present]
+    return changes[0] if changes else None
+
+
+def _entries(locations: Locations) -> dict[str, ManifestEntry]:
     try:
-        entries = read_manifest(locations.golden)
+        return read_manifest(locations.golden)
     except DamagedFileError as error:
         raise InputError(f"{error}. Mend it with: {locations.mending_command()}") from error
-    lines = []
+
+
+def verify(cases: Sequence[Case], locations: Locations) -> None:
+    entries, lines = _entries(locations), []
     for case in cases:
         if found := defect(case, entries.get(case.id), locations.golden):
             lines.append(f"the golden for {case.id} is {found}")
@@ -98,3 +113,22 @@ def verify(cases: Sequence[Case], locations: Locations) -> None:
     if lines:
         listed = "\n  ".join([f"in {locations.golden},", *lines])
         raise InputError(f"{listed}\nMend it with: {locations.mending_command()}")
+
+
+def unusable_models(cases: Sequence[Case], locations: Locations) -> dict[str, str]:
+    """Return, for each model of a project that has a missing file or no good golden, what is wrong and what to do."""
+    entries, unusable = _entries(locations), {}
+    for case in cases:
+        model = case.traits.model
+        if model in unusable:
+            continue
+        try:
+            found = case.digest and defect(case, entries.get(case.id), locations.golden)
+        except InputError as error:
+            unusable[model] = f"{error}."
+            continue
+        if found:
+            kind, _, reason = found.partition(": ")
+            what = f"{kind} golden: {reason}" if reason else f"{kind} golden"
+            unusable[model] = f"{what}. Store a new one with: {locations.mending_command(model)}"
+    return unusable

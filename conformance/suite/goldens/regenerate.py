@@ -17,10 +17,10 @@ from conformance.suite.cases.optional import PartlyStored
 from conformance.suite.catalogue.locations import Locations
 from conformance.suite.goldens import archives, golden_store, staging
 from conformance.suite.goldens.golden_store import ManifestEntry
-from conformance.suite.goldens.making import completed, stored_golden
 from conformance.suite.goldens.samples import Sample, distinct
 
 _TIMEOUT = 900.0
+_MOST_BYTES = 2**19  # of the outputs of a project's case. Of more, only a sample is stored
 _GAIN_NOISE = 1e-3  # a gain is a small difference of outputs, so another machine has only its first digits
 
 
@@ -28,6 +28,7 @@ _GAIN_NOISE = 1e-3  # a gain is a small difference of outputs, so another machin
 class Regeneration:
     unchanged: int = 0
     changed: dict[str, str] = field(default_factory=dict)  # id -> what was wrong with the stored golden
+    moved: dict[str, float] = field(default_factory=dict)  # id -> the largest change of an output that both have
     rejected: dict[str, str] = field(default_factory=dict)  # id -> why it cannot have one
     orphans: list[str] = field(default_factory=list)  # stored, but not in the catalogue
     cross_checks: Counter[str] = field(default_factory=Counter)
@@ -42,6 +43,8 @@ def cross_check(case: Case, golden: Golden) -> str:
         if errors and not wrong:
             return name
         objections += [f"{name} differs in {output} by {errors[output]:.1e}" for output in wrong[:1]]
+    if case.traits.model:  # that a runtime differs on a user's model is for `run` to look into
+        return "nothing"
     raise InputError(f"the cross-check fails: {'; '.join(objections) or 'no other implementation can run it'}")
 
 
@@ -69,6 +72,7 @@ class _Made:
     defect: str | None = None
     content: bytes = b""
     rejection: str | None = None
+    moved: float | None = None
 
 
 @dataclass(frozen=True)
@@ -85,32 +89,41 @@ class _Make:
     def __call__(self) -> _Made:
         case = self.case
         try:
-            golden = stored_golden(case)
+            case.digest  # noqa: B018 - it reads a project's files, and says which is missing
+            golden = case.golden()
             case.vet(golden)
             agreed = cross_check(case, golden)
         except (InputError, RefusedError) as error:
             return _Made(rejection=str(error))
-        is_large = isinstance(case, PartlyStored) and case.is_large
-        complete = completed(case, golden) if is_large else golden
-        defect = self._defect(golden, complete)
+        if isinstance(case, PartlyStored):
+            is_large = case.is_large
+            complete = case.completed(golden) if is_large else golden
+        else:
+            is_large = (
+                bool(case.traits.model) and sum(tensor.nbytes for tensor in golden.expected.values()) > _MOST_BYTES
+            )
+            complete = golden
+        stored, fresh = self._stored(), Sample.of(complete) if is_large else golden
+        defect = golden_store.defect(case, self.entry, self.folder) or (None if stored else "unreadable")
+        # A large one that an earlier release stored whole need not be replaced.
+        if stored and not defect and differs(stored, complete if isinstance(stored, Sample) else golden):
+            defect = "not what the reference gives"
         if defect is None:
             return _Made(agreed)
-        return _Made(agreed, defect, archives.encode(Sample.of(complete) if is_large else golden))
+        return _Made(agreed, defect, archives.encode(fresh), moved=_largest_change(stored, fresh))
 
-    def _defect(self, golden: Golden, complete: Golden) -> str | None:
-        """Return why the stored golden has to be replaced.
-
-        A large one that an earlier release stored whole need not.
-        """
-        if defect := golden_store.defect(self.case, self.entry, self.folder):
-            return defect
+    def _stored(self) -> Golden | Sample | None:
         try:
-            stored = golden_store.read_stored(self.folder / golden_store.file_name(self.case.id))
+            return golden_store.read_stored(self.folder / golden_store.file_name(self.case.id))
         except InputError:
-            return "unreadable"
-        if differs(stored, complete if isinstance(stored, Sample) else golden):
-            return "not what the reference gives"
+            return None
+
+
+def _largest_change(stored: Golden | Sample | None, fresh: Golden | Sample) -> float | None:
+    if stored is None or type(stored) is not type(fresh):
         return None
+    pairs = [(stored.expected[name], new) for name, new in fresh.expected.items() if name in stored.expected]
+    return max((largest_error(old, new) for old, new in pairs if old.shape == new.shape), default=None)
 
 
 def regenerate(
@@ -126,7 +139,9 @@ def regenerate(
     """Compute the goldens, and store those that changed. With `check`, or if any is rejected, nothing is written."""
     folder, outcome = locations.golden, Regeneration()
     entries = _stored_entries(folder, catalogue)
-    outcome.orphans = sorted(set(entries) - {case.id for case in catalogue})
+    # A project and a catalogue may share the folder.
+    of_this_kind = {name for name, entry in entries.items() if bool(entry.model) == locations.is_project}
+    outcome.orphans = sorted(of_this_kind - {case.id for case in catalogue})
     contents: dict[str, bytes] = {}
     new_entries: dict[str, ManifestEntry] = {}
     with Pool(jobs, _TIMEOUT) as pool:
@@ -144,7 +159,10 @@ def regenerate(
                 outcome.unchanged += 1
                 continue
             outcome.changed[case.id], contents[golden_store.file_name(case.id)] = made.defect, made.content
-            new_entries[case.id] = ManifestEntry(golden_store.checksum(made.content), case.digest, made.cross_check)
+            if made.moved is not None:
+                outcome.moved[case.id] = made.moved
+            checksum = golden_store.checksum(made.content)
+            new_entries[case.id] = ManifestEntry(checksum, case.digest, made.cross_check, case.traits.model, case.files)
     if check or outcome.rejected:
         return outcome
     removed = outcome.orphans if prune else []

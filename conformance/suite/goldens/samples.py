@@ -11,6 +11,7 @@ from conformance.suite.cases.base import Golden
 
 _ELEMENTS = 32  # of each tensor
 _STRIDE = 2_654_435_761  # a prime, so that the elements fall on no one row, step or unit
+_TIPPED = 16  # an ONNX graph's front end is rounded as declared, so last bits can move it by a part of a rounding
 _PERIOD = 251  # a prime too: of the weights by which the sum notices elements that have changed places
 
 
@@ -25,11 +26,12 @@ class Sample:
         expected = _fingerprints(distinct(golden.expected))
         return cls(_fingerprints(golden.given), expected, {name: golden.gains[name] for name in expected})
 
-    def first_difference(self, given: Tensors, expected: Tensors) -> str | None:
+    def first_difference(self, given: Tensors, expected: Tensors, precision: str = "float64") -> str | None:
         """Return the name of a tensor that is further from its sample than another machine's last bits explain."""
         for stored, tensors in ((self.given, given), (self.expected, expected)):
             for name, fingerprint in stored.items():
-                limit = PRECISIONS["float64"].limit(max(magnitude(fingerprint), 1.0))
+                size = max(magnitude(fingerprint), 1.0)
+                limit = max(PRECISIONS["float64"].limit(size), PRECISIONS[precision].rounding(size) / _TIPPED)
                 if name not in tensors or largest_error(_fingerprint(tensors[name]), fingerprint) > limit:
                     return name
         return None

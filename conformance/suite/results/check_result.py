@@ -16,6 +16,7 @@ from conformance.suite.boundaries.boundary import Boundary
 Status = Literal["pass", "mismatch", "variant", "fallback", "unsupported", "crash"]
 STATUSES: tuple[Status, ...] = ("pass", "variant", "fallback", "unsupported", "mismatch", "crash")
 
+Blame = Literal["runtime", "exporter", "module", "project"]  # the last two only for a model of a project
 WRONG: tuple[Status, ...] = ("mismatch", "crash")
 _GIST_WORDS = 8  # the last of a message, where runtimes put the reason
 
@@ -34,10 +35,13 @@ class CheckResult:
     known: str | None = None  # the reason, if known deviations excuse it
     diagnosis: Diagnosis | None = None
     message: str | None = None  # the runtime's own, or what ran on another provider
-    blame: Literal["runtime", "exporter"] = "runtime"
+    blame: Blame = "runtime"
     notes: tuple[str, ...] = ()
     regressed: bool = False  # it passed in the baseline, and does not now
     boundaries: tuple[Boundary, ...] = ()  # that it lies within, one for each of its subjects at most
+    model: str | None = None  # of a project
+    unchecked: bool = False  # it is a refusal that leaves a model of a project with no result on this runtime
+    workaround: str | None = None  # a command that writes a model which is right here
 
     @property
     def identity(self) -> tuple[str | None, ...]:
@@ -46,7 +50,7 @@ class CheckResult:
 
     @property
     def fails(self) -> bool:
-        return (self.status in WRONG or self.regressed) and self.known is None
+        return (self.status in WRONG or self.regressed or self.unchecked) and self.known is None
 
     @property
     def setup(self) -> str:
@@ -82,6 +86,15 @@ class CheckResult:
             "notes": list(self.notes),
             "boundaries": [to_builtins(boundary) | {"summary": str(boundary)} for boundary in self.boundaries],
         }
+
+
+def with_unchecked(results: list[CheckResult]) -> list[CheckResult]:
+    """Return the results, with the refusals marked that a team cannot ship with. One exporter of two may well fail."""
+    computed = {(r.case, r.runtime, r.provider) for r in results if r.model and r.status != "unsupported"}
+    return [
+        replace(result, unchecked=True) if result.model and result.identity[:3] not in computed else result
+        for result in results
+    ]
 
 
 def gist(message: str | None) -> str:

@@ -42,7 +42,7 @@ def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) ->
     """Return what went untested, the broadest first. A gap that the others account for is left out."""
     by_subject: dict[tuple[str, str, int, str], list[CheckResult]] = {}
     for result in results:
-        if result.blame == "runtime":
+        if result.blame == "runtime" and not result.model:
             for breadth, subject in _subjects(result, features.get(result.case, {})):
                 by_subject.setdefault((result.runtime, result.provider, breadth, subject), []).append(result)
     gaps, accounted = [], set[int]()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from conformance.causes.cause import Cause
-from conformance.exporters.registry import title_of
+from conformance.exporters.registry import SHIPPED_FILE, title_of
 from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import Report
@@ -21,6 +21,7 @@ class _Key(NamedTuple):
     status: str
     subject: str
     boundary: Boundary | None
+    model: str | None
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,18 @@ class Finding:
 
 
 def party_of(result: CheckResult) -> str:
+    if result.blame == "module":
+        return f"{result.model}, the module"
+    party = f"{result.runtime} on {result.provider}"
     if result.blame == "exporter":
-        return title_of(result.export)
-    return f"{result.runtime} on {result.provider}"
+        party = "the ONNX file" if result.export == SHIPPED_FILE else title_of(result.export)
+    return f"{result.model}, {party}" if result.model else party
 
 
 def rerun_command(result: CheckResult, report: Report) -> str:
     """Return the command that shows this result again, and fails only if the result does."""
     shown = [result]
-    if result.status != "pass" and not report.is_failure(result):
+    if result.status != "pass" and not report.is_failure(result) and not result.model:
         shown += _passing_beside(result, report)  # a run without a pass does not conform
     pattern = " or ".join(dict.fromkeys(other.case for other in shown))
     if "--outputs" in report.flags:
@@ -107,7 +111,7 @@ def _keys(result: CheckResult) -> Iterator[_Key]:
     is_unnamed = result.diagnosis is not None and not result.diagnosis.is_named
     for subject in result.subjects:
         boundary = result.boundaries[0] if is_unnamed and result.boundaries else None
-        yield _Key(party_of(result), result.status, subject, boundary)
+        yield _Key(party_of(result), result.status, subject, boundary, result.model)
 
 
 def _simplicity(result: CheckResult) -> tuple[bool, bool, bool, int, bool, int]:
@@ -129,7 +133,7 @@ def findings(report: Report) -> list[Finding]:
         results.sort(key=_simplicity)
         bounding = (boundary for result in results for boundary in result.boundaries if boundary.subject == key.subject)
         boundaries = tuple(dict.fromkeys(bounding))
-        with_it = () if boundaries else _triggers(key, results, report)
+        with_it = () if boundaries or key.model else _triggers(key, results, report)
         rerun = rerun_command(results[0], report)
         known = results[0].known
         found.append(Finding(key.party, key.status, key.subject, tuple(results), known, with_it, rerun, boundaries))

@@ -1,6 +1,6 @@
 """Known deviations. An entry excuses one diagnosed fault under stated conditions, and nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -28,6 +28,7 @@ class _Table(msgspec.Struct):
     status: Literal["variant", "fallback", "unsupported", "mismatch", "crash"]
     reason: str
     versions: str = ""
+    model: str | list[str] = []  # of a project
     provider: str | list[str] = []  # empty for any, as is `export`
     export: str | list[str] = []
     when: dict[str, Any] = {}
@@ -43,12 +44,14 @@ class Deviation:
     status: str
     reason: str
     versions: str
+    model: list[str]
     provider: list[str]
     export: list[str]
     when: list[list[Condition]]  # for each key, those of which one has to hold
     change: list[str]
     message: str
     intermittent: bool
+    is_shipped: bool = False
     is_inherited: bool = False  # by a runtime built on the entry's own, which may well avoid the fault
 
     @cached_property
@@ -70,6 +73,9 @@ class Deviation:
         """Return whether the result was a test for this deviation."""
         if result.runtime != self.runtime and not self.is_exporters:
             return False
+        # A fault that is known to us is still news to a team whose model it hits.
+        if (self.model and result.model not in self.model) or (result.model and self.is_shipped):
+            return False
         if self.provider and result.provider not in self.provider:
             return False
         if self.export and (result.export or "native") not in self.export:
@@ -78,25 +84,34 @@ class Deviation:
         return all(any(condition.holds(keys) for condition in choices) for choices in self.when)
 
     def could_excuse(self, result: CheckResult) -> bool:
-        same_party = self.is_exporters == (result.blame == "exporter")
+        same_party = self.is_exporters == (result.blame == "exporter" and bool(maker_of(result.export)))
         return same_party and result.status == self.status and self.message in (result.message or "")
 
 
 def load_deviations(paths: Sequence[Path]) -> list[Deviation]:
+    return [deviation for path in paths for deviation in deviations_from(read_tables(path, "deviation"), path)]
+
+
+def deviations_from(
+    tables: Sequence[Mapping[str, Any]], path: Path, models: Collection[str] | None = None
+) -> list[Deviation]:
+    """Return the `[[deviation]]` tables of a file. `models` are its own, if it is a project's."""
     deviations = []
-    for path in paths:
-        for number, table in enumerate(read_tables(path, "deviation"), 1):
-            source = f"{path.name if path == SHIPPED else path}, entry {number}"
-            try:
-                deviations.append(_deviation(source, read_table(_Table, table)))
-            except InputError as error:
-                raise InputError(f"{source}: {error}") from error
+    for number, table in enumerate(tables, 1):
+        source = f"{path.name if path == SHIPPED else path}, entry {number}"
+        try:
+            deviation = _deviation(source, read_table(_Table, table))
+            if models is not None and (unknown := set(deviation.model) - set(models)):
+                raise InputError(f"there is no model {unknown.pop()}")
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error
+        deviations.append(replace(deviation, is_shipped=path == SHIPPED))
     return deviations
 
 
 def _deviation(source: str, table: _Table) -> Deviation:
     fields = msgspec.structs.asdict(table)
-    fields |= {key: as_list(fields[key]) for key in ("provider", "export", "change")}
+    fields |= {key: as_list(fields[key]) for key in ("model", "provider", "export", "change")}
     if table.status == "mismatch" and not fields["change"]:
         raise InputError(
             f"a mismatch needs the `change` that the report names for it, or one of {', '.join(_VERDICTS)}"

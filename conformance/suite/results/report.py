@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from conformance.errors import InputError
 from conformance.suite.cases.base import Feature
 from conformance.suite.check import Check
 from conformance.suite.results.baseline import SinceBaseline, changed_results, changed_versions, with_regressions
 from conformance.suite.results.check_result import WRONG, CheckResult
 from conformance.suite.results.coverage import Gap, gaps_in
-from conformance.wording import counted
+from conformance.wording import counted, listed
 
 SCHEMA = 1  # of the JSON
 
@@ -44,6 +45,7 @@ class Report:
     checks: tuple[Check, ...] = field(default=(), repr=False)  # behind each result, if it was run here
     digests: dict[str, str] = field(default_factory=dict, repr=False)  # of each case's definition
     shard: tuple[int, int] | None = None  # part I of N
+    unusable: dict[str, str] = field(default_factory=dict)  # the models of a project that were not checked, and why
 
     def counts(self) -> dict[tuple[str, str], Counter[str]]:
         """Count each status by runtime and provider, and how many of the mismatches and crashes are `known`."""
@@ -76,23 +78,36 @@ class Report:
         objections = []
         if self.partial:
             objections.append("the run was interrupted, so this report is partial")
+        if self.unusable:
+            objections.append(f"{listed(list(self.unusable))} could not be checked")
         failures = [result for result in self.results if self.is_failure(result)]
         wrong = sum(result.status in WRONG for result in failures)
         if self.strict and failures:
             objections.append(f"{_results_are(len(failures))} not a pass (--strict)")
         if not self.strict and wrong:
             objections.append(f"{_results_are(wrong)} wrong or crashed, and not a known deviation")
-        if not self.strict and len(failures) > wrong:
-            objections.append(f"{_results_are(len(failures) - wrong)} no longer the pass that the baseline has")
-        counts = self.counts()
-        for runtime, provider in self.asked:
-            if not counts[runtime, provider]["pass"]:
-                objections.append(f"{runtime} on {provider} has no pass at all")
-        return objections
+        refused = [result for result in failures if result.unchecked and not self.strict]
+        objections += dict.fromkeys(f"{r.model} does not run with {r.runtime} on {r.provider}" for r in refused)
+        if not self.strict and (lost := len(failures) - wrong - len(refused)):
+            objections.append(f"{_results_are(lost)} no longer the pass that the baseline has")
+        return objections + [
+            f"{runtime} on {provider} has no pass at all" for runtime, provider in self.without_a_pass()
+        ]
+
+    def without_a_pass(self) -> list[tuple[str, str]]:
+        """Return the runtimes and providers that passed nothing. A project's results each speak for themselves."""
+        shown = {
+            (r.runtime, r.provider) for r in self.results if r.status == "pass" or (r.model and r.status != "fallback")
+        }
+        return [pair for pair in self.asked if pair not in shown]
 
     @property
     def conforms(self) -> bool:
         return not self.objections()
+
+    @property
+    def exit_status(self) -> int:
+        return InputError.exit_status if self.unusable else int(not self.conforms)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -102,6 +117,7 @@ class Report:
             "environment": self.environment,
             "stale_known_deviations": to_builtins(list(self.stale)),
             "baseline": to_builtins(self.changes),
+            "unusable": self.unusable,
             "untested": to_builtins(self.untested()),
             "asked": [list(pair) for pair in self.asked],
             "flags": list(self.flags),

@@ -171,7 +171,7 @@ class CallsCase(ValuesCase, PartlyStored, ABC):
             outputs |= prefixed(call, network.in_layout({name: answer[name] for name in network.outputs}))
         return outputs
 
-    def with_later_calls(self, stored: Golden) -> Golden:
+    def completed(self, stored: Golden) -> Golden:
         given = stored.given | self.later_inputs(stored.given)
         calls = [call for call in self.distinct_calls(given) if call not in self.stored_calls]
         later = evaluate(lambda: self._program_of(calls, given))

@@ -94,7 +94,7 @@ def _history_fault(case: CallsCase, mismatch: Mismatch, call: str) -> tuple[Chan
         return what_is_remembered(case, mismatch, call)
     calls = case.threads * ROUNDS
     in_turn = replace(case, threads=1, repeats=calls)
-    asked = mismatch.replay(in_turn, in_turn.with_later_calls(case.stored_part(mismatch.golden)))
+    asked = mismatch.replay(in_turn, in_turn.completed(case.stored_part(mismatch.golden)))
     if asked and _fresh_answers(in_turn, asked):
         return earlier_calls.EARLIER_CALLS, f"A session goes wrong within {calls} calls, with one thread too."
     return earlier_calls.THREADS, f"{case.threads} threads made {calls} calls of one session."

@@ -1,0 +1,64 @@
+"""`add`: writes a model's entry at the end of the project file, once the model has been seen to run."""
+
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from conformance.errors import InputError
+from conformance.files.atomic import write_bytes
+from conformance.files.toml_files import toml_text
+from conformance.reference.arithmetic import EXACT
+from conformance.suite.projects.calling import outputs_for
+from conformance.suite.projects.case import cases_of_model
+from conformance.suite.projects.discovery import discover
+from conformance.suite.projects.goldens import source_of_truth
+from conformance.suite.projects.model_files import ProjectModel
+from conformance.suite.projects.project_file import checked_entry, naming, project_from, read_project
+from conformance.suite.projects.samples import samples_of
+
+
+def add(path: Path, name: str | None, table: dict[str, Any]) -> tuple[str, str]:
+    """Add an entry, and return its name and its text. The paths in `table` start from the current folder."""
+    table = {key: value for key, value in table.items() if value}
+    for key in table.keys() & {"onnx", "weights"}:
+        table[key] = _from(path.parent, table[key])
+    if "inputs" in table:
+        files = [_from(path.parent, file) for file in table["inputs"]]
+        table["inputs"] = files[0] if len(files) == 1 else files
+    stem = Path(table["onnx"]).stem if "onnx" in table else re.split("[:.]", table.get("module", "model"))[-1].lower()
+    name = name or re.sub(r"[^\w-]+", "-", stem, flags=re.ASCII).strip("-")
+    if path.exists() and name.casefold() in map(str.casefold, read_project(path).models):
+        raise InputError(f"{path} has a model {name} already; edit its entry, or choose another --name")
+    with naming(name):
+        dtype = _tried(ProjectModel(name, checked_entry(name, table), path.parent.absolute()))
+    if dtype != "float32":
+        table["dtype"] = dtype
+
+    lines = [f"[models.{name}]", *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())]
+    before = toml_text(path) if path.exists() else ""
+    newline = "\r\n" if "\r\n" in before else "\n"
+    text = newline.join([before.rstrip("\r\n"), "", *lines, ""] if before.strip() else [*lines, ""])
+    try:
+        project_from(tomllib.loads(text), path)
+        write_bytes(path, text.encode())
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(f"the entry cannot be added to {path}, so nothing was written: {error}") from error
+    return name, "\n".join(lines)
+
+
+def _from(folder: Path, file: str | Path) -> str:
+    return Path(os.path.relpath(file, folder)).as_posix()
+
+
+def _tried(model: ProjectModel) -> str:
+    """Run the model on its first sample, and return the type that it computes in."""
+    case = cases_of_model(model)[0]
+    model.hashes(model.samples())  # says which file is missing
+    found = discover(case)
+    label, sample = next(samples_of(case, found.interface, found.made_up))
+    with naming(label):
+        outputs_for(sample, found.interface, source_of_truth(case, found)(EXACT))
+    return found.dtype

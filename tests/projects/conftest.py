@@ -1,0 +1,24 @@
+import shutil
+import sys
+
+import pytest
+
+from tests.projects import team
+
+
+@pytest.fixture(scope="session")
+def stored_project(tmp_path_factory, command):
+    folder = tmp_path_factory.mktemp("team")
+    team.fill(folder)
+    team.write_project(folder)
+    done = command("regenerate-golden", "-j1", cwd=folder)
+    assert done.returncode == 0, done.text
+    return folder
+
+
+@pytest.fixture
+def project(stored_project, tmp_path, monkeypatch):
+    """A project of three models, with their goldens."""
+    monkeypatch.setattr(sys, "path", list(sys.path))  # `add` imports the project's modules
+    yield shutil.copytree(stored_project, tmp_path / "team", ignore=shutil.ignore_patterns("__pycache__"))
+    sys.modules.pop("team_nets", None)

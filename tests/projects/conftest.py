@@ -1,5 +1,4 @@
 import shutil
-import sys
 
 import pytest
 
@@ -17,8 +16,6 @@ def stored_project(tmp_path_factory, command):
 
 
 @pytest.fixture
-def project(stored_project, tmp_path, monkeypatch):
+def project(stored_project, tmp_path):
     """A project of three models, with their goldens."""
-    monkeypatch.setattr(sys, "path", list(sys.path))  # `add` imports the project's modules
-    yield shutil.copytree(stored_project, tmp_path / "team", ignore=shutil.ignore_patterns("__pycache__"))
-    sys.modules.pop("team_nets", None)
+    return shutil.copytree(stored_project, tmp_path / "team", ignore=shutil.ignore_patterns("__pycache__"))

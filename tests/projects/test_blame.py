@@ -83,5 +83,5 @@ def test_assert_conforms_takes_a_batch_in_which_no_row_is_whole(project):
     example = torch.randint(20, (4, 9), generator=torch.manual_seed(0)), torch.tensor([4, 9, 2, 5])
     conformance.assert_conforms(module, example, project / "tagger.onnx")
     team.spoil(project / "tagger.onnx", DroppedBias.edit)
-    with pytest.raises(AssertionError, match="bias"):
+    with pytest.raises(AssertionError, match="First wrong: tags"):
         conformance.assert_conforms(module, (example[0], example[1] - 1), project / "tagger.onnx")

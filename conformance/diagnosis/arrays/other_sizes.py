@@ -10,6 +10,7 @@ from conformance.reference.layer import Tensors
 _LONGER_BY = 3
 _MUCH_LONGER_BY = 64  # past the usual windows and chunks, which tracing freezes
 _MOST_DYNAMIC_SIZES = 4
+_FADING, _MOST_FADED = 0.8, 8  # each repeat of a row or step is so much smaller, as equal rows would hide a mix-up
 
 
 class OtherSize(NamedTuple):
@@ -24,8 +25,13 @@ class OtherSize(NamedTuple):
     def applied(self, inputs: Tensors) -> Tensors:
         """Return the inputs stretched along these axes, which keeps ids valid, padding last and lengths in order."""
         resized = dict(inputs)
+        taken = np.arange(self.new) * self.size // self.new
+        fading = _FADING ** ((np.arange(self.new) - np.searchsorted(taken, taken)) % _MOST_FADED)
         for name, axis in self.axes:
-            resized[name] = resized[name].take(np.arange(self.new) * self.size // self.new, axis)
+            resized[name] = resized[name].take(taken, axis)
+            if resized[name].dtype.kind == "f":
+                factors = fading.reshape(-1, *[1] * (resized[name].ndim - axis - 1))
+                resized[name] = (resized[name] * factors).astype(resized[name].dtype)
         for name, array in inputs.items():
             is_lengths = array.ndim == 1 and array.dtype.kind in "iu" and array.size and array.max() == self.size
             if is_lengths and resized[name] is array:

@@ -4,20 +4,20 @@ import json
 import os
 import re
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from conformance.errors import InputError
+from conformance.execution.pool import Crash, Pool, WorkerGroup
 from conformance.files.atomic import write_bytes
 from conformance.files.toml_files import toml_text
 from conformance.reference.arithmetic import EXACT
-from conformance.suite.projects.calling import outputs_for
 from conformance.suite.projects.case import cases_of_model
-from conformance.suite.projects.discovery import discover
-from conformance.suite.projects.goldens import source_of_truth
 from conformance.suite.projects.model_files import ProjectModel
 from conformance.suite.projects.project_file import checked_entry, naming, project_from, read_project
-from conformance.suite.projects.samples import samples_of
+
+_TIMEOUT = 900.0
 
 
 def add(path: Path, name: str | None, table: dict[str, Any]) -> tuple[str, str]:
@@ -33,7 +33,12 @@ def add(path: Path, name: str | None, table: dict[str, Any]) -> tuple[str, str]:
     if path.exists() and name.casefold() in map(str.casefold, read_project(path).models):
         raise InputError(f"{path} has a model {name} already; edit its entry, or choose another --name")
     with naming(name):
-        dtype = _tried(ProjectModel(name, checked_entry(name, table), path.parent.absolute()))
+        model = ProjectModel(name, checked_entry(name, table), path.parent.absolute())
+        model.hashes(model.samples())  # says which file is missing
+        with Pool(1, _TIMEOUT) as pool:
+            ((_, dtype),) = pool.run([_Try(model)])
+        if isinstance(dtype, Crash):
+            raise InputError(f"it could not be tried, as {dtype.message}")
     if dtype != "float32":
         table["dtype"] = dtype
 
@@ -53,12 +58,23 @@ def _from(folder: Path, file: str | Path) -> str:
     return Path(os.path.relpath(file, folder)).as_posix()
 
 
-def _tried(model: ProjectModel) -> str:
-    """Run the model on its first sample, and return the type that it computes in."""
-    case = cases_of_model(model)[0]
-    model.hashes(model.samples())  # says which file is missing
-    found = discover(case)
-    label, sample = next(samples_of(case, found.interface, found.made_up))
-    with naming(label):
-        outputs_for(sample, found.interface, source_of_truth(case, found)(EXACT))
-    return found.dtype
+@dataclass(frozen=True)
+class _Try:
+    """A worker's job: run the model on its first sample, and return the type that it computes in."""
+
+    model: ProjectModel
+    group = WorkerGroup("add")
+    cost = 1.0
+
+    def __call__(self) -> str:
+        from conformance.suite.projects.calling import outputs_for
+        from conformance.suite.projects.discovery import discover
+        from conformance.suite.projects.goldens import source_of_truth
+        from conformance.suite.projects.samples import samples_of
+
+        case = cases_of_model(self.model)[0]
+        found = discover(case)
+        label, sample = next(samples_of(case, found.interface, found.made_up))
+        with naming(label):
+            outputs_for(sample, found.interface, source_of_truth(case, found)(EXACT))
+        return found.dtype

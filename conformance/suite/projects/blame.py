@@ -10,6 +10,7 @@ The causes come from the same diagnoses that `conformance diagnose` makes.
 """
 
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator
@@ -47,9 +48,14 @@ from conformance.suite.projects.case import ProjectCase
 from conformance.suite.projects.samples import key_of, labels_of, sample_in
 from conformance.suite.results.check_result import Blame, CheckResult, export_fault
 
+_ENOUGH_VALUES = 64  # in a sample's outputs, to name a cause. If it has fewer, a larger one is looked into
+_ADVICE_ON_SAVING = re.compile(r"\b(Save|To tell)\b.*")  # is for those who bring their own outputs
+_FILES = {"inputs", "against"}  # the options of `diagnose` that are paths
+
 
 class _Fault(NamedTuple):
     blame: Blame
+    whose: str  # in words
     diagnosis: Diagnosis
     workaround: str | None = None
 
@@ -61,8 +67,8 @@ def of_a_mismatch(check: Check, mismatch: Mismatch, result: CheckResult) -> Chec
     samples = [_Sample(check, label) for label in labels_of(check.case, check.case.interface(check.golden))]
     wrong = [sample for sample in samples if not set(sample.keys.values()).isdisjoint(mismatch.wrong)] or samples[:1]
     notes: list[str] = []
-    for sample in wrong:
-        fault = sample.fault_in(mismatch)
+    for sample in sorted(wrong, key=lambda sample: -min(sample.values, _ENOUGH_VALUES)):
+        fault = sample.fault_in(mismatch, only_at_other_sizes=wrong[0].is_resized)
         if fault.diagnosis.verdict == "match":
             notes += fault.diagnosis.notes
             continue
@@ -70,9 +76,10 @@ def of_a_mismatch(check: Check, mismatch: Mismatch, result: CheckResult) -> Chec
             error = max(largest_error(mismatch.observed[key], expected[key]) for key in expected)
             if error <= tolerance:
                 return _passing(replace(result, error=error, tolerance=tolerance))
-        right = [other.label for other in samples if other not in wrong]
-        which = f"Wrong for {sample.label}" + (f", and {len(wrong) - 1} more." if len(wrong) > 1 else ".")
-        diagnosis = fault.diagnosis.noting(which + (f" Right for {right[0]}." if right else ""))
+        which = f"Wrong for {wrong[0].label}" + (f", and {len(wrong) - 1} more." if len(wrong) > 1 else ".")
+        which += next((f" Right for {other.label}." for other in samples if other not in wrong), "")
+        told = [fault.whose, which, *(_ADVICE_ON_SAVING.sub("", note).strip() for note in fault.diagnosis.notes)]
+        diagnosis = replace(fault.diagnosis, notes=tuple(filter(None, told)))
         return replace(result, status="mismatch", blame=fault.blame, diagnosis=diagnosis, workaround=fault.workaround)
     return _passing(replace(result, notes=(*result.notes, *dict.fromkeys(notes))))
 
@@ -105,23 +112,27 @@ class _Sample:
         keys = {name: key_of(name, label) for name in self._interface.outputs}
         self.keys = {name: key for name, key in keys.items() if key in self._golden.expected}
         self._expected = {name: self._golden.expected[key] for name, key in self.keys.items()}
-        self._is_resized = any(label.endswith(f" with {other}") for other in self._interface.other_sizes)
+        self.values = sum(output.size for output in self._expected.values())
+        self.is_resized = any(label.endswith(f" with {other}") for other in self._interface.other_sizes)
 
-    def fault_in(self, mismatch: Mismatch) -> _Fault:
+    def fault_in(self, mismatch: Mismatch, only_at_other_sizes: bool) -> _Fault:
         observed = {name: mismatch.observed[key] for name, key in self.keys.items() if key in mismatch.observed}
         unnamed = mismatch.unexplained(mismatch.locate([key for key in self.keys.values() if key in mismatch.wrong]))
         if self._model.entry.module and self._check.export != SHIPPED_FILE and self._module_has_changed():
-            return _Fault("module", self._of_the_module(unnamed))
+            whose = (
+                f"{self._model.entry.module} no longer gives its golden, even in float64: its code or torch has "
+                f"changed. If that is meant, run: conformance regenerate-golden -k {self._model.name}"
+            )
+            return _Fault("module", whose, self._of_the_module(unnamed))
         if self._check.export is None:
             graph = next(self._right_graphs(), None)
             found = _named([lambda: self._diagnosed(graph, observed)] if graph else [], unnamed)
-            return _Fault("runtime", found.noting("The module gives its golden in float64, so torch's kernels differ."))
+            return _Fault("runtime", "The module gives its golden in float64, so torch's kernels differ.", found)
         if self._model.entry.module and not self._is_right(self._as_specified(self._graph)):
-            return self._of_the_export(unnamed)
-        if mismatch.comparison.malformed:
-            return _Fault("runtime", unnamed)
-        found = self._of_the_runtime(observed, unnamed)
-        return _Fault("runtime", found, None if found.verdict == "match" else self.workaround_for_the_runtime())
+            return self._of_the_export(unnamed, only_at_other_sizes)
+        whose = f"The ONNX graph is right, and {self._check.target.runtime} computes something else."
+        found = unnamed if mismatch.comparison.malformed else self._of_the_runtime(observed, unnamed)
+        return _Fault("runtime", whose, found, self.workaround_for_the_runtime() if found.is_named else None)
 
     # ---- What each party gives
 
@@ -181,17 +192,14 @@ class _Sample:
         attempts = [
             lambda graph=graph: self._diagnosed(graph, self._of_todays_module) for graph in self._right_graphs()
         ]
-        return _named([*attempts, backwards], unnamed).noting(
-            f"{self._model.entry.module} no longer gives its golden, even in float64: its code or torch has changed. "
-            f"If that is meant, run: conformance regenerate-golden -k {self._model.name}"
-        )
+        return _named([*attempts, backwards], unnamed)
 
-    def _of_the_export(self, unnamed: Diagnosis) -> _Fault:
+    def _of_the_export(self, unnamed: Diagnosis, only_at_other_sizes: bool) -> _Fault:
         graph, export, entry = self._graph, self._check.export, self._model.entry
         outputs = self._as_specified(graph)
         found = self.why_the_graph_fails()
         if not found and outputs is not None:
-            found = self._misshapen(outputs)
+            found = self._misshapen(outputs, only_at_other_sizes)
         if not found and outputs is not None:
             right = next(self._right_graphs(), None)
             attempts = [lambda: self._against(right), lambda: self._diagnosed(graph, self._expected)]
@@ -201,9 +209,9 @@ class _Sample:
         if not found or not found.is_named:
             found = (found or unnamed).noting(*padding_note(self._inputs.values()))
         what = entry.onnx if export == SHIPPED_FILE else "The export"
-        found = found.noting(f"{what} does not compute what {entry.module} does, whichever runtime runs it.")
+        whose = f"{what} does not compute what {entry.module} does, whichever runtime runs it."
         can_be_mended = found.is_named and export == SHIPPED_FILE and entry.weights
-        return _Fault("exporter", found, self._workaround(against=entry.weights) if can_be_mended else None)
+        return _Fault("exporter", whose, found, self._workaround(against=entry.weights) if can_be_mended else None)
 
     def why_the_graph_fails(self) -> Diagnosis | None:
         """Return the export's fault, if its graph does not take this sample."""
@@ -223,13 +231,13 @@ class _Sample:
             )
         return invalidity([self._graph], export)
 
-    def _misshapen(self, outputs: Tensors) -> Diagnosis | None:
+    def _misshapen(self, outputs: Tensors, only_at_other_sizes: bool) -> Diagnosis | None:
         named = as_in_the_golden(outputs, self._golden, self.label, self._inputs)
         for key, output in named.items():
             if output.shape != (shape := self._golden.expected[key].shape):
-                found = export_fault(FROZEN_SIZE if self._is_resized else WRONG_SHAPE, self._check.export)
+                found = export_fault(FROZEN_SIZE if only_at_other_sizes else WRONG_SHAPE, self._check.export)
                 return found.noting(f"{key} has the shape {list(output.shape)}, and {list(shape)} in the module.")
-        if self._is_resized and not iterates(self._graph):
+        if only_at_other_sizes and not iterates(self._graph):
             unrolled = "The steps are unrolled, so the graph is right only at the length that it was traced with."
             return export_fault(FROZEN_SIZE, self._check.export).noting(unrolled)
         return None
@@ -294,9 +302,6 @@ class _Sample:
         for flag, value in options.items():
             words += [f"--{flag}"] if value is True else [f"--{flag}", *np.atleast_1d(value).tolist()]
         return shlex.join([*words, "--fix", str(model.with_name(f"{model.stem}.fixed.onnx"))])
-
-
-_FILES = {"inputs", "against"}  # the options of `diagnose` that are paths
 
 
 def _named(attempts: list[Callable[[], Diagnosis]], unnamed: Diagnosis, may_match: bool = False) -> Diagnosis:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from conformance.errors import RefusedError
 from conformance.execution.pipeline import Model
 from conformance.execution.sessions import Sessions
@@ -52,8 +50,8 @@ class ProjectCase(Case):
 
     @cached_property
     def digest(self) -> str:
-        settings = msgspec.to_builtins(self.model.entry)
-        bearing = {key: settings[key] for key in ("module", "dynamic", "stream", "carry", "dtype") if key in settings}
+        entry = self.model.entry
+        bearing = [entry.module, entry.dynamic, entry.stream, entry.carry, entry.dtype]
         return checksum(json.dumps([bearing, self.files], sort_keys=True).encode())[:16]
 
     @property

@@ -23,7 +23,7 @@ _Shapes = Annotated[
 ]
 
 
-class ModelEntry(Struct, frozen=True, omit_defaults=True):
+class ModelEntry(Struct, frozen=True):
     """A `[models.NAME]` table. Its paths are relative to the project file."""
 
     module: str = ""  # package.module:factory

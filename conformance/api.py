@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from conformance.attribution.limits import Listener, SearchLimits, within
 from conformance.diagnosis.modes import answer
 from conformance.diagnosis.result import DiagnoseResult, accepted_verdicts
+from conformance.diagnosis.versions import versions_for
 from conformance.errors import InputError
 from conformance.reference.layer import Array, Cell
 from conformance.reports.diagnosis import explain, tolerance_line
@@ -123,9 +124,9 @@ def diagnose(
     )
     with within(search_limits):
         result = Result(**vars(answer(model, options, unpacking)))
-    return replace(
-        result, accepted=accepted, accepted_error=tolerance, diagnosis=result.diagnosis.noting(*search_limits.notes())
-    )
+    versions = versions_for([row.runtime for row in result.runtimes] or _names(runtime) or ())
+    diagnosis = result.diagnosis.noting(*search_limits.notes())
+    return replace(result, accepted=accepted, accepted_error=tolerance, diagnosis=diagnosis, versions=versions)
 
 
 def _names(names: str | Sequence[str] | None) -> list[str] | None:

@@ -17,6 +17,7 @@ COMMANDS = {
     "add": "add",
     "run": "run",
     "report": "report",
+    "bisect": "bisect",
     "list": "list_cases",
     "regenerate-golden": "regenerate",
     "selftest": "selftest",

@@ -77,7 +77,8 @@ def command(model: Path, json_file: Path | None, html: Path | None, junit: Path 
     if html:
         from conformance.reports.diagnosis_page import render_diagnosis
 
-        write_text(html, render_diagnosis(result.diagnosis, model.name, str(result)))
+        versions = ", ".join(f"{package} {version}" for package, version in result.versions.items())
+        write_text(html, render_diagnosis(result.diagnosis, model.name, f"{result}\n\nVersions: {versions}."))
     if junit:
         from conformance.reports import diagnosis_junit
 

@@ -25,6 +25,12 @@ golden = click.option("--golden", type=PATH, metavar="DIR", help="The folder of 
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one for each core."
 )
+baseline = click.option(
+    "--baseline",
+    type=PATH,
+    metavar="REPORT.json",
+    help="List what has changed since this report. A pass that is lost fails the run.",
+)
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show every finding in full.")
 _REPORT_FILES = {
     "--json": "Write every result as JSON.",
@@ -61,8 +67,8 @@ def targets(command: F) -> F:
             "runtimes",
             metavar="NAME",
             multiple=True,
-            help=f"{', '.join(ADAPTERS)}, or an ONNX backend as module:attribute. Repeatable. "
-            f"Default: {' and '.join(DEFAULT_RUNTIMES)}.",
+            help=f"{', '.join(ADAPTERS)}, or an ONNX backend as module:attribute. "
+            f"NAME==VERSION installs that release. Repeatable. Default: {' and '.join(DEFAULT_RUNTIMES)}.",
         ),
         click.option(
             "--provider-option",

@@ -11,10 +11,11 @@ from conformance.files.atomic import refuse_overwriting
 
 @click.command("report")
 @click.argument("sources", metavar="REPORT.json...", type=options.PATH, nargs=-1, required=True)
+@options.baseline
 @options.report_files
 @options.verbose
-def command(sources: tuple[Path, ...], verbose: bool, **files: Path | None) -> None:
-    """Merge JSON reports into one report, in any format.
+def command(sources: tuple[Path, ...], baseline: Path | None, verbose: bool, **files: Path | None) -> None:
+    """Merge JSON reports into one report, in any format, or compare them with an earlier one.
 
     They may be of shards, machines or runtimes. Results that cannot be compared are refused: one runtime and provider
     at two versions or with two settings, a case with two definitions, or a check with two outcomes.
@@ -25,8 +26,10 @@ def command(sources: tuple[Path, ...], verbose: bool, **files: Path | None) -> N
     from conformance.reports.stored.merging import merge
     from conformance.reports.stored.reading import read_report
 
-    refuse_overwriting(files.values(), sources)
+    refuse_overwriting(files.values(), [*sources, baseline])
     report = merge({str(path): read_report(path) for path in sources})
+    if baseline:
+        report = report.against(read_report(baseline, f"the baseline {baseline}"))
     try:
         write_reports(report, files)
     finally:

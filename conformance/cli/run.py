@@ -48,19 +48,20 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
     "--boundaries/--no-boundaries", default=True, help="Whether to ask the runtime where each failure begins and ends."
 )
 @options.report_files
-@click.option(
-    "--baseline",
-    type=options.PATH,
-    metavar="REPORT.json",
-    help="List what has changed since this report. A pass that is lost fails the run.",
-)
+@options.baseline
+@click.option("--write-known", type=options.PATH, metavar="FILE", help="Add a known deviation for each failure.")
 @click.option(
     "--reproducers", type=options.PATH, metavar="DIR", help="Write a folder for each finding, for a bug report."
 )
 @click.option("--outputs", type=options.PATH, metavar="DIR", help="Judge saved outputs of the cases from `export`.")
 @options.verbose
 def command(
-    baseline: Path | None, reproducers: Path | None, outputs: Path | None, verbose: bool, **chosen: Any
+    baseline: Path | None,
+    write_known: Path | None,
+    reproducers: Path | None,
+    outputs: Path | None,
+    verbose: bool,
+    **chosen: Any,
 ) -> None:
     """Check your models, or the built-in cases, against their goldens, and name the cause of each mismatch."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers compute; idle threads here would spin beside them
@@ -74,6 +75,8 @@ def command(
     files = {kind: chosen.pop(kind) for kind in ("json", "junit", "markdown", "html")}
     if any(files.values()):
         refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, *scope.files()])
+    if write_known:
+        refuse_overwriting([*files.values(), write_known], [baseline])
     earlier = None
     if baseline:
         from conformance.reports.stored.reading import read_report
@@ -96,6 +99,11 @@ def command(
 
         written = write_reproducers(report, reproducers)
         click.echo(printable(f"Reproducers: {len(written)} in {reproducers}"))
+    if write_known and not report.partial:
+        from conformance.suite.results import writing_known
+
+        count = writing_known.write_known(report, write_known)
+        click.echo(printable(f"Known deviations: {count} added to {write_known}. Give each its reason."))
     raise SystemExit(130 if report.partial else report.exit_status)
 
 

@@ -1,7 +1,7 @@
 """What `diagnose` found, and what it did about it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -25,6 +25,7 @@ class DiagnoseResult:
     runtimes: tuple["RuntimeResult", ...] = ()  # if there are several; the diagnosis is then the worst one's
     compared: Literal["outputs", "weights"] = "outputs"
     accepted_error: float | None = None  # the user's own tolerance, for a difference that has no named cause
+    versions: dict[str, str] = field(default_factory=dict)  # of Python, the packages and the runtimes
 
     @property
     def verdict(self) -> Verdict:
@@ -63,6 +64,7 @@ class DiagnoseResult:
             "fixed": self.fixed and str(self.fixed),
             "repair": self.repair,
             "elsewhere": list(self.elsewhere),
+            "versions": self.versions,
         }
         if self.accepted_error is not None:
             outcome |= {"accepted_error": self.accepted_error, "conforms": self.conforms}

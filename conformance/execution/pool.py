@@ -46,6 +46,7 @@ class WorkerGroup:
     name: str
     startup: float = 0.3  # seconds, roughly: another process joins only if more work than this is left
     modules: tuple[str, ...] = ()  # imported as soon as the process starts
+    path: Path | None = None  # a folder of packages that take the place of the installed ones
 
 
 # Colour codes, and the frames of a Rust backtrace, which would push out the message before them.
@@ -76,7 +77,7 @@ def cores() -> int:
 
 class _Worker:
     def __init__(self, events: "queue.SimpleQueue[tuple[_Worker, str, Any]]", group: WorkerGroup) -> None:
-        search_path = [entry or str(Path.cwd()) for entry in sys.path]
+        search_path = [str(entry or Path.cwd()) for entry in ([group.path] if group.path else []) + [*sys.path]]
         start = f"import sys; sys.path[:] = {search_path!a}; "
         start += f"from conformance.execution.worker import serve; serve({group.modules!a})"
         self._process = subprocess.Popen(

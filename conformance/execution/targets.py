@@ -6,7 +6,8 @@ from dataclasses import replace
 from conformance.errors import InputError, UnavailableError
 from conformance.execution.pool import WorkerGroup
 from conformance.runtimes.base import Target
-from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES, adapter_of
+from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES, adapter_of, name_and_release
+from conformance.runtimes.releases import folder_of, install
 
 _DEVICE_STARTUP = 3.0  # seconds, roughly, to load a GPU's libraries and make a context
 
@@ -14,7 +15,10 @@ _DEVICE_STARTUP = 3.0  # seconds, roughly, to load a GPU's libraries and make a 
 def targets_for(
     runtimes: Sequence[str], providers: Sequence[str], options: Mapping[str, str], optimization: str | None
 ) -> list[Target]:
-    """Return each runtime on each of the providers that it has, in each of the variants that its adapter declares."""
+    """Return each runtime on each of the providers that it has, in each of the variants that its adapter declares.
+
+    A release that is asked for as NAME==VERSION is installed now, if the cache lacks it.
+    """
     providers = provider_names(providers)
     runtimes = runtimes or [
         name for name in DEFAULT_RUNTIMES if any(has_provider(name, provider) for provider in providers)
@@ -36,6 +40,8 @@ def targets_for(
     for provider in providers:
         if not any(target.provider == provider for target in targets):
             raise UnavailableError(f"none of {', '.join(runtimes)} has a {provider} provider")
+    for target in targets:
+        install(target.runtime, target.provider)
     return targets
 
 
@@ -45,7 +51,7 @@ def _given_options(
     """Return the runtimes that the options are for: onnxruntime if it is tested, and otherwise the plug-ins."""
     built_in = [runtime for runtime in runtimes if adapter_of(runtime).takes_options]
     if not built_in:
-        plug_ins = [runtime for runtime in runtimes if runtime not in ADAPTERS]
+        plug_ins = [runtime for runtime in runtimes if name_and_release(runtime)[0] not in ADAPTERS]
         if optimization:
             raise InputError("the optimisation level is for --runtime onnxruntime")
         if options and not plug_ins:
@@ -85,4 +91,5 @@ def worker_group_of(target: Target, preloaded: str = "conformance.suite.jobs") -
     startup = adapter.startup
     if target.provider != "cpu":
         startup += _DEVICE_STARTUP
-    return WorkerGroup(f"{target.runtime} {target.provider}", startup, (preloaded, adapter.module))
+    release = folder_of(target.runtime, target.provider)
+    return WorkerGroup(f"{target.runtime} {target.provider}", startup, (preloaded, adapter.module), release)

@@ -12,6 +12,9 @@ def render(result: DiagnoseResult, model: str, name: str) -> str:
     """Return the XML. `name` is that of the one test, where there are not several runtimes."""
     root = Element("testsuites", name="conformance")
     suite = SubElement(root, "testsuite", name=printable(model))
+    properties = SubElement(suite, "properties")
+    for package, version in result.versions.items():
+        SubElement(properties, "property", name=printable(package), value=printable(version))
     rows = {f"{row.runtime}.{row.provider}": row for row in result.runtimes} or {name: RuntimeResult("", "", result)}
     for title, row in rows.items():
         test = SubElement(suite, "testcase", classname=printable(model), name=printable(title))

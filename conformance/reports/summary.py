@@ -50,7 +50,7 @@ def count_table(report: Report) -> list[list[str]]:
     known = Counter((result.runtime, result.provider, result.status) for result in report.results if result.known)
     rows = [["runtime", "provider", *STATUSES]]
     for (runtime, provider), counts in report.counts().items():
-        row = [f"{runtime} {version_of(report, runtime, provider)}".strip(), provider]
+        row = [runtime if "==" in runtime else f"{runtime} {version_of(report, runtime, provider)}".strip(), provider]
         for status in STATUSES:
             text = str(counts[status])
             if status in ("mismatch", "crash") and known[runtime, provider, status]:

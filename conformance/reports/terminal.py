@@ -89,6 +89,15 @@ def render(report: Report, verbose: bool = False) -> str:
     return "\n".join(screen.lines)
 
 
+def render_findings(report: Report) -> str:
+    """Return each finding in full, and the counts."""
+    screen = _Screen()
+    for finding in findings(report):
+        _in_full(screen, finding, report)
+    _counts(screen, report)
+    return "\n".join(screen.lines)
+
+
 def _plain(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 
 from conformance.runtimes.base import Target
+from conformance.runtimes.registry import name_and_release
 
 _ON = ("1", "true")
 
 
 def fuses_quantised_products(target: Target) -> bool:
     """Return whether a quantised weight's product may run as MatMulNBits, which rounds its other operand to int8."""
-    return target.runtime in ("onnxruntime", "onnxruntime-web") and target.optimization not in ("none", "basic")
+    name = name_and_release(target.runtime)[0]
+    return name in ("onnxruntime", "onnxruntime-web") and target.optimization not in ("none", "basic")
 
 
 def documented_precision(provider: str, options: Mapping[str, str]) -> str | None:

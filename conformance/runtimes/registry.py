@@ -24,6 +24,7 @@ class Adapter(Plugin):
     startup: float = 0.3  # seconds, roughly, for a worker process to import it
     seconds: float = 0.0  # roughly, to load one model, for a runtime that compiles
     takes_options: bool = False  # --provider-option and --optimization
+    has_releases: bool = True  # NAME==VERSION installs its requirement at that version
     runs_onnx: bool = True  # otherwise it runs the torch modules themselves
     # It cannot take symbolic sizes. That is shown once, by the cases that isolate them, and hides no other result.
     fixes_shapes: bool = False
@@ -53,7 +54,7 @@ ADAPTERS = PluginTable(
         "tract": Adapter(f"{_EXTRAS}.tract_cpu:Tract", "tract", fixes_shapes=True),
         "opencv": Adapter(f"{_EXTRAS}.opencv:OpenCv", "opencv-python-headless"),
         "mnn": Adapter(f"{_EXTRAS}.mnn:Mnn", "MNN"),
-        "onnxruntime-web": Adapter(f"{_EXTRAS}.ort_web:OnnxRuntimeWeb", "onnx", startup=1.5),
+        "onnxruntime-web": Adapter(f"{_EXTRAS}.ort_web:OnnxRuntimeWeb", "onnx", startup=1.5, has_releases=False),
         "iree": Adapter(f"{_EXTRAS}.iree:Iree", "iree-base-compiler iree-base-runtime", startup=1.0, seconds=1.3),
         "emx": Adapter(f"{_EXTRAS}.emx:Emx", "emx-onnx-cgen", startup=1.5, seconds=1.5, shows_symbolic_sizes=False),
     },
@@ -63,9 +64,15 @@ ADAPTERS = PluginTable(
 _FOREIGN = Adapter("conformance.runtimes.backend", "", providers=None)
 
 
+def name_and_release(runtime: str) -> tuple[str, str | None]:
+    """Take NAME==VERSION apart. A plain name stands for the release that is installed."""
+    name, is_pinned, release = runtime.partition("==")
+    return name, release if is_pinned else None
+
+
 def is_registered(runtime: str) -> bool:
     """Return whether it is built in, or the entry point of an installed package."""
-    if runtime in ADAPTERS:
+    if name_and_release(runtime)[0] in ADAPTERS:
         return True
     from importlib.metadata import entry_points
 
@@ -73,19 +80,24 @@ def is_registered(runtime: str) -> bool:
 
 
 def adapter_of(runtime: str) -> Adapter:
-    return ADAPTERS.get(runtime, _FOREIGN)
+    return ADAPTERS.get(name_and_release(runtime)[0], _FOREIGN)
 
 
 @cache
 def open_runtime(target: Target) -> Runtime:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when onnxruntime is first imported
-    found = ADAPTERS.load(target.runtime)
+    name, release = name_and_release(target.runtime)
     try:
+        found = ADAPTERS.load(name)
         if isinstance(found, type) and issubclass(found, Runtime):
             return found(target)
         from conformance.runtimes.backend import StandardBackend
 
         return StandardBackend(target, found)
+    except UnavailableError as error:
+        if release and error.__cause__:  # the advice to install it would mislead
+            raise UnavailableError(f"{target.runtime} cannot start: {error.__cause__!r}") from error
+        raise
     except ConformanceError:
         raise
     except Exception as error:

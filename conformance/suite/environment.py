@@ -4,10 +4,9 @@ import platform
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
-from importlib import metadata
 from typing import Any, NamedTuple
 
+from conformance.diagnosis.versions import package_version
 from conformance.errors import ConformanceError, UnavailableError
 from conformance.execution.pool import Crash, Pool, WorkerGroup
 from conformance.execution.targets import worker_group_of
@@ -17,15 +16,6 @@ from conformance.runtimes.base import Capabilities, Target
 from conformance.runtimes.registry import open_runtime
 
 _PACKAGES = ("rnn-conformance", "numpy", "onnx", "onnxscript", "onnx-ir", "torch")
-
-
-@cache
-def package_version(name: str) -> str | None:
-    """Return an installed package's version, without importing it."""
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 class TargetDescription(NamedTuple):

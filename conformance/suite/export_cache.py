@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from conformance.diagnosis.versions import package_version
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.execution import worker
 from conformance.execution.pipeline import Pipeline
@@ -16,10 +17,9 @@ from conformance.execution.pool import Crash, WorkerGroup
 from conformance.execution.targets import worker_group_of
 from conformance.exporters.registry import EXPORTERS
 from conformance.files.atomic import write_bytes
+from conformance.files.cache import cache_folder
 from conformance.runtimes.base import RuntimeFailedError, Target
-from conformance.suite.cache import cache_folder
 from conformance.suite.cases.base import Case, Golden
-from conformance.suite.environment import package_version
 from conformance.suite.goldens.archives import encode
 from conformance.suite.goldens.for_runs import golden_of
 from conformance.suite.goldens.staging import current

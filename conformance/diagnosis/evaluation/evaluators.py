@@ -18,6 +18,7 @@ from conformance.graphs.interpreting.node_evaluation import (
 from conformance.graphs.operators.moving import MOVING
 from conformance.reference.comparison import Expected, compare
 from conformance.reference.tolerance import PRECISIONS, magnitude
+from conformance.runtimes.registry import name_and_release
 
 _EVALUATOR_OF_RUNTIME = {"onnxruntime": ONNXRUNTIME, "onnx-reference": ONNX_REFERENCE}
 # Operators that `onnx.reference` is not taken at its word for, even while nothing looks wrong.
@@ -39,7 +40,7 @@ class Evaluators:
     def __init__(self, under_test: str | None = None) -> None:
         """The runtime `under_test` computes only what nothing else can."""
         self._doubts_all = False
-        self._under_test = _EVALUATOR_OF_RUNTIME.get(under_test or "")
+        self._under_test = _EVALUATOR_OF_RUNTIME.get(name_and_release(under_test or "")[0])
         self._order = sorted([NUMPY, ONNX_REFERENCE, ONNXRUNTIME], key=lambda evaluator: evaluator is self._under_test)
         self._chosen: dict[str, Evaluator] = {}  # by node
         self.notes: list[str] = []

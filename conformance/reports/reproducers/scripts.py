@@ -16,7 +16,7 @@ from conformance.networks.pytorch.parameter_names import parameters_of
 from conformance.reference.layer import Tensors
 from conformance.reports.templating import fill, has_template
 from conformance.runtimes.backend import INTERFACE
-from conformance.runtimes.registry import ADAPTERS, ENTRY_POINT_GROUP, NATIVE
+from conformance.runtimes.registry import ADAPTERS, ENTRY_POINT_GROUP, NATIVE, name_and_release
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
 from conformance.suite.recorded_calls import calls_of
@@ -48,7 +48,7 @@ def starts_from_a_framework(finding: Finding) -> bool:
 
 def _kind(check: Check, finding: Finding, report: Report) -> str | None:
     """Return which template loads the model, if any can."""
-    runtime = check.target.runtime
+    runtime = name_and_release(check.target.runtime)[0]
     if starts_from_a_framework(finding):
         if not isinstance(check.case, LayerCase):
             return None

@@ -12,7 +12,7 @@ from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import Report, StaleDeviation
 from conformance.wording import listed
 
-_USE_A_BASELINE = "To compare two runs, give one to `conformance run --baseline`."
+_USE_A_BASELINE = "To compare two runs, give the earlier one as --baseline."
 _NO_SETTINGS = ("warning", "device_id", "device", "interface")  # facts of a target that may differ between its shards
 
 Named = Mapping[str, Report]  # by the name of its file

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from conformance.errors import InputError
 from conformance.files.atomic import write_bytes
+from conformance.files.cache import cache_folder
 from conformance.reference.layer import Tensors
-from conformance.suite.cache import cache_folder
 from conformance.suite.cases.base import Case, Golden
 from conformance.suite.cases.optional import PartlyStored
 from conformance.suite.goldens import archives

@@ -3,19 +3,17 @@
 import json
 import os
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from conformance.errors import InputError
 from conformance.execution.pool import Crash, Pool, WorkerGroup
-from conformance.files.atomic import write_bytes
-from conformance.files.toml_files import toml_text
+from conformance.files.toml_files import add_lines
 from conformance.reference.arithmetic import EXACT
 from conformance.suite.projects.case import cases_of_model
 from conformance.suite.projects.model_files import ProjectModel
-from conformance.suite.projects.project_file import checked_entry, naming, project_from, read_project
+from conformance.suite.projects.project_file import checked_entry, naming, read_project
 
 _TIMEOUT = 900.0
 
@@ -43,14 +41,7 @@ def add(path: Path, name: str | None, table: dict[str, Any]) -> tuple[str, str]:
         table["dtype"] = dtype
 
     lines = [f"[models.{name}]", *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())]
-    before = toml_text(path) if path.exists() else ""
-    newline = "\r\n" if "\r\n" in before else "\n"
-    text = newline.join([before.rstrip("\r\n"), "", *lines, ""] if before.strip() else [*lines, ""])
-    try:
-        project_from(tomllib.loads(text), path)
-        write_bytes(path, text.encode())
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise InputError(f"the entry cannot be added to {path}, so nothing was written: {error}") from error
+    add_lines(path, lines)
     return name, "\n".join(lines)
 
 

@@ -56,7 +56,7 @@ class ProjectCase(Case):
 
     @property
     def features(self) -> dict[str, Feature]:
-        return {"family": "project", "model": self.model.name}
+        return {"family": "project", "model": self.model.name, "shapes": "dynamic"}
 
     @property
     def traits(self) -> Traits:

@@ -1,5 +1,6 @@
 """Computes the golden of a project's case: the module in float64, or else the ONNX file under the reference."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,7 @@ from conformance.suite.projects.interface import Interface
 from conformance.suite.projects.project_file import naming
 from conformance.suite.projects.samples import MADE_UP, key_of, labels_of, samples_of
 
+_USUAL_MARGIN = 16  # roundings by which most kernels are off. The tolerance has room for the worst
 _LONG = 8  # a shorter axis is hardly time, and is not tried much longer: a batch would cost as many passes
 
 
@@ -48,7 +50,9 @@ def computed(case: ProjectCase) -> Golden:
     labels = [key for key, output in outputs.items() if output.dtype.kind in "iub"]
     expected = {key: output.astype(np.float64) for key, output in outputs.items()}
     tolerances = Tolerances(expected, lambda arithmetic: outputs_of(truth(arithmetic)), labels=labels)
-    interface = _without_chaotic_sizes(case, interface, tolerances.past_the_cap(PRECISIONS[found.dtype]))
+    precision = PRECISIONS[found.dtype]
+    usual = dataclasses.replace(precision, margin=min(precision.margin, _USUAL_MARGIN))
+    interface = _without_chaotic_sizes(case, interface, tolerances.past_the_cap(usual))
     kept = {key_of(name, label) for label in labels_of(case, interface) for name in interface.outputs}
     expected = {key: output for key, output in expected.items() if key in kept}
     if case.number == 1:

@@ -1,5 +1,6 @@
 """Known deviations. An entry excuses one diagnosed fault under stated conditions, and nothing else."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -12,6 +13,7 @@ from conformance.errors import InputError
 from conformance.exporters.registry import EXPORTERS, maker_of
 from conformance.files.records import read_table
 from conformance.files.toml_files import read_tables
+from conformance.runtimes.registry import name_and_release
 from conformance.suite.cases import FAMILIES
 from conformance.suite.conditions.condition import Condition, Keys, as_list
 from conformance.suite.conditions.ranges import Range, read_range
@@ -34,6 +36,7 @@ class _Table(msgspec.Struct):
     when: dict[str, Any] = {}
     change: str | list[str] = []  # all of them together
     message: str = ""  # a part of the runtime's message
+    url: str = ""  # of the fault in the runtime's tracker
     intermittent: bool = False  # as a race is, so a run without it does not show that it is mended
 
 
@@ -50,6 +53,7 @@ class Deviation:
     when: list[list[Condition]]  # for each key, those of which one has to hold
     change: list[str]
     message: str
+    url: str
     intermittent: bool
     is_shipped: bool = False
     is_inherited: bool = False  # by a runtime built on the entry's own, which may well avoid the fault
@@ -71,10 +75,11 @@ class Deviation:
 
     def covers(self, result: CheckResult, features: Keys) -> bool:
         """Return whether the result was a test for this deviation."""
-        if result.runtime != self.runtime and not self.is_exporters:
+        if self.runtime not in (result.runtime, name_and_release(result.runtime)[0]) and not self.is_exporters:
             return False
-        # A fault that is known to us is still news to a team whose model it hits.
-        if (self.model and result.model not in self.model) or (result.model and self.is_shipped):
+        if self.model and result.model not in self.model:
+            return False
+        if result.model and self.is_shipped and not self.is_exporters:  # a runtime's known fault is news to this team
             return False
         if self.provider and result.provider not in self.provider:
             return False
@@ -122,6 +127,8 @@ def _deviation(source: str, table: _Table) -> Deviation:
         raise InputError(
             f"`when` is a table of these features: {', '.join(sorted(_example_features()))}; found {table.when!r}"
         )
+    if table.url and not re.fullmatch(r"https?://\S+", table.url):
+        raise InputError(f"url has to be an address that starts with https://; found {table.url!r}")
     if table.versions:
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -188,21 +195,29 @@ def apply_deviations(
     versions: Mapping[str, str],
 ) -> tuple[list[CheckResult], list[Deviation]]:
     """Return the results with their reasons, and the entries that were tested for but never occurred."""
-    current = [deviation for deviation in deviations if deviation.includes_version(versions.get(deviation.runtime))]
+
+    @cache
+    def applies_to(deviation: Deviation, runtime: str) -> bool:
+        """Return whether it includes the version that ran. One run may have several releases of a runtime."""
+        return deviation.includes_version(versions.get(deviation.runtime if deviation.is_exporters else runtime))
+
+    def covers(deviation: Deviation, result: CheckResult) -> bool:
+        return deviation.covers(result, features[result.case]) and applies_to(deviation, result.runtime)
+
     marked, occurred = [], set()
     for result in results:
-        candidates = [d for d in current if d.could_excuse(result) and d.covers(result, features[result.case])]
+        candidates = [d for d in deviations if d.could_excuse(result) and covers(d, result)]
         named = {cause.change for cause in result.diagnosis.causes} if result.diagnosis else set()
         excuses = _excuses(result, candidates)
         occurred |= {*excuses, *(d for d in candidates if d.change and set(d.change) <= named)}
-        reasons = dict.fromkeys(deviation.reason for deviation in excuses)
+        reasons = dict.fromkeys(f"{deviation.reason} {deviation.url}".strip() for deviation in excuses)
         marked.append(replace(result, known=" ".join(reasons) or None))
 
     def was_tested(deviation: Deviation, result: CheckResult) -> bool:
         if result.diagnosis and not result.diagnosis.is_named:  # a fault that has no name may well hide the known one
             return False
         was_refused = result.status == "unsupported" and deviation.status == "mismatch"
-        return not was_refused and deviation.covers(result, features[result.case])
+        return not was_refused and covers(deviation, result)
 
-    absent = [d for d in current if d not in occurred and not d.is_inherited and not d.intermittent]
+    absent = [d for d in deviations if d not in occurred and not d.is_inherited and not d.intermittent]
     return marked, [deviation for deviation in absent if any(was_tested(deviation, result) for result in results)]

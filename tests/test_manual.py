@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,11 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These compare a faulty runtime, or outputs that nobody has computed.
 MAY_FAIL = ("onnx-reference", "--outputs cases")
-TESTED_ELSEWHERE = ("conformance selftest -k update-gate",)  # word for word, in cli/test_run.py
+TESTED_ELSEWHERE = (
+    "conformance selftest -k update-gate",  # word for word, in cli/test_run.py
+    "conformance run --runtime onnxruntime==1.22.0 --runtime onnxruntime",  # these two in suite/test_releases.py
+    "conformance bisect --runtime openvino -k lstm-peep-op14-f32 --export node",
+)
 WITH_PLUG_INS = ("docs/runtimes.md",)  # which would stay imported
 
 
@@ -38,6 +43,10 @@ def test_the_commands_run(name, tmp_path, command, process):
     torch.save(module.state_dict(), tmp_path / "model.pt")
     np.savez(tmp_path / "in.npz", X=x.numpy())
     np.savez(tmp_path / "out.npz", Y=module(x)[0].detach().numpy())
+    if "conformance add" in page.read_text():
+        for example in ("nets.py", "train.py"):
+            shutil.copy(ROOT / "examples/nightly" / example, tmp_path)
+        subprocess.run([sys.executable, "train.py"], cwd=tmp_path, check=True, capture_output=True)
     for block in blocks(page, "toml") + blocks(page, "python"):
         if block.startswith("# "):
             (path := tmp_path / block.split()[1]).parent.mkdir(exist_ok=True)
@@ -49,7 +58,7 @@ def test_the_commands_run(name, tmp_path, command, process):
         if line in TESTED_ELSEWHERE:
             continue
         words = shlex.split(line, comments=True)[1:]
-        if words[0] == "run" and "-k" not in words:
+        if words[0] == "run" and "-k" not in words and not (tmp_path / "conformance.toml").exists():
             words += ["-k", "gru-after-op14-f32"]
         if words[0] == "run" and "report.json" in words and "--runtime" not in words:
             words += ["--runtime", "onnxruntime", "--export", "node"]  # reports need no torch, which is slow to load

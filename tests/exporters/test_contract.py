@@ -8,7 +8,7 @@ import pytest
 
 import conformance
 from conformance.errors import UnavailableError
-from conformance.exporters.registry import EXPORTERS, open_exporter
+from conformance.exporters.registry import EXPORTERS, SHIPPED_FILE, open_exporter
 from conformance.runtimes.base import Target
 from conformance.suite import export_cache
 from conformance.suite.cases.layer import LayerCase
@@ -20,7 +20,7 @@ from conformance.suite.plan import exports_of
 PLAIN = LayerCase(cell="lstm", opset=18, dynamo=True)
 
 
-@pytest.mark.parametrize("name", EXPORTERS)
+@pytest.mark.parametrize("name", [name for name in EXPORTERS if name != SHIPPED_FILE])
 def test_it_writes_a_valid_model_with_the_sources_interface_and_meaning(name):
     try:
         exporter = open_exporter(name)

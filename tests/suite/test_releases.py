@@ -1,4 +1,4 @@
-"""Several releases of a runtime: side by side, bisected, compared and excused. They are real, and come from the index."""
+"""Several real releases of a runtime: side by side, bisected, compared and excused."""
 
 import json
 import tomllib
@@ -43,9 +43,13 @@ def test_a_release_that_cannot_be_had_is_named(runtime, status, words, command):
 
 
 def test_bisect_finds_the_release_that_mended_a_fault(side_by_side, command):
-    pattern = "gru-after-sig+softplus-h19-preact200-op14-f32"
-    done = command("bisect", "--runtime", "onnxruntime", "--export=node", "-k", pattern, "--from=1.22", "--to=1.22.1")
-    assert (done.returncode, "No change: onnxruntime 1.22.0 and 1.22.1" in done.text) == (1, True), done.text
+    bisect = ("bisect", "--runtime", "onnxruntime", "--export", "node", "-k", "rnn-hardsig-op14-f32", "--from", "1.27")
+    done = command(*bisect, "--to", "1.29")
+    assert done.returncode == 0, done.text
+    assert done.text.index("With onnxruntime 1.28.0:\nmismatch") < done.text.index("onnxruntime==1.29.0 on cpu: 1 pass")
+    assert "It changed in onnxruntime 1.29.0." in done.text
+    done = command(*bisect, "--to", "1.28")
+    assert (done.returncode, "No change: onnxruntime 1.27.0 and 1.28.0" in done.text) == (1, True), done.text
 
 
 def test_two_stored_runs_are_compared_and_failures_become_known_deviations(tmp_path, command):

@@ -1,0 +1,1 @@
+"""What a passing run of a project costs."""

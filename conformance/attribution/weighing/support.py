@@ -22,7 +22,7 @@ _MOST_GAIN = 1e12  # for one value: more only says that it is exact
 _MOST_VALUES = 2000  # far more than any verdict needs
 _NUDGE = 1e-8  # relative noise that shows in which directions the outputs can move
 _LEAST_DIRECTION = 1e-5  # of the strongest of those directions; a weaker one is lost in rounding
-_FEW_DIRECTIONS = 5  # outputs that can move in as many are not matched by luck
+_FEW_DIRECTIONS = 4  # outputs that can move in as many are not matched by luck
 _HARD_SHAKE = 0.1  # of every value inside the recurrent layers
 _TINY = 1e-100  # stands in for a tolerance of zero
 

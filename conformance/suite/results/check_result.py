@@ -18,6 +18,7 @@ STATUSES: tuple[Status, ...] = ("pass", "variant", "fallback", "unsupported", "m
 
 Blame = Literal["runtime", "exporter", "module", "project"]  # the last two only for a model of a project
 WRONG: tuple[Status, ...] = ("mismatch", "crash")
+_OF_PROJECTS = ("model", "unchecked", "workaround")  # fields that only their results have in the JSON
 _GIST_WORDS = 8  # the last of a message, where runtimes put the reason
 
 
@@ -79,7 +80,8 @@ class CheckResult:
         return replace(self, diagnosis=self.diagnosis and self.diagnosis.noting(note))
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
+        fields = {key: value for key, value in vars(self).items() if self.model or key not in _OF_PROJECTS}
+        return fields | {
             "error": finite_or_none(self.error),
             "diagnosis": self.diagnosis and self.diagnosis.to_json(),
             "blame": None if self.status == "pass" else self.blame,

@@ -117,7 +117,7 @@ class Report:
             "environment": self.environment,
             "stale_known_deviations": to_builtins(list(self.stale)),
             "baseline": to_builtins(self.changes),
-            "unusable": self.unusable,
+            **({"unusable": self.unusable} if self.unusable else {}),
             "untested": to_builtins(self.untested()),
             "asked": [list(pair) for pair in self.asked],
             "flags": list(self.flags),

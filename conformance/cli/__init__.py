@@ -12,23 +12,22 @@ import click
 from conformance.errors import ConformanceError
 from conformance.execution.quiet import hiding_warnings
 
-# Command name -> module under conformance.cli, which defines `command` and imports the library only when it runs.
-COMMANDS = {
-    "add": "add",
-    "run": "run",
-    "report": "report",
-    "bisect": "bisect",
-    "list": "list_cases",
-    "regenerate-golden": "regenerate",
-    "selftest": "selftest",
-    "diagnose": "diagnose",
-    "inspect": "inspect",
-    "fuse": "fuse",
-    "convert": "convert",
-    "conventions": "conventions",
-    "export": "export",
-    "fuzz": "fuzz",
+# Heading -> command -> its module here, which defines `command` and imports the library only when it runs.
+SECTIONS = {
+    "Check your models, or a runtime": {
+        "add": "add",
+        "regenerate-golden": "regenerate",
+        "run": "run",
+        "list": "list_cases",
+        "report": "report",
+        "bisect": "bisect",
+    },
+    "Find out why numbers differ": {"diagnose": "diagnose", "inspect": "inspect", "conventions": "conventions"},
+    "Write a model in another form": {"convert": "convert", "fuse": "fuse"},
+    "For authors of runtimes and kernels": {"export": "export", "fuzz": "fuzz"},
+    "For maintainers of conformance": {"selftest": "selftest"},
 }
+COMMANDS = {name: module for section in SECTIONS.values() for name, module in section.items()}
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
@@ -62,11 +61,10 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """List each summary whole, wrapped if need be. click would cut it off at the end of the line."""
-        commands = {name: self.get_command(ctx, name) for name in COMMANDS}
-        with formatter.section("Commands"):
-            formatter.write_dl(
-                [(name, command.get_short_help_str(sys.maxsize)) for name, command in commands.items() if command]
-            )
+        for heading, names in SECTIONS.items():
+            commands = [command for name in names if (command := self.get_command(ctx, name))]
+            with formatter.section(heading):
+                formatter.write_dl([(str(each.name), each.get_short_help_str(sys.maxsize)) for each in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -88,7 +86,13 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="rnn-conformance")
 def main() -> None:
-    """Check RNN, GRU and LSTM implementations, and name the convention behind every mismatch.
+    """Check that a recurrent model gives the right numbers, and name the cause when it does not.
+
+    \b
+    Check your model on each runtime:
+      conformance add model.onnx && conformance regenerate-golden && conformance run
+    Find out why a port gives other numbers:
+      conformance diagnose model.onnx --inputs in.npz --outputs out.npz
 
     Exit status: 0 conforms; 1 does not; 2 bad usage or input; 3 this machine cannot do what was asked.
     """

@@ -5,10 +5,18 @@ from typing import Any
 import click
 
 from conformance.cli import options
+from conformance.cli.sections import Sectioned
 from conformance.reports.text import printable
 
 
-@click.command("bisect")
+@click.command(
+    "bisect",
+    cls=Sectioned,
+    sections={
+        "Most used": "--runtime -k --from --to --provider",
+        "Which cases": "--project --catalogue --export --models --golden",
+    },
+)
 @click.option("--runtime", required=True, metavar="NAME", help="The runtime whose releases are tried.")
 @click.option("-k", "pattern", required=True, metavar="CASE", help="A case's id, or a model of your project.")
 @click.option("--from", "first", metavar="VERSION", help="The oldest release. Default: the oldest that runs here.")

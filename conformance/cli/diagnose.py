@@ -7,60 +7,101 @@ from typing import Any
 import click
 
 from conformance.cli.made_up_options import seed_option, size_option
-from conformance.cli.weight_options import weight_options
+from conformance.cli.sections import Sectioned
+from conformance.cli.weight_options import WEIGHT_FLAGS, weight_options
 
 _FILE = click.Path(path_type=Path)
 
 
-@click.command("diagnose")
+@click.command(
+    "diagnose",
+    cls=Sectioned,
+    sections={
+        "Most used": "--inputs --outputs --against --fix --runtime --provider",
+        "For a model that is called frame by frame": "--stream --carry",
+        "For a port that is approximate on purpose": "--accept --tolerance",
+        "Reports": "--html --json --junit",
+        "For bare weights, with no ONNX file": f"--convention --save-convention --batch-first {WEIGHT_FLAGS}",
+        "For made-up inputs, when there are no --inputs": "--size --seed",
+        "How long to search": "--thorough --seconds",
+    },
+)
 @click.argument("model", type=_FILE)
-@click.option("--inputs", type=_FILE, metavar="FILE", help="The inputs, under the graph's names.")
-@click.option("--outputs", type=_FILE, metavar="FILE", help="What the other implementation gave; any subset will do.")
-@click.option("--against", type=_FILE, metavar="WEIGHTS", help="The weights that the model was made from.")
-@click.option("--convention", metavar="NAME", help="A preset or FILE.toml, for weights that do not show their own.")
-@click.option("--save-convention", type=_FILE, metavar="FILE.toml", help="Write the convention that was found.")
-@click.option("--fix", type=_FILE, metavar="FIXED.onnx", help="Write a model that the two sides agree on.")
+@click.option(
+    "--inputs", type=_FILE, metavar="FILE", help="The inputs: .npz, .npy, .pt, .csv, .wav, printed numbers and more."
+)
+@click.option(
+    "--outputs", type=_FILE, metavar="FILE", help="What your port gave for those inputs. Some of the outputs will do."
+)
+@click.option(
+    "--against", type=_FILE, metavar="WEIGHTS", help="Compare with the checkpoint or model that MODEL was made from."
+)
+@click.option(
+    "--convention",
+    metavar="NAME",
+    help="How the weights are laid out, if their names do not show it: pytorch, keras and so on, or FILE.toml.",
+)
+@click.option(
+    "--save-convention",
+    type=_FILE,
+    metavar="FILE.toml",
+    help="Write the layout that was found, to use as --convention.",
+)
+@click.option(
+    "--fix",
+    type=_FILE,
+    metavar="FIXED.onnx",
+    help="Write an ONNX model that gives your port's outputs, or avoids the runtime's bug.",
+)
 @click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Write the diagnosis as JSON.")
 @click.option("--html", type=_FILE, metavar="FILE", help="Write the diagnosis as a self-contained page.")
 @click.option("--junit", type=_FILE, metavar="FILE", help="Write JUnit XML, with a test for each runtime.")
 @click.option("--runtime", metavar="NAME", multiple=True, help="A runtime to check, or all.  [default: onnxruntime]")
-@click.option("--provider", metavar="NAME", multiple=True, help="Its provider, such as cuda.  [default: cpu]")
+@click.option(
+    "--provider", metavar="NAME", multiple=True, help="Where that runtime runs, such as cuda.  [default: cpu]"
+)
 @click.option("--stream", is_flag=True, help="The arrays' first axis is the calls, and states are fed back.")
-@click.option("--carry", metavar="OUT=IN", multiple=True, help="For --stream: feed this output back to that input.")
+@click.option(
+    "--carry", metavar="OUT=IN", multiple=True, help="Feed this output back to that input, if the pairs are not found."
+)
 @size_option
 @seed_option
-@click.option("--batch-first/--time-first", default=None, help="The order of the axes of X, for bare weights.")
+@click.option(
+    "--batch-first/--time-first",
+    default=None,
+    help="Whether the input is [batch, time, features] or [time, batch, features].",
+)
 @click.option(
     "--accept",
     type=click.Choice(["precision"]),
     multiple=True,
-    help="Exit with 0 on this verdict too: a port that is right but for its arithmetic.",
+    help="Exit with 0 if the only difference is rounding, as from float16, int8 or a fast tanh.",
 )
 @click.option(
     "--tolerance",
     type=float,
     metavar="ERROR",
-    help="Exit with 0 if no cause is named and no value is off by more: for a port that approximates on purpose.",
+    help="Exit with 0 if no cause is named and no value is off by more than this.",
 )
 @click.option("--seconds", type=float, metavar="S", help="Stop the search for a cause after so long.  [default: never]")
-@click.option("--thorough", is_flag=True, help="Try ten times as many sets of changes.")
+@click.option("--thorough", is_flag=True, help="Search ten times as long.")
 @weight_options
 def command(model: Path, json_file: Path | None, html: Path | None, junit: Path | None, **options: Any) -> None:
     """Name the reason why a recurrent model's numbers differ.
 
     \b
-    From another implementation:
+    Your port gives other numbers:
       conformance diagnose MODEL.onnx --inputs in.npz --outputs out.npz [--fix FIXED.onnx]
-    From the weights that it was made from:
+    An export may differ from its checkpoint:
       conformance diagnose MODEL.onnx --against model.pt --convention pytorch [--fix FIXED.onnx]
-    From the float64 reference, on one runtime or several:
+    A runtime may compute the model wrongly:
       conformance diagnose MODEL.onnx [--provider cuda] [--runtime NAME]... [--fix FIXED.onnx]
-    Over a log of calls, each of which is fed the state of the one before:
+    The model is called frame by frame, with its state fed back:
       conformance diagnose MODEL.onnx --stream --inputs in.npz --outputs out.npz
-    With no ONNX file:
+    You have weights, and no ONNX file:
       conformance diagnose WEIGHTS [--convention NAME] --inputs in.npz --outputs out.npz
 
-    The exit status is 0 for the verdict `match`, and for what --accept and --tolerance allow.
+    The exit status is 0 if the outputs match, or differ only as you have allowed, and otherwise 1.
     """
     from conformance.api import diagnose
     from conformance.diagnosis.arrays.model_loading import files_read

@@ -13,9 +13,15 @@ from conformance.reports.text import printable
 @click.argument("folder", metavar="DIR", type=options.PATH)
 @options.pattern
 @click.option(
-    "--export", type=click.Choice(["node", "scan"]), default="node", show_default=True, help="How models become ONNX."
+    "--export",
+    type=click.Choice(["node", "scan"]),
+    default="node",
+    show_default=True,
+    help="As RNN, GRU and LSTM nodes, or as a Scan.",
 )
-@click.option("--convention", metavar="NAME", help="Also write .npy arrays, with the weights in this convention.")
+@click.option(
+    "--convention", metavar="NAME", help="Also write .npy arrays, with the weights in this framework's layout."
+)
 @options.models
 @options.golden
 def command(
@@ -26,7 +32,7 @@ def command(
     models: Path | None,
     golden: Path | None,
 ) -> None:
-    """Write the forward cases in ONNX's test-data layout, for a runtime that Python cannot call."""
+    """Write the built-in cases as test data, for a runtime that Python cannot call."""
     from conformance.suite.case_files import write_test_data
     from conformance.suite.catalogue.loading import load_catalogue
     from conformance.suite.catalogue.locations import locate

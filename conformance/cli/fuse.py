@@ -12,11 +12,11 @@ from conformance.cli.made_up_options import seed_option, size_option
 @click.argument("model", type=click.Path(path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--inputs", type=click.Path(path_type=Path), metavar="FILE", help="Check and time it on these inputs.")
-@click.option("--provider", metavar="NAME", default="cpu", show_default=True, help="onnxruntime's, such as cuda.")
+@click.option("--provider", metavar="NAME", default="cpu", show_default=True, help="Where to time it, such as cuda.")
 @size_option
 @seed_option
 def command(model: Path, out: Path, inputs: Path | None, provider: str, sizes: dict[str, Any], seed: int) -> None:
-    """Write cells that are made of primitive operators as RNN, GRU and LSTM nodes.
+    """Replace loops and unrolled steps with RNN, GRU and LSTM nodes, which run faster.
 
     OUT has the same inputs and outputs as MODEL. Both are run and timed on onnxruntime, and OUT is written only if they
     agree.

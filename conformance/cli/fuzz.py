@@ -7,12 +7,21 @@ from typing import Any
 import click
 
 from conformance.cli import options
+from conformance.cli.sections import Sectioned
 from conformance.files.atomic import refuse_overwriting, write_text
 from conformance.reports.text import printable
 from conformance.wording import counted
 
 
-@click.command("fuzz")
+@click.command(
+    "fuzz",
+    cls=Sectioned,
+    sections={
+        "Most used": "--runtime --provider --seconds --cases --seed --save",
+        "What fails the run": "--known --shipped-known",
+        "How runtimes are run": "--export --provider-option --optimization --timeout",
+    },
+)
 @options.targets
 @click.option("--export", "exports", type=options.EXPORT, multiple=True, help="Default: node and scan. Repeatable.")
 @click.option(
@@ -22,9 +31,9 @@ from conformance.wording import counted
 )
 @click.option("--cases", type=click.IntRange(min=1), help="How many cases to draw. The run is then repeatable.")
 @click.option("--seed", type=int, default=0, show_default=True, help="The same seed tries the same cases.")
-@click.option("--save", type=options.PATH, metavar="FILE.toml", help="Write the failures as a catalogue file.")
+@click.option("--save", type=options.PATH, metavar="FILE.toml", help="Write the failures as cases, for `run --models`.")
 def command(save: Path | None, **chosen: Any) -> None:
-    """Try random cases against the float64 reference. Shrink and diagnose each distinct failure."""
+    """Try random models on a runtime, and shrink and diagnose each distinct failure."""
     from conformance.fuzzing.campaign import fuzz
     from conformance.reports.finding_text import account
     from conformance.suite.catalogue.loading import entry_for

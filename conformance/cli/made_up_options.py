@@ -25,8 +25,8 @@ size_option = click.option(
     metavar="NAME=SIZE",
     multiple=True,
     callback=_sizes,
-    help="For made-up inputs: a dynamic size, as in batch=4, or an input's shape, as in audio=1x512.",
+    help="A dynamic size of made-up inputs, as in batch=4, or an input's shape, as in audio=1x512.",
 )
 seed_option = click.option(
-    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For made-up inputs."
+    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The random seed of made-up inputs."
 )

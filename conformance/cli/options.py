@@ -14,14 +14,22 @@ PATH = click.Path(path_type=Path)
 EXPORT = click.Choice(list(EXPORTERS))
 
 pattern = click.option(
-    "-k", "pattern", metavar="PATTERN", help="A case's id, or parts of ids joined by and, or, not: 'lstm and not clip'."
+    "-k",
+    "pattern",
+    metavar="PATTERN",
+    help="Only these: a model's name, a case's id, or parts of ids as in 'lstm and not clip'.",
 )
 project = click.option(
-    "--project", type=PATH, metavar="FILE", help="Your models. Default: conformance.toml, if it exists."
+    "--project",
+    type=PATH,
+    metavar="FILE",
+    help="The file that lists your models. Default: conformance.toml, if it exists.",
 )
-catalogue = click.option("--catalogue", is_flag=True, help="In a project, add the built-in cases.")
-models = click.option("--models", type=PATH, metavar="DIR", help="The catalogue: a folder of .toml files.")
-golden = click.option("--golden", type=PATH, metavar="DIR", help="The folder of goldens.")
+catalogue = click.option("--catalogue", is_flag=True, help="Take the built-in cases as well as your models.")
+models = click.option(
+    "--models", type=PATH, metavar="DIR", help="Take a folder of .toml cases in place of the built-in ones."
+)
+golden = click.option("--golden", type=PATH, metavar="DIR", help="Where the goldens, the expected outputs, are stored.")
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one for each core."
 )
@@ -29,9 +37,9 @@ baseline = click.option(
     "--baseline",
     type=PATH,
     metavar="REPORT.json",
-    help="List what has changed since this report. A pass that is lost fails the run.",
+    help="List what has changed since this --json report, and fail if a check no longer passes.",
 )
-verbose = click.option("-v", "--verbose", is_flag=True, help="Show every finding in full.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show the details.")
 _REPORT_FILES = {
     "--json": "Write every result as JSON.",
     "--junit": "Write JUnit XML.",
@@ -60,7 +68,7 @@ def targets(command: F) -> F:
             "providers",
             metavar="NAME",
             multiple=True,
-            help="cpu (the default), cuda, or another provider that onnxruntime has. Repeatable.",
+            help="Where to run: cpu (the default), cuda, or another of onnxruntime's providers. Repeatable.",
         ),
         click.option(
             "--runtime",
@@ -76,7 +84,7 @@ def targets(command: F) -> F:
             metavar="KEY=VALUE",
             multiple=True,
             callback=_pairs,
-            help="For onnxruntime's provider, or for a runtime of your own. Repeatable.",
+            help="A setting such as use_tf32=0, for onnxruntime's provider or your own runtime. Repeatable.",
         ),
         click.option(
             "--optimization",
@@ -89,13 +97,13 @@ def targets(command: F) -> F:
             type=PATH,
             metavar="FILE",
             multiple=True,
-            help="Your own known deviations, as TOML. Repeatable.",
+            help="A TOML file of known deviations: failures that you accept for now. Repeatable.",
         ),
         click.option(
             "--shipped-known/--no-shipped-known",
             "shipped_deviations",
             default=True,
-            help="Whether the known deviations that ship with conformance apply.",
+            help="Whether to accept the runtimes' bugs that conformance already knows. Default: accept them.",
         ),
         click.option(
             "--timeout",
@@ -103,7 +111,7 @@ def targets(command: F) -> F:
             default=30.0,
             metavar="SECONDS",
             show_default=True,
-            help="After which a silent runtime counts as hung.",
+            help="How long a runtime may take over one model before it counts as hung.",
         ),
     ]
     for option in reversed(options):

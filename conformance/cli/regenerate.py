@@ -17,7 +17,7 @@ _MOST_LISTED = 20
 @options.project
 @options.models
 @options.golden
-@click.option("--prune", is_flag=True, help="Delete the goldens of cases that have left the catalogue.")
+@click.option("--prune", is_flag=True, help="Delete the goldens of models and cases that are no longer listed.")
 @options.jobs
 def command(
     check: bool,
@@ -28,7 +28,7 @@ def command(
     prune: bool,
     jobs: int | None,
 ) -> None:
-    """Compute the goldens in float64, cross-check them, and store those that changed."""
+    """Compute and store the goldens: the expected outputs, in float64."""
     from conformance.reports.progress import progress_bar
     from conformance.suite.catalogue.scope import scope_of
     from conformance.suite.catalogue.selection import select

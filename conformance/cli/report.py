@@ -15,11 +15,10 @@ from conformance.files.atomic import refuse_overwriting
 @options.report_files
 @options.verbose
 def command(sources: tuple[Path, ...], baseline: Path | None, verbose: bool, **files: Path | None) -> None:
-    """Merge JSON reports into one report, in any format, or compare them with an earlier one.
+    """Show or merge the JSON reports of earlier runs, or compare them with a baseline.
 
-    They may be of shards, machines or runtimes. Results that cannot be compared are refused: one runtime and provider
-    at two versions or with two settings, a case with two definitions, or a check with two outcomes.
-    The exit status is that of the merged verdict.
+    They may come from parts of one run, or from other machines or runtimes. Reports that contradict each other are
+    refused, as when one case has two definitions. The exit status is that of all the results together.
     """
     from conformance.reports import terminal
     from conformance.reports.files import write_reports

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from conformance.cli import options
+from conformance.cli.sections import Sectioned
 from conformance.files.atomic import refuse_overwriting
 from conformance.reports.text import printable
 from conformance.suite.interruption import Interrupted, one_interruption
@@ -26,34 +27,58 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
     return int(found[1]), int(found[2])
 
 
-@click.command("run")
+@click.command(
+    "run",
+    cls=Sectioned,
+    sections={
+        "Most used": "-k --runtime --provider --quick --verbose",
+        "Reports": "--html --json --junit --markdown --reproducers",
+        "What fails the run": "--baseline --known --write-known --shipped-known --strict",
+        "Which cases": "--project --catalogue --export --shard --models --golden --outputs",
+        "How runtimes are run": "--provider-option --optimization --timeout --jobs --boundaries",
+    },
+)
 @options.targets
 @click.option(
     "--export",
     "exports",
     type=options.EXPORT,
     multiple=True,
-    help="How models become ONNX. Default: all but keras. Repeatable.",
+    help="How models become ONNX: node and scan are built directly, the rest by exporters. "
+    "Default: all but keras. Repeatable.",
 )
 @options.pattern
-@click.option("--quick", is_flag=True, help="Only about 60 cases, each with one feature.")
-@click.option("--strict", is_flag=True, help="Fail on every status but pass, known deviations included.")
+@click.option("--quick", is_flag=True, help="Only about 60 of the built-in cases, each with one feature.")
+@click.option(
+    "--strict", is_flag=True, help="Fail on everything but a pass, even a known bug or an unsupported feature."
+)
 @options.project
 @options.catalogue
 @options.models
 @options.golden
-@click.option("--shard", metavar="I/N", callback=_shard, help="Run part I of N of the cases, counting from 1.")
+@click.option(
+    "--shard", metavar="I/N", callback=_shard, help="Run only part I of N, as in 2/4, to split a run over machines."
+)
 @options.jobs
 @click.option(
-    "--boundaries/--no-boundaries", default=True, help="Whether to ask the runtime where each failure begins and ends."
+    "--boundaries/--no-boundaries",
+    default=True,
+    help="Whether to run further models, to find out which a fault affects. Default: run them.",
 )
 @options.report_files
 @options.baseline
-@click.option("--write-known", type=options.PATH, metavar="FILE", help="Add a known deviation for each failure.")
 @click.option(
-    "--reproducers", type=options.PATH, metavar="DIR", help="Write a folder for each finding, for a bug report."
+    "--write-known", type=options.PATH, metavar="FILE", help="Add each failure to this file of known deviations."
 )
-@click.option("--outputs", type=options.PATH, metavar="DIR", help="Judge saved outputs of the cases from `export`.")
+@click.option(
+    "--reproducers", type=options.PATH, metavar="DIR", help="Write a script that shows each fault, for a bug report."
+)
+@click.option(
+    "--outputs",
+    type=options.PATH,
+    metavar="DIR",
+    help="Run nothing, and check the outputs that you saved for the cases from `export`.",
+)
 @options.verbose
 def command(
     baseline: Path | None,
@@ -63,7 +88,11 @@ def command(
     verbose: bool,
     **chosen: Any,
 ) -> None:
-    """Check your models, or the built-in cases, against their goldens, and name the cause of each mismatch."""
+    """Run your models, or the built-in cases, on each runtime, and name the cause of each mismatch.
+
+    Outputs are compared with goldens: expected outputs that were computed in float64. In a folder with a
+    conformance.toml, its models are run. Anywhere else, the built-in cases are.
+    """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers compute; idle threads here would spin beside them
     from conformance.suite.catalogue.locations import locate
     from conformance.suite.catalogue.scope import Scope, scope_of

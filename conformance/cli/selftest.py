@@ -16,7 +16,7 @@ from conformance.reports.text import printable
 @options.jobs
 @click.option("-v", "--verbose", is_flag=True, help="List every fault, with the case that caught it.")
 def command(pattern: str, models: Path | None, golden: Path | None, jobs: int | None, verbose: bool) -> None:
-    """Plant every known fault, and count those that are named."""
+    """Plant every known mistake, and count those that the built-in cases catch and name."""
     from conformance.reports.progress import progress_bar
     from conformance.suite.catalogue.locations import locate
     from conformance.suite.selftest import selftest

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.causes.cause import Cause
+from conformance.causes.cause import OTHERWISE, Cause
 from conformance.causes.effects import Edit, EditLayers, Observed
 from conformance.reference.convention import AS_DECLARED, PARTS, Conventions, Settings
 
@@ -151,6 +151,11 @@ def sets(part: str, **values: Any) -> Settings:
     if unknown := values.keys() - PARTS[part].__dataclass_fields__.keys():  # type: ignore[attr-defined]
         raise TypeError(f"the {part} of a convention has no field {unknown.pop()}")
     return tuple((part, name, value) for name, value in values.items())
+
+
+def either(in_the_code: str, in_the_model: str) -> str:
+    """Return the remedy for a difference that either side can remove: only the user knows which side is right."""
+    return f"{in_the_code}.{OTHERWISE}{in_the_model}."
 
 
 def no_operator(lack: str) -> str:

@@ -12,7 +12,9 @@ def _call_fault(label: str, summary: str, remedy: str) -> Change:
 
 _READ_AGAIN = "Read every graph input on every call; only an initializer that is not an input may be prepared once."
 CACHED_WEIGHTS = _call_fault(
-    "cached-weights", "Weights that are fed are cached: a later call uses those of an earlier one.", _READ_AGAIN
+    "cached-weights",
+    "Weights that are graph inputs are cached: a later call uses those of an earlier one.",
+    _READ_AGAIN,
 )
 CACHED_LENGTHS = _call_fault(
     "cached-lengths", "The lengths are cached: a later call uses those of an earlier one.", _READ_AGAIN
@@ -25,10 +27,10 @@ CACHED_INPUT = _call_fault(
 )
 CACHED_RESULT = _call_fault("cached-result", "A call with other inputs repeats an earlier answer.", _READ_AGAIN)
 OVERRIDE_IGNORED = _call_fault(
-    "override-ignored", "A feed that overrides an initializer is ignored, and the initializer is used.", _READ_AGAIN
+    "override-ignored", "An input that overrides an initializer is ignored, and the initializer is used.", _READ_AGAIN
 )
 OVERRIDE_KEPT = _call_fault(
-    "override-kept", "A feed that overrides an initializer stays in force in later calls that omit it.", _READ_AGAIN
+    "override-kept", "An input that overrides an initializer stays in force in later calls that omit it.", _READ_AGAIN
 )
 STALE_PADDING = _call_fault(
     "stale-padding",
@@ -52,6 +54,6 @@ STRIDES = _call_fault(
 )
 ALIGNMENT = _call_fault(
     "alignment",
-    "Inputs that do not start on a vector's boundary are misread; the same values in a new array are not.",
+    "Inputs that are not aligned in memory are misread; the same values in a new array are not.",
     "Use unaligned loads, or copy the input first.",
 )

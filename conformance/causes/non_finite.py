@@ -12,12 +12,12 @@ def _non_finite(label: str, summary: str, remedy: str) -> Change:
 
 SWALLOWED = _non_finite(
     "swallowed",
-    "A NaN or infinity in a live step or a state is swallowed: the outputs are as if it were some finite number.",
+    "A NaN or infinity in the input or the state is lost: the outputs are finite where they should not be.",
     "Look for a min, a max or a comparison that drops NaN, as in a clamp before exp, or a Relu.",
 )
 FROM_PADDING = _non_finite(
     "leaked-from-padding",
-    "A NaN or infinity past a row's length reaches the outputs.",
+    "A NaN or infinity in the padding reaches the outputs.",
     "Select with the mask; multiplying by it does not remove a NaN.",
 )
 ACROSS_ROWS = _non_finite(
@@ -27,7 +27,7 @@ ACROSS_ROWS = _non_finite(
 )
 SPREAD = _non_finite(
     "spread",
-    "A NaN or infinity makes more of its own row non-finite than IEEE arithmetic does.",
+    "A NaN or infinity spreads to outputs of its row that should stay finite.",
     "Look for a product with zero, as with a mask, or a quotient of two infinities, as in a sigmoid made from exp.",
 )
 OVERFLOW = _non_finite(

@@ -10,7 +10,7 @@ OTHER_TENSOR = observed(
         "other-tensor",
         (),
         "An output holds another of the layer's tensors, or a part or a rearrangement of one.",
-        "Check which tensor the other side returns, and in what shape.",
+        "Return or save the same tensor, in the same shape, on both sides.",
         effect=Observed(),
         unrepairable="the model's output has another shape",
     )

@@ -10,13 +10,15 @@ def _fault(label: str, summary: str, remedy: str) -> Change:
     return observed(Change("scale", label, (), summary, remedy, effect=Observed(), unrepairable=reason))
 
 
-WRONG_SCALE = _fault("wrong-scale", "has the wrong scale.", "Store the scale with which its codes were made.")
+WRONG_SCALE = _fault("wrong-scale", "has the wrong scale.", "Store the scale that it was quantised with.")
 WRONG_ZERO_POINT = _fault(
-    "wrong-zero-point", "has the wrong zero point.", "Store the zero point with which its codes were made."
+    "wrong-zero-point", "has the wrong zero point.", "Store the zero point that it was quantised with."
 )
-SATURATED = _fault("saturated", "saturates.", "Give it a wider range, or calibrate on data like those that it meets.")
+SATURATED = _fault("saturated", "saturates.", "Give it a wider range, or calibrate on data like the real inputs.")
 WRAPPED = _fault(
-    "wrapped", "has codes that wrap round.", "Clamp the codes to their type, and check whether that is signed."
+    "wrapped",
+    "has integers that overflow and wrap round.",
+    "Clamp the integers to the range of their type, and check whether that is signed.",
 )
 
 

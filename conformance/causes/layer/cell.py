@@ -6,7 +6,7 @@ from functools import partial
 from itertools import combinations, permutations
 from typing import Any
 
-from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, no_operator, sets, such_as
+from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, either, no_operator, sets, such_as
 from conformance.causes.registry import setting
 from conformance.frameworks.presets import frameworks_with_hard_sigmoid, frameworks_with_reset, frameworks_with_update
 from conformance.reference.activations import SIGMOID, TANH, Activation, Clamped
@@ -26,20 +26,24 @@ def gru_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
         "reset-gate",
         used,
         sets("equations", reset_after=after),
-        f"The reset gate is declared {declared} the recurrent product, but the outputs come from applying it "
-        f"{used}{such_as(frameworks_with_reset(after))}.",
-        f"Set linear_before_reset={int(after)}. No rearrangement of the weights turns one form into the other.",
+        f"The model applies the GRU's reset gate {declared} the recurrent product, but the outputs come from applying "
+        f"it {used}{such_as(frameworks_with_reset(after))}.",
+        either(
+            f"Compute the candidate's recurrent term as {'(r * h) @ R + Rb' if after else 'r * (h @ R + Rb)'}",
+            f"set linear_before_reset={int(after)} in the model. Rearranging the weights cannot do it",
+        ),
         COMMON,
     )
-    flipped = f"1 - z keeps the old state and z weights the candidate{such_as(frameworks_with_update(True))}"
+    keeps, replaces = "h = z * h + (1 - z) * candidate", "h = (1 - z) * h + z * candidate"
+    declared, used = (keeps, replaces + such_as(frameworks_with_update(True)))
     if not layer.update_keeps:
-        flipped = "z keeps the old state and 1 - z weights the candidate"
+        declared, used = replaces, keeps
     yield Change(
         "update-gate",
         "flipped",
         sets("equations", update_keeps=False),
-        f"{flipped}, rather than the other way round.",
-        "Negate the z block of W, R and both biases.",
+        f"The GRU's update gate is the wrong way round: the model has {declared}, but the outputs come from {used}.",
+        either("Swap z and 1 - z", "negate the z block of the model's W, R and both biases"),
         COMMON,
     )
 
@@ -56,32 +60,88 @@ _SUBSTITUTES = {
     **{f"leakyrelu{alpha}": Activation("LeakyRelu", alpha) for alpha in (0.1, 0.2)},
     "scaledtanh": Activation("ScaledTanh", 1.7159, 2 / 3),  # LeCun's
 }
-_IN_WORDS = {"identity": "the identity", "hardtanh": "a hard tanh, clip(x, -1, 1)"}
+_IN_WORDS = {
+    "Sigmoid": "the ordinary sigmoid",
+    "Tanh": "tanh",
+    "Affine(1, 0)": "the identity",
+    "Affine(1, 0) within 1": "a hard tanh, clip(x, -1, 1)",
+}
 _NO_HARD_TANH = {
-    "remedy": "Use tanh on the other side, or train the model with the hard one.",
+    "remedy": "Use the model's activation, or train the model with the hard tanh.",
     "unrepairable": no_operator("has no hard tanh"),
     "decided_by": "larger inputs, which drive that activation past ±1",
 }
 _LIST_READINGS: tuple[tuple[str, dict[str, Any], str, float], ...] = (
-    ("ignored", {"source": "defaults"}, "The list of activations is ignored, and the defaults are used.", 0.8),
+    ("ignored", {"source": "defaults"}, "The activations attribute is ignored.", 0.8),
     ("shared", {"source": "forward"}, "The backward direction uses the forward direction's activations.", COMMON),
     ("directions-swapped", {"source": "other"}, "Each direction uses the other's activations.", OCCASIONAL),
-    ("default-parameters", {"parameters": "defaults"}, "The given alpha and beta are ignored for the defaults.", 0.9),
-    ("missing-parameters-zero", {"parameters": "missing-zero"}, "An omitted alpha or beta is 0, not its default.", 0.9),
-    ("parameters-zero", {"parameters": "zero"}, "The given alpha and beta are ignored, and 0 is used.", 1.5),
+    (
+        "default-parameters",
+        {"parameters": "defaults"},
+        "activation_alpha and activation_beta are ignored, and their defaults are used.",
+        0.9,
+    ),
+    (
+        "missing-parameters-zero",
+        {"parameters": "missing-zero"},
+        "An omitted activation_alpha or activation_beta is taken as 0, not as its default.",
+        0.9,
+    ),
+    (
+        "parameters-zero",
+        {"parameters": "zero"},
+        "activation_alpha and activation_beta are ignored, and 0 is used.",
+        1.5,
+    ),
     (
         "parameters-by-position",
         {"parameters": "positional"},
-        "Alpha and beta are indexed by position, so that activations without parameters use up entries.",
+        "activation_alpha and activation_beta are indexed by position, so activations that take no parameter use "
+        "up entries.",
         1.5,
     ),
-    ("parameters-shared", {"parameters": "forward"}, "Each direction reads alpha and beta from the start.", 1.5),
-    ("alpha-beta-swapped", {"parameters": "exchanged"}, "The lists of alpha and beta are swapped.", RARE),
+    (
+        "parameters-shared",
+        {"parameters": "forward"},
+        "Both directions read activation_alpha and activation_beta from the start.",
+        1.5,
+    ),
+    ("alpha-beta-swapped", {"parameters": "exchanged"}, "activation_alpha and activation_beta are swapped.", RARE),
 )
-_IGNORED_OR_SHARED = (
-    "The backward direction uses the default activations, which the forward one has too. "
-    "Either the list is ignored, or the forward direction's are used in both."
-)
+_IGNORED_OR_SHARED = "Either the activations attribute is ignored, or both directions use the forward one's."
+
+
+def _in_words(function: Activation) -> str:
+    alpha, beta = function.parameters
+    if function.name == "HardSigmoid" and beta == 0.5:
+        return f"hard sigmoid with slope {alpha:.4g}"
+    return _IN_WORDS.get(str(function), str(function))
+
+
+def _subject(layer: Layer, scope: tuple[str, ...]) -> str:
+    """Return the start of a sentence on the model's activations in these roles."""
+    if scope == ("gate",):
+        return "The model's gates use"
+    if layer.cell == "rnn":
+        return "The model's activation is"
+    return f"The model's {' and '.join(scope)} {'activations are' if len(scope) > 1 else 'activation is'}"
+
+
+def _contrast(layer: Layer, reading: Functions) -> str:
+    """Return a sentence on the first activation that is not the model's.
+
+    There is none if the directions differ in it, since the change may then be named for either one alone.
+    """
+    sentences = set()
+    for side in range(layer.directions):
+        ours, theirs = activations_used(layer, side, Functions()), activations_used(layer, side, reading)
+        differences = (
+            f"{_subject(layer, (role,))} {_in_words(meant)}, but the outputs come from {_in_words(found)}. "
+            for role, meant, found in zip(ROLES[layer.cell], ours, theirs, strict=True)
+            if str(meant) != str(found)
+        )
+        sentences.add(next(differences, ""))
+    return sentences.pop() if len(sentences) == 1 else ""
 
 
 def _omits_only_undefined(layer: Layer) -> bool:
@@ -97,11 +157,16 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
     def used(reading: Functions) -> list[list[str]]:
         return [[str(f) for f in activations_used(layer, side, reading)] for side in range(layer.directions)]
 
-    def change(label: str, values: dict[str, Any], summary: str, rarity: float) -> Iterator[Change]:
+    def change(
+        label: str, values: dict[str, Any], summary: str, rarity: float, tells_values: bool = False
+    ) -> Iterator[Change]:
         if (functions := used(Functions(**values))) != declared:
-            remedy = f"Set the activations to {' and '.join(', '.join(side) for side in functions)}."
+            wanted = " and ".join(", ".join(side) for side in functions)
+            remedy = either("Use the model's activations", f"set the model's to {wanted}")
             if label == "ignored" and functions == used(Functions(source="forward")):
                 summary = _IGNORED_OR_SHARED
+            if tells_values:
+                summary = _contrast(layer, Functions(**values)) + summary
             one_side = values.get("source") != "forward" and values.get("parameters") != "forward"
             allowed = label == "missing-parameters-zero" and _omits_only_undefined(layer)
             settings = sets("functions", **values)
@@ -109,9 +174,12 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
 
     declared, roles = used(Functions()), ROLES[layer.cell]
     for reading in _LIST_READINGS:
-        yield from change(*reading)
+        yield from change(*reading, tells_values=True)
     for label, slope in _SLOPES.items():
-        words = f"The hard sigmoid has a slope of {label}{such_as(frameworks_with_hard_sigmoid(slope))}."
+        words = (
+            "The outputs come from a hard sigmoid with slope "
+            f"{label}{such_as(frameworks_with_hard_sigmoid(slope))}, which is not the model's slope."
+        )
         yield from change(f"slope{label}", {"hard_sigmoid_slope": slope}, words, 0.95)
     for first, second in combinations(range(len(roles)), 2):
         words = f"The {roles[first]} and {roles[second]} activations are swapped."
@@ -120,6 +188,8 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.cell == "lstm":
         scopes.append(("candidate", "output"))
     for scope in scopes:
+        meant = [layer.activations_of(side)[roles.index(role)] for side in range(layer.directions) for role in scope]
+        subject = f"{_subject(layer, scope)} {' and '.join(dict.fromkeys(map(_in_words, meant)))}"
         for label, function in _SUBSTITUTES.items():
             if label.startswith("leakyrelu0") and scope != ("candidate",):
                 continue
@@ -127,8 +197,7 @@ def activations(layer: Layer, feed: Feed) -> Iterator[Change]:
                 continue
             usual = label.startswith("hardsigmoid") if scope == ("gate",) else label in ("relu", "tanh", "identity")
             known = frameworks_with_hard_sigmoid(function.alpha or 0) if function.name == "HardSigmoid" else []
-            name = _IN_WORDS.get(label, str(function))
-            words = f"The {' and '.join(scope)} activation is {name}{such_as(known)}, not the declared one."
+            words = f"{subject}, but the outputs come from {_in_words(function)}{such_as(known)}."
             rarity = (1.5 if usual else RARE) + 0.2 * (len(scope) - 1)
             for substituted in change(f"{'+'.join(scope)}-{label}", dict.fromkeys(scope, function), words, rarity):
                 yield substituted.but(**_NO_HARD_TANH) if label == "hardtanh" else substituted
@@ -139,7 +208,7 @@ def applied_twice(layer: Layer, feed: Feed) -> Iterator[Change]:
     change = partial(
         Change,
         "activation",
-        remedy="Apply it once: a helper or a fused product may hold it already.",
+        remedy="Apply it once. A helper or a fused matrix product may apply it already.",
         rarity=RARE,
         per_direction=False,
         unrepairable=no_operator("applies each activation once"),
@@ -199,8 +268,9 @@ def overwritten_state(layer: Layer, feed: Feed) -> Iterator[Change]:
             "state",
             "overwritten",
             sets("equations", overwrites_state=True),
-            "h is overwritten unit by unit while it is still read, so later units see this step's values.",
-            "Write the new state into a second buffer, and swap the two after the step.",
+            "h is updated in place while it is still being read, so later units see this step's h instead of the "
+            "previous one.",
+            "Write the new h to a second buffer, and copy it after the loop.",
             RARE + 0.5,
             per_direction=False,
             unrepairable=no_operator("computes every unit from the previous step's state"),
@@ -212,17 +282,18 @@ def clip(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield a clip that is ignored, or applied elsewhere."""
     if layer.clip is None:
         return
+    remedy = f"Clamp the input of each gate's and the candidate's activation to ±{layer.clip:g}, and nothing else"
 
     def change(reading: str, summary: str, rarity: float = OCCASIONAL) -> Change:
-        clipping = Change("clip", reading, sets("equations", clip=reading), summary, rarity=rarity)
+        clipping = Change("clip", reading, sets("equations", clip=reading), summary, f"{remedy}.", rarity)
         if reading == "ignored":
-            return clipping.but(remedy="Remove the clip attribute.")
+            return clipping.but(remedy=either(remedy, "remove the model's clip attribute"))
         allowed = reading == "inputs+output"  # the specification clips "the input of activations"
         return clipping.but(
             allowed=allowed, unrepairable=no_operator("can clip only the inputs of all its activations")
         )
 
-    yield change("ignored", "The clip attribute is ignored.", COMMON)
+    yield change("ignored", f"The model has clip={layer.clip:g}, but the outputs come from not clipping.", COMMON)
     yield change("hidden", "The clip limits the hidden state instead of the inputs of the activations.", RARE)
     if layer.cell != "rnn":
         yield change("gates", "The clip limits the gates' inputs, but not the candidate's.", RARE)
@@ -241,20 +312,28 @@ def peepholes(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.P is None:
         return
     change = partial(Change, "peephole")
-    yield change("ignored", sets("equations", peepholes=""), "The peepholes P are ignored.", "Remove P.", COMMON)
+    words = "The model has peephole weights (P), but the outputs come from ignoring them."
+    remedy = either("Add P * c to the inputs of the input, forget and output gates", "remove P from the model")
+    yield change("ignored", sets("equations", peepholes=""), words, remedy, COMMON)
     for order in map("".join, permutations("iof")):
         if order == "iof":
             continue
+        blocks = ", ".join(str(order.index(gate) + 1) for gate in "iof")
         yield change(
             order,
             sets("equations", peepholes=order),
-            f"The peepholes are stored as i,o,f (ONNX), but read as {','.join(order)}.",
-            f"Take the blocks of P in the order {', '.join(str(order.index(gate) + 1) for gate in 'iof')}.",
+            "The peephole weights (P) are stored as i,o,f (ONNX), but the outputs come from reading them as "
+            f"{','.join(order)}.",
+            either(
+                "Read P as the input, output and forget gates' blocks",
+                f"take the blocks of the model's P in the order {blocks}",
+            ),
             order=("iof", order),
         )
     words = "The output gate's peephole sees the previous cell state, not the new one."
+    remedy = "Update c first, and then compute the output gate."
     lack = no_operator("cannot show the output gate the previous cell state")
-    yield change("previous-cell", sets("equations", output_peephole="previous"), words, unrepairable=lack)
+    yield change("previous-cell", sets("equations", output_peephole="previous"), words, remedy, unrepairable=lack)
 
 
 @dataclass(frozen=True)
@@ -294,12 +373,23 @@ def coupled_gates(layer: Layer, feed: Feed) -> Iterator[Change]:
         # The specification couples the gates without saying which of the two is kept.
         return Change("coupled-gates", label, settings, summary, remedy, rarity, allowed=label == "from-forget")
 
-    negate = "Store the negated f blocks as the i blocks, with input_forget=1."
+    negate = "store the negated f blocks as the model's i blocks, with input_forget=1"
     if layer.coupled:
-        yield change("ignored", "none", "The input_forget attribute is ignored.", "Set input_forget=0.", COMMON)
-        words = "The coupled gates are i = 1 - f (OpenVINO, TFLite), not f = 1 - i."
-        yield change("from-forget", "from-forget", words, negate, COMMON)
+        couple = "Compute the forget gate as f = 1 - i"
+        words = (
+            "The model couples its input and forget gates (input_forget=1), but the outputs come from separate ones."
+        )
+        yield change("ignored", "none", words, either(couple, "set input_forget=0 in the model"), COMMON)
+        words = "The input and forget gates are coupled as i = 1 - f (OpenVINO, TFLite), not as f = 1 - i."
+        yield change("from-forget", "from-forget", words, either(couple, negate), COMMON)
     else:
-        words = "The input and forget gates are coupled as {}, although input_forget is not set."
-        yield change("forced-from-input", "from-input", words.format("f = 1 - i"), "Set input_forget=1.", RARE)
-        yield change("forced-from-forget", "from-forget", words.format("i = 1 - f"), negate, RARE)
+        words = "The model's input and forget gates are separate, but the outputs come from coupling them as {}."
+        remedy = partial(either, "Compute each gate from its own weights")
+        yield change(
+            "forced-from-input",
+            "from-input",
+            words.format("f = 1 - i"),
+            remedy("set input_forget=1 in the model"),
+            RARE,
+        )
+        yield change("forced-from-forget", "from-forget", words.format("i = 1 - f"), remedy(negate), RARE)

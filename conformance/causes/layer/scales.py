@@ -19,7 +19,7 @@ _ROUGHLY = 0.01  # how far 8-bit weights can sway a fitted factor
 
 # By label: the subject, and which of W, R and the biases it scales.
 _SCOPES = {
-    "inputs": ("The inputs X, or equally the weights W,", "W"),
+    "inputs": ("The inputs X (or the input weights W, which looks the same)", "W"),
     "recurrent-weights": ("The recurrent weights R", "R"),
     "weights": ("W and R", "WR"),
     "all": ("W, R and the biases", "WRB"),
@@ -47,7 +47,7 @@ def _inputs_zero() -> Change:
     return _scaled("inputs", -_FURTHEST).but(
         label="inputs-zero",
         settings=sets("storage", w_scale=0.0),
-        summary="The inputs X, or equally the weights W, are read as zeros.",
+        summary="The inputs X (or the input weights W, which looks the same) are read as zeros.",
         remedy="Check that the inputs arrive, and that W is loaded.",
         rarity=RARE,
         fitted=False,
@@ -87,7 +87,7 @@ def _change(label: str, subject: str, factor: float) -> Change:
         label,
         (),
         f"{subject} are multiplied by {factor:.5g}{inverse}.",
-        "Check how each side normalises its inputs, and scales its stored numbers.",
+        "Normalise the inputs, and scale the stored weights, in the same way on both sides.",
         _RARITY,
         per_direction=False,
         fitted=True,

@@ -23,6 +23,7 @@ def _maker(kind: str, remedy: str, reach: Reach) -> Callable[..., Change]:
         both: bool = False,
         allowed: bool = False,
         lack: str = "",
+        remedy: str = remedy,
         **values: object,
     ) -> Change:
         per_direction = not both and part not in ("outputs", "call")
@@ -43,14 +44,33 @@ def _by_state(layer: Layer, change: Change, part: str, field: str) -> list[Chang
 @setting
 def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield the ways in which time runs, or the directions are joined, otherwise."""
-    change = _maker("direction", "Check how each side orders time and joins the directions.", "row")
+    change = _maker(
+        "direction",
+        "Run a forward pass from the first step and a backward pass from the last. Write each output at its "
+        "input's step.",
+        "row",
+    )
     if layer.direction == "forward":
-        yield change("reversed", "The sequence is processed backwards.", OCCASIONAL, "stepping", flipped=True)
+        yield change(
+            "reversed",
+            "The model runs forwards, but the outputs come from running the sequence backwards.",
+            OCCASIONAL,
+            "stepping",
+            flipped=True,
+        )
         words = "The sequence is processed backwards, and the output is left in reversed time (Keras go_backwards)."
         yield change("input-reversed", words, 2.1, "stepping", flipped=True, output_order="processing")
-        yield change("output-reversed", "Y is in reversed time.", RARE, "stepping", output_order="reversed")
+        yield change(
+            "output-reversed", "The output Y has its steps in reverse order.", RARE, "stepping", output_order="reversed"
+        )
     elif layer.direction == "reverse":
-        yield change("not-reversed", "The sequence is not reversed.", COMMON, "stepping", flipped=True)
+        yield change(
+            "not-reversed",
+            "The model has direction=reverse, but the outputs come from running the sequence forwards.",
+            COMMON,
+            "stepping",
+            flipped=True,
+        )
     else:
         words = "Time runs the wrong way: a backward pass is not reversed, or a forward pass is."
         yield change("time-flipped", words, COMMON, "stepping", flipped=True)
@@ -67,10 +87,12 @@ def direction(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield change("output-flipped-whole", words, 1.5, "stepping", both=True, output_order="flipped")
     if layer.directions == 1:
         return
+    change = _maker("direction", "Give each direction its own weights: the forward one's are stored first.", "row")
     words = "Each direction uses the other's weights."
     yield change("weights-swapped", words, COMMON, "storage", both=True, source="other")
     words = "The backward direction uses the forward direction's weights."
     yield change("weights-shared", words, OCCASIONAL, "storage", both=True, source="forward")
+    change = _maker("direction", "Join the directions as the model does: each one whole, the forward one first.", "row")
     words = "The two directions are swapped in {}."
     in_y, in_states = {"y_directions_swapped": True}, {"state_directions_swapped": True}
     yield change("swapped", words.format("the outputs"), COMMON, "outputs", **in_y, **in_states)
@@ -99,7 +121,8 @@ def _reshapes(directions: int) -> list[Change]:
 
     def reshape(tensor: str, orders: tuple[str, ...], rarity: float, part: str, field: str) -> Change:
         words = (
-            f"{tensor} is laid out as {spelled(orders[0])} but read as {spelled(orders[1])}: a reshape for a transpose."
+            f"{tensor} is laid out as {spelled(orders[0])} but read as {spelled(orders[1])}: it was reshaped where "
+            "it needed a transpose."
         )
         label = f"{tensor.split()[-1]}-{orders[0]}-as-{orders[1]}"
         return change(label, words, rarity, part, both=True, **{field: orders})
@@ -127,7 +150,9 @@ def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield batch taken for time, and the reshapes that stand in for a transpose."""
     has_state = _holds_values(feed.initial_h) or _holds_values(feed.initial_c)
     if feed.steps == feed.batch or not (has_state or (feed.row_lengths < feed.steps).any()):
-        change = _maker("axes", "Check batch_first, time_major or layout on each side.", "batch")
+        change = _maker(
+            "axes", "Give both sides the same order of axes: see batch_first, time_major or layout.", "batch"
+        )
         words = "Batch and time are swapped: the recurrence runs along the batch axis."
         rarity = 0.9 if feed.batch > 1 else 1.52  # with one row, a state that is never carried says it more plainly
         yield change("batch-is-time", words, rarity, "call", batch_is_time=True)
@@ -140,12 +165,16 @@ def axes(layer: Layer, feed: Feed) -> Iterator[Change]:
             yield reshape
 
 
+_ZERO_PADDING = "Write zeros to Y past each row's length, or leave those steps out on both sides."
 _PADDED_OUTPUTS = {
-    "repeat": ("Padded steps repeat the last output instead of being zero.", COMMON),
-    "running": ("The cell keeps running through the padding, and Y shows it (Flax).", 1.5),
-    "frozen": ("Padded steps are computed from the last valid state instead of being zero (PaddlePaddle).", 2.0),
-    "held": ("Padded steps show the held state, the initial one before any step, instead of zero.", 2.0),
-    "previous": ("Padded steps repeat the previous output, zero before any step (Keras masking).", 2.0),
+    "repeat": ("Padded steps of Y repeat the last output instead of being zero.", COMMON),
+    "running": ("The cell keeps running through the padding, so padded steps of Y are not zero (Flax).", 1.5),
+    "frozen": ("Padded steps of Y are computed from the last valid state instead of being zero (PaddlePaddle).", 2.0),
+    "held": ("Padded steps of Y hold the latest state (the initial one, before any step) instead of zero.", 2.0),
+    "previous": (
+        "Padded steps of Y repeat the previous output (zero, before any step) instead of being zero (Keras masking).",
+        2.0,
+    ),
 }
 _REVERSE_STARTS = {
     "padding": ("The backward pass starts in the padding, not at each row's last valid step.", COMMON),
@@ -157,35 +186,43 @@ _REVERSE_STARTS = {
 @setting
 def padding(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield the other ways to treat padded steps, empty rows and steps whose inputs are zero."""
-    change = _maker("padding", "Check how each side treats the steps past a row's length.", "row")
+    change = _maker("padding", "Stop updating each row's state once the row has reached its length.", "row")
     if (feed.row_lengths < feed.steps).any():
-        yield change("lengths-ignored", "The sequence lengths are ignored.", 0.9, "stepping", lengths_ignored=True)
+        words = "The sequence lengths are ignored: the padding is computed as if it were data."
+        yield change("lengths-ignored", words, 0.9, "stepping", lengths_ignored=True)
         for padded, (words, rarity) in _PADDED_OUTPUTS.items():
             # The specification does not say what Y holds past a row's length.
-            yield change(f"steps-{padded}", words, rarity, "stepping", allowed=True, padded=padded)
-        words = "The final state comes from running on through the padding."
+            yield change(
+                f"steps-{padded}", words, rarity, "stepping", allowed=True, remedy=_ZERO_PADDING, padded=padded
+            )
+        words = "The final state is taken after the padding, not at each row's last valid step."
         running = change("final-running", words, 1.5, "stepping", final="running")
         yield from _by_state(layer, running, "stepping", "final_of")
         words = "The final state is read from the last, padded step, so it is zero for short rows."
         zeroed_final = change("final-padded", words, OCCASIONAL, "stepping", final="padded")
         yield from _by_state(layer, zeroed_final, "stepping", "final_of")
         if layer.direction != "forward":
+            remedy = "Run the backward pass from step length - 1 of each row down to step 0."
             for start, (words, rarity) in _REVERSE_STARTS.items():
-                yield change(f"reverse-from-{start}", words, rarity, "stepping", both=True, reverse_start=start)
+                yield change(
+                    f"reverse-from-{start}", words, rarity, "stepping", both=True, remedy=remedy, reverse_start=start
+                )
     if (feed.row_lengths == 0).any():
         words = "A row of length 0 ends with a zero state, not its initial state."
-        yield change("empty-rows-zero", words, 0.5, "stepping", allowed=True, empty_rows="zero")
+        remedy = "Copy such a row's initial state to its final state, or leave empty rows out of the batch."
+        yield change("empty-rows-zero", words, 0.5, "stepping", allowed=True, remedy=remedy, empty_rows="zero")
     if not feed.X.any(axis=2).all():
         words = "Steps whose inputs are all zero are skipped, and {}."
         held, zeroed = words.format("repeat the previous output (Keras, EDDL)"), words.format("give a zero output")
         lack = "cannot skip steps whose inputs are zero; it has only sequence_lens"
+        change = _maker("padding", "Skip all-zero steps on both sides, or on neither.", "row")
         yield change("zero-steps-held", held, 1.5, "stepping", lack=lack, zero_steps="held")
         yield change("zero-steps-zeroed", zeroed, OCCASIONAL, "stepping", lack=lack, zero_steps="zeroed")
 
 
 _FINAL_STATES = {
     "first": "The final state is the first step's, as when a backward pass's is read from the end of Y.",
-    "stale": "The final state is one step old.",
+    "stale": "The final state is the one from before the last step.",
     "initial": "The final state is the initial state, never updated.",
     "zero": "The final state is zero.",
 }
@@ -194,12 +231,21 @@ _FINAL_STATES = {
 @setting
 def state(layer: Layer, feed: Feed) -> Iterator[Change]:
     """Yield the ways in which initial and final states are ignored, swapped or leaked."""
-    change = _maker("state", "Check how each side passes the state in and out.", "earlier steps")
+    change = _maker(
+        "state",
+        "Start each row and direction from its own slice of initial_h, and of initial_c in an LSTM.",
+        "earlier steps",
+    )
     has_h, has_c = _holds_values(feed.initial_h), _holds_values(feed.initial_c)
     has_pair = layer.cell == "lstm" and layer.output_size == layer.hidden_size
     if has_h or has_c:
         yield change(
-            "initial-ignored", "The initial state is ignored.", COMMON, "inputs", h_ignored=True, c_ignored=True
+            "initial-ignored",
+            "The initial state is ignored: the layer starts from zeros.",
+            COMMON,
+            "inputs",
+            h_ignored=True,
+            c_ignored=True,
         )
         if has_h and has_c:
             yield change("initial-ignored.h", "The initial h is ignored.", 1.5, "inputs", h_ignored=True)
@@ -225,6 +271,9 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
                 1.2,
                 per_direction=False,
             )
+    change = _maker(
+        "state", "Return the state as it is after each row's last step, h first and then c.", "earlier steps"
+    )
     if has_pair:
         words, lack = "Y holds the cell state c in place of h.", "gives c only for the last step"
         shows_c = change("c-in-y", words, RARE, "outputs", lack=lack, y_holds="c")
@@ -234,13 +283,14 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
         if final != "initial" or has_h or has_c:
             wrong = change(f"final-{final}", words, 2.5, "stepping", final=final)
             yield from _by_state(layer, wrong, "stepping", "final_of")
+    change = _maker("state", "Start every call from the state that it is given, or from zeros.", "earlier steps")
     if not has_h and layer.B is not None:
         words = "An omitted state is not treated as a zero state: the first step leaves out {}."
         lacking = {"inner": "the candidate's recurrent bias"} if layer.cell == "gru" else {}
         for part, bias in (lacking | {"recurrent": "the recurrent bias"}).items():
             label, lack = f"omitted-skips-{part}-bias", "treats an omitted state as zeros"
             yield change(label, words.format(bias), 2.2, "bias", both=True, lack=lack, first_step_lacks=part)
-    words = "State leaks between calls: this call starts where an equal call before it ended."
+    words = "State leaks between calls: this call starts from the final state of an identical call before it."
     leaked = change("leaked", words, OCCASIONAL, "call", lack="keeps no state between calls", leaks_state=True)
     yield from _by_state(layer, leaked.but(reach="row"), "inputs", "leaked")
 
@@ -282,7 +332,7 @@ def restarts(layer: Layer, feed: Feed, steps: int) -> list[Change]:
     change = partial(make, both=True, lack="always carries its state from step to step", restart_every=steps)
     words = "The state is not carried: it starts {} " + (f"every {steps} steps." if steps > 1 else "every step.")
     label, rarity = f"not-carried-every-{steps}", 1.5 if steps == 1 else RARE
-    changes = [change(label, words.format("afresh"), rarity, "stepping")]
+    changes = [change(label, words.format("again from the initial state"), rarity, "stepping")]
     if _holds_values(feed.initial_h) or _holds_values(feed.initial_c):
         changes.append(
             change(f"{label}.zero", words.format("from zero"), rarity + 0.6, "stepping", restart_from_zero=True)

@@ -7,7 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, no_operator, sets, such_as
+from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Constant, either, no_operator, sets, such_as
 from conformance.causes.layer.scales import scaled_biases
 from conformance.causes.registry import setting
 from conformance.frameworks.presets import frameworks_with, frameworks_with_forget_constant
@@ -24,6 +24,17 @@ _GATE_SCOPES = (  # label, tensors, in words, added rarity
 )
 
 
+_GATE_NAMES = {
+    "i": "input",
+    "o": "output",
+    "f": "forget",
+    "g": "candidate",
+    "z": "update",
+    "r": "reset",
+    "n": "candidate",
+}
+
+
 @setting
 def gate_order(layer: Layer, feed: Feed) -> Iterator[Change]:
     yield from _gate_orders(layer.cell, layer.gates, layer.B is not None)
@@ -37,7 +48,8 @@ def _gate_orders(cell: Cell, stored: str, has_bias: bool) -> list[Change]:
         blocks = ", ".join(str(read_as.index(gate) + 1) for gate in stored)
         for label, tensors, words, rarity in _GATE_SCOPES:
             if has_bias or label in ("", ".W", ".R"):
-                subject = f"The blocks of {words} alone" if label else "The weights"
+                subject = f"The gates of {words} alone" if label else "The gates"
+                moved = words if has_bias or label else "W and R"
                 changes.append(
                     Change(
                         "gate-order",
@@ -45,7 +57,10 @@ def _gate_orders(cell: Cell, stored: str, has_bias: bool) -> list[Change]:
                         sets("gates", **dict.fromkeys(tensors, read_as)),
                         f"{subject} are stored as {','.join(stored)}{such_as(frameworks_with(cell, stored))}, but "
                         f"the outputs come from reading them as {','.join(read_as)}{such_as(known)}.",
-                        f"Take the gate blocks of {words if has_bias or label else 'W and R'} in the order {blocks}.",
+                        either(
+                            f"Read the gates in the order {', '.join(_GATE_NAMES[gate] for gate in stored)}",
+                            f"take the gate blocks of the model's {moved} in the order {blocks}",
+                        ),
                         (COMMON if known else OCCASIONAL) + rarity,
                         order=(stored, read_as),
                     )
@@ -54,7 +69,7 @@ def _gate_orders(cell: Cell, stored: str, has_bias: bool) -> list[Change]:
 
 
 _LAYOUTS = {
-    "transposed": "read as [inputs, gates x hidden] rather than [gates x hidden, inputs], that is, transposed whole",
+    "transposed": "read transposed: as [inputs, gates x hidden], not [gates x hidden, inputs]",
     "gates-transposed": "read with each gate's block transposed",
     "reshaped": "transposed and then reshaped back, as when reshape is used for transpose",
     "gates-reshaped": "transposed and reshaped back gate by gate, as when reshape is used for transpose",
@@ -76,7 +91,11 @@ _BUFFERS = {
 }
 
 
-_layout_change = partial(Change, "weight-layout", remedy="Store the matrices in the layout that the other side reads.")
+_layout_change = partial(
+    Change,
+    "weight-layout",
+    remedy="Store the weights in the layout that the code reads, or read them as they are stored.",
+)
 # Label, tensors, in words, added rarity.
 _MATRIX_SCOPES = (("", "wr", "W and R are", 0.0), (".W", "w", "W is", 0.5), (".R", "r", "R is", 0.5))
 _SCOPES_WITH_BIAS = (
@@ -152,8 +171,8 @@ def _buffer_orders(layer: Layer) -> Iterator[tuple[str, ...]]:
 
 
 _STRIDES = {
-    "input-stride": "gate k starts at row k x I, not k x H",
-    "short-stride": "gate k starts at row k x (H - 1), not k x H",
+    "input-stride": "gate k starts at row k x inputs, not k x hidden",
+    "short-stride": "gate k starts at row k x (hidden - 1), not k x hidden",
     "no-stride": "every gate reads the first block",
 }
 
@@ -166,7 +185,7 @@ def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
     """
     if len(layer.gates) == 1 or layer.hidden_size == 1:
         return
-    change = partial(Change, "weight-layout", remedy="Cut the gate blocks every H rows.", per_direction=False)
+    change = partial(Change, "weight-layout", remedy="Start gate k at row k x hidden.", per_direction=False)
     scopes = {"": ("wr", "W and R"), ".W": ("w", "W"), ".R": ("r", "R")}
     if layer.B is not None:
         scopes |= {"": ("wrb", "W, R and B"), ".WR": ("wr", "W and R"), ".B": ("b", "B")}
@@ -177,7 +196,7 @@ def gate_strides(layer: Layer, feed: Feed) -> Iterator[Change]:
             settings = sets("storage", **{f"{tensor}_blocks": stride for tensor in tensors})
             summary = f"The gate blocks of {subject} are cut at the wrong stride: {words}."
             if stride == "short-stride" and layer.input_size == layer.hidden_size - 1:
-                summary += " Here H - 1 is also the input size."
+                summary += " Here hidden - 1 is also the input size."
             yield change(stride + scope, settings, summary, rarity=RARE + 0.5 if scope else RARE)
     if layer.input_size != layer.output_size:
         wide, narrow = ("W", "R") if layer.input_size > layer.output_size else ("R", "W")
@@ -193,7 +212,10 @@ def bias(layer: Layer, feed: Feed) -> Iterator[Change]:
         return
 
     def change(label: str, summary: str, rarity: float, **values: object) -> Change:
-        remedy = "Check how each side loads the two halves of the bias."
+        remedy = (
+            "Add the input bias Wb to x @ W and the recurrent bias Rb to h @ R, once each. ONNX's B holds Wb and "
+            "then Rb."
+        )
         return Change("bias", label, sets("bias", **values), summary, remedy, rarity)
 
     for verb, scale, rarity in (("dropped", 0.0, COMMON), ("doubled", 2.0, 1.5)):
@@ -206,7 +228,7 @@ def bias(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.cell == "gru":  # elsewhere only the sum of the halves matters
         yield change("halves-swapped", "The input and recurrent halves of B are swapped.", 1.5, halves="swapped")
         for place, rarity in (("outside", COMMON), ("inside", 2.5)):
-            words = f"Both candidate biases are added {place} the reset product."
+            words = f"The GRU candidate's two biases are both added {place} the product with the reset gate."
             yield change(f"merged-{place}", words, rarity, halves=place)
         yield change("sum-twice", "The sum of Wb and Rb is used for both halves.", RARE, halves="sum-twice")
         yield change("inner-dropped", "The candidate's recurrent bias is dropped.", 1.5, inner_dropped=True)
@@ -257,7 +279,7 @@ def forget_constant(value: float) -> Change:
         f"A constant of {value:.4g} is added to the forget gate{known}."
         if value > 0
         else f"The forget gate lacks a constant of {-value:.4g} that the stored bias holds{known}.",
-        f"Add {value:.4g} to the forget block of the bias.",
+        either("Use the stored bias as it is", f"add {value:.4g} to the forget block of the model's bias"),
         COMMON if usual else RARE,
         fitted=not usual,
         constant=Constant("forget", value, forget_constant, starts=_FORGET_STARTS),
@@ -293,7 +315,7 @@ def in_the_other_order(layer: Layer, feed: Feed) -> Iterator[Change]:
             "bias",
             f"constant+1.{gate}",
             sets("bias", forget_constant=1.0, constant_gate=gate),
-            f"A forget constant of 1 is added to the block that is then used as {gate}.",
+            f"The forget bias of 1 is added to the wrong gate: the block that is then used as {gate}.",
             "Add the constant after reordering the gates.",
             per_direction=False,
             beside="gate-order",
@@ -302,7 +324,9 @@ def in_the_other_order(layer: Layer, feed: Feed) -> Iterator[Change]:
 
 def not_loaded(layer: Layer, lowest: Layer) -> Iterator[Change]:
     """Yield the ways in which a layer above the lowest of a stack lacks its weights, or is left out."""
-    change = partial(Change, "weight-layout", remedy="Check that every layer is loaded.", per_direction=False)
+    change = partial(
+        Change, "weight-layout", remedy="Load each layer's own weights, and run every layer.", per_direction=False
+    )
     shapes = [np.shape(getattr(layer, name)) for name in "WRBP"]
     lowest_shapes = [np.shape(getattr(lowest, name)) for name in "WRBP"]
     if shapes == lowest_shapes and not np.array_equal(layer.R, lowest.R):

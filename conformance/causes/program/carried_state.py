@@ -46,7 +46,7 @@ def not_carried(situation: Situation) -> Iterator[Change]:
         "state",
         "not-carried-between-calls",
         (),
-        "The state is not carried round the loop: every call starts from the state that the first was given.",
+        "The state is not carried from call to call: every call starts from the state that the first was given.",
         "Feed each final state into the next call.",
         LIKELIEST,
         nodes=situation.repeated[:1],

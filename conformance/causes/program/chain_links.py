@@ -54,7 +54,7 @@ def _misread_matrix(at: int, link: Dense) -> Iterator[Change]:
 
 
 def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Iterator[Change]:
-    remedy, without = "Follow the chain that the file states.", _replacing(at, None)
+    remedy, without = "Compute the same layers, in the same order, as the model's file states.", _replacing(at, None)
     if isinstance(link, Function):
         yield _change("activation", "link-left-out", after, f"The {link} after {after} is left out.", remedy, without)
         for name in _USUAL_FUNCTIONS:
@@ -68,7 +68,7 @@ def _of_stated_link(at: int, link: ChainLink, after: str, chain: Chain) -> Itera
     elif isinstance(link, Dense) and len(set(link.matrix.shape)) == 1:
         yield _change("wiring", "dense-left-out", after, f"The dense layer {after} is left out.", remedy, without)
     elif isinstance(link, StepMasking):
-        summary = f"The model's {link} is ignored: they are computed like any other."
+        summary = f"The model's {link} is ignored: masked steps are computed like any other."
         yield _change("padding", "masking-left-out", link.name, summary, remedy, without)
     elif isinstance(link, Reversal):
         summary = f"The output of {after} is in the order of its input, but Keras leaves it reversed in time."

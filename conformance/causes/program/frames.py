@@ -17,8 +17,8 @@ from conformance.wording import counted
 _MOST_LATE = 3  # steps of delay that are tried unprompted
 _MOST_BLIND_STEPS = 12  # up to this length every frame is tried, if the outputs do not point to one
 _SILENCE = -1  # in place of a frame's index: zeros
-_REMEDY = "Check how the other side buffers, counts and indexes its frames."
-_UNREPAIRABLE = "frames are buffered outside the model, so mend the side that loses count of them"
+_REMEDY = "Feed every frame once, in order. Check how frames are buffered, counted and indexed."
+_UNREPAIRABLE = "frames are buffered outside the model, so fix the code that feeds them"
 
 
 @setting

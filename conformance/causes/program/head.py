@@ -43,7 +43,7 @@ def dropout(situation: Situation) -> Iterator[Change]:
         "dropout",
         (),
         f"Dropout is left on, with a rate of {rate:.2g}: some values are zero, and the rest are scaled up.",
-        "Put the other side in evaluation mode: model.eval() in torch, training=False in Keras.",
+        "Compute the outputs in evaluation mode: model.eval() in torch, training=False in Keras.",
         RAREST,
         fitted=True,
         effect=EditOutputs(lambda outputs: outputs | {name: outputs[name] * factors[name] for name in factors}),
@@ -91,10 +91,10 @@ def head_without_bias(situation: Situation) -> Iterator[Change]:
             "head-bias-lost",
             (),
             "The dense layer after the recurrent ones lacks its bias.",
-            "Load that layer's bias on the other side.",
+            "Load that layer's bias, and add it.",
             RAREST,
             effect=EditOutputs(partial(_without_biases, without, biases)),
-            unrepairable="the head lies outside the recurrent nodes",
+            unrepairable="that dense layer is outside the recurrent nodes",
         )
 
 

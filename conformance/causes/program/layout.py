@@ -23,7 +23,7 @@ def layout_ignored(situation: Situation) -> Iterator[Change]:
         "axes",
         "layout-ignored",
         (),
-        "The layout attribute is ignored: batch-first tensors are read and written as time first.",
+        "The model has layout=1 (batch first), but its tensors are read and written as time first.",
         "Transpose the inputs and outputs around the node, and leave layout at 0.",
         LIKELIEST,
         nodes=(call.node,),

@@ -22,11 +22,11 @@ def _change(label: str, summary: str, effect: Edit, node: str | None = None) -> 
         label,
         (),
         summary,
-        "Check which tensor the other side returns or saves under each name.",
+        "Return or save the same tensor under each name on both sides.",
         RAREST,
         nodes=(node,) if node else (),
         effect=effect,
-        unrepairable="the layer computes the right values, so mend the side that picks them up",
+        unrepairable="the layer computes the right values, so fix the code that returns or saves them",
     )
 
 
@@ -74,7 +74,7 @@ def one_row_for_all(situation: Situation) -> Iterator[Change]:
     """Yield a batch in which every row repeats one row's outputs or inputs."""
     if not situation.calls or situation.calls[0].feed.batch < 2:
         return
-    remedy = "Check that the other side moves on by one row's stride for each row of the batch."
+    remedy = "Advance the pointer or index by one row's stride for each row of the batch."
     top, (lowest, _, feed) = situation.calls[-1].node, situation.calls[0]
     differs_otherwise = feed.initial_h is not None or feed.lengths is not None
     for name, row in (("first", 0), ("last", -1)):

@@ -57,7 +57,7 @@ def _gathers(sizes: list[int]) -> Iterator[tuple[str, str, Gather]]:
     for order in orders:
         yield "out-of-order", f"have their shards out of order: {list(order)}", partial(_in_order, order)
     for shard in usual:
-        words = f"hold a single device's share: shard {shard}"
+        words = f"hold only one device's part of the batch: shard {shard}"
         yield "one-share", words, partial(_in_order, (shard,))
         yield "one-share", f"{words}, repeated", partial(_repeated, shard)
         yield "one-share", f"{words}, among zeros", partial(_among_zeros, shard, sum(sizes[:shard]))

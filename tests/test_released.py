@@ -67,7 +67,7 @@ def test_a_report_still_tells_its_causes_boundaries_and_changes(command):
     said = " ".join(done.stdout.split())
     assert done.returncode == 1
     assert "call.cached-state" in said
-    assert "Wrong from hidden_size 17 when it is not a multiple of 8" in said
+    assert "Affects models with a hidden_size of 17 or more (not a multiple of 8)" in said
     assert "Since the baseline, 2 results changed" in said
     assert "No longer occurs: the known deviation crash" in said
 

@@ -41,12 +41,12 @@ def condition(finding: Finding, report: Report, brief: bool = False) -> list[str
         return list(dict.fromkeys(boundary.headline if brief else str(boundary) for boundary in finding.boundaries))
     is_by_design = finding.status in ("unsupported", "fallback")
     if finding.triggers and (is_by_design or len(finding.triggers) <= _MOST_RULES):
-        return [f"Seen {conditions.when(finding.triggers)}."]
+        return [conditions.seen_in(finding.triggers)]
     shared = conditions.in_common([report.features[result.case] for result in finding.results])
     if shared and finding.status != "mismatch":  # beside a cause, it would be read as a part of it
-        return [f"In every case that shows it, {shared}."]
+        return [f"Seen only in {shared}."]
     cases = sorted({result.case for result in finding.results}, key=lambda case: (len(case), case))
-    return [f"Seen in {listed(cases, _CASES_NAMED)}."]
+    return [f"Seen in the {plural('case', len(cases))} {listed(cases, _CASES_NAMED)}."]
 
 
 def smallest_case(finding: Finding) -> str:

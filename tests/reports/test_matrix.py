@@ -69,12 +69,12 @@ def test_a_graph_without_the_operator_says_nothing_of_it():
 
 
 def test_conditions_are_sentences():
-    assert conditions.when([(Condition("fed", ("B",)),)]) == "when B is a graph input but W and R are not"
+    assert conditions.seen_in([(Condition("fed", ("B",)),)]) == "Seen in models with only B as a graph input."
     clipped = Condition("clipped", (True,))
     rules = [
         (clipped, Condition("cell", ("gru-after",))),
         (Condition("cell", ("gru-before",)), clipped),
         (Condition("hidden_size", range=Range(min=17)), Condition("bias", (False,))),
     ]
-    expected = "when the cell is a GRU and clip is set; or when there is no bias and hidden_size is at least 17"
-    assert conditions.when(rules) == expected
+    expected = "Seen in GRUs with clip set; and in models with no bias and a hidden_size of 17 or more."
+    assert conditions.seen_in(rules) == expected

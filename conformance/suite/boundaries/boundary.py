@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from conformance.suite.conditions.condition import Condition, Keys
-from conformance.suite.conditions.phrases import VALUES_SHOWN, phrase
+from conformance.suite.conditions.phrases import PADDED_ROWS, VALUES_SHOWN, any_of, models_with, phrase
 
 
 class Boundary(msgspec.Struct, frozen=True):
@@ -35,36 +35,32 @@ class Boundary(msgspec.Struct, frozen=True):
 
     @property
     def headline(self) -> str:
-        verb = "crashes" if self.is_crash else "wrong"
-        needed, choices = [], []
-        for condition in self.conditions:
-            if condition.is_usual:
-                continue
-            if condition.equals:
-                needed.append(f"when {condition.key} equals {condition.equals}")
-            elif condition.range:
-                needed.append(condition.range.spelled(condition.key))
-            else:
-                choices.append(phrase(condition.key, condition.values))
-        if choices:
-            needed.append(f"when {', and '.join(choices)}")
-        if len(needed) > 1:
-            needed[-1] = f"and {needed[-1]}"
-        clauses = [f"{verb} {', '.join(needed) or 'even in a plain case'}"]
+        """What it affects. The conditions that a plain case meets are left to `str`, unless they limit a size."""
+        needed = [condition for condition in self.conditions if not condition.is_usual or _is_narrow(condition)]
+        affected = models_with(needed) if needed else "even the simplest models"
+        others = [condition for condition in self.conditions if condition.key != "export" or not condition.is_usual]
+        if [phrase(condition) for condition in others] == [PADDED_ROWS]:
+            affected = f"any batch with {PADDED_ROWS}"
+        sentences = [f"Affects {affected}."]
         if self.call:
-            clauses = ["right in a fresh session", f"{verb} on {self.call}", *needed]
+            sentences.append(f"A session's first call is right, and it goes wrong on {self.call}.")
         if self.place:
-            clauses.append(self.place)
-        sentence = ", ".join(clauses)
-        return f"{sentence[0].upper()}{sentence[1:]}."
+            sentences.append(f"The error shows {self.place}.")
+        if not self.is_complete:
+            sentences.append("The search for what it affects was cut short, so other models may have it too.")
+        return " ".join(sentences)
 
     def __str__(self) -> str:
-        text = self.headline
-        if rights := [_counterpart(condition) for condition in self.conditions if condition.excluded]:
-            text += f" It is right if instead {'; or '.join(rights)}."
-        if not self.is_complete:
-            text += " The search for the boundary was cut short, so it may be wider."
-        return text
+        rights = [_counterpart(condition) for condition in self.conditions if condition.excluded]
+        if not rights:
+            return self.headline
+        return f"{self.headline} It goes away with {'; or with '.join(rights)}."
+
+
+def _is_narrow(condition: Condition) -> bool:
+    """Return whether it leaves out larger sizes."""
+    span = condition.range
+    return bool(condition.equals or (span and (span.max is not None or span.multiple_of or span.not_multiple_of)))
 
 
 def _counterpart(condition: Condition) -> str:
@@ -72,4 +68,4 @@ def _counterpart(condition: Condition) -> str:
     passing = list(condition.excluded or ())
     if condition.range or condition.equals:
         passing = sorted(sorted(passing, key=lambda value: abs(value - min(condition.values)))[:VALUES_SHOWN])
-    return phrase(condition.key, passing)
+    return any_of(condition.key, passing)

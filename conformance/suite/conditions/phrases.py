@@ -1,139 +1,174 @@
-"""A case's keys in words: "B is a graph input but W and R are not" for fed = "B"."""
+"""Conditions on a case in words, such as "GRUs with linear_before_reset=0 and padded rows"."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from conformance.exporters.registry import maker_of, title_of
+from conformance.suite.conditions.condition import Condition
 from conformance.suite.conditions.ranges import number
-from conformance.wording import listed
 
 VALUES_SHOWN = 5
 CELL_NAMES = {"rnn": "RNN", "gru-before": "reset-before GRU", "gru-after": "reset-after GRU", "lstm": "LSTM"}
-# For a feature that is on or off: what to say when it holds, and when it does not.
+PADDED_ROWS = "padded rows"
+_RESETS = {"gru-before": "linear_before_reset=0", "gru-after": "linear_before_reset=1"}
+_UNPADDED = {"none", "full"}
+_ENOUGH_KINDS = 3  # of padding or of activations, to speak of them all if none of them passed
+
+# Each phrase follows "with". For a feature that is on or off: what to say when it holds, and when it does not.
 _SWITCHES = {
-    "bias": ("there is a bias", "there is no bias"),
-    "peepholes": ("there are peepholes", "there are no peepholes"),
-    "coupled": ("input_forget is 1", "input_forget is 0"),
-    "clipped": ("clip is set", "clip is not set"),
-    "padded": ("rows are padded", "no row is padded"),
-    "empty_rows": ("a row has length 0", "no row has length 0"),
-    "projected": ("the LSTM has a projection", "there is no projection"),
-    "other_activations": ("the activations are not the defaults", "the activations are the defaults"),
-    "directional_activations": ("each direction has its own activations", "the directions share their activations"),
-    "omitted_parameters": ("an alpha or beta is omitted", "no alpha or beta is omitted"),
-    "packed": ("the states are packed in one tensor", "each state is a tensor of its own"),
-    "overridable": ("a feed overrides an initializer", "no initializer is overridden"),
+    "bias": ("a bias", "no bias"),
+    "peepholes": ("peepholes", "no peepholes"),
+    "coupled": ("input_forget=1", "input_forget=0"),
+    "clipped": ("clip set", "no clip"),
+    "padded": (PADDED_ROWS, "no padded rows"),
+    "empty_rows": ("a row of length 0", "no row of length 0"),
+    "projected": ("a projection", "no projection"),
+    "other_activations": ("non-default activations", "the default activations"),
+    "directional_activations": ("other activations in each direction", "the same activations in each direction"),
+    "omitted_parameters": ("an activation's alpha or beta omitted", "no alpha or beta omitted"),
+    "packed": ("the states packed in one tensor", "a tensor for each state"),
+    "overridable": ("an input that overrides an initializer", "no initializer overridden"),
 }
 _VALUES = {
-    ("activations", ""): "the activations are the defaults",
-    ("clip", 0): "clip is not set",
-    ("layout", 0): "time comes first (layout=0)",
-    ("layout", 1): "the batch comes first (layout=1)",
-    ("initial", "all"): "initial states are given",
-    ("initial", "none"): "no initial state is given",
-    ("initial", "h"): "only initial_h is given",
-    ("initial", "c"): "only initial_c is given",
-    ("lengths", "none"): "sequence_lens is omitted",
-    ("lengths", "full"): "every length is the whole sequence",
-    ("lengths", "ragged"): "the lengths differ and are sorted",
-    ("lengths", "unsorted"): "the lengths differ",
-    ("lengths", "short"): "every length is less than the whole sequence",
-    ("lengths", "empty"): "a row has length 0",
-    ("lengths", "junk"): "the padding holds large values",
-    ("outputs", "all"): "every output is asked for",
-    ("fed", ""): "the weights are initializers",
-    ("fed", "WRB"): "W, R and B are graph inputs",
-    ("export", "node"): "the model uses the operator",
-    ("export", "scan"): "the model is a Scan of primitive operators",
-    ("export", None): "torch runs its own module",
-    ("mode", "cudnn"): "cuDNN is on",
-    ("mode", "no-cudnn"): "cuDNN is off",
-    ("dtype", "tf32"): "TF32 is on",
-    ("written_out", "none"): "defaults are left out",
-    ("written_out", "attributes"): "default attributes are written out",
-    ("written_out", "names"): "omitted inputs and outputs have empty names",
-    ("non_finite", "none"): "every input is finite",
-    ("non_finite", "nan"): "X holds a NaN",
-    ("non_finite", "inf"): "X holds an infinity",
-    ("non_finite", "nan-padding"): "the padding holds NaN",
-    ("non_finite", "inf-padding"): "the padding holds infinities",
-    ("non_finite", "nan-h"): "initial_h holds a NaN",
-    ("non_finite", "nan-c"): "initial_c holds a NaN",
-    ("non_finite", "inf-c"): "initial_c holds an infinity",
+    ("activations", ""): "the default activations",
+    ("clip", 0): "no clip",
+    ("layout", 0): "time first (layout=0)",
+    ("layout", 1): "the batch first (layout=1)",
+    ("initial", "all"): "initial states",
+    ("initial", "none"): "no initial state",
+    ("initial", "h"): "initial_h alone",
+    ("initial", "c"): "initial_c alone",
+    ("lengths", "none"): "no sequence_lens",
+    ("lengths", "full"): "sequence_lens that pad no row",
+    ("lengths", "ragged"): "rows sorted by length",
+    ("lengths", "unsorted"): "rows of unsorted lengths",
+    ("lengths", "scattered"): "rows of scattered lengths",
+    ("lengths", "short"): "padding in every row",
+    ("lengths", "empty"): "a row of length 0",
+    ("lengths", "junk"): "large values in the padding",
+    ("outputs", "all"): "every output requested",
+    ("fed", ""): "the weights as initializers",
+    ("export", "node"): "an RNN, GRU or LSTM node",
+    ("export", "scan"): "the cell written out in a Scan",
+    ("export", None): "torch's own module",
+    ("mode", "cudnn"): "cuDNN on",
+    ("mode", "no-cudnn"): "cuDNN off",
+    ("dtype", "tf32"): "TF32 on",
+    ("written_out", "none"): "default attributes left out",
+    ("written_out", "attributes"): "default attributes written out",
+    ("written_out", "names"): "empty names for omitted inputs and outputs",
+    ("non_finite", "none"): "finite inputs",
+    ("non_finite", "nan"): "a NaN in X",
+    ("non_finite", "inf"): "an infinity in X",
+    ("non_finite", "nan-padding"): "NaN in the padding",
+    ("non_finite", "inf-padding"): "infinities in the padding",
+    ("non_finite", "nan-h"): "a NaN in initial_h",
+    ("non_finite", "nan-c"): "a NaN in initial_c",
+    ("non_finite", "inf-c"): "an infinity in initial_c",
 }
-_SUBJECTS = {
-    "direction": "the direction is",
-    "dtype": "the type is",
-    "shapes": "shapes are",
-    "opset": "the opset is",
-    "lengths": "the lengths are",
-    "activations": "the activations are",
-    "initial": "the initial states given are",
-    "outputs": "the outputs asked for are",
-    "fed": "the weights that are graph inputs are",
-    "non_finite": "the value that is not finite is",
-    "functions": "an activation is",
-    "family": "the family is",
-    "memory": "the inputs are",
-    "steps": "the number of steps is",
-    "batch": "the batch size is",
-    "layers": "the number of layers is",
+# Where a key's values go. Any other key is followed by them.
+_FRAMES = {
+    "direction": "direction={}",
+    "dtype": "{} tensors",
+    "shapes": "{} shapes",
+    "lengths": "the lengths {}",
+    "activations": "the activations {}",
+    "functions": "the activation {}",
+    "family": "the kind of case {}",
+    "memory": "{} input arrays",
+    "steps": "a sequence length of {}",
+    "batch": "a batch size of {}",
+    "layers": "a layer count of {}",
+    "threads": "a thread count of {}",
+    "repeats": "a call repeated {} times",
+    "hidden_size": "a hidden_size of {}",
+    "input_size": "an input_size of {}",
+    "projection": "a proj_size of {}",
+    "preactivation": "gate inputs of magnitude {}",
+    "cell_state": "a cell state of magnitude {}",
+    "hidden_state": "an initial h of magnitude {}",
+    "input_scale": "inputs scaled by {}",
+    "row_scale": "one row scaled by {}",
+    "scale": "weights scaled by {}",
 }
-_MOST_PHRASES = 2  # of one key. More values are listed after its subject
 
 
-def phrase(key: str, values: Sequence[Any]) -> str:
+def models_with(conditions: Sequence[Condition]) -> str:
+    """Return the models that meet all these conditions, as a plural noun."""
+    cells = {cell for condition in conditions if condition.key == "cell" for cell in condition.values}
+    features = [phrase(condition) for condition in conditions if condition.key != "cell"]
+    if len(cells) == 1 and (reset := _RESETS.get(*cells)):
+        return f"GRUs with {joined([reset, *features])}"
+    noun = joined(_cell_names(cells, "s")) or "models"
+    if not features:
+        return noun
+    return f"{noun}{',' if ' and ' in noun else ''} with {joined(features)}"
+
+
+def phrase(condition: Condition) -> str:
+    """Return one condition, in words that follow "with"."""
+    key, values, right = condition.key, condition.values, set(condition.excluded or ())
+    if condition.equals:
+        return f"{key} equal to {condition.equals}"
+    if condition.range:
+        return _framed(key, condition.range.spelled())
+    if key == "lengths" and len(values) >= _ENOUGH_KINDS and right <= _UNPADDED and _UNPADDED.isdisjoint(values):
+        return PADDED_ROWS
+    if key == "activations" and len(values) >= _ENOUGH_KINDS and right == {""}:
+        return f'non-default activations (such as "{values[0]}")'
+    return any_of(key, values)
+
+
+def any_of(key: str, values: Sequence[Any]) -> str:
     """Return the words for a key that has one of these values."""
     if key == "cell":
-        return f"the cell is {_any_cell(values)}"
-    special = [_special_phrase(key, value) for value in values]
-    if all(special) and len(special) <= _MOST_PHRASES:
-        return " or ".join(special)
-    return f"{subject(key)} {any_of(values)}"
+        return f"the cell {joined(_cell_names(set(values)), 'or')}"
+    special = [words for value in values if (words := _special_phrase(key, value))]
+    named = [_written(key, value) for value in values if not _special_phrase(key, value)]
+    if len(named) > VALUES_SHOWN + 1:
+        named[VALUES_SHOWN:] = [f"{len(named) - VALUES_SHOWN} others"]
+    return joined([*special, *([_framed(key, joined(named, "or"))] if named else [])], "or")
 
 
-def subject(key: str) -> str:
-    return _SUBJECTS.get(key, f"{key} is")
+def joined(words: Sequence[str], conjunction: str = "and") -> str:
+    """Return "a, b and c". A comma sets the last apart if the items are lists themselves."""
+    if len(words) < 2:
+        return "".join(words)
+    comma = "," if any(" or " in item or " and " in item for item in words[:-1]) else ""
+    return f"{', '.join(words[:-1])}{comma} {conjunction} {words[-1]}"
 
 
-def any_of(values: Sequence[Any]) -> str:
-    words = [_written(value) for value in values]
-    if len(words) == 1 or len(words) > VALUES_SHOWN:
-        return listed(words, VALUES_SHOWN)
-    return f"{', '.join(words[:-1])} or {words[-1]}"
+def _cell_names(cells: set[str], ending: str = "") -> list[str]:
+    names = {cell: f"{name}{ending}" for cell, name in CELL_NAMES.items()}
+    for cell, reset in _RESETS.items():
+        names[cell] = f"GRU{ending}" if cells >= set(_RESETS) else f"GRU{ending} ({reset})"
+    return list(dict.fromkeys(name for cell, name in names.items() if cell in cells))
 
 
-def _written(value: Any) -> str:
+def _framed(key: str, values: str) -> str:
+    return _FRAMES.get(key, f"{key} {{}}").format(values)
+
+
+def _written(key: str, value: Any) -> str:
     if value in ("", None):
         return "none"
+    if key == "activations":
+        return f'"{value}"'
     return number(value) if isinstance(value, int | float) else str(value)
 
 
 def _special_phrase(key: str, value: Any) -> str:
     """Return a value's special phrase, or nothing for one that is simply named."""
     if isinstance(value, bool):
-        on, off = _SWITCHES.get(key, (f"{key} is on", f"{key} is off"))
+        on, off = _SWITCHES.get(key, (f"{key} on", f"{key} off"))
         return on if value else off
     if (key, value) in _VALUES:
         return _VALUES[key, value]
     if key == "fed":
-        return _fed(value)
+        only = "" if value == "WRB" else "only "
+        return f"{only}{joined(value)} as {'graph inputs' if len(value) > 1 else 'a graph input'}"
     if key == "outputs":
-        return f"only {value.replace('+', ' and ')} {'are' if '+' in value else 'is'} asked for"
+        return f"only {value.replace('+', ' and ')} requested"
     if key == "export" and maker_of(value):
-        return f"the model comes from {title_of(value)}"
+        return f"a graph from {title_of(value)}"
     return ""
-
-
-def _any_cell(cells: Sequence[str]) -> str:
-    names = {"rnn": "an RNN", "gru-before": "a reset-before GRU", "gru-after": "a reset-after GRU", "lstm": "an LSTM"}
-    if "gru-before" in cells and "gru-after" in cells:
-        names |= {"gru-before": "a GRU", "gru-after": "a GRU"}
-    return any_of(list(dict.fromkeys(name for cell, name in names.items() if cell in cells)))
-
-
-def _fed(fed: str) -> str:
-    others = " and ".join(name for name in "WRB" if name not in fed)
-    if len(fed) == 1:
-        return f"{fed} is a graph input but {others} are not"
-    return f"{' and '.join(fed)} are graph inputs but {others} is not"

@@ -31,24 +31,19 @@ class Range(Struct, frozen=True, omit_defaults=True):
             return False
         return not self.not_multiple_of or value % self.not_multiple_of != 0
 
-    def limits(self, key: str) -> str:
+    def spelled(self) -> str:
+        """Return words such as "17 or more (not a multiple of 8)"."""
         if self.min is None:
-            return f"at any {key}" if self.max is None else f"up to {key} {number(self.max)}"
-        if self.max is None:
-            return f"from {key} {number(self.min)}"
-        if self.max == self.min:
-            return f"at {key} {number(self.min)}"
-        return f"from {key} {number(self.min)} to {number(self.max)}"
-
-    def spelled(self, key: str) -> str:
-        """Return words such as "from hidden_size 17 when it is not a multiple of 8"."""
+            limits = "any size" if self.max is None else f"{number(self.max)} or less"
+        elif self.max is None:
+            limits = f"{number(self.min)} or more"
+        else:
+            limits = number(self.min) if self.max == self.min else f"{number(self.min)} to {number(self.max)}"
         if self.not_multiple_of:
-            return f"{self.limits(key)} when it is not a multiple of {self.not_multiple_of}"
+            return f"{limits} (not a multiple of {self.not_multiple_of})"
         if self.remainder:
-            return f"{self.limits(key)} when it is {self.remainder} more than a multiple of {self.multiple_of}"
-        if self.multiple_of:
-            return f"{self.limits(key)} when it is a multiple of {self.multiple_of}"
-        return self.limits(key)
+            return f"{limits} ({self.remainder} more than a multiple of {self.multiple_of})"
+        return f"{limits} (a multiple of {self.multiple_of})" if self.multiple_of else limits
 
 
 def read_range(table: Mapping[str, Any]) -> Range:

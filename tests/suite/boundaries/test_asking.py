@@ -76,7 +76,7 @@ def test_a_vector_tail_is_one_finding_with_its_threshold_remainder_and_units():
     assert conditions_of(boundary)["hidden_size"].range == Range(min=17, not_multiple_of=8)
     assert conditions_of(boundary)["bias"].excluded == (False,)
     assert boundary.smallest == {"cell": "rnn", "hidden_size": 17}
-    sentence = "Wrong from hidden_size 17 when it is not a multiple of 8, first in the last unit only."
+    sentence = "with a hidden_size of 17 or more (not a multiple of 8). The error shows first in the last unit only."
     assert sentence in " ".join(finding_text.in_full(finding, tail_run()[0]))
 
 
@@ -125,7 +125,7 @@ def test_a_case_that_fails_under_a_more_exact_name_is_not_called_right():
 
 def test_a_later_call_is_told_from_the_first():
     (result,) = report_on("testing.kernel:StaleState", {"initial": "none"}).results
-    assert str(result.boundaries[0]).startswith("Right in a fresh session, wrong on its second call")
+    assert "first call is right, and it goes wrong on its second call" in str(result.boundaries[0])
 
 
 def test_a_fault_of_values_is_not_put_down_to_the_call_that_shows_it():
@@ -151,12 +151,12 @@ def test_a_magnitude_is_bisected():
 
 def test_a_crash_has_a_boundary_too():
     (result,) = report_on(f"{HERE}:Exhausted", {"batch": 100, "direction": "reverse"}).results
-    assert str(result.boundaries[0]).startswith("Crashes from batch 41.")
+    assert str(result.boundaries[0]).startswith("Affects models with a batch size of 41 or more.")
 
 
 def test_sizes_that_have_to_coincide_are_said_to():
     (result,) = report_on(f"{HERE}:Square", {"cell": "rnn", "input_size": 5}).results
-    assert str(result.boundaries[0]).startswith("Wrong when input_size equals hidden_size")
+    assert str(result.boundaries[0]).startswith("Affects models with input_size equal to hidden_size")
 
 
 def test_causes_from_simple_cases_are_confirmed_together_past_the_limit_of_four():

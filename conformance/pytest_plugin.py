@@ -59,7 +59,8 @@ class ModelOnRuntime(pytest.Item):
         if not report.conforms:
             pytest.fail(click.unstyle(terminal.render(report)), pytrace=False)
         if not any(result.status == "pass" for result in report.results):
-            pytest.xfail(printable(" ".join(dict.fromkeys(result.known or "" for result in report.results))))
+            reasons = " ".join(dict.fromkeys(result.known or "" for result in report.results))
+            pytest.xfail(printable(f"Known: {reasons}"))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

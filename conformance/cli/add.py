@@ -42,6 +42,8 @@ def command(files: tuple[str, ...], name: str | None, project: Path | None, **ta
     path = project or Path(PROJECT_FILE)
     name, entry = add(path, name, {key: table[key] for key in ("module", "weights", "onnx", "inputs", "stream")})
     flags = ["--project", str(project)] if project else []
-    click.echo(printable(f"Added to {path}:\n\n{entry}\n\nNext, store its golden and check it:"))
+    click.echo(
+        printable(f"Added to {path}:\n\n{entry}\n\nNext, store its expected outputs (its golden), and check it:")
+    )
     for words in (["regenerate-golden", *flags, "-k", name], ["run", *flags]):
         click.echo(printable(f"  conformance {shlex.join(words)}"))

@@ -46,4 +46,6 @@ def command(runtime: str, first: str | None, last: str | None, provider: str, **
         click.echo(printable(f"\nNo change: {runtime} {found.before} and {found.after} give the same results."))
         raise SystemExit(1)
     where = " or ".join([*found.between, found.after])
-    click.echo(printable(f"\nIt changed in {runtime} {where}. The release before that is {found.before}."))
+    click.echo(
+        printable(f"\nIt changed in {runtime} {where}. The last release that behaves the old way is {found.before}.")
+    )

@@ -1,5 +1,6 @@
 """`conformance export`."""
 
+import shlex
 from pathlib import Path
 from typing import Literal
 
@@ -43,8 +44,7 @@ def command(
     written = write_test_data(folder, cases, locations, export, convention)
     rest = ""
     if written < len(cases):
-        rest = f"; the other {len(cases) - written} cannot be expressed this way"
+        rest = f"; the other {len(cases) - written} cannot be written as such files"
     click.echo(printable(f"Wrote {written} of {len(cases)} cases to {folder}{rest}."))
-    click.echo(
-        "Save each result beside its inputs, as output_0.pb, Y.npy or Y.bin. Then: conformance run --outputs DIR"
-    )
+    click.echo("Run each model, and save each result beside its inputs, as output_0.pb, Y.npy or Y.bin. Then run:")
+    click.echo(printable(f"  {shlex.join(['conformance', 'run', '--outputs', str(folder), *locations.flags])}"))

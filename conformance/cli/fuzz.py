@@ -35,26 +35,25 @@ from conformance.wording import counted
 def command(save: Path | None, **chosen: Any) -> None:
     """Try random models on a runtime, and shrink and diagnose each distinct failure."""
     from conformance.fuzzing.campaign import fuzz
-    from conformance.reports.finding_text import account
+    from conformance.reports.finding_text import account, label
     from conformance.suite.catalogue.loading import entry_for
+    from conformance.suite.results.findings import party_of
 
     refuse_overwriting([save], chosen["known_deviations"])
     campaign = fuzz(**chosen)
     for case, result in campaign.failures:
-        lines = [
-            f"{result.status}: {result.case} on {result.setup}",
-            *account(result),
-            "",
-            *entry_for(case).splitlines(),
-        ]
+        heading = f"{label(result).capitalize()}: {party_of(result)}, in {result.case} (export: {result.setup})"
+        lines = [heading, *account(result), "", "As a catalogue entry:", *entry_for(case).splitlines()]
         click.echo("\n".join(map(printable, lines)) + "\n")
     if save and campaign.failures:
         write_text(save, "\n".join(dict.fromkeys(entry_for(case).strip() + "\n" for case, _ in campaign.failures)))
-    tally = Counter(f"known {result.status}" if result.known else result.status for result in campaign.results)
-    statuses = ", ".join(f"{number} {status}" for status, number in tally.most_common()) or "no results"
-    click.echo(f"Seed {chosen['seed']}: {counted(campaign.cases, 'case')}; {statuses}.")
-    verdict = f"{counted(len(campaign.failures), 'distinct failure')}."
+        click.echo(printable(f"Wrote the failing cases to {save}."))
+    tally = Counter("passed" if result.status == "pass" else label(result) for result in campaign.results)
+    outcomes = ", ".join(f"{outcome}: {number}" for outcome, number in tally.most_common()) or "none ran"
+    checks = counted(len(campaign.results), "check")
+    click.echo(f"Seed {chosen['seed']}: {counted(campaign.cases, 'random case')}, {checks} ({outcomes}).")
+    verdict = f"Found {counted(len(campaign.failures), 'distinct failure')}."
     if not campaign.conforms and not campaign.failures:
         verdict += " Nothing passed, so nothing is shown to conform."
-    click.echo(verdict)
+    click.echo(f"Interrupted before the search was over. {verdict}" if campaign.interrupted else verdict)
     raise SystemExit(130 if campaign.interrupted else int(not campaign.conforms))

@@ -48,19 +48,23 @@ def command(
         lines = [f"  {name}: {reason}" for name, reason in sorted(done.rejected.items())]
         advice = "Nothing was written."
         if not scope.project:
-            advice += " For a chaotic or saturated case, lower its `scale` or change its `seed`."
+            advice += (
+                " If a case is chaotic (it amplifies rounding) or saturated, lower its `scale` or change its `seed`."
+            )
         raise InputError("\n".join(["these cases cannot have a golden:", *lines, advice]))
     if check or scope.project:
         for name, defect in sorted(done.changed.items())[: None if scope.project else _MOST_LISTED]:
             moved = f"; its outputs differ by up to {done.moved[name]:.1e}" if name in done.moved else ""
             click.echo(printable(f"  {name} {'is' if check else 'was'} {defect}{moved}"))
     checks = ", ".join(f"{count} against {name}" for name, count in sorted(done.cross_checks.items()))
-    click.echo(f"{done.unchanged} unchanged, {len(done.changed)} {'out of date' if check else 'written'}.")
-    click.echo(f"Cross-checked: {checks}.")
+    if checks:
+        click.echo(f"Cross-checked with a second implementation: {checks}.")
+    fate = "out of date" if check else "written"
+    click.echo(f"Goldens (the expected outputs): {done.unchanged} unchanged, {len(done.changed)} {fate}.")
     if done.orphans:
         fate = "were deleted" if prune and not check else "are kept; --prune deletes them"
         where = "project" if scope.project else "catalogue"
         click.echo(f"{len(done.orphans)} goldens belong to no case in this {where}, and {fate}.")
     if check and done.changed:
-        click.echo(printable(f"Mend them with: {locations.mending_command(pattern)}"))
+        click.echo(printable(f"Store new ones with: {locations.mending_command(pattern)}"))
         raise SystemExit(1)

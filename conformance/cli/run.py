@@ -10,9 +10,11 @@ import click
 
 from conformance.cli import options
 from conformance.cli.sections import Sectioned
+from conformance.errors import InputError
 from conformance.files.atomic import refuse_overwriting
 from conformance.reports.text import printable
 from conformance.suite.interruption import Interrupted, one_interruption
+from conformance.wording import counted
 
 if TYPE_CHECKING:
     from conformance.suite.results.report import Report
@@ -111,7 +113,8 @@ def command(
         from conformance.reports.stored.reading import read_report
 
         earlier = read_report(baseline, f"the baseline {baseline}")
-    click.echo(printable(str(scope)))
+    click.echo(printable(str(scope) if verbose else f"Checking {scope.in_brief}."))
+    colour = False if os.environ.get("NO_COLOR") else None
     with one_interruption() as hold:
         report = _report(outputs, chosen, hold)
         if earlier:
@@ -121,19 +124,31 @@ def command(
 
         try:
             write_reports(report, files)
-        finally:
-            click.echo(terminal.render(report, verbose), color=False if os.environ.get("NO_COLOR") else None)
-    if reproducers and not report.partial:
+        except InputError:  # the results are still worth reading
+            click.echo(terminal.render(report, verbose), color=colour)
+            raise
+        body, _, verdict = terminal.render(report, verbose).rpartition("\n")
+        click.echo(body, color=colour)
+    try:
+        if not report.partial:
+            _write_for_faults(report, reproducers, write_known)
+    finally:
+        click.echo(verdict, color=colour)
+    raise SystemExit(130 if report.partial else report.exit_status)
+
+
+def _write_for_faults(report: "Report", reproducers: Path | None, write_known: Path | None) -> None:
+    if reproducers:
         from conformance.reports.reproducers import write_reproducers
 
         written = write_reproducers(report, reproducers)
-        click.echo(printable(f"Reproducers: {len(written)} in {reproducers}"))
-    if write_known and not report.partial:
+        click.echo(printable(f"Wrote {counted(len(written), 'bug report')} to {reproducers}, a folder for each."))
+    if write_known:
         from conformance.suite.results import writing_known
 
         count = writing_known.write_known(report, write_known)
-        click.echo(printable(f"Known deviations: {count} added to {write_known}. Give each its reason."))
-    raise SystemExit(130 if report.partial else report.exit_status)
+        advice = " Fill in the `reason` of each." if count else ""
+        click.echo(printable(f"Added {counted(count, 'known bug')} to {write_known}.{advice}"))
 
 
 def _report(outputs: Path | None, chosen: dict[str, Any], hold: Callable[[], None]) -> "Report":

@@ -32,7 +32,7 @@ def command(pattern: str, models: Path | None, golden: Path | None, jobs: int | 
     kinds = len({trial.fault.partition(".")[0] for trial in trials})
     click.echo(
         f"Planted {len(trials)} faults of {kinds} kinds. Caught: {len(trials) - counts['missed']}. Named correctly: "
-        f"{counts['named']}, and {counts['ambiguous']} more among alternatives. Not named: {counts['unnamed']}. "
-        f"Named wrongly: {counts['misnamed']}."
+        f"{counts['named']}, and {counts['ambiguous']} more as one of several causes that fit. "
+        f"Not named: {counts['unnamed']}. Named wrongly: {counts['misnamed']}."
     )
     raise SystemExit(int(bool(counts["missed"] or counts["misnamed"])))

@@ -138,7 +138,9 @@ class _Worker:
         self._drain.join(_DYING_SECONDS)
         said = self._output.rpartition(NEW_JOB)[2].decode(errors="replace")
         said = _NOISE.sub("", _PYTHON_BACKTRACE.split(said)[0])
-        said = " ".join(said.split())[-_LONGEST_MESSAGE:]
+        said = " ".join(said.split())
+        if len(said) > _LONGEST_MESSAGE:
+            said = f"... {said[-_LONGEST_MESSAGE - 1 :].split(' ', 1)[-1]}"
         ending = ending_of(self._process.returncode)
         return f"the process {ending}: {said}" if said else f"the process {ending}"
 

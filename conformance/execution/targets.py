@@ -53,9 +53,9 @@ def _given_options(
     if not built_in:
         plug_ins = [runtime for runtime in runtimes if name_and_release(runtime)[0] not in ADAPTERS]
         if optimization:
-            raise InputError("the optimisation level is for --runtime onnxruntime")
+            raise InputError("--optimization is only for --runtime onnxruntime; add that, or leave it out")
         if options and not plug_ins:
-            raise InputError("provider options are for --runtime onnxruntime, or for a runtime of your own")
+            raise InputError("--provider-option is only for --runtime onnxruntime, or for a runtime of your own")
         return plug_ins
     if options and set(providers) == {"cpu"}:
         raise InputError("onnxruntime's cpu provider takes no options; name another with --provider")

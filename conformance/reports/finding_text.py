@@ -1,34 +1,56 @@
 """The wording that the views of a run share: what is said of one finding, or one result."""
 
+import shlex
 from dataclasses import replace
+from math import isfinite
 
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes.cause import Cause
 from conformance.reports import conditions
 from conformance.reports.advice import rule_broken
 from conformance.reports.diagnosis import explain
-from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.check_result import WRONG, CheckResult
 from conformance.suite.results.findings import Finding
-from conformance.suite.results.report import Report
+from conformance.suite.results.report import Report, checks
 from conformance.wording import listed, plural
 
 _CASES_NAMED = 3
 _MOST_RULES = 3  # for one fault; more describe the catalogue. A runtime may well decline many things in the same words
+_FIRST_WORDS, _LAST_WORDS = 10, 26  # of a runtime's message, in brief; the reason tends to come last
+LABELS = {
+    "mismatch": "wrong results",
+    "crash": "crash",
+    "variant": "allowed difference",
+    "fallback": "ran on another provider",
+    "unsupported": "not supported",
+}
 
 
-def label(finding: Finding) -> str:
-    return f"known {finding.status}" if finding.known else finding.status
+def label(found: Finding | CheckResult) -> str:
+    if found.known and found.status in WRONG:
+        return "known bug" if found.status == "mismatch" else "known crash"
+    return f"{LABELS[found.status]} (known)" if found.known else LABELS[found.status]
+
+
+def heading(finding: Finding) -> str:
+    """Return what kind of finding it is, whose, in how many checks, and the id of its cause."""
+    known = 0 if finding.known else sum(result.known is not None for result in finding.results)
+    count = checks(len(finding.results) - known) + (f", and {known:,} more where it is known" if known else "")
+    cause = f" [{finding.subject}]" if finding.cause else ""
+    return f"{label(finding).capitalize()}: {finding.party}, {count}{cause}"
 
 
 def gist(finding: Finding, report: Report) -> list[str]:
     """Return what happens, and when."""
-    return [what_happens(finding), *condition(finding, report)]
+    return [finding.summary, *condition(finding, report)]
 
 
-def what_happens(finding: Finding) -> str:
-    if finding.status == "unsupported" and finding.cause is None:
-        return f'It says: "{finding.summary}"'
-    return finding.summary
+def shortened(message: str) -> str:
+    """Return a long message without its middle, cut between words."""
+    words = message.split()
+    if len(words) <= _FIRST_WORDS + _LAST_WORDS + 1:
+        return message
+    return " ".join([*words[:_FIRST_WORDS], "...", *words[-_LAST_WORDS:]])
 
 
 def condition(finding: Finding, report: Report, brief: bool = False) -> list[str]:
@@ -51,33 +73,62 @@ def condition(finding: Finding, report: Report, brief: bool = False) -> list[str
 
 def smallest_case(finding: Finding) -> str:
     if finding.boundaries:
-        return f"{finding.boundaries[0].entry} ({finding.boundaries[0].export or 'native'})"
-    return f"{finding.example.case} ({finding.example.setup})"
+        return f"{finding.boundaries[0].entry} (export: {finding.boundaries[0].export or 'native'})"
+    return f"{finding.example.case} (export: {finding.example.setup})"
 
 
-def in_full(finding: Finding, report: Report, with_workaround: bool = True) -> list[str]:
-    sentences = [*gist(finding, report), *_evidence(finding)]
+def in_brief(finding: Finding, report: Report) -> list[str]:
+    """Return what is wrong, what it affects and what would be right."""
+    what = shortened(finding.summary) if finding.status in ("unsupported", "crash") else finding.summary
+    sentences = [what, *_caveats(finding), *condition(finding, report, brief=True), *_advice(finding)]
+    return list(dict.fromkeys(filter(None, sentences)))
+
+
+def in_full(finding: Finding, report: Report) -> list[str]:
+    sentences = [finding.summary, *_caveats(finding), *condition(finding, report), *_errors(finding)]
     if finding.boundaries:
         sentences.append(f"Smallest failing case: {smallest_case(finding)}.")
-    if finding.known:
-        sentences.append(f"Known: {finding.known}")
+    sentences += _advice(finding)
+    sentences += (f"Known: {result.known}" for result in finding.results if result.known)
+    return list(dict.fromkeys(filter(None, sentences)))
+
+
+def remedies(result: CheckResult, report: Report) -> dict[str, str]:
+    """Return the commands that put a model of a project right, by their purpose."""
+    if result.blame == "module":
+        places = ("--project",) if "--catalogue" in report.flags else ("--project", "--golden")
+        flags = [word for option in report.options if option[0] in places for word in option]
+        words = ["conformance", "regenerate-golden", *flags, "-k", str(result.model)]
+        return {"If the change is meant, run": shlex.join(words)}
+    return {"Workaround": result.workaround} if result.workaround else {}
+
+
+def _advice(finding: Finding) -> list[str]:
+    sentences = [f"Known: {finding.known}"] if finding.known else []
     if finding.cause and finding.status == "mismatch":
         sentences.append(finding.cause.remedy if finding.example.model else rule_broken(finding.cause))
-    if with_workaround and finding.example.workaround:
-        sentences.append(f"Workaround: {finding.example.workaround}")
-    return [sentence for sentence in sentences if sentence]
+    return sentences
 
 
-def _evidence(finding: Finding) -> list[str]:
+def _errors(finding: Finding) -> list[str]:
+    diagnosis = finding.example.diagnosis
+    if diagnosis is None or not diagnosis.error or not isfinite(diagnosis.error):
+        return []
+    sentences = [f"The error is {diagnosis.error:.2g}."]
+    if diagnosis.is_named and diagnosis.error_after is not None:
+        sentences.append(f"With this simulated it falls to {diagnosis.error_after:.2g}.")
+    return [" ".join(sentences)]
+
+
+def _caveats(finding: Finding) -> list[str]:
+    """Return the other causes that fit, and the notes that say whose fault it is or why no cause is named."""
     diagnosis = finding.example.diagnosis
     if diagnosis is None or finding.status not in ("mismatch", "variant"):
         return []
     sentences = []
-    if diagnosis.is_named and diagnosis.error and diagnosis.error_after is not None:
-        sentences.append(f"Largest error {diagnosis.error:.1e} as declared, {diagnosis.error_after:.1e} read that way.")
     if finding.is_ambiguous:
         sets = (" with ".join(dict.fromkeys(c.change for c in causes)) for causes in diagnosis.alternatives[1:])
-        sentences.append(f"These fit as well: {'; '.join(sets)}.")
+        sentences.append(f"That is not certain, as these causes fit as well: {'; '.join(sets)}.")
     # A search's notes tell a model's owner what else to save. With a boundary, the runtime has been asked already.
     is_settled = diagnosis.verdict == "explained" or finding.boundaries
     if finding.example.blame == "exporter" or finding.example.model or not is_settled:
@@ -92,8 +143,6 @@ def account(result: CheckResult) -> list[str]:
         lines.append(result.message)
     if result.diagnosis:
         lines += explain(result.diagnosis if result.model else for_its_author(result.diagnosis))
-    if result.workaround:
-        lines.append(f"Workaround: {result.workaround}")
     lines += map(str, result.boundaries)
     lines += result.notes
     if result.known:

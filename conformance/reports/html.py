@@ -13,8 +13,8 @@ from conformance.reports.reproducers import files_of, folder_name
 from conformance.reports.reproducers.scripts import starts_from_a_framework
 from conformance.reports.templating import fill
 from conformance.suite.results.findings import Finding, findings, rerun_command
-from conformance.suite.results.report import Report
-from conformance.wording import counted, listed
+from conformance.suite.results.report import Report, checks
+from conformance.wording import listed
 
 # Worst first. Each has a sign of its own, so that none depends on its colour.
 STATUS_SIGNS = {"crash": "‼", "mismatch": "✗", "known": "!", "unsupported": "⊘", "fallback": "↪", "variant": "≈"}
@@ -32,17 +32,21 @@ def render(report: Report) -> str:
         group: [(row.label, [_cell(cell, numbers, report) for cell in cells]) for row, cells in rows]
         for group, rows in groupby(matrix.rows.items(), key=lambda item: item[0].group)
     }
+    cards = [_card(finding, report) for finding in found]
     return fill(
         "run.html.jinja",
         signs=SIGNS,
         status_signs=STATUS_SIGNS,
+        labels=finding_text.LABELS | {"known": "known bug"},
         conforms=report.conforms,
         verdict=summary.verdict(report),
+        extent=summary.extent(report),
         caveats=[*summary.untested(report), summary.hardware(report)],
         columns=matrix.columns,
         groups=groups,
-        counts=summary.count_table(report),
-        cards=[_card(finding, report) for finding in found],
+        counts=summary.outcome_table(report),
+        cards=cards,
+        faults=[(at, card) for at, card in enumerate(cards) if report.is_failure(card["finding"].example)],
         parties=list(dict.fromkeys(finding.party for finding in found)),
         lists=summary.lists(report),
         settings=summary.settings(report),
@@ -50,21 +54,21 @@ def render(report: Report) -> str:
 
 
 def _cell(cell: MatrixCell, numbers: dict[int, list[int]], report: Report) -> dict[str, Any]:
-    statuses = Counter(result.status for result in cell.judged)
+    statuses = Counter("passed" if r.status == "pass" else finding_text.label(r) for r in cell.judged)
     sentences = []
     if cell.judged:
-        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        sentences.append(f"Judged on {counted(len(cell.judged), 'result')}: {counts}.")
+        counts = ", ".join(f"{status}: {count:,}" for status, count in statuses.items())
+        sentences.append(f"{checks(len(cell.judged))} ({counts}).")
     if cell.hidden:
-        left_out = counted(len(cell.hidden), "result")
-        sentences.append(f"Left out: {left_out} that only repeat what fails in: {listed(cell.hidden_by)}.")
+        needed = listed(cell.hidden_by)
+        sentences.append(f"Not judged: {checks(len(cell.hidden))}, for needing what does not work here: {needed}.")
     example = min(cell.deciding, key=lambda result: len(result.case), default=None)
     worst_first = (*cell.deciding, *cell.judged)
     return {
         "state": cell.state,
         "scope": cell.scope,
         "is_known": cell.is_known,
-        "about": " ".join(sentences) or "No case of this run isolates it.",
+        "about": " ".join(sentences) or "No case of this run tests this feature by itself.",
         "findings": list(dict.fromkeys(number for result in worst_first for number in numbers[id(result)])),
         "rerun": rerun_command(example, report) if example else "",
     }
@@ -77,8 +81,10 @@ def _card(finding: Finding, report: Report) -> dict[str, Any]:
     return {
         "finding": finding,
         "status": "known" if finding.known else finding.status,
-        "label": finding_text.label(finding),
+        "heading": finding_text.heading(finding),
+        "remedies": finding_text.remedies(finding.example, report),
         "sentences": finding_text.in_full(finding, report),
+        "brief": finding_text.shortened(finding.summary),
         "smallest": finding_text.smallest_case(finding),
         "shown": shown,
         "figures": pictures.figures(shown.diagnosis) if shown.diagnosis and has_diagnosis else None,

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from conformance.reports import finding_text, summary
 from conformance.reports.text import printable
 from conformance.suite.results.check_result import CheckResult
-from conformance.suite.results.findings import rerun_command
+from conformance.suite.results.findings import party_of, rerun_command
 from conformance.suite.results.report import Report
 
 _TALLIES = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -24,7 +24,7 @@ def render(report: Report) -> str:
                 test = SubElement(suite, "testcase", classname=name, name=printable(f"{result.case} [{result.setup}]"))
                 _add_outcome(test, result, report)
         if report.partial or (runtime, provider) in report.without_a_pass():
-            message = "the run was interrupted; this report is partial" if report.partial else "nothing passed"
+            message = report.interruption if report.partial else "no check passed"
             SubElement(SubElement(suite, "testcase", classname=name, name="the whole run"), "error", message=message)
     for model, reason in report.unusable.items():
         suite = SubElement(root, "testsuite", name=printable(model), timestamp=report.environment["date"][:19])
@@ -42,18 +42,18 @@ def _add_outcome(test: Element, result: CheckResult, report: Report) -> None:
     """Mark a test as failed, or as skipped if it neither passes nor fails: a fallback must not look like a pass."""
     if result.status == "pass":
         return
-    label = f"known {result.status}" if result.known else result.status
-    message = printable(f"{label}: {_gist(result)}")
+    message = printable(f"{finding_text.label(result).capitalize()} ({party_of(result)}): {_gist(result)}")
     if report.is_failure(result):
         tag = "error" if result.status == "crash" else "failure"
         outcome = SubElement(test, tag, message=message, type=result.status)
     else:
         outcome = SubElement(test, "skipped", message=message)
-    outcome.text = printable("\n".join([*finding_text.account(result), rerun_command(result, report)]))
+    commands = finding_text.remedies(result, report) | {"Rerun": rerun_command(result, report)}
+    outcome.text = printable("\n".join([*finding_text.account(result), *map(": ".join, commands.items())]))
 
 
 def _gist(result: CheckResult) -> str:
     if result.diagnosis is None:
         return result.message or ""
-    causes = dict.fromkeys(f"{cause.kind}: {cause.summary}" for cause in result.diagnosis.causes)
-    return " ".join(causes) or result.message or result.diagnosis.verdict
+    causes = dict.fromkeys(cause.summary for cause in result.diagnosis.causes)
+    return " ".join(causes) or result.message or f"no cause is named ({result.diagnosis.verdict})"

@@ -8,7 +8,6 @@ from conformance.reports.matrix.states import SIGNS, SupportMatrix, matrix_of
 from conformance.reports.text import printable
 from conformance.suite.results.findings import findings
 from conformance.suite.results.report import Report
-from conformance.wording import counted
 
 _MOST_FINDINGS = 200  # GitHub drops a job summary above 1 MiB
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
@@ -41,20 +40,22 @@ def matrix_table(matrix: SupportMatrix) -> list[str]:
 
 def render(report: Report) -> str:
     caveats = " ".join([*summary.untested(report), summary.hardware(report)])
-    lines = ["# Conformance", "", f"**{text(summary.verdict(report))}** {text(caveats)}", ""]
-    lines += table(summary.count_table(report))
+    lines = ["# Conformance", "", f"**{text(summary.verdict(report))}** {summary.extent(report)} {text(caveats)}", ""]
+    lines += table(summary.outcome_table(report))
     for title, items in summary.lists(report).items():
         lines += ["", f"## {title}", "", *(f"- {text(item)}" for item in items)]
-    lines += ["", "## Features", "", *matrix_table(matrix_of(report))]
     found = findings(report)
     if found:
         lines += ["", "## Findings"]
     for finding in found[:_MOST_FINDINGS]:
-        sentences = [f"In {finding.party}, {counted(len(finding.results), 'result')}."]
-        sentences += finding_text.in_full(finding, report)
-        lines += ["", f"### {text(f'{finding_text.label(finding)}: {finding.title}')}", ""]
-        lines += [text(" ".join(sentences)), "", *fenced(finding.rerun)]
+        lines += ["", f"### {text(finding_text.heading(finding))}", ""]
+        lines.append(text(" ".join(finding_text.in_full(finding, report))))
+        for purpose, command in (finding_text.remedies(finding.example, report) | {"Rerun": finding.rerun}).items():
+            lines += ["", f"{purpose}:", "", *fenced(command)]
     if len(found) > _MOST_FINDINGS:
         lines += ["", f"{len(found) - _MOST_FINDINGS} more findings are in the JSON report."]
+    matrix = matrix_of(report)
+    lines += ["", "## Features", "", *matrix_table(matrix)]
+    lines += [line for sentence in summary.not_judged(matrix) for line in ("", text(sentence))]
     lines += ["", "## Environment", "", *table([("what", "value"), *summary.settings(report).items()])]
     return "\n".join(lines) + "\n"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_LOG_SECONDS = 10.0
+_FIRST_LOG_SECONDS, _LOG_SECONDS = 60.0, 240.0  # a CI service may end a job that is silent for ten minutes
 
 
 @contextmanager
@@ -23,12 +23,12 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def _log(label: str) -> Callable[[int, int], None]:
-    last = time.monotonic()
+    due = time.monotonic() + _FIRST_LOG_SECONDS
 
     def update(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last > _LOG_SECONDS:
-            last = time.monotonic()
-            print(f"{label} {done}/{total}", file=sys.stderr, flush=True)
+        nonlocal due
+        if time.monotonic() > due:
+            due = time.monotonic() + _LOG_SECONDS
+            print(f"{label}: {done:,} of {total:,} done", file=sys.stderr, flush=True)
 
     return update

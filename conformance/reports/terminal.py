@@ -1,9 +1,8 @@
-"""A run in a terminal: the verdict, what is new, the matrix in brief, and then the rest."""
+"""A run in a terminal: the counts, each fault, what is known or untested, and last the verdict."""
 
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import click
 
@@ -15,177 +14,126 @@ from conformance.suite.results.findings import Finding, findings
 from conformance.suite.results.report import Report
 from conformance.wording import counted
 
-# Without --verbose, so many of each fit in a screen or two.
-_MOST_FAILURES, _MOST_OTHERS, _MOST_NOTES = 8, 10, 3
-_FEW_RESULTS = 8  # up to which each is shown in full, as when one finding is rerun
+_MOST_LINES = 22  # of a passing run, which leaves three of 25 for what is said while it runs
+_MOST_FAULTS = 8  # described without --verbose; the others get a line each
+_FEW_CHECKS = 8  # up to which every finding is described, as when one is rerun
 _NARROWEST, _WIDEST = 30, 160
-_BRIEF_MESSAGE = 200  # characters of a runtime's message; the reason tends to come last
 _COLOURS = {"mismatch": "red", "crash": "red", "variant": "cyan", "fallback": "yellow"}
 _CELL_COLOURS = {"right": "green", "wrong": "red", "refused": "yellow", "ran elsewhere": "cyan"}
 _GAP = "  "
-T = TypeVar("T")
 
-
-class _Screen:
-    def __init__(self) -> None:
-        self.width = max(_NARROWEST, min(shutil.get_terminal_size((120, 24)).columns, _WIDEST))
-        self.lines: list[str] = []
-        self._said: set[str] = set()
-
-    def say(self, sentences: Iterable[str], indent: str = "", colour: str | None = None, bold: bool = False) -> None:
-        """Add the sentences as one paragraph, without those that have been said."""
-        new = [sentence for sentence in dict.fromkeys(sentences) if sentence and sentence not in self._said]
-        self._said.update(new)
-        text = _plain(" ".join(new))
-        wrapped = textwrap.wrap(
-            text, self.width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
-        )
-        if colour or bold:
-            wrapped = [click.style(line, fg=colour, bold=bold) for line in wrapped]
-        self.lines += wrapped
-
-    def command(self, command: str, lead: str) -> None:
-        """Add a command on one line, so that it can be copied."""
-        if command not in self._said:
-            self._said.add(command)
-            self.lines.append(f"{lead}{_plain(command)}")
-
-    def gap(self) -> None:
-        if self.lines and self.lines[-1]:
-            self.lines.append("")
+Lines = list[str]
 
 
 def render(report: Report, verbose: bool = False) -> str:
-    """Return the text with colour codes, which `click.echo` drops where they do not belong. No status needs them."""
-    screen, found = _Screen(), findings(report)
-    is_small = len(report.results) <= _FEW_RESULTS
-    verbose = verbose or is_small
-    failing = _alike_together([finding for finding in found if report.is_failure(finding.example)])
-    others = [finding for finding in found if not report.is_failure(finding.example)]
+    """Return the text with colour codes, which `click.echo` drops where they do not belong. No status needs them.
 
-    screen.say([summary.verdict(report)], colour="green" if report.conforms else "red", bold=True)
-    screen.say([*summary.untested(report), summary.hardware(report)])
-    for model, reason in report.unusable.items():
-        screen.command(summary.unusable_line(model, reason), "")
-    screen.gap()
-    for line in summary.changes(report):
-        screen.say([line])
-    for finding in _first(failing, _MOST_FAILURES, verbose):
-        screen.gap()
-        _in_full(screen, finding, report)
-    _say_how_many_more(screen, len(failing) - _MOST_FAILURES, "more failing finding", verbose)
-    screen.gap()
-    if not is_small or any(result.model for result in report.results):
-        _matrix(screen, matrix_of(report))
-        screen.gap()
-    _tolerated(screen, others, report, verbose)
-    screen.gap()
-    notes = summary.notes(report)
-    for line in (*_first(notes, _MOST_NOTES, verbose), *map(summary.stale_line, report.stale)):
-        screen.say([line])
-    _say_how_many_more(screen, len(notes) - _MOST_NOTES, "more note", verbose)
-    screen.gap()
-    _counts(screen, report)
-    return "\n".join(screen.lines)
+    The verdict is the last line, after an empty one.
+    """
+    found = findings(report)
+    # Where nothing passed, the refusals are why the run fails.
+    idle = report.without_a_pass()
+    faults = [f for f in found if report.is_failure(f.example) or (f.example.runtime, f.example.provider) in idle]
+    others = [finding for finding in found if finding not in faults]
+    counts, verdict = _counts(report), [_verdict(report, verbose)]
+    untested = _wrapped([" ".join([*summary.untested(report, brief=not verbose), summary.hardware(report)])])
+    unusable = [_plain(summary.unusable_line(model, reason)) for model, reason in report.unusable.items()]
+    if verbose:
+        details = [_matrix(matrix_of(report)), *(_finding(finding, report, verbose) for finding in others)]
+        details.append(_wrapped([*map(summary.stale_line, report.stale), *summary.notes(report)]))
+    else:
+        details = [_tolerated(others, report, room=_MOST_LINES - len(_blocks([counts, untested, verdict])) - 1)]
+    changes = _wrapped(summary.changes(report), hanging=_GAP)
+    return "\n".join(
+        _blocks([counts, *details, untested, changes, *_faults(faults, report, verbose), unusable, verdict])
+    )
 
 
 def render_findings(report: Report) -> str:
-    """Return each finding in full, and the counts."""
-    screen = _Screen()
-    for finding in findings(report):
-        _in_full(screen, finding, report)
-    _counts(screen, report)
-    return "\n".join(screen.lines)
+    """Return each finding in a few lines, and the counts."""
+    return "\n".join(_blocks([*(_finding(finding, report) for finding in findings(report)), _counts(report)]))
 
 
-def _plain(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+def _verdict(report: Report, verbose: bool) -> str:
+    verdict = click.style(_plain(summary.verdict(report)), fg="green" if report.conforms else "red", bold=True)
+    return f"{verdict} {summary.extent(report)}{'' if verbose else ' Use --verbose for more.'}"
 
 
-def _alike_together(found: Sequence[Finding]) -> list[Finding]:
-    """Sort the findings so that runtimes with the same fault are adjacent, as it is described only once."""
-    subjects = list(dict.fromkeys((finding.status, finding.subject) for finding in found))
-    return sorted(found, key=lambda finding: subjects.index((finding.status, finding.subject)))
+def _faults(faults: Sequence[Finding], report: Report, verbose: bool) -> list[Lines]:
+    """Return a block for each fault, and one on what to do about them."""
+    shown = faults if verbose else faults[:_MOST_FAULTS]
+    closing = []
+    if rest := faults[len(shown) :]:
+        closing = [f"--verbose describes {counted(len(rest), 'more fault')}:"]
+        closing += _wrapped(map(finding_text.heading, rest), _GAP, _GAP)
+    described = [_finding(finding, report, verbose) for finding in shown]
+    return [*described, closing, _wrapped(summary.next_steps(faults, report))]
 
 
-def _first(items: Sequence[T], most: int, verbose: bool) -> Sequence[T]:
-    return items if verbose else items[:most]
-
-
-def _say_how_many_more(screen: _Screen, count: int, noun: str, verbose: bool) -> None:
-    if count > 0 and not verbose:
-        screen.say([f"{counted(count, noun)}; see --verbose."])
-
-
-def _heading(finding: Finding) -> str:
-    count = counted(len(finding.results), "result")
-    return f"{finding_text.label(finding)}: {finding.title}   {finding.party}, {count}"
-
-
-def _in_full(screen: _Screen, finding: Finding, report: Report) -> None:
-    _head(screen, finding)
-    for sentence in finding_text.in_full(finding, report, with_workaround=False):
-        screen.say([sentence], _GAP)
-    if finding.example.workaround:
-        screen.command(finding.example.workaround, f"{_GAP}Workaround: ")
-    screen.command(finding.rerun, f"{_GAP}Rerun: ")
-
-
-def _head(screen: _Screen, finding: Finding) -> None:
+def _finding(finding: Finding, report: Report, verbose: bool = False) -> Lines:
     colour = "yellow" if finding.known else _COLOURS.get(finding.status)
-    for line in textwrap.wrap(_plain(_heading(finding)), screen.width, break_on_hyphens=False):
-        screen.lines.append(click.style(line, fg=colour, bold=finding.example.fails))
+    heading = _wrapped([finding_text.heading(finding)], hanging=_GAP)
+    lines = [click.style(line, fg=colour, bold=finding.example.fails) for line in heading]
+    lines += _wrapped((finding_text.in_full if verbose else finding_text.in_brief)(finding, report), _GAP)
+    commands = finding_text.remedies(finding.example, report) | {"Rerun": finding.rerun}
+    return lines + [f"{_GAP}{purpose}: {_plain(command)}" for purpose, command in commands.items()]  # never wrapped
 
 
-def _tolerated(screen: _Screen, found: Sequence[Finding], report: Report, verbose: bool) -> None:
-    """Add the findings that do not fail the run."""
-    if verbose:
-        for finding in found:
-            screen.gap()
-            _in_full(screen, finding, report)
-        return
-    for finding in found:
-        if finding.known:
-            _head(screen, finding)
-    screen.gap()
-    others = [finding for finding in found if not finding.known]
-    for finding in others[:_MOST_OTHERS]:
-        _head(screen, finding)
-        what = finding_text.what_happens(finding)
-        if len(what) > _BRIEF_MESSAGE:
-            what = f"{what[: _BRIEF_MESSAGE // 4]} ... {what[-3 * _BRIEF_MESSAGE // 4 :]}"
-        screen.say([*finding_text.condition(finding, report, brief=True), what], _GAP)
-    _say_how_many_more(screen, len(others) - _MOST_OTHERS, "more finding", verbose)
-    if found:
-        screen.command(found[0].rerun, "Rerun one: ")
+def _tolerated(found: Sequence[Finding], report: Report, room: int) -> Lines:
+    """Return what does not fail the run, the most important first, as far as it fits in so many lines."""
+    items = [_wrapped([line]) for line in (*summary.warnings(report), *map(summary.stale_line, report.stale))]
+    notes = [_wrapped([note]) for note in summary.notes(report) if note not in summary.warnings(report)]
+    if len(report.results) <= _FEW_CHECKS:
+        described = _blocks([*items, *(_finding(finding, report) for finding in found), *notes])
+        if len(described) <= room:
+            return described
+    for title, (first, *rest) in summary.tolerated(report).items():
+        items.append(_wrapped([f"{title}:"]) + _wrapped([first], _GAP, _GAP))
+        items += [_wrapped([line], _GAP, _GAP) for line in rest]
+    items += notes
+    shown = len(items)
+    while shown and sum(map(len, items[:shown])) + (shown < len(items)) > room:
+        shown -= 1
+    lines = [line for item in items[:shown] for line in item]
+    if shown < len(items):
+        lines.append(f"... and {len(items) - shown} more known bugs or notes, under --verbose.")
+    return lines
 
 
-def _matrix(screen: _Screen, matrix: SupportMatrix) -> None:
-    """Add the rows in which something is not right. Where words do not fit, signs and numbered columns do."""
+def _counts(report: Report) -> Lines:
+    """Return the table with a column for each runtime, or a row for each where those do not fit."""
+    rows = summary.outcome_table(report)
+    if len(rows) == 1:
+        return []
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    return [_GAP.join(row).rstrip() for row in _padded(columns if _fits(columns) else rows)]
+
+
+def _matrix(matrix: SupportMatrix) -> Lines:
+    """Return the rows in which something is not right. Where words do not fit, signs and numbered columns do."""
     rows = {
         row.label: cells
         for row, cells in matrix.rows.items()
         if row.group == MODELS or any(cell.state not in ("right", "not tested") for cell in cells)
     }
     right = [row for row, cells in matrix.rows.items() if row.label not in rows and any(c.deciding for c in cells)]
-    hidden = len(matrix.rows) - len(rows) - len(right)
+    lines = []
     if rows:
         table = [["", *(f"{column.name} {column.provider or 'export'}" for column in matrix.columns)]]
         table += [[label, *map(_in_words, cells)] for label, cells in rows.items()]
-        if not _fits(table, screen.width):
-            screen.say(["; ".join(f"{number} {name}" for number, name in enumerate(table[0][1:], 1))])
-            screen.say(["; ".join(f"{sign} {state}" for state, sign in SIGNS.items())])
+        if not _fits(table):
+            lines += _wrapped(["; ".join(f"{number} {name}" for number, name in enumerate(table[0][1:], 1))])
+            lines += _wrapped(["; ".join(f"{sign} {state}" for state, sign in SIGNS.items())])
             table = [["", *(str(number) for number in range(1, len(matrix.columns) + 1))]]
             table += [[label, *(SIGNS[cell.state] for cell in cells)] for label, cells in rows.items()]
         header, *body = _padded(table)
-        screen.lines.append(_GAP.join(header).rstrip())
+        lines.append(_GAP.join(header).rstrip())
         for (label, *texts), cells in zip(body, rows.values(), strict=True):
             styled = (click.style(t, fg=_CELL_COLOURS.get(c.state)) for t, c in zip(texts, cells, strict=True))
-            screen.lines.append(_GAP.join([label, *styled]))
+            lines.append(_GAP.join([label, *styled]))
     if right:
-        screen.say([f"Right wherever tested: {counted(len(right), 'other feature' if rows else 'feature')}."])
-    if hidden:
-        screen.say([f"Not tested, as something simpler fails: {counted(hidden, 'feature')}."])
+        lines.append(f"Right wherever tested: {counted(len(right), 'other feature' if rows else 'feature')}.")
+    return lines + _wrapped(summary.not_judged(matrix), hanging=_GAP)
 
 
 def _in_words(cell: MatrixCell) -> str:
@@ -195,24 +143,29 @@ def _in_words(cell: MatrixCell) -> str:
     return f"{cell.state} ({'; '.join(remarks)})" if remarks else cell.state
 
 
+def _width() -> int:
+    return max(_NARROWEST, min(shutil.get_terminal_size().columns, _WIDEST))
+
+
+def _plain(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _wrapped(paragraphs: Iterable[str], indent: str = "", hanging: str = "") -> Lines:
+    wrapper = textwrap.TextWrapper(_width(), indent, indent + hanging, break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in wrapper.wrap(_plain(paragraph).strip())]
+
+
+def _blocks(blocks: Iterable[Lines]) -> Lines:
+    """Return the blocks with an empty line between them."""
+    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
 def _padded(table: list[list[str]]) -> list[list[str]]:
     plain = [[_plain(text) for text in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*plain, strict=True)]
     return [[text.ljust(width) for text, width in zip(row, widths, strict=True)] for row in plain]
 
 
-def _fits(table: list[list[str]], width: int) -> bool:
-    return len(_GAP.join(_padded(table)[0])) <= width
-
-
-def _counts(screen: _Screen, report: Report) -> None:
-    header, *rows = summary.count_table(report)
-    for runtime, provider, *counts in rows:
-        tallies = []
-        for status, text in zip(header[2:], counts, strict=True):
-            count, _, known = text.partition(" ")
-            if count != "0":
-                tallies.append(f"{count} {status} {known}".rstrip())
-        screen.say([f"{runtime} on {provider}: {', '.join(tallies) or 'nothing ran'}"])
-    took = f" in {report.seconds:.1f} s" if report.seconds else ""
-    screen.say([f"{counted(len(report.results), 'result')}{took}."])
+def _fits(table: list[list[str]]) -> bool:
+    return len(_GAP.join(_padded(table)[0])) <= _width()

@@ -53,7 +53,16 @@ def refusals() -> Iterator[None]:
 
 
 def message_of(error: BaseException) -> str:
-    return " ".join(str(error).split())[:_LONGEST_MESSAGE] or type(error).__name__
+    return cut_at_a_word(str(error)) or type(error).__name__
+
+
+def cut_at_a_word(message: str) -> str:
+    """Return a message on one line, and if it is very long only its first words."""
+    line = " ".join(message.split())
+    if len(line) <= _LONGEST_MESSAGE:
+        return line
+    start = line[: _LONGEST_MESSAGE + 1]
+    return f"{start.rpartition(' ')[0] or start} ..."
 
 
 def is_machine_failure(error: BaseException) -> bool:

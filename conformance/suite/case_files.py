@@ -57,7 +57,11 @@ def write_test_data(
     """Write the cases that can be expressed as files, and return how many they are."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder; old results in it could be taken for new ones")
-    chosen, written, refusal = exportable(cases, export), {}, "only the forward family can be exported"
+    chosen, written, refusal = (
+        exportable(cases, export),
+        {},
+        "only cases of one RNN, GRU or LSTM can be exported, not streams, gradients or whole models",
+    )
     golden_store.verify(chosen, locations)
     for case in chosen:
         golden = golden_of(case, locations.golden / golden_store.file_name(case.id), later_calls=False)

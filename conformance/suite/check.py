@@ -151,7 +151,7 @@ class Check:
         except Exception as error:  # the mismatch stands, and so should the rest of the night's results
             if os.environ.get(DEBUG):
                 raise
-            note = f"The search for a cause failed inside conformance: {type(error).__name__}: {error}"
+            note = f"The search for a cause hit a bug in conformance itself: {type(error).__name__}: {error}"
             return mismatch.unexplained().noting(note)
         if found.verdict == "match":
             note = "The outputs agree with the reference step by step, but not with the stored golden."

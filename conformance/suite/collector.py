@@ -57,7 +57,9 @@ class Collector:
             self._partial = False
             return self._report(checks, [], flags)
         if not checks:
-            raise InputError("none of the selected cases can run on these runtimes with these exports")
+            raise InputError(
+                "none of the selected cases can run on these runtimes with these exports; try other -k or --export"
+            )
         with suppress(KeyboardInterrupt):
             if not any(check.stand_in for check in checks):
                 described = describe(pool, targets)
@@ -67,7 +69,9 @@ class Collector:
                 self._record = environment(described, {check.export for check in checks})
                 self._deviations = known.with_inherited(self._deviations, self._record["targets"])
             if not checks:
-                raise InputError("the selected cases need promises that these runtimes do not make")
+                raise InputError(
+                    "the selected cases need threads or overridable initializers, which these runtimes do not offer"
+                )
             self._collect(pool, checks)
         report = self._report(checks, targets, flags)
         if self._partial:
@@ -109,6 +113,8 @@ class Collector:
         if self._partial or self.shard:
             stale = []  # another shard, or the rest of the run, may hold the case that shows it
         files = [word for path in self.deviation_files for word in ("--known", str(path))]
+        if not self.shipped_deviations:
+            files.append("--no-shipped-known")
         return Report(
             tuple(marked),
             record | {"catalogue": str(self.scope.locations.models), "goldens": str(self.scope.locations.golden)},
@@ -120,6 +126,7 @@ class Collector:
             strict=self.strict,
             shard=self.shard,
             partial=self._partial,
+            not_run=len(checks) - len(self._done) if self._partial else None,
             seconds=time.monotonic() - self.started,
             checks=tuple(check for check, _ in done),
             digests={name: case.digest for name, case in cases.items()},

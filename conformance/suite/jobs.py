@@ -132,7 +132,7 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
     worker.allow(_DIAGNOSIS_SECONDS)
     mismatch, notes = check.compare(seen), seen.notes
     if seen.elsewhere is None:
-        notes += (f"The runtime cannot show that it computed on {check.target.provider}; its word is taken.",)
+        notes += (f"{check.target.runtime} cannot show whether it really computed on {check.target.provider}.",)
     comparison, moved = mismatch.comparison, ", ".join(seen.elsewhere or ()) or None
     result = replace(check.blank, error=comparison.error, tolerance=comparison.tolerance, message=moved, notes=notes)
     if comparison.passes and not seen.memory_faults:

@@ -54,6 +54,8 @@ def run(
     flags = [word for key, value in options.items() for word in ("--provider-option", f"{key}={value}")]
     if optimization:
         flags += ["--optimization", optimization]
+    if timeout != TIMEOUT:
+        flags += ["--timeout", f"{timeout:g}"]
     with Pool(jobs, timeout) as pool:
         pool.prepare([worker_group_of(target) for target in targets])
         # Imported while the workers load their runtimes.

@@ -18,6 +18,7 @@ from conformance.files.records import read_json
 from conformance.files.tensors import read_tensors
 from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Session, Target
+from conformance.runtimes.failures import cut_at_a_word
 from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, ExportIndex, exportable, folder_of
 from conformance.suite.cases.base import Case
 from conformance.suite.catalogue.loading import load_catalogue
@@ -32,7 +33,6 @@ from conformance.suite.runner import TIMEOUT
 
 EXTERNAL = Target("external")
 _LARGEST_BYTES = 512 << 20
-_LONGEST_REASON = 600  # characters
 
 
 def judge_outputs(
@@ -54,7 +54,8 @@ def judge_outputs(
 ) -> Report:
     if any(for_runtimes.values()):
         raise InputError(
-            "--outputs runs nothing, so it takes no project, runtime, provider, export or optimisation level"
+            "--outputs checks saved numbers and runs no runtime. Leave out --runtime, --provider, --provider-option, "
+            "--optimization, --export, --project and --catalogue"
         )
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; --outputs takes the one that `conformance export` wrote")
@@ -105,8 +106,7 @@ class _SavedOutputs(Recording):
     def load(self, model: onnx.ModelProto) -> Session:
         refusal = self._folder / "unsupported.txt"
         if refusal.is_file():
-            reason = " ".join(refusal.read_text("utf-8-sig", "replace").split())
-            raise RefusedError(reason[:_LONGEST_REASON] or "declared unsupported")
+            raise RefusedError(cut_at_a_word(refusal.read_text("utf-8-sig", "replace")) or "declared unsupported")
         return _SavedSession(self._folder, model.graph)
 
 

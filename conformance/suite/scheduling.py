@@ -24,7 +24,7 @@ from conformance.suite.triage import Failure, Triage
 
 Done = tuple[int, Check, CheckResult]  # the check's position, the check with its exported models, and its result
 _Seen = tuple[int, Check, Examined | Crash]
-_UNDIAGNOSED = "The run ended before this was diagnosed."
+_UNDIAGNOSED = "The run was interrupted before it looked for the cause."
 
 
 def run_checks(

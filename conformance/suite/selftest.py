@@ -71,7 +71,7 @@ class PlantedOutcome(NamedTuple):
         line = f"{self.outcome:9} {self.cell} {self.fault}"
         if self.named not in ("", self.fault):
             line += f" as {self.named}"
-        return f"{line}, by {self.case}" if self.case else line
+        return f"{line}, caught by the case {self.case}" if self.case else line
 
 
 class _Host:

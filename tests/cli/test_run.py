@@ -55,6 +55,7 @@ def test_signals_leave_a_partial_report_that_does_not_conform(backend, process, 
     assert done.returncode == 130
     assert report["partial"]
     assert len(report["results"]) < 2
+    assert f"interrupted, with {2 - len(report['results'])} of 2 checks not run" in done.stdout.splitlines()[-1]
 
 
 def test_markup_stays_text_in_every_report_on_a_narrow_ascii_terminal(process, tmp_path):

@@ -50,7 +50,7 @@ def test_a_read_only_install_and_home_are_enough(process, diagnosis, tmp_path, r
         pytest.skip("this user can write anywhere")
     env = {"PYTHONPATH": str(installed), "HOME": str(installed), "CONFORMANCE_CACHE": "", "XDG_CACHE_HOME": ""}
     options = {"cwd": installed, "env": env, "preexec_fn": obey_permissions}
-    done = process(*ONE_CASE, **options)
+    done = process(*ONE_CASE, "--verbose", **options)
     assert (done.returncode, str(package) in done.stdout) == (0, True), done.text
     assert "gate order" in process(*diagnosis, **options).stdout
     done = process(*ONE_CASE, "--json", "report.json", **options)

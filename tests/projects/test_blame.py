@@ -1,5 +1,6 @@
 """Each failure of a team's model is put down to the right party, layer and cause."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -62,9 +63,14 @@ def test_a_faulty_runtime_is_blamed_in_a_module_a_packed_model_and_a_stream(proj
 def test_changed_code_is_the_modules_fault_and_not_the_files(project, command):
     code = (project / "team_nets.py").read_text()
     (project / "team_nets.py").write_text(code.replace(".transpose(1, 2))", ".transpose(1, 2) / 2)"))
-    done = team.run(command, project, "-k", "kws")
+    done = team.run(command, project.parent, "--project", project, "-k", "kws")
     assert team.faults(done) == [("kws", "module", "scale.inputs")]
     assert "team_nets:Kws no longer gives its golden" in done.text
+
+    rerun, store = (
+        shlex.split(re.search(f"{lead}: conformance (.*)", done.text)[1]) for lead in ("Rerun", "meant, run")
+    )
+    assert [command(*words, cwd=project.parent).returncode for words in (rerun, store, rerun)] == [1, 0, 0]
 
 
 def test_a_tolerance_accepts_a_small_error_but_no_named_cause(project, command):

@@ -20,6 +20,8 @@ def test_sound_models_conform_on_each_runtime_and_are_rows_of_the_matrix(project
         ("kws/samples", "torch", "pass"),
         ("tagger/samples", "torch", "pass"),
     }
+    assert len(done.text.splitlines()) <= 25
+    assert done.stdout.splitlines()[-1].startswith("Conforms. 5 checks")
     assert "| vad | ✓ | · | ✓ |" in (project / "page.md").read_text()
 
 

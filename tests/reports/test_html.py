@@ -21,7 +21,8 @@ def test_the_page_works_offline_and_filters(tmp_path):
         assert events == [path.as_uri()]
         assert page.title() == "Conformance report"
         assert [page.locator(f"figure.{kind}").count() for kind in ("gates", "errors", "heat")] == [1, 1, 1]
-        assert page.locator("#matrix").bounding_box()["y"] < 200
+        assert page.locator("#counts").bounding_box()["y"] < 200
+        assert "gate-order.rzn" in page.locator("li a").first.inner_text()
         page.locator('#matrix td[data-state="wrong"]').click()
         opened = page.locator("dialog").inner_text()
         assert all(

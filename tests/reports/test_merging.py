@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import conformance
 from conformance.cli import main
-from conformance.reports import terminal
+from conformance.reports import summary, terminal
 from conformance.reports.stored.reading import read_report
 
 RELEASED = sorted((Path(__file__).parent.parent / "released").glob("*/report.json"))
@@ -50,7 +50,7 @@ def test_shards_merge_into_the_whole_in_every_format(whole, halves, tmp_path):
     flags = [word for kind in ("json", "junit", "markdown", "html") for word in (f"--{kind}", tmp_path / kind)]
     done = merged(tmp_path, *halves, halves[0], flags=flags)
     assert done.exit_code == 1
-    assert done.output.splitlines()[0] in terminal.render(whole)
+    assert done.output.splitlines()[-1].startswith(summary.verdict(whole))
     results = json.loads((tmp_path / "json").read_text())["results"]
     assert sorted(map(json.dumps, results)) == sorted(json.dumps(result.to_json()) for result in whole.results)
     assert len(ElementTree.parse(tmp_path / "junit").findall(".//testcase")) == len(whole.results)
@@ -59,7 +59,7 @@ def test_shards_merge_into_the_whole_in_every_format(whole, halves, tmp_path):
 
 def test_the_headline_names_the_shards_that_are_missing(halves, tmp_path):
     halves[0]["shard"], halves[1]["shard"] = [1, 3], [3, 3]
-    assert "Shards are missing: 2/3 of" in " ".join(merged(tmp_path, *halves).output.split())
+    assert "(--shard) are missing: 2/3 of" in " ".join(merged(tmp_path, *halves).output.split())
 
 
 def test_an_earlier_report_of_onnxruntime_keeps_its_verdict_and_version(tmp_path):
@@ -68,7 +68,7 @@ def test_an_earlier_report_of_onnxruntime_keeps_its_verdict_and_version(tmp_path
         {key: stored[key] for key in ("schema", "conforms", "partial", "environment", "results")}, tmp_path
     )
     assert report.conforms
-    assert f"onnxruntime {stored['environment']['versions']['onnxruntime']} on cpu" in terminal.render(report)
+    assert f"onnxruntime {stored['environment']['versions']['onnxruntime']} (cpu)" in terminal.render(report)
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.parent.name)
@@ -105,14 +105,15 @@ def test_a_source_is_never_overwritten(halves, tmp_path):
     assert (done.exit_code, "0.json" in done.stderr) == (2, True), done.output
 
 
-def test_the_terminal_leads_with_the_verdict_and_says_nothing_twice(whole, monkeypatch):
+def test_the_terminal_ends_with_the_verdict_and_says_nothing_twice_of_a_fault(whole, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     text = terminal.render(whole, verbose=True)
-    assert "Does not conform" in text.splitlines()[0]
+    assert "Does not conform" in text.splitlines()[-1]
     assert "Remove the clip" not in text
     assert "ONNX specifies that clip bounds" in text
-    sentences = [line.strip() for line in text.splitlines() if line.endswith(".")]
-    assert len(sentences) == len(set(sentences))
+    for block in text.split("\n\n"):
+        sentences = [line.strip() for line in block.splitlines() if line.endswith(".")]
+        assert len(sentences) == len(set(sentences))
 
 
 def test_help_cuts_off_no_summary(command):

@@ -82,7 +82,7 @@ def test_a_wrong_gather_is_named(change, gather, monkeypatch):
     monkeypatch.setattr(ShardCase, "calls", calls)
     result = result_of("shard3-lstm-x2-op14-f32")
     assert named(result) == [change]
-    assert result.notes == ("Shards ran on cpu.",)
+    assert result.notes == ()
 
 
 def before_forward(monkeypatch, kind, action):
@@ -148,7 +148,7 @@ def test_a_mixed_solve_is_located_at_its_step():
 def test_hidden_scalar_reads_are_reported(monkeypatch):
     assert result_of("mixed-join-f32").notes == ()
     before_forward(monkeypatch, mixed.HostJoin, lambda module: bool(module.network[0].bias[0] > 0))
-    assert result_of("mixed-join-f32").notes == ("Hidden scalar reads from the device in the mixed join: 10.",)
+    assert result_of("mixed-join-f32").notes == ("Scalars that torch silently read from the device in mixed-join: 10.",)
 
 
 def test_a_whole_model_names_the_first_layer_that_departs():

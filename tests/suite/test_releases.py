@@ -46,7 +46,7 @@ def test_bisect_finds_the_release_that_mended_a_fault(side_by_side, command):
     bisect = ("bisect", "--runtime", "onnxruntime", "--export", "node", "-k", "rnn-hardsig-op14-f32", "--from", "1.27")
     done = command(*bisect, "--to", "1.29")
     assert done.returncode == 0, done.text
-    assert done.text.index("With onnxruntime 1.28.0:\nmismatch") < done.text.index("onnxruntime==1.29.0 on cpu: 1 pass")
+    assert done.text.index("With onnxruntime 1.28.0:\nWrong results") < done.text.index("onnxruntime==1.29.0 (cpu)")
     assert "It changed in onnxruntime 1.29.0." in done.text
     done = command(*bisect, "--to", "1.28")
     assert (done.returncode, "No change: onnxruntime 1.27.0 and 1.28.0" in done.text) == (1, True), done.text

@@ -40,17 +40,27 @@ def report_of(status_of, provider="cpu"):
 @pytest.mark.parametrize(
     ("status", "where", "gaps"),
     [
-        ("unsupported", lambda cell, export: cell == "lstm", ["LSTM: refused"]),
-        ("unsupported", lambda cell, export: export == "scan", ["the scan export: refused"]),
-        ("crash", lambda cell, export: cell.startswith("gru") and export == "node", ["GRU node: crashed"]),
-        ("fallback", lambda *at: at == ("gru-before", "node"), ["reset-before GRU node: never ran on cuda"]),
-        ("mismatch", lambda cell, export: cell == "lstm", []),
+        ("unsupported", lambda cell, export: cell == "lstm", "mine does not support LSTM on cuda."),
+        ("unsupported", lambda cell, export: export == "scan", "mine does not support the scan export on cuda."),
+        (
+            "crash",
+            lambda *at: at[0].startswith("gru") and at[1] == "node",
+            "mine crashed on all of this run's cases with GRU nodes on cuda.",
+        ),
+        ("fallback", lambda *at: at == ("gru-before", "node"), "mine never used cuda for reset-before GRU nodes."),
+        ("mismatch", lambda cell, export: cell == "lstm", ""),
     ],
 )
 def test_the_headline_says_what_was_not_tested(status, where, gaps):
     report = report_of(lambda *at: status if where(*at) else "pass", "cuda")
-    assert [str(gap) for gap in report.untested()] == gaps
-    assert all(gap in " ".join(summary.untested(report)) for gap in gaps)
+    assert " ".join(summary.untested(report)) == gaps
+
+
+def test_a_cell_is_not_called_unsupported_for_the_refusal_of_an_unusual_case():
+    case = LayerCase(layout=1)
+    refused = CheckResult(case.id, "mine", "cpu", "node", "float32", status="unsupported")
+    report = Report((refused,), environment({}), {case.id: case.features})
+    assert summary.untested(report)[0] == "mine refused all of this run's cases with LSTM."
 
 
 @pytest.mark.parametrize("status", ["unsupported", "fallback", "variant"])
@@ -61,7 +71,7 @@ def test_a_pass_that_is_lost_fails_the_run_unless_it_is_known(status, tmp_path):
     (tmp_path / "now.json").write_text(json.dumps(now.to_json()))
     assert now.against(read_report(tmp_path / "now.json")).conforms
     baseline = read_report(tmp_path / "before.json")
-    assert now.against(baseline).objections() == ["2 results are no longer the pass that the baseline has"]
+    assert now.against(baseline).objections() == ["2 checks passed in the baseline and not now"]
     excused, _ = known.apply_deviations(known.load_deviations([tmp_path / "known.toml"]), now.results, now.features, {})
     assert replace(now, results=tuple(excused)).against(baseline).conforms
 

@@ -44,11 +44,12 @@ def files_of(finding: Finding, report: Report) -> dict[str, bytes]:
     files = runnable(check, finding, report)
     settings = {key: value for key, value in summary.settings(report).items() if not key.startswith("target ")}
     readme = [
-        f"{finding_text.label(finding)} in {finding.party}: {finding.title}",
+        finding_text.heading(finding),
         "",
         *finding_text.in_full(finding, report),
+        *map(": ".join, finding_text.remedies(finding.example, report).items()),
         "",
-        f"The files are those of {check.case.id}. diagnosis.json is that of {result.case}.",
+        f"The model and arrays are of the case {check.case.id}, and diagnosis.json is of {result.case}.",
         "",
         f"`python {SCRIPT}` fails while the fault is there.",
         f"With conformance: {finding.rerun}",

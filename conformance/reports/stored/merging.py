@@ -27,15 +27,18 @@ def merge(reports: Named) -> Report:
     if len({part.strict for part in parts}) > 1:
         strict = next(name for name, part in reports.items() if part.strict)
         raise InputError(f"cannot merge: {strict} was judged with --strict, and not all of the others were")
+    shared = [option for option in parts[0].options if all(option in part.options for part in parts)]
+    not_run = [part.not_run for part in parts if part.partial]
     return Report(
         _results(reports),
         _environment([part.environment for part in parts]) | {"missing_shards": _missing_shards(parts)},
         {case: features for part in parts for case, features in part.features.items()},
         asked=tuple(dict.fromkeys(pair for part in parts for pair in part.asked)),
         stale=_stale(parts),
-        flags=parts[0].flags if len({part.flags for part in parts}) == 1 else (),
+        flags=tuple(word for option in shared for word in option),
         strict=parts[0].strict,
         partial=any(part.partial for part in parts),
+        not_run=sum(filter(None, not_run)) if not_run and None not in not_run else None,
         seconds=sum(part.seconds for part in parts),
         changes=_changes([part.changes for part in parts if part.changes]),
         digests={case: digest for part in parts for case, digest in part.digests.items()},

@@ -52,6 +52,7 @@ class _Report(msgspec.Struct):
     cases: dict[str, dict[str, Feature]] = {}
     digests: dict[str, str] = {}
     unusable: dict[str, str] = {}
+    not_run: int | None = None
 
     def __post_init__(self) -> None:
         msgspec.convert(self.environment, _Environment)
@@ -79,6 +80,7 @@ def read_report(path: Path, name: str = "") -> Report:
         shard=stored.shard,
         digests=stored.digests,
         unusable=stored.unusable,
+        not_run=stored.not_run,
     )
     if stored.strict is None and report.conforms and not stored.conforms:
         return replace(report, strict=True)  # earlier releases did not record it, and nothing else explains the verdict

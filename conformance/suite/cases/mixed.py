@@ -48,7 +48,7 @@ class MixedCase(AutogradCase):
 
     def __post_init__(self) -> None:
         if not (1 <= self.steps <= 1000 and 1 <= self.batch <= 1000) or self.dtype != "float32":
-            raise InputError("the mixed family needs float32, and steps and batch between 1 and 1000")
+            raise InputError('family = "mixed" needs float32, and steps and batch between 1 and 1000')
 
     def words(self) -> Iterator[str]:
         yield from (self.family, self.model)
@@ -133,7 +133,9 @@ class MixedCase(AutogradCase):
             with sessions.torch.settings():
                 outputs, reads = self._solve(given, self.dtype, sessions.torch.device, sessions.faults)
             if reads or on_device:
-                sessions.notes.append(f"Hidden scalar reads from the device in the mixed {self.model}: {reads}.")
+                sessions.notes.append(
+                    f"Scalars that torch silently read from the device in mixed-{self.model}: {reads}."
+                )
             return outputs
         session, states = sessions.load(), [given["start"]]
         for scalar in given["scalars"]:
@@ -143,7 +145,7 @@ class MixedCase(AutogradCase):
                 return {}
             states.append(np.array(answer["next_state"]))
         if on_device and (copies := session.copies()) is not None:
-            sessions.notes.append(f"Copy nodes inserted in the mixed {self.model}: {', '.join(copies) or 'none'}.")
+            sessions.notes.append(f"Host-device copies in mixed-{self.model}: {', '.join(copies) or 'none'}.")
         return {TRAJECTORY: np.stack(states[1:])}
 
     def diagnose(self, mismatch: Mismatch) -> Diagnosis:

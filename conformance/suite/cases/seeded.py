@@ -74,10 +74,14 @@ class SeededCase(Case):
 
     @cached_property
     def id(self) -> str:
+        return self.name or "-".join(self.id_parts)
+
+    @property
+    def id_parts(self) -> list[str]:
         words = [word for word in self.words() if word]
         if self.seed:
             words.append(f"seed{self.seed}")
-        return self.name or "-".join([*words, _DTYPE_WORDS[self.dtype]])
+        return [*words, _DTYPE_WORDS[self.dtype]]
 
     @property
     def features(self) -> dict[str, Feature]:

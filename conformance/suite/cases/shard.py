@@ -53,7 +53,8 @@ class ShardCase(MultiCallCase):
         names = (
             f"cuda:{devices[at].device}" if devices[at].provider == "cuda" else devices[at].provider for at in used
         )
-        sessions.notes.append(f"Shards ran on {' and '.join(names)}.")
+        if target.provider != "cpu":
+            sessions.notes.append(f"Split batches ran on {' and '.join(names)}.")
         return devices
 
     @property

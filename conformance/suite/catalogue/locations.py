@@ -27,6 +27,13 @@ class Locations:
         kind = "Project" if self.is_project else "Catalogue"
         return f"{kind}: {shown(self.models)}   Goldens: {shown(self.golden)}"
 
+    @property
+    def in_brief(self) -> str:
+        if self.is_project:
+            return f"the models in {self.models}"
+        is_shipped = self.models.resolve().parent == _SHIPPED
+        return "the built-in cases" if is_shipped else f"the cases in {self.models}"
+
     def mending_command(self, pattern: str | None = None) -> str:
         words = ["conformance", "regenerate-golden", *self.flags]
         if pattern:

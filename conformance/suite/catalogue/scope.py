@@ -22,6 +22,10 @@ class Scope:
         return "\n".join(map(str, filter(None, (self.locations, self.catalogue))))
 
     @property
+    def in_brief(self) -> str:
+        return " and ".join(where.in_brief for where in (self.locations, self.catalogue) if where)
+
+    @property
     def flags(self) -> tuple[str, ...]:
         """The options that select these cases again."""
         return (*self.locations.flags, "--catalogue", *self.catalogue.flags) if self.catalogue else self.locations.flags
@@ -37,7 +41,7 @@ class Scope:
         from conformance.suite.projects.case import cases_of
 
         if not self.project.models and not self.catalogue:
-            raise InputError(f"{self.project.path} has no models; `conformance add` adds one")
+            raise InputError(f"{self.project.path} has no models; add one with `conformance add`")
         return [*cases_of(self.project), *(load_catalogue(self.catalogue.models) if self.catalogue else ())]
 
     def files(self) -> list[Path]:

@@ -24,7 +24,7 @@ def select(
     if quick:
         chosen = [case for case in chosen if case.traits.is_quick]
         if not chosen:
-            raise InputError("--quick runs the cases that have `quick = true`, and none of the selected cases has")
+            raise InputError("none of the selected cases is among the quick ones (`quick = true`); leave out --quick")
     if shard:
         index, count = shard
         if not 1 <= index <= count:

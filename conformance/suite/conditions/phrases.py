@@ -69,6 +69,7 @@ _VALUES = {
 # Where a key's values go. Any other key is followed by them.
 _FRAMES = {
     "direction": "direction={}",
+    "clip": "clip={}",
     "dtype": "{} tensors",
     "shapes": "{} shapes",
     "lengths": "the lengths {}",

@@ -51,7 +51,7 @@ def _redrawn(case: PartlyStored, sample: Sample, path: Path) -> Golden:
         if name := sample.first_difference(given, expected):
             raise InputError(
                 f"the reference does not give the {name} that the golden {path} has a sample of. "
-                "`conformance regenerate-golden` mends it"
+                "Store it again with regenerate-golden"
             )
         with suppress(InputError):  # a cache that cannot be written only costs time
             write_bytes(entry, archives.pack(expected))

@@ -52,7 +52,7 @@ def read_stored(path: Path) -> Golden | Sample:
             raise ValueError("it is larger than 1 GiB, which is the limit")
         return archives.decode(path.read_bytes())
     except archives.DAMAGE as error:
-        raise InputError(f"cannot read the golden {path}: {error}. `conformance regenerate-golden` mends it") from error
+        raise InputError(f"cannot read the golden {path}: {error}. Store it again with regenerate-golden") from error
 
 
 def read_manifest(folder: Path) -> dict[str, ManifestEntry]:

@@ -119,15 +119,13 @@ class _Sample:
         observed = {name: mismatch.observed[key] for name, key in self.keys.items() if key in mismatch.observed}
         unnamed = mismatch.unexplained(mismatch.locate([key for key in self.keys.values() if key in mismatch.wrong]))
         if self._model.entry.module and self._check.export != SHIPPED_FILE and self._module_has_changed():
-            whose = (
-                f"{self._model.entry.module} no longer gives its golden, even in float64: its code or torch has "
-                f"changed. If that is meant, run: conformance regenerate-golden -k {self._model.name}"
-            )
+            whose = f"{self._model.entry.module} no longer gives its golden (the stored outputs), even in float64."
+            whose += " Its code or torch has changed."
             return _Fault("module", whose, self._of_the_module(unnamed))
         if self._check.export is None:
             graph = next(self._right_graphs(), None)
             found = _named([lambda: self._diagnosed(graph, observed)] if graph else [], unnamed)
-            return _Fault("runtime", "The module gives its golden in float64, so torch's kernels differ.", found)
+            return _Fault("runtime", "The module is right in float64, so the fault is in torch's kernels.", found)
         if self._model.entry.module and not self._is_right(self._as_specified(self._graph)):
             return self._of_the_export(unnamed, only_at_other_sizes)
         whose = f"The ONNX graph is right, and {self._check.target.runtime} computes something else."

@@ -5,73 +5,86 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from conformance.suite.cases.base import Feature
+from conformance.suite.cases.layer import LayerCase
 from conformance.suite.conditions.phrases import CELL_NAMES
 from conformance.suite.results.check_result import CheckResult
 
 Features = Mapping[str, Feature]
 _COMPUTED = ("pass", "variant", "mismatch")
 _OPERATORS = {"rnn": "RNN", "gru-before": "GRU", "gru-after": "GRU", "lstm": "LSTM"}
-# The name of each feature, when it has this value.
+# What has a feature, when a key has this value.
 _NAMED_VALUES: dict[tuple[str, Feature], str] = {
-    ("direction", "reverse"): "the reverse direction",
-    ("direction", "bidirectional"): "two directions",
-    ("layout", 1): "layout=1",
-    ("shapes", "dynamic"): "dynamic shapes",
-    ("padded", True): "sequence lengths",
-    ("clipped", True): "clip",
-    ("peepholes", True): "peepholes",
-    ("coupled", True): "input_forget",
-    ("other_activations", True): "other activations",
-    ("bias", False): "an omitted bias",
-    ("initial", "none"): "an omitted initial state",
-    ("initial", "all"): "an initial state",
+    ("direction", "reverse"): "reverse nodes",
+    ("direction", "bidirectional"): "bidirectional nodes",
+    ("layout", 1): "batch-first nodes",
+    ("shapes", "dynamic"): "nodes with dynamic shapes",
+    ("padded", True): "nodes with sequence_lens",
+    ("clipped", True): "nodes with clip",
+    ("peepholes", True): "nodes with peepholes",
+    ("coupled", True): "nodes with input_forget",
+    ("other_activations", True): "nodes with non-default activations",
+    ("bias", False): "nodes with an omitted bias",
+    ("initial", "none"): "nodes with an omitted initial state",
+    ("initial", "all"): "nodes with an initial state",
+}
+# The other keys that a feature cannot help setting.
+_COMPANIONS = {
+    "dtype": ("opset",),
+    "padded": ("lengths",),
+    "clipped": ("clip",),
+    "other_activations": ("activations", "functions"),
 }
 
 
 class Gap(Struct, frozen=True):
     runtime: str
     provider: str
-    subject: str  # such as "LSTM" or "reset-before GRU node"
+    subject: str  # such as "LSTM" or "reset-before GRU nodes"
     reason: str
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.reason}"
+    is_isolated: bool  # one of its cases has nothing else that is unusual, so the subject itself is the obstacle
 
 
 def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) -> list[Gap]:
     """Return what went untested, the broadest first. A gap that the others account for is left out."""
-    by_subject: dict[tuple[str, str, int, str], list[CheckResult]] = {}
+    by_subject: dict[tuple[str, str, int, str, str], list[CheckResult]] = {}
     for result in results:
         if result.blame == "runtime" and not result.model:
-            for breadth, subject in _subjects(result, features.get(result.case, {})):
-                by_subject.setdefault((result.runtime, result.provider, breadth, subject), []).append(result)
+            for found in _subjects(result, features.get(result.case, {})):
+                by_subject.setdefault((result.runtime, result.provider, *found), []).append(result)
     gaps, accounted = [], set[int]()
-    for (runtime, provider, _, subject), testing in sorted(by_subject.items()):
+    for (runtime, provider, _, subject, key), testing in sorted(by_subject.items()):
         if any(map(_was_computed_there, testing)) or set(map(id, testing)) <= accounted:
             continue
-        gaps.append(Gap(runtime, provider, subject, _reason(testing, provider)))
+        is_isolated = any(_has_only(key, features.get(result.case, {})) for result in testing)
+        gaps.append(Gap(runtime, provider, subject, _reason(testing, provider), is_isolated))
         accounted |= set(map(id, testing))
     return gaps
 
 
-def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, str]]:
-    """Yield what the result is a test of, each with a number that grows as it gets narrower."""
+def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, str, str]]:
+    """Yield what the result is a test of: a number that grows as it gets narrower, its name, and its key."""
     cell = str(features.get("cell"))
     if cell in CELL_NAMES:
-        yield 0, _OPERATORS[cell]
-        yield 1, CELL_NAMES[cell]
+        yield 0, _OPERATORS[cell], "cell"
+        yield 1, CELL_NAMES[cell], "cell"
     if result.export:
-        yield 2, f"the {result.export} export"
-    yield 3, result.dtype
+        yield 2, f"the {result.export} export", "export"
+    yield 3, result.dtype, "dtype"
     if result.export != "node" or cell not in CELL_NAMES:
         return
     # A Scan of primitives says nothing about the operator.
-    yield 4, f"{_OPERATORS[cell]} node"
-    yield 5, f"{CELL_NAMES[cell]} node"
-    yield 6, f"{result.dtype} nodes"
+    yield 4, f"{_OPERATORS[cell]} nodes", "cell"
+    yield 5, f"{CELL_NAMES[cell]} nodes", "cell"
+    yield 6, f"{result.dtype} nodes", "dtype"
     for (key, value), name in _NAMED_VALUES.items():
         if features.get(key) == value:
-            yield 7, f"nodes with {name}"
+            yield 7, name, key
+
+
+def _has_only(key: str, features: Features) -> bool:
+    """Return whether a case is a plain cell in all but this key."""
+    own = {key, "cell", "isolates", *_COMPANIONS.get(key, ())}
+    return all(features.get(name) == value for name, value in LayerCase().features.items() if name not in own)
 
 
 def _was_computed_there(result: CheckResult) -> bool:

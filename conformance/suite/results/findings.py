@@ -7,13 +7,18 @@ from typing import NamedTuple
 
 from conformance.causes.cause import Cause
 from conformance.exporters.registry import SHIPPED_FILE, title_of
+from conformance.runtimes.registry import ADAPTERS, name_and_release
 from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.report import Report
 from conformance.suite.results.triggers import Rule, triggers
 
 _ORDER = ("mismatch", "crash", "variant", "fallback", "unsupported")
-_TITLES = {"fallback": "moved to another provider", "crash": "died, hung or broke", "unsupported": "refused"}
+_UNNAMED = {
+    "unexplained": "The outputs are wrong, and no known cause was found.",
+    "inconclusive": "The outputs differ, but these data cannot show why.",
+    "precision": "The outputs are less precise than their type allows: the error is that of {}.",
+}
 
 
 class _Key(NamedTuple):
@@ -49,27 +54,22 @@ class Finding:
         return self.example.diagnosis is not None and self.example.diagnosis.verdict == "ambiguous"
 
     @property
-    def title(self) -> str:
-        if self.cause:
-            named = f"{self.cause.kind.replace('-', ' ')} ({self.subject})"
-            return f"{named}, ambiguous" if self.is_ambiguous else named
-        return _TITLES.get(self.status, self.subject)
-
-    @property
     def summary(self) -> str:
-        example = self.example
-        if self.cause and self.status in ("unsupported", "crash"):
-            return f"{self.cause.summary} {example.message or ''}"
+        """What happens."""
+        example, diagnosis = self.example, self.example.diagnosis
+        said = f'It says: "{example.message}"' if example.message else ""
         if self.cause:
-            return self.cause.summary
-        if self.status == "mismatch" and example.diagnosis:
-            return f"First wrong: {example.diagnosis.first_divergence}."
+            is_failed = self.status in ("unsupported", "crash")
+            return f"{self.cause.summary} {said}".strip() if is_failed else self.cause.summary
+        if self.status == "mismatch" and diagnosis:
+            what = _UNNAMED.get(diagnosis.verdict, _UNNAMED["unexplained"]).format(diagnosis.precision)
+            return f"{what} First wrong: {diagnosis.first_divergence}." if diagnosis.first_divergence else what
         if self.status == "fallback":
-            return f"Right, but ran as {', '.join(sorted({str(result.message) for result in self.results}))}."
-        message = example.message or ""
-        if example.status == "crash" and message[-1:].isalnum():
-            return f"{message}."  # more sentences follow it
-        return message
+            where = ", ".join(sorted({str(result.message) for result in self.results}))
+            return f"The results are right, but it ran as {where}."
+        if self.status == "crash":
+            return f"It fails: {example.message}{'.' if str(example.message)[-1:].isalnum() else ''}"
+        return said
 
 
 def party_of(result: CheckResult) -> str:
@@ -87,14 +87,26 @@ def rerun_command(result: CheckResult, report: Report) -> str:
     if result.status != "pass" and not report.is_failure(result) and not result.model:
         shown += _passing_beside(result, report)  # a run without a pass does not conform
     pattern = " or ".join(dict.fromkeys(other.case for other in shown))
-    if "--outputs" in report.flags:
-        return shlex.join(["conformance", "run", *report.flags, "-k", pattern])
-    words = ["conformance", "run", "--runtime", result.runtime]
-    if result.provider != "cpu":
-        words += ["--provider", result.provider]
-    for export in dict.fromkeys(other.export for other in shown if other.export):
-        words += ["--export", export]
-    return shlex.join([*words, *report.flags, "-k", pattern])
+    words = ["conformance", "run"]
+    if "--outputs" not in report.flags:
+        words += ["--runtime", result.runtime]
+        if result.provider != "cpu":
+            words += ["--provider", result.provider]
+        for export in dict.fromkeys(other.export for other in shown if other.export):
+            words += ["--export", export]
+    foreign = _options_for_others(result, report)
+    words += [word for option in report.options if option[0] not in foreign for word in option]
+    return shlex.join([*words, *["--strict"] * report.strict, "-k", pattern])
+
+
+def _options_for_others(result: CheckResult, report: Report) -> tuple[str, ...]:
+    """Return the options that went to another runtime or provider of the run, and that this one would refuse."""
+    runtimes = {result.runtime, *(runtime for runtime, _ in report.asked)}
+    built_in = {runtime: ADAPTERS.get(name_and_release(runtime)[0]) for runtime in runtimes}
+    takers = [runtime for runtime, adapter in built_in.items() if adapter and adapter.takes_options]
+    if result.runtime in takers:
+        return ("--provider-option",) if result.provider == "cpu" else ()
+    return ("--provider-option", "--optimization") if takers or built_in[result.runtime] else ()
 
 
 def _passing_beside(result: CheckResult, report: Report) -> list[CheckResult]:
@@ -114,12 +126,13 @@ def _keys(result: CheckResult) -> Iterator[_Key]:
         yield _Key(party_of(result), result.status, subject, boundary, result.model)
 
 
-def _simplicity(result: CheckResult) -> tuple[bool, bool, bool, int, bool, int]:
+def _simplicity(result: CheckResult) -> tuple[int, ...]:
     diagnosis = result.diagnosis
     is_unsure = diagnosis is not None and diagnosis.verdict != "explained"
     causes = len(diagnosis.causes) if diagnosis else 0
     was_asked = any(boundary.start == result.case for boundary in result.boundaries)
-    return result.known is not None, not was_asked, is_unsure, causes, result.dtype != "float32", len(result.case)
+    urgency = not result.fails, result.known is not None
+    return *urgency, not was_asked, is_unsure, causes, result.dtype != "float32", len(result.case)
 
 
 def findings(report: Report) -> list[Finding]:

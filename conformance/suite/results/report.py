@@ -12,9 +12,10 @@ from conformance.suite.check import Check
 from conformance.suite.results.baseline import SinceBaseline, changed_results, changed_versions, with_regressions
 from conformance.suite.results.check_result import WRONG, CheckResult
 from conformance.suite.results.coverage import Gap, gaps_in
-from conformance.wording import counted, listed
+from conformance.wording import listed, plural
 
 SCHEMA = 1  # of the JSON
+_SWITCHES = ("--catalogue", "--no-shipped-known")  # the flags that take no value
 
 
 class StaleDeviation(Struct, frozen=True):
@@ -46,6 +47,7 @@ class Report:
     digests: dict[str, str] = field(default_factory=dict, repr=False)  # of each case's definition
     shard: tuple[int, int] | None = None  # part I of N
     unusable: dict[str, str] = field(default_factory=dict)  # the models of a project that were not checked, and why
+    not_run: int | None = None  # how many checks an interrupted run left, if that is known
 
     def counts(self) -> dict[tuple[str, str], Counter[str]]:
         """Count each status by runtime and provider, and how many of the mismatches and crashes are `known`."""
@@ -75,24 +77,38 @@ class Report:
 
     def objections(self) -> list[str]:
         """Return why the run does not conform. Empty if it does."""
-        objections = []
-        if self.partial:
-            objections.append("the run was interrupted, so this report is partial")
+        objections = [self.interruption] if self.partial else []
         if self.unusable:
             objections.append(f"{listed(list(self.unusable))} could not be checked")
         failures = [result for result in self.results if self.is_failure(result)]
-        wrong = sum(result.status in WRONG for result in failures)
         if self.strict and failures:
-            objections.append(f"{_results_are(len(failures))} not a pass (--strict)")
-        if not self.strict and wrong:
-            objections.append(f"{_results_are(wrong)} wrong or crashed, and not a known deviation")
-        refused = [result for result in failures if result.unchecked and not self.strict]
-        objections += dict.fromkeys(f"{r.model} does not run with {r.runtime} on {r.provider}" for r in refused)
-        if not self.strict and (lost := len(failures) - wrong - len(refused)):
-            objections.append(f"{_results_are(lost)} no longer the pass that the baseline has")
-        return objections + [
-            f"{runtime} on {provider} has no pass at all" for runtime, provider in self.without_a_pass()
-        ]
+            objections.append(f"{checks(len(failures))} did not pass, and --strict accepts nothing else")
+        elif failures:
+            for status, verb in (("mismatch", "gave wrong results"), ("crash", "crashed")):
+                if count := sum(result.status == status for result in failures):
+                    objections.append(f"{checks(count)} {verb}")
+            refused = [result for result in failures if result.unchecked]
+            objections += dict.fromkeys(f"{r.model} does not run with {r.runtime} on {r.provider}" for r in refused)
+            if lost := sum(result.status not in WRONG and not result.unchecked for result in failures):
+                objections.append(f"{checks(lost)} passed in the baseline and not now")
+        idle = () if self.partial else self.without_a_pass()
+        return objections + [f"no check passed with {runtime} on {provider}" for runtime, provider in idle]
+
+    @property
+    def interruption(self) -> str:
+        """How much an interrupted run is missing."""
+        if self.not_run:
+            planned = len(self.results) + self.not_run
+            return f"the run was interrupted, with {self.not_run:,} of {checks(planned)} not run"
+        if self.not_run == 0:
+            return "the run was interrupted after its last check, while it looked into the failures"
+        return "the run was interrupted, so this report is partial"
+
+    @property
+    def options(self) -> list[tuple[str, ...]]:
+        """The `flags`, each with its value."""
+        words = iter(self.flags)
+        return [(flag,) if flag in _SWITCHES else (flag, next(words, "")) for flag in words]
 
     def without_a_pass(self) -> list[tuple[str, str]]:
         """Return the runtimes and providers that passed nothing. A project's results each speak for themselves."""
@@ -114,6 +130,7 @@ class Report:
             "schema": SCHEMA,
             "conforms": self.conforms,
             "partial": self.partial,
+            **({"not_run": self.not_run} if self.partial else {}),
             "environment": self.environment,
             "stale_known_deviations": to_builtins(list(self.stale)),
             "baseline": to_builtins(self.changes),
@@ -130,5 +147,5 @@ class Report:
         }
 
 
-def _results_are(count: int) -> str:
-    return f"{counted(count, 'result')} {'is' if count == 1 else 'are'}"
+def checks(count: int) -> str:
+    return f"{count:,} {plural('check', count)}"

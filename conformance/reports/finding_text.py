@@ -80,7 +80,9 @@ def smallest_case(finding: Finding) -> str:
 def in_brief(finding: Finding, report: Report) -> list[str]:
     """Return what is wrong, what it affects and what would be right."""
     what = shortened(finding.summary) if finding.status in ("unsupported", "crash") else finding.summary
-    sentences = [what, *_caveats(finding), *condition(finding, report, brief=True), *_advice(finding)]
+    sentences = [what, *_caveats(finding), *condition(finding, report, brief=True), _advice(finding)]
+    if finding.known:
+        sentences.append(f"Known: {finding.known}")
     return list(dict.fromkeys(filter(None, sentences)))
 
 
@@ -88,8 +90,7 @@ def in_full(finding: Finding, report: Report) -> list[str]:
     sentences = [finding.summary, *_caveats(finding), *condition(finding, report), *_errors(finding)]
     if finding.boundaries:
         sentences.append(f"Smallest failing case: {smallest_case(finding)}.")
-    sentences += _advice(finding)
-    sentences += (f"Known: {result.known}" for result in finding.results if result.known)
+    sentences += [_advice(finding), *(f"Known: {reason}" for reason in _reasons(finding))]
     return list(dict.fromkeys(filter(None, sentences)))
 
 
@@ -103,11 +104,21 @@ def remedies(result: CheckResult, report: Report) -> dict[str, str]:
     return {"Workaround": result.workaround} if result.workaround else {}
 
 
-def _advice(finding: Finding) -> list[str]:
-    sentences = [f"Known: {finding.known}"] if finding.known else []
-    if finding.cause and finding.status == "mismatch":
-        sentences.append(finding.cause.remedy if finding.example.model else rule_broken(finding.cause))
-    return sentences
+def _advice(finding: Finding) -> str:
+    if finding.cause is None or finding.status != "mismatch":
+        return ""
+    return finding.cause.remedy if finding.example.model else rule_broken(finding.cause)
+
+
+def _reasons(finding: Finding) -> list[str]:
+    """Return why its results are known, each reason once. A result that two entries excuse has both in one text."""
+    reasons: list[str] = []
+    for text in sorted({result.known for result in finding.results if result.known}, key=lambda one: (len(one), one)):
+        for said in reasons:
+            text = text.removeprefix(f"{said} ").removesuffix(f" {said}")
+        if text not in reasons:
+            reasons.append(text)
+    return reasons
 
 
 def _errors(finding: Finding) -> list[str]:

@@ -66,6 +66,9 @@ def _faults(faults: Sequence[Finding], report: Report, verbose: bool) -> list[Li
     if rest := faults[len(shown) :]:
         closing = [f"--verbose describes {counted(len(rest), 'more fault')}:"]
         closing += _wrapped(map(finding_text.heading, rest), _GAP, _GAP)
+    failing = [id(result) for finding in faults for result in finding.results]
+    if len(failing) > len(set(failing)):
+        closing.append("A check with several faults is counted under each of them.")
     described = [_finding(finding, report, verbose) for finding in shown]
     return [*described, closing, _wrapped(summary.next_steps(faults, report))]
 

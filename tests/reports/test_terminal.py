@@ -106,7 +106,8 @@ def test_each_rerun_fails_when_pasted_as_the_run_did(command):
 
 def test_the_command_that_export_prints_reads_its_folder(command, tmp_path):
     done = command("export", tmp_path / "my cases", "-k", "lstm-op14-f32")
-    (tmp_path / "my cases/lstm-op14-f32/unsupported.txt").write_text("Not yet")
+    (model,) = tmp_path.glob("my cases/*/model.onnx")
+    model.with_name("unsupported.txt").write_text("Not yet")
     assert 'It says: "Not yet"' in command(*shlex.split(done.stdout.splitlines()[-1])[1:]).stdout
 
 

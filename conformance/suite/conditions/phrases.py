@@ -48,7 +48,7 @@ _VALUES = {
     ("lengths", "junk"): "large values in the padding",
     ("outputs", "all"): "every output requested",
     ("fed", ""): "the weights as initializers",
-    ("export", "node"): "an RNN, GRU or LSTM node",
+    ("export", "node"): "the ONNX operator",
     ("export", "scan"): "the cell written out in a Scan",
     ("export", None): "torch's own module",
     ("mode", "cudnn"): "cuDNN on",

@@ -13,9 +13,7 @@ from conformance.diagnosis.result import DiagnoseResult, accepted_verdicts
 from conformance.diagnosis.versions import versions_for
 from conformance.errors import InputError
 from conformance.reference.layer import Array, Cell
-from conformance.reports.diagnosis import explain, tolerance_line
-from conformance.reports.runtime_lines import runtime_lines
-from conformance.reports.text import printable
+from conformance.reports.diagnosis import report
 
 if TYPE_CHECKING:
     import onnx
@@ -29,12 +27,7 @@ class Result(DiagnoseResult):
     """What `diagnose` returns. As a string it is the report that the command prints."""
 
     def __str__(self) -> str:
-        lines = runtime_lines(self.runtimes) if self.runtimes else explain(self.diagnosis, self.compared)
-        if self.accepted_error is not None and self.verdict not in self.accepted:
-            lines.append(tolerance_line(self.diagnosis, self.accepted_error, self.conforms))
-        if self.repair:
-            lines.append(printable(self.repair))
-        return "\n".join(lines)
+        return report(self)
 
 
 def diagnose(

@@ -16,7 +16,7 @@ def run(*words):
 
 def test_the_flat_buffer_is_a_gate_order_and_not_rounding():
     said = " ".join(run(sys.executable, EXAMPLES / "flat_buffer_gru.py").stdout.split())
-    assert said.startswith("gate order")
+    assert said.startswith("Cause: The gates are stored as")
     assert "cannot test" in said
 
 

@@ -25,6 +25,7 @@ What may count as evidence is settled before this:
 from collections.abc import Iterable
 
 from conformance.attribution.evidence import Evidence, causes_of
+from conformance.attribution.notes import Advice, Reason
 from conformance.attribution.verdicts import VERDICTS, Diagnosis, Verdict
 from conformance.causes.cause import Cause
 
@@ -32,14 +33,14 @@ from conformance.causes.cause import Cause
 def decide(evidence: Evidence) -> Diagnosis:
     """Return the diagnosis that the evidence supports, by the rules at the top of this module."""
     verdict = _verdict(evidence)
-    notes = [*(doubt.words for doubt in evidence.doubts), *evidence.notes]
+    notes = [*(Reason(doubt.words) for doubt in evidence.doubts), *evidence.notes]
     sets: list[tuple[Cause, ...]] = []
     if verdict in ("explained", "ambiguous"):
         sets = [causes_of(changes) + evidence.seen for changes in evidence.explanations or [()]]
     else:
         notes += map(_also, evidence.seen)
     if verdict == "ambiguous" and evidence.advice:
-        notes.insert(0, evidence.advice)
+        notes.insert(0, Advice(evidence.advice))
     return Diagnosis(
         verdict,
         causes=sets[0] if sets else (),

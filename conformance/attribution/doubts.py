@@ -7,7 +7,10 @@ from conformance.wording import listed
 
 UNTESTED = ("untested-W", "untested-R")  # the names of `same_with_other_weights`
 AMPLIFIED = "amplified-rounding"
-SAVE_MORE = "Save all of Y from the recurrent layer: each step can then be checked on its own."
+SAVE_MORE = (
+    "Save the recurrent layer's own output (Y) at every step, and add it to --outputs: each step can then be "
+    "checked alone."
+)
 
 
 @dataclass(frozen=True)
@@ -35,40 +38,41 @@ def _quoted(names: Sequence[str]) -> str:
 def unused_weights(keys: Sequence[str], how_to_narrow: str) -> Assumption:
     return Assumption(
         "unused-weights",
-        f"These outputs do not use {listed(keys)}. If the model has them, the other side has left them out. To check "
-        f"only a part of the model, {how_to_narrow}.",
+        f"These outputs do not use {listed(keys)}. If those are part of the model, the code that gave the outputs "
+        f"left them out. To check only a part of the model, {how_to_narrow}.",
     )
 
 
 def unused_links(links: Sequence[str], how_to_narrow: str) -> Assumption:
     return Assumption(
         "unused-layers",
-        f"These outputs come about only without {listed(links)}, which the model has. Either the other side has left "
-        f"that out, or you saved the recurrent layers' own output. In that case, {how_to_narrow}.",
+        f"These outputs match only without {listed(links)}, which the model has. Either the code that gave them "
+        f"left that out, or you saved the recurrent layers' own output. In that case, {how_to_narrow}.",
     )
 
 
 def layer_order(first: str, second: str) -> Assumption:
     return Assumption(
         "layer-order",
-        f"These outputs come about only if {first} runs before {second}, and the file has them the other way round. "
-        "The other side may have exchanged them. To settle it, diagnose the model's ONNX export.",
+        f"These outputs match only if {first} runs before {second}, and the file has them the other way round. The "
+        "code that gave them may have swapped the two. To settle it, diagnose the model's ONNX export.",
     )
 
 
 def axis_order(name: str, reading: str) -> Assumption:
     return Assumption(
         "axis-order",
-        f"{name} fits only if it is read as {reading}. Two of its axes are equally long, so it may as well be that the "
-        "other side has exchanged them. Use numbers of rows, steps, units and directions that all differ.",
+        f"{name} matches only if it is read as {reading}. Two of its axes are equally long, so they may have been "
+        "swapped by mistake. Try again with a batch size, length and hidden size that all differ from each other "
+        "and from the number of directions.",
     )
 
 
 def unused_arrays(keys: Sequence[str]) -> Assumption:
     return Assumption(
         "unused-arrays",
-        f"--inputs also holds {listed(keys)}, which the model does not take and which is not among --outputs. If the "
-        "other side used it, the two sides were asked different things; if not, leave it out of the file.",
+        f"--inputs also holds {listed(keys)}, which the model does not take and which is not among --outputs. If "
+        "your code used it, the two sides had different inputs. If not, leave it out of the file.",
     )
 
 
@@ -83,9 +87,9 @@ def unnamed_output(taken_as: str, equals: str) -> Assumption:
 
 PRINTED_INPUTS = Assumption(
     "printed-inputs",
-    "The outputs fit only if the other side had more digits of the inputs or weights than the files show, and a small "
-    "fault would fit in the same way. Save them in full, or give the other side these very numbers. --tolerance "
-    "accepts the difference.",
+    "The outputs match only if they were computed from more digits of the inputs or weights than the files show. A "
+    "small fault would look the same. Save those in full, or compute the outputs from the rounded numbers. "
+    "--tolerance accepts the difference.",
     is_of_size=True,
 )
 
@@ -151,25 +155,29 @@ def order_of_weights(first: str, second: str) -> Assumption:
 
 NO_VALUES = Doubt("no-values", "The outputs hold no values.", excuses=True)
 NOT_FINITE = Doubt(
-    "not-finite", "Every output is NaN or infinite, as any other model's might be. Use inputs that give finite outputs."
+    "not-finite",
+    "Every output is NaN or infinite, so a wrong model would give the same. Use inputs that give finite outputs.",
 )
 TOO_FEW_DIGITS = Doubt("few-digits", "The outputs have too few digits to tell. Print or save more of them.")
-ONE_CALL = Doubt("one-call", "One call cannot show whether the state is handed on. Log several.")
+ONE_CALL = Doubt("one-call", "One call cannot show whether the state is carried to the next. Log several calls.")
 DROWNED = Doubt(
-    "drowned", "Rounding is so much of the outputs that a fault could hide in it. Use inputs that move them more."
+    "drowned", "The outputs vary so little that a fault could hide in their rounding. Use inputs that change them more."
 )
 
 
 def same_with_other_weights(tensor: str, nodes: Sequence[str]) -> Doubt:
     """Return the doubt for outputs that would be the same with another W, or with R zeroed."""
     change, advice = {
-        "W": ("another W", "Use inputs that are not zero, and not so large that they saturate the gates"),
-        "R": ("R set to zero", "Save the outputs of several steps, or start from a state that is not zero"),
+        "W": ("other input weights (W)", "Use inputs that are not zero, and not so large that they saturate the gates"),
+        "R": (
+            "the recurrent weights (R) set to zero",
+            "Save the outputs of several steps, or start from a state that is not zero",
+        ),
     }[tensor]
     return Doubt(
         f"untested-{tensor}",
         f"These data could not show a fault: with {change} in {_quoted(nodes)}, the outputs would be the same. "
-        f"{advice}. The layer's own Y shows most.",
+        f"{advice}. Best of all, save the recurrent layer's own output (Y).",
     )
 
 
@@ -184,7 +192,8 @@ ABOVE_THE_DRAWS = Doubt(
 )
 CLOSE_LABELS = Doubt(
     "close-labels",
-    "Some integers differ, but no more than rounding can tip. Save the scores that they are chosen from.",
+    "Some integer outputs differ, but only where rounding could tip the choice. Save the scores that they are "
+    "chosen from.",
     excuses=True,
     is_of_size=True,
 )
@@ -193,15 +202,15 @@ CLOSE_LABELS = Doubt(
 def too_few_values(fitting: str) -> Doubt:
     return Doubt(
         "few-values",
-        f"There are too few values, or too few digits, to rule out luck. These would fit: {fitting}. Save all of Y at "
-        "full precision, for several steps and rows.",
+        f"There are too few values, or too few digits, to rule out luck. These causes would fit: {fitting}. Save "
+        "the recurrent layer's own output (Y) at full precision, for several steps and rows.",
         excuses=True,
         is_of_size=True,
     )
 
 
 def amplified_rounding(is_step_by_step: bool) -> Doubt:
-    advice = "Use fewer steps, or a finer precision." if is_step_by_step else SAVE_MORE
+    advice = "Use fewer steps, or a higher precision." if is_step_by_step else SAVE_MORE
     return Doubt(
         AMPLIFIED,
         f"This model amplifies rounding so much that a right answer cannot be told from a wrong one. {advice}",
@@ -213,8 +222,8 @@ def amplified_rounding(is_step_by_step: bool) -> Doubt:
 def amplified_arithmetic(arithmetic: str, share: float, cap: float) -> Doubt:
     return Doubt(
         AMPLIFIED,
-        f"It is the effect of {arithmetic}, which this model amplifies to {share:.0%} of the outputs' size. "
-        f"`precision` ends at {cap:.0%}: the model needs a finer arithmetic.",
+        f"The error comes from {arithmetic}, which this model amplifies to {share:.0%} of the outputs' size. Only "
+        f"up to {cap:.0%} counts as rounding: the model needs a higher precision.",
         excuses=True,
         is_of_size=True,
     )

@@ -70,7 +70,7 @@ class Evidence:
         """Return this as agreement, if its explanation holds only readings that the specification allows."""
         if not self.changes or not all(map(is_allowed, self.changes)):
             return self
-        notes = [f"The specification allows this reading: {cause.summary}" for cause in causes_of(self.changes)]
+        notes = [f"ONNX's specification allows this difference: {cause.summary}" for cause in causes_of(self.changes)]
         agreement = replace(self, agrees=True, explanations=(), error=self.error_after, error_after=None)
         return replace(agreement, place=None, profile=None).noting(*notes)
 

@@ -26,8 +26,8 @@ _TIPPED_MARGIN = 2  # times as many labels as simulated rounding tips
 _TIPPING_DRAWS = 3
 _STRAYING = 16  # times the uncapped tolerance: a few draws can fall so far short of a sensitive model's gain
 _SWITCHED_OFF = (
-    "The outputs are constants, as if the recurrent layers gave nothing. Check that the other side loads its weights "
-    "and writes its outputs."
+    "The outputs are constants, as if the recurrent layers gave nothing. Check that the code that gave them loads "
+    "its weights and writes its outputs."
 )
 
 

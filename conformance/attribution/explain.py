@@ -110,9 +110,9 @@ def _looked_into(declared: Trial, work: float) -> Evidence:
     if allowed := _empty_rows_end_at_zero(declared):
         return allowed
     if _has_stray_non_finite(declared):
-        note = "No convention gives NaN or infinity there."
+        note = "No known mistake gives NaN or infinity there."
     elif problem.values > 1 and not any(tensor.any() for tensor in problem.observed.values()):
-        note = "Every observed value is zero."
+        note = "Every value of the outputs is zero."
     else:
         return _searched_with_any_padding(declared, work)
     found = _searched(declared, work if any(edit.combines for edit in offered_edits(declared)) else 0)

@@ -102,7 +102,7 @@ def _settled(found: Evidence, of_larger: Evidence, problems: list[Problem]) -> E
     needed = tuple(filter(is_needed, changes))
     if not needed or (needed != changes and (is_ambiguous or not fits_all(needed))):
         return None
-    note = "The case alone could not decide; the runtime was asked again with a larger probe."
+    note = "This case alone could not show the cause, so the runtime was also run on a larger input."
     noted = replace(found, doubts=(), notes=(note,), advice="")
     explanations = narrowed.explanations if is_ambiguous else [needed]
     return noted.explained_by(explanations, found.error_after or narrowed.error_after)

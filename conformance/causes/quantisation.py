@@ -20,6 +20,7 @@ WRAPPED = _fault(
     "has integers that overflow and wrap round.",
     "Clamp the integers to the range of their type, and check whether that is signed.",
 )
+NAMES = {fault.name for fault in (WRONG_SCALE, WRONG_ZERO_POINT, SATURATED, WRAPPED)}
 
 
 def about(fault: Change, tensor: str, details: str) -> Change:

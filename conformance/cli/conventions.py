@@ -3,9 +3,15 @@
 import click
 
 _LEGEND = """
-Gates: z update, r reset, n candidate; i input, f forget, g candidate, o output. The first reset placement is the
-default. (1-z): z weights the candidate. (f+1): 1 is added to f at run time. Biases are for each gate, GRU then LSTM.
-Those with no matrices listed can be named in a diagnosis, but not converted."""
+GRU, LSTM  The order of the gates: z update, r reset, n candidate; i input, f forget, g candidate, o output.
+           (1-z): z weights the candidate, not the old state. (f+1): 1 is added to the forget gate at run time.
+reset      Whether a GRU's reset gate is applied before or after the recurrent product. The default is first.
+matrices   Their shape. With none listed, a framework can be named in a diagnosis, but not converted.
+biases     How many each gate has. "2; 1" is 2 in a GRU and 1 in an LSTM.
+checked    Whether the row was checked by running the framework, or by reading its source.
+
+For one in full: conformance conventions keras
+For the steps from one to another: conformance conventions pytorch keras"""
 
 
 @click.command("conventions")

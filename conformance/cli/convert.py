@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from conformance.cli.options import verbose
 from conformance.cli.sections import Sectioned
 from conformance.cli.weight_options import WEIGHT_FLAGS, weight_options
 
@@ -13,7 +14,7 @@ from conformance.cli.weight_options import WEIGHT_FLAGS, weight_options
     "convert",
     cls=Sectioned,
     sections={
-        "Most used": "--to --from --into --pair",
+        "Most used": "--to --from --into --pair --verbose",
         "For weights that do not describe themselves": WEIGHT_FLAGS,
     },
 )
@@ -41,8 +42,9 @@ from conformance.cli.weight_options import WEIGHT_FLAGS, weight_options
     multiple=True,
     help="With --into: the layer that one goes into, where the names do not say. Repeat it for each.",
 )
+@verbose
 @weight_options
-def command(weights: Path, out: Path, **options: Any) -> None:
+def command(weights: Path, out: Path, verbose: bool, **options: Any) -> None:
     """Move a recurrent model's weights from one framework's layout to another's.
 
     OUT's suffix sets its format: .npz, .safetensors, .pt, .h5, .json, .nam or, for a model that runs, .onnx; a flat
@@ -52,4 +54,4 @@ def command(weights: Path, out: Path, **options: Any) -> None:
     from conformance.diagnosis.convert import convert
     from conformance.reports.text import printable
 
-    click.echo(printable(str(convert(weights, out, **options))))
+    click.echo(printable(convert(weights, out, **options).report(verbose)))

@@ -2,15 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from conformance.cli.made_up_options import seed_option, size_option
+from conformance.cli.options import verbose
 from conformance.cli.sections import Sectioned
 from conformance.cli.weight_options import WEIGHT_FLAGS, weight_options
 
+if TYPE_CHECKING:
+    from conformance.diagnosis.result import DiagnoseResult
+
 _FILE = click.Path(path_type=Path)
+_MORE = "Add --verbose for each runtime's whole report."
 
 
 @click.command(
@@ -20,7 +25,7 @@ _FILE = click.Path(path_type=Path)
         "Most used": "--inputs --outputs --against --fix --runtime --provider",
         "For a model that is called frame by frame": "--stream --carry",
         "For a port that is approximate on purpose": "--accept --tolerance",
-        "Reports": "--html --json --junit",
+        "Reports": "--verbose --html --json --junit",
         "For bare weights, with no ONNX file": f"--convention --save-convention --batch-first {WEIGHT_FLAGS}",
         "For made-up inputs, when there are no --inputs": "--size --seed",
         "How long to search": "--thorough --seconds",
@@ -85,8 +90,11 @@ _FILE = click.Path(path_type=Path)
 )
 @click.option("--seconds", type=float, metavar="S", help="Stop the search for a cause after so long.  [default: never]")
 @click.option("--thorough", is_flag=True, help="Search ten times as long.")
+@verbose
 @weight_options
-def command(model: Path, json_file: Path | None, html: Path | None, junit: Path | None, **options: Any) -> None:
+def command(
+    model: Path, json_file: Path | None, html: Path | None, junit: Path | None, verbose: bool, **options: Any
+) -> None:
     """Name the reason why a recurrent model's numbers differ.
 
     \b
@@ -106,23 +114,32 @@ def command(model: Path, json_file: Path | None, html: Path | None, junit: Path 
     from conformance.api import diagnose
     from conformance.diagnosis.arrays.model_loading import files_read
     from conformance.files.atomic import refuse_overwriting, write_text
-    from conformance.reports.diagnosis import searching
+    from conformance.reports.diagnosis import report, searching
 
     if json_file or html or junit:
         read = files_read(model, options["inputs"], options["outputs"], options["against"], options["convention"])
         refuse_overwriting([json_file, html, junit, options["fix"], options["save_convention"]], read)
     result = diagnose(model, on_difference=lambda place: click.echo(searching(place)), **options)
-    click.echo(str(result))
+    advice = _advice(result)
+    click.echo(report(result, verbose, advice if verbose or not result.runtimes else [*advice, _MORE]))
     if json_file:
         write_text(json_file, json.dumps(result.to_json(), indent=2) + "\n")
     if html:
         from conformance.reports.diagnosis_page import render_diagnosis
 
-        versions = ", ".join(f"{package} {version}" for package, version in result.versions.items())
-        write_text(html, render_diagnosis(result.diagnosis, model.name, f"{result}\n\nVersions: {versions}."))
+        write_text(html, render_diagnosis(result, model.name, advice))
     if junit:
         from conformance.reports import diagnosis_junit
 
         name = ".".join([*options["runtime"], *options["provider"]]) or "diagnose"
         write_text(junit, diagnosis_junit.render(result, model.name, name))
     raise SystemExit(int(not result.conforms))
+
+
+def _advice(result: "DiagnoseResult") -> list[str]:
+    """Return the advice to try --fix, where a runtime is at fault and it was not given."""
+    results = [row.result for row in result.runtimes] or [result]
+    wrong = dict.fromkeys(one.runtime for one in results if one.runtime and one.diagnosis.is_named)
+    if not wrong or result.repair:
+        return []
+    return [f"Add --fix fixed.onnx to look for an equivalent model that is right on {', '.join(wrong)}."]

@@ -14,6 +14,7 @@ import numpy as np
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.limits import current_limits
+from conformance.attribution.notes import Detail
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import NamedArrays
@@ -72,7 +73,9 @@ def diagnose_weights(
         write_text(save_convention, job.convention(fit, found))
     except NotExpressibleError as error:
         return replace(result, repair=f"No convention was saved: {error}.")
-    return replace(result, repair=f"Wrote {save_convention}. Read with it, these weights give the outputs.")
+    return replace(
+        result, repair=f"Wrote {save_convention}. With that file as --convention, these weights give the outputs."
+    )
 
 
 def reproducing(weights: LoadedWeights, inputs: NamedArrays, outputs: NamedArrays, batch_first: bool) -> Links | None:
@@ -218,21 +221,25 @@ class _Job:
         return found.doubting(*assumptions).noting(*notes)
 
     def _of_the_chain(self, fit: FittedChain, found: Evidence) -> list[str]:
-        parts, notes = self.weights.parts, []
+        parts = self.weights.parts
+        notes: list[str] = []
         if parts.stated is not None and not is_bare(parts.stated):
-            whole = "as the model has it" if fit.links == parts.stated else "the part of the model's that the data fit"
-            notes.append(f"Chain, {whole}: {in_words(fit.links)}.")
+            if fit.links == parts.stated:
+                notes.append(Detail(f"The layers, as the file states them: {in_words(fit.links)}."))
+            else:
+                notes.append(f"The outputs fit only this part of the model: {in_words(fit.links)}.")
         elif parts.stated is None and (not is_bare(fit.links) or len(parts.stacks) > 1):
-            notes.append(f"Chain: {in_words(fit.links)}.")
+            notes.append(f"The layers are taken to be: {in_words(fit.links)}.")
             if found.is_reproduced:
                 notes.append(
-                    "Weights do not record activations, skip connections or pooling. These were chosen because they "
-                    "fit, so check them against the model: a port that forgot one would fit too."
+                    "Weights do not record activations, skip connections or pooling. Those above were chosen to "
+                    "fit the outputs, so check them against your model: a port that forgot one would fit too."
                 )
             else:
                 notes.append(
-                    "The file does not state its chain, and this is only the likeliest. Give the recurrent layers' own "
-                    "input and output (choose them with --module), or diagnose the model's ONNX export."
+                    "The file does not say how its layers are connected, and this is only the likeliest way. Give "
+                    "the recurrent layers' own input and output (choose them with --module), or diagnose the "
+                    "model's ONNX export."
                 )
         states = [key for role, key in parts.state_keys.items() if role not in self.inputs.arrays]
         return notes + [f"The layers start from the file's {key}." for key in states]

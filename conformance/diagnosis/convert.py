@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.attribution.notes import Detail
 from conformance.diagnosis.arrays.model_loading import files_read, is_onnx, is_path
 from conformance.diagnosis.weights.as_arrays import as_arrays, as_model
 from conformance.diagnosis.weights.as_document import DOCUMENTS, SUFFIXES, as_document
@@ -63,19 +64,22 @@ class Conversion:
     states: dict[str, Array] = field(default_factory=dict)  # learned initial_h and initial_c
 
     def __str__(self) -> str:
-        lines = [f"Wrote {self.path}" if self.path else "Converted"]
+        return self.report()
+
+    def report(self, verbose: bool = False) -> str:
+        """Return what `convert` prints."""
+        lines = []
         for layer in self.layers:
-            lines.append(f"  {layer.name}: {layer.description}")
+            lines.append(f"{layer.name}: {layer.description}")
             if layer.settings:
-                lines.append(f"    Make the layer with: {'; '.join(layer.settings)}")
-        lines += [f"  {line}" for line in self.carried]
-        lines.append(
-            "Read back and run on random inputs, each recurrent layer differs from the source by at most "
-            f"{self.error:.1e}."
-        )
+                lines.append(f"  Make the layer with: {'; '.join(layer.settings)}")
+        lines += self.carried
         if self.unused:
             lines.append(f"Not converted: {listed(without_optimiser_state(self.unused), _MOST_LISTED)}")
-        return "\n".join([*lines, *self.notes])
+        lines += [note for note in self.notes if verbose or not isinstance(note, Detail)]
+        agreement = f"the source's outputs to within {self.error:.2g}" if self.error else "exactly the source's outputs"
+        done = f"Wrote {self.path}" if self.path else "Converted"
+        return "\n".join([*lines, "", f"{done}. On random inputs, each recurrent layer gives {agreement}."])
 
 
 def convert(
@@ -247,7 +251,7 @@ def _of_the_model(origin: ConversionOrigin) -> list[str]:
     notes = []
     parts: ModelParts = origin.parts
     if parts.stated is not None and not is_bare(parts.stated):
-        notes.append(f"The source's chain: {in_words(parts.stated)}.")
+        notes.append(Detail(f"The source's layers: {in_words(parts.stated)}."))
     if origin.omitted:
         notes.append(f"The source has more than these layers. Not converted: {listed(origin.omitted)}.")
     if parts.skips:

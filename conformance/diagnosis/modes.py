@@ -51,8 +51,9 @@ def answer(model: Any, options: Mapping[str, Any], unpacking: Mapping[str, Any])
         arguments.pop("seed", None)  # it always has a value, and is harmless where nothing is made up
     for option in arguments:
         if option not in taken:
-            raise InputError(f"--{_FLAGS.get(option, option).replace('_', '-')} does not go with {situation}")
-    return mode(model, **arguments)
+            flag = f"--{_FLAGS.get(option, option).replace('_', '-')}"
+            raise InputError(f"{flag} does not go with {situation.format(flag=flag)}")
+    return replace(mode(model, **arguments), is_against_source="against" in options)
 
 
 def _chosen(model: Any, options: Mapping[str, Any]) -> tuple[Mode, str]:
@@ -60,16 +61,29 @@ def _chosen(model: Any, options: Mapping[str, Any]) -> tuple[Mode, str]:
     if "carry" in options and "stream" not in options:
         raise InputError("--carry says how a stream's states are fed back; give --stream too")
     if "stream" in options and "against" in options:
-        return against_whole_sequence, "--stream --against, which runs both models in float64"
+        return against_whole_sequence, "--stream --against, which runs both models in float64. Leave {flag} out"
     if "stream" in options and "outputs" in options:
-        return of_stream_log, "--stream --outputs, which compares a log of calls with the ONNX model"
+        return (
+            of_stream_log,
+            "--stream --outputs, which checks a saved log of calls against the ONNX model. Leave {flag} out",
+        )
     if "against" in options:
-        return against_source, "--against, which compares the model with its source"
+        return against_source, "--against, which compares the model with its source. Leave one of the two out"
     if not is_onnx(model) and ("convention" in options or not is_path(model) or is_weights_file(Path(model))):
-        return of_weights, "weights; `conformance convert --to onnx` makes a model of them"
+        return (
+            of_weights,
+            "bare weights. Leave {flag} out, or first make an ONNX model of them with the command convert",
+        )
     if "outputs" in options:
-        return with_outputs, "--outputs, which are compared with the ONNX model as it states itself"
-    return on_runtime, "a run of an ONNX model on a runtime; see --outputs and --against"
+        return (
+            with_outputs,
+            "--outputs, which checks saved numbers against the ONNX model as it is, and runs no runtime. Leave one "
+            "of the two out",
+        )
+    return (
+        on_runtime,
+        "checking an ONNX model on a runtime. Leave {flag} out, or add --against to compare the model with its source",
+    )
 
 
 def with_outputs(
@@ -226,7 +240,8 @@ def against_source(
     if source.whole is None and (inputs is not None or sizes):
         flag = "--size" if inputs is None else "--inputs"
         raise InputError(
-            f"{flag} does not go with --against, which compares weights alone unless it has two whole models"
+            f"{flag} does not go with --against a file of weights, as only the weights are compared. Leave {flag} "
+            "out, or give the source as an ONNX model"
         )
     found = source.compare(loaded)
     return replace(repaired(found, fix, lambda: source.repair(loaded, found)), compared="weights")
@@ -250,7 +265,8 @@ def of_weights(
 
     if inputs is None or outputs is None:
         raise InputError(
-            "these are weights, not an ONNX model, and are diagnosed from --inputs and --outputs; give both"
+            "this is not an ONNX model, so it is taken for bare weights. Those are checked against saved numbers: "
+            "give both --inputs and --outputs"
         )
     loaded = load_weights(weights, convention, raw_dtype, unpacking)
     fed, given = load_arrays(inputs, "input", raw_dtype), load_arrays(outputs, "output", raw_dtype)
@@ -264,8 +280,8 @@ def of_weights(
         if known is None:  # it is no chain, and its export says what it is
             if len(fed.arrays) > 1:
                 raise InputError(
-                    "the module is no plain chain of layers, and is called with X alone; export it to ONNX with all "
-                    "its inputs, and diagnose that"
+                    "the module is more than one layer after another, and only its first input can be passed to "
+                    "it; export it to ONNX with all its inputs, and diagnose that"
                 )
             exported = ModuleCall.of(weights, example_for(weights, X)).exported()
             return with_outputs(exported, inputs=X, outputs=outputs if given.resolution else given.arrays)
@@ -277,13 +293,14 @@ def of_weights(
 def _expect_onnx_and_inputs(convention: str, inputs: Any) -> None:
     _expect_onnx(convention)
     if inputs is None:
-        raise InputError("--outputs needs --inputs: the ones that those outputs were computed from")
+        raise InputError("--outputs needs --inputs: give the inputs that those outputs were computed from")
 
 
 def _expect_onnx(convention: str) -> None:
     if convention.lower() != "onnx":
         raise InputError(
-            "an ONNX model has ONNX's convention; --convention says what the weights given to --against are in"
+            "--convention is for bare weights, and an ONNX model describes itself. Leave it out, or add --against "
+            "with the weights that it describes"
         )
 
 
@@ -295,5 +312,5 @@ def repaired(found: Evidence, fix: Path | None, repair: "Callable[[], tuple[onnx
     if found.agrees:
         return DiagnoseResult(diagnosis, repair=NOTHING_TO_REPAIR)
     if not found.explanations:
-        return DiagnoseResult(diagnosis, repair="Nothing was written: no cause is known.")
+        return DiagnoseResult(diagnosis, repair="Nothing was written: --fix needs a known cause.")
     return DiagnoseResult(diagnosis).with_repair(fix, repair)

@@ -172,5 +172,5 @@ def placed(found: Evidence, seen: Observation, runner: ModelRunner, *if_there: s
     if seen.elsewhere:
         return RuntimeEvidence(found.doubting(doubts.fallback(seen.elsewhere, str(runner))), seen.elsewhere)
     if seen.elsewhere is None:
-        if_there = (f"The runtime cannot show that it computed on {runner.target.provider}; its word is taken.",)
+        if_there = (f"The runtime does not report where it computed, so {runner.target.provider} is assumed.",)
     return RuntimeEvidence(found.noting(*if_there))

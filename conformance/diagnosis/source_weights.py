@@ -108,7 +108,7 @@ class SourceWeights:
         lifted = self._lifted(model)
         doubts = [f"{other} It cannot be compared." for other in lifted.others]
         doubts += [
-            f'"{label}" takes its products with x ready made, so it has no input weights to compare.'
+            f'"{label}" is given x @ W already computed, so it has no input weights to compare.'
             for label, cell in lifted.cells.items()
             if not cell.has_input_weights
         ]
@@ -212,7 +212,7 @@ class SourceWeights:
         found = explain(Problem.of_call(call, observed, precision, resolution), budget)
         found = replace(found, notes=(), place=None)
         if found.arithmetic:
-            found = found.noting(f"The source differs as by {found.arithmetic}.")
+            found = found.noting(f"The difference from the source is what {found.arithmetic} gives.")
         if found.explanations:
             return found
         # A probe can miss one weight of a saturated unit, so the numbers have the last word.

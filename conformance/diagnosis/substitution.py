@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import onnx
@@ -110,6 +111,7 @@ def _compared(
     if doubts.AMPLIFIED in result.diagnosis.doubts:
         with suppress(RuntimeError, ValueError):  # the module may make float32 tensors of its own
             result = diagnose(model, fed, _padded_as_exported(model, fed, call.outputs_in_float64()))
+    result = replace(result, is_against_source=True)
     # If random inputs and states never meet R, as in one step from zeros, no caller's do.
     if result.conforms or (
         is_random and result.verdict == "inconclusive" and result.diagnosis.doubts == ("untested-R",)
@@ -119,7 +121,7 @@ def _compared(
     if is_open:
         return _Outcome(doubt=str(result))
     notes = [] if result.diagnosis.is_named else padding_note(call.arrays)
-    return _Outcome(fault="\n  ".join([str(result), *notes]))
+    return _Outcome(fault="\n".join([*notes, str(result)]))
 
 
 def _padded_as_exported(model: onnx.ModelProto, fed: Tensors, outputs: list[Array]) -> list[Array]:

@@ -47,7 +47,7 @@ def repair_for_outputs(
                 raise NotExpressibleError(
                     f"the nearest model that can be written is still off by {again.error or np.inf:.1e}"
                 )
-            checked = "Run in float64, it computes what the explanation does."
+            checked = "Run in float64, it computes what the cause describes."
         for written in (model, fixed):
             require_read_rightly(written, inputs.arrays)
         return checked + _on_onnxruntime(model, fixed, inputs.arrays, observed.arrays)

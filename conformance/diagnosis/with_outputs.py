@@ -104,7 +104,9 @@ def diagnose_outputs(
         if evaluators.has_overruled:
             case, result = _judged(graph, inputs, outputs, budget)
         if evaluators.is_disputed and not result.is_reproduced:
-            dispute = doubts.cannot_tell("The reference cannot be trusted with one of the model's operators.")
+            dispute = doubts.cannot_tell(
+                "One of the model's operators cannot be computed reliably here, so the difference may be no fault."
+            )
             result = replace(result, notes=()).doubting(dispute)
     return case, result.noting(*evaluators.notes)
 
@@ -240,7 +242,7 @@ def _other_places(graph: Interpreter, case: ObservedProgram, shown: bool) -> lis
     where = "before" if shown else "outside"
     note = f"The difference may arise {where} the recurrent nodes, in {listed(list(computing))}."
     if wanted:
-        note += f" To tell, add the other side's values of {listed(wanted)} to the outputs, under those names."
+        note += f" To tell, save {listed(wanted)} from your code too, and add that to --outputs under the same name."
     return [note]
 
 

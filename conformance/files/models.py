@@ -13,6 +13,7 @@ from conformance.errors import InputError, NotAModelError
 from conformance.files import limits
 from conformance.files.atomic import replacing, write_bytes
 from conformance.files.formats.registry import by_contents, refuse_foreign_folder
+from conformance.files.other_kinds import why_no_model
 from conformance.files.sources import OpenFile, opened, parsed_as, reading
 from conformance.reference.layer import Array
 
@@ -97,12 +98,13 @@ def _loaded(source: OpenFile) -> onnx.ModelProto:
 def _parsed(source: OpenFile) -> onnx.ModelProto:
     if other := by_contents(source):
         raise NotAModelError(f"it is {other.title}, not an ONNX model")
+    data = source.read(limits.PROTOBUF_BYTES)
     try:
-        model = onnx.load_model_from_string(source.read(limits.PROTOBUF_BYTES))
+        model = onnx.load_model_from_string(data)
     except DecodeError as error:
-        raise NotAModelError("it is not an ONNX model, or is cut short, damaged or nested too deeply") from error
+        raise NotAModelError(why_no_model(data)) from error
     if not model.HasField("graph") or not model.opset_import:
-        raise NotAModelError("it is not an ONNX model, or is cut short: it lacks a graph or an operator set")
+        raise NotAModelError(why_no_model(data))
     return model
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from conformance.errors import ConformanceError, InputError
 from conformance.files import limits
+from conformance.files.other_kinds import other_kind
 from conformance.reference.layer import Array
 
 Arrays = Mapping[str, Array]
@@ -159,10 +160,15 @@ def opened(path: Path, raw_dtype: str | None = None) -> Iterator[OpenFile]:
         if not size:
             raise InputError("it is empty")
         if head.startswith(b"version https://git-lfs"):
-            raise InputError("it is a Git LFS pointer, not the data; fetch them with `git lfs pull`")
+            raise InputError("it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
         if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-            raise InputError("it is a web page, not the data; download the raw file")
-        yield OpenFile(stream, size, head, path, raw_dtype)
+            raise InputError("it is a web page, as a failed download leaves; download the raw file")
+        try:
+            yield OpenFile(stream, size, head, path, raw_dtype)
+        except InputError as error:
+            if words := other_kind(path, head):
+                raise InputError(words) from error
+            raise
 
 
 def dtype_named(name: str) -> np.dtype[Any] | None:

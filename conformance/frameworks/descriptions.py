@@ -88,7 +88,7 @@ def _steps(source: Framework, form: CellForm, target: Framework, other: CellForm
         steps.append(f"Gates: {_order(form)} to {_order(other)}.")
     elif form.gates != other.gates:
         blocks = ", ".join(str(form.gates.index(gate)) for gate in other.gates)
-        steps.append(f"Gates: {_order(form)} to {_order(other)}; take blocks {blocks}.")
+        steps.append(f"Gates: {_order(form)} to {_order(other)}; take blocks {blocks} (counting from 0).")
     elif form.cell != "rnn":
         steps.append(f"Gates: {_order(form)} in both.")
     if form.slots and other.slots:

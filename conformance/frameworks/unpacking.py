@@ -210,7 +210,10 @@ class _Reader:
         if found.cell != "gru" or reset_after is None:
             if len({fit.form.reset_after for fit in found.fits}) > 1:
                 place = "after" if found.fits[0].form.reset_after else "before"
-                self.notes.append(f"The arrays do not record the reset placement; {place} assumed (see --reset).")
+                self.notes.append(
+                    "The weights do not say whether the reset gate is applied before or after the recurrent "
+                    f"product; {place} is assumed (see --reset)."
+                )
             return found.fits[0]
         for fit in found.fits:
             if fit.form.reset_after == reset_after:
@@ -222,7 +225,10 @@ class _Reader:
 
     def _note_form(self, found: FoundCell, fit: FormFit, layer: Layer) -> None:
         if found.is_guessed:
-            self.notes.append(f"Paired by shape and spelling: {pairing(fit).replace(',', ', ')} (see --keys).")
+            self.notes.append(
+                f"The arrays' roles were guessed from their names and shapes: {pairing(fit).replace(',', ', ')} "
+                "(see --keys)."
+            )
         if fit.form.forget_is_chosen:
             constant = fit.form.forget_constant
             self.notes.append(f"The arrays do not record the forget bias; {constant:g} assumed (see --forget-bias).")

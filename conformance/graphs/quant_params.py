@@ -34,7 +34,7 @@ class QuantParams:
 
     def __post_init__(self) -> None:
         if not self.dtype.name.startswith(("int", "uint", "float4", "float6", "float8_e4", "float8_e5")):
-            raise ValueError(f"its codes are of type {self.dtype}, which is not a quantised type")
+            raise ValueError(f"its values are of type {self.dtype}, which is not a quantised type")
 
     @classmethod
     def of_quantiser(cls, scale: Array, zero_point: Array | None, attributes: Mapping[str, Any]) -> "QuantParams":
@@ -56,7 +56,7 @@ class QuantParams:
         if unknown := sorted(attributes.keys() - _ATTRIBUTES):
             raise ValueError(f"its attribute {unknown[0]} is not supported")
         if zero_point is not None and zero_point.dtype != dtype:
-            raise ValueError(f"its codes are {dtype}, but its zero point is {zero_point.dtype}")
+            raise ValueError(f"its values are {dtype}, but its zero point is {zero_point.dtype}")
         return cls(
             _widened(scale),
             np.zeros(()) if zero_point is None else _widened(zero_point),

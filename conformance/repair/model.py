@@ -45,7 +45,7 @@ def repair(
     for number, changes in enumerate(found.explanations, 1):
         try:
             fixed = rewritten(model, calls, changes, lifted)
-            which = f" It follows explanation {number}." if len(found.explanations) > 1 else ""
+            which = f" It follows cause {number} of those above." if len(found.explanations) > 1 else ""
             return fixed, check(fixed, changes) + which
         except ConformanceError as error:
             reasons.append(str(error))

@@ -1,82 +1,85 @@
 """A diagnosis in plain text."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 
 from conformance.attribution.verdicts import Diagnosis, Divergence
-from conformance.causes.cause import Cause
+from conformance.diagnosis.result import DiagnoseResult, RuntimeResult
+from conformance.reports.diagnosis_account import Account, account_of, conclusion, gist
 from conformance.reports.text import printable
-from conformance.wording import plural
 
-_HEADINGS = {
-    "outputs": {
-        "match": "the outputs are right, within rounding",
-        "precision": "the outputs differ by rounding alone",
-        "inconclusive": "these data cannot decide",
-        "unexplained": "no known convention gives these outputs",
-    },
-    "weights": {
-        "match": "the weights are the source's, within rounding",
-        "precision": "the weights differ from the source's by rounding alone",
-        "inconclusive": "not every weight can be accounted for",
-        "unexplained": "the model differs from its source, and no known convention explains it",
-    },
-}
+_LABEL_WIDTH = len("Whose fault: ")
+_WIDEST_GIST = 160
 
 
-def explain(diagnosis: Diagnosis, compared: str = "outputs") -> list[str]:
-    """Return a diagnosis as lines, each cause once however many nodes have it. One not indented is a heading."""
-    if diagnosis.verdict == "ambiguous":
-        lines = [f"ambiguous   {len(diagnosis.alternatives)} explanations fit these data, the likeliest first"]
-        for number, causes in enumerate(diagnosis.alternatives, 1):
-            first, *rest = _findings(causes) or [""]
-            lines += [f"  {number}. {first}", *(f"     {line}" for line in rest)]
-    elif diagnosis.verdict == "explained":
-        lines = _findings(diagnosis.causes)
+def report(result: DiagnoseResult, verbose: bool = False, advice: Sequence[str] = ()) -> str:
+    """Return what `diagnose` prints. `advice` is the caller's own, on what to do next."""
+    if result.runtimes:
+        lines = _table(result.runtimes)
+        for row in result.runtimes if verbose else ():
+            lines += ["", f"{row.runtime} ({row.provider})", *_labelled(_rows(account_of(row.result), verbose))]
+        rows = [] if verbose else _notes_on_passes(result)
     else:
-        lines = [f"{diagnosis.verdict}   {_HEADINGS[compared][diagnosis.verdict]}"]
-    details = _sizes(diagnosis, " on a made-up input" if compared == "weights" else "")
-    if diagnosis.first_divergence:
-        details.append(f"First wrong: {diagnosis.first_divergence}.")
-    details += diagnosis.notes
-    if diagnosis.is_named and len(lines) > 3:  # set apart from the last cause, as they are about all of them
-        lines.append("together" if diagnosis.verdict == "explained" else "evidence")
-    return [printable(line).replace("\n", "\\n") for line in (*lines, *(f"  {detail}" for detail in details))]
+        lines, rows = [], _rows(account_of(result), verbose)
+    rows += [("Next", text) for text in advice]
+    if result.repair:
+        rows.append(("Result", result.repair))
+    return "\n".join(map(_one_line, [*lines, *_labelled(rows), "", _verdict_line(result)])).lstrip("\n")
 
 
-def tolerance_line(diagnosis: Diagnosis, accepted_error: float, is_accepted: bool) -> str:
-    """Return what the user's own tolerance makes of a verdict that is not `match`."""
-    option = f"--tolerance {accepted_error:g}"
-    if is_accepted:
-        return f"Accepted: the largest error is within {option}."
-    if diagnosis.is_named:
-        return f"Not accepted: {option} is only for a difference whose cause is unknown."
-    if diagnosis.error is not None and diagnosis.error > accepted_error:
-        return f"Not accepted: the largest error is above {option}."
-    return f"Not accepted: {option} settles how large an error may be, and more than that is in doubt."
+def explain(diagnosis: Diagnosis) -> list[str]:
+    """Return all of a diagnosis as lines, for a report that says itself whose fault it is."""
+    result = DiagnoseResult(diagnosis)
+    rows = [row for row in _rows(account_of(result), verbose=True) if row[0] != "Whose fault"]
+    return [_one_line(line) for line in (f"Verdict: {diagnosis.verdict}", *(f"  {line}" for line in _labelled(rows)))]
 
 
 def searching(place: Divergence) -> str:
     """Return the line that is printed at once, as the search for a cause may take a while."""
-    return printable(f"Looking for the cause of a difference in {place}.").replace("\n", "\\n")
+    where = f"{place.output} of {place.node}" if place.node else place.output
+    step = "" if place.step is None else f", step {place.step}"
+    return _one_line(f"Looking for the cause of a difference in {where}{step}...")
 
 
-def _findings(causes: Sequence[Cause]) -> list[str]:
-    nodes: dict[tuple[str, str, str], list[str]] = {}
-    for cause in causes:
-        nodes.setdefault((cause.kind, cause.summary, cause.remedy), []).extend([cause.node] if cause.node else [])
-    lines = []
-    for (kind, summary, remedy), names in nodes.items():
-        where = ""
-        if names:
-            where = f"   {plural('node', len(names))} " + ", ".join(f'"{name}"' for name in names)
-        lines += [kind.replace("-", " ") + where, *(f"  {text}" for text in (summary, remedy) if text)]
-    return lines
+def _rows(account: Account, verbose: bool) -> list[tuple[str, str]]:
+    rows = []
+    for number, faults in enumerate(account.explanations, 1):
+        label = "Cause" if len(account.explanations) == 1 else f"Or cause {number}" if number > 1 else "Cause 1"
+        for fault in faults:
+            where = ", ".join(filter(None, (fault.place, fault.name)))
+            rows.append((label, f"{fault.summary} [{where}]" if where else fault.summary))
+            if fault.remedy:
+                rows.append(("  Fix", fault.remedy))
+            label = "And"
+    rows += account.facts
+    rows += [("In doubt", text) for text in account.reasons]
+    rows += [("Note", text) for text in account.notes]
+    rows += [("Detail", text) for text in account.details if verbose]
+    return rows + [("Next", text) for text in account.advice]
 
 
-def _sizes(diagnosis: Diagnosis, where: str) -> list[str]:
-    if diagnosis.error is None:
-        return []
-    before = f"Largest error{where} {diagnosis.error:.1e}" if diagnosis.error < float("inf") else "No finite error"
-    if diagnosis.is_named and diagnosis.error_after is not None:
-        return [f"{before} as stored, {diagnosis.error_after:.1e} read that way."]
-    return [f"{before}." if diagnosis.tolerance is None else f"{before}; the tolerance is {diagnosis.tolerance:.1e}."]
+def _notes_on_passes(result: DiagnoseResult) -> list[tuple[str, str]]:
+    """Return the notes that the runtimes which pass have in common, such as what the inputs cannot test."""
+    notes = [account_of(row.result).notes for row in result.runtimes if result.accepts(row.result.diagnosis)]
+    return [("Note", note) for first in notes[:1] for note in first if all(note in others for others in notes)]
+
+
+def _labelled(rows: Sequence[tuple[str, str]]) -> list[str]:
+    return [f"{label}:".ljust(_LABEL_WIDTH) + text for label, text in rows]
+
+
+def _table(rows: Sequence[RuntimeResult]) -> list[str]:
+    cells = [(row.runtime, row.provider, row.status) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join([*map(str.ljust, texts, widths), shorten(gist(row), _WIDEST_GIST, placeholder=" ...")])
+        for texts, row in zip(cells, rows, strict=True)
+    ]
+
+
+def _verdict_line(result: DiagnoseResult) -> str:
+    return f"Verdict: {result.verdict}{', at worst' if result.runtimes else ''}. {conclusion(result)}"
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

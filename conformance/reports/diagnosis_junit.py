@@ -1,10 +1,11 @@
 """A diagnosis as JUnit XML, with a test for each runtime and provider. It fails just when the command does."""
 
+from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from conformance.diagnosis.result import DiagnoseResult, RuntimeResult
-from conformance.reports.diagnosis import explain
-from conformance.reports.runtime_lines import gist
+from conformance.reports.diagnosis import report
+from conformance.reports.diagnosis_account import gist
 from conformance.reports.text import printable
 
 
@@ -18,13 +19,13 @@ def render(result: DiagnoseResult, model: str, name: str) -> str:
     rows = {f"{row.runtime}.{row.provider}": row for row in result.runtimes} or {name: RuntimeResult("", "", result)}
     for title, row in rows.items():
         test = SubElement(suite, "testcase", classname=printable(model), name=printable(title))
-        report = "\n".join(explain(row.result.diagnosis))
+        text = report(replace(row.result, accepted=result.accepted, accepted_error=result.accepted_error), verbose=True)
         if row.obstacle == "unavailable":
             SubElement(test, "skipped", message=printable(row.message))
         elif result.accepts(row.result.diagnosis):
-            SubElement(test, "system-out").text = report
+            SubElement(test, "system-out").text = text
         else:
-            SubElement(test, "failure", type=row.status, message=printable(f"{row.status}: {gist(row)}")).text = report
+            SubElement(test, "failure", type=row.status, message=printable(f"{row.status}: {gist(row)}")).text = text
     for element in (root, suite):
         element.attrib |= {"tests": str(len(rows)), "failures": str(len(suite.findall("*/failure"))), "errors": "0"}
     suite.attrib["skipped"] = str(len(suite.findall("*/skipped")))

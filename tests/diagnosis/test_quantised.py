@@ -99,7 +99,7 @@ def test_the_tensor_that_loses_most_is_the_one_with_an_outlier(tmp_path):
     result = conformance.diagnose(model, against=source)
     head = next(node.input[1] for node in source.graph.node if node.op_type == "MatMul")
     assert result.verdict == "precision"
-    assert f'Loses most: of the weights, "{head}"' in str(result)
+    assert f'Quantisation loses most: of the weights, "{head}"' in str(result)
     weights = conformance.diagnose(model, against=net.state_dict(), convention="pytorch")
     assert weights.verdict == "precision", str(weights)
 

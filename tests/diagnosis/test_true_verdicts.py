@@ -89,7 +89,7 @@ def test_notes_speak_only_of_what_the_data_have():
     c0 = torch.full((1, 3, 12), 3.0)
     Y = module(torch.tensor(X), (0 * c0, c0))[0]
     report = str(conformance.diagnose(weights, {"x": X, "c0": c0}, Y, convention="pytorch"))
-    assert "R (it only ever meets" in report
+    assert "R (they only ever multiply" in report
     assert "forget" not in report
 
 
@@ -97,7 +97,7 @@ def test_against_says_that_it_compared_weights():
     module = torch.nn.GRU(3, 5)
     model = export(module, torch.zeros(2, 1, 3))
     report = str(conformance.diagnose(model, against=module.state_dict(), convention="pytorch"))
-    assert report.startswith("match   the weights are the source's")
+    assert report.endswith("Verdict: match. The model's weights are the source's, within rounding.")
     assert "Only weights are compared" in report
 
 

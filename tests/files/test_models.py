@@ -77,7 +77,7 @@ def test_short_or_missing_external_data(path):
     ("content", "message"),
     [
         (model().SerializeToString()[:-900], "cut short"),
-        (b"\x08\x08", "lacks a graph"),
+        (b"\x08\x08", "not an ONNX model"),
         (b"PK\x03\x04 and so on", "a zip archive"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "web page"),

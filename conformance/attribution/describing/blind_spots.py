@@ -9,7 +9,7 @@ from conformance.reference.program import LayerCall
 def blind_spots(calls: Sequence[LayerCall], invisible_kinds: Sequence[str] = ()) -> list[str]:
     """Return a note on what these calls cannot test, if there is anything."""
     spots = _of_calls(calls)
-    spots += [f"{kind.replace('-', ' ')} (another reading fits as well)" for kind in invisible_kinds]
+    spots += [f"{kind.replace('-', ' ')} (a mistake there would give the same outputs)" for kind in invisible_kinds]
     if not spots:
         return []
     return [f"These data cannot test: {'; '.join(spots)}."]
@@ -40,10 +40,10 @@ def _unused_from_zero(calls: Sequence[LayerCall]) -> list[str]:
     """Return what a single step from a zero state never uses."""
     spots = []
     if all(_is_zero(call.feed.initial_h) for call in calls):
-        spots.append("R (it only ever meets a hidden state of zero)")
+        spots.append("the recurrent weights R (they only ever multiply a zero state)")
     with_cells = [call for call in calls if call.layer.cell == "lstm" and not call.layer.coupled]
     if with_cells and all(_is_zero(call.feed.initial_c) for call in with_cells):
-        spots.append("the forget gate (it only ever meets a cell state of zero)")
+        spots.append("the forget gate (it only ever multiplies a zero cell state)")
     return spots
 
 

@@ -53,7 +53,7 @@ def _of_a_layer(declared: Trial, call: LayerCall, wrong: Array) -> Iterator[str]
     if layer.runs_backward(side):
         by_step, fresh = by_step[::-1], fresh[::-1]
     if len(fresh) > 2 and not fresh[1:].any():
-        yield "Only the first step is wrong by itself, as when the other side starts from another state."
+        yield "Only the first step adds an error, as when the two sides start from different states."
     if course := _course(by_step, int(fresh.argmax())):
         yield f"The error {course}."
 

@@ -29,7 +29,7 @@ def _sized(trial: Trial, change: Change) -> Change:
         return change.but(
             label="forget+unknown" if value > 0 else "forget-unknown",
             summary=f"{words} do not show its size: {value:.3g} is one value that fits.",
-            remedy="Look for a constant on the other side's forget gate, and add it to the bias.",
+            remedy="Look for a constant on the forget gate in your code. Remove it, or add it to the model's bias.",
         )
     doubt = _NUDGE * abs(value) * _room(trial, larger)
     if doubt < _EXACT * abs(value):

@@ -38,7 +38,7 @@ def first_divergence(
             if not (wrong.any(axis=(1, 3)) & (np.arange(feed.steps)[:, None] < feed.row_lengths)).any():
                 pattern += "; only padded steps are wrong"
             elif feed.steps > 2 and not _counted_steps(call)[wrong.any(axis=3)].any():
-                pattern += "; only the first step is wrong, as when the other side starts from another state"
+                pattern += "; only the first step is wrong, as when the two sides start from different states"
         else:
             step, direction = None, int(wrong.any(axis=(1, 2)).argmax())
             here, position = wrong[direction], (direction,)  # type: ignore[assignment]
@@ -93,7 +93,7 @@ def _pattern(seen: Array, wanted: Array, error: Array, wrong: Array) -> str:
             return f"{share} are scaled by {np.mean(got / meant):.4g}"
         if seen.size < 10**6 and np.allclose(np.sort(got), np.sort(meant), rtol=0, atol=1e-3 * float(error.max())):
             return f"{share} are right, but in the wrong places"
-    return f"{share} are wrong, by up to {error.max():.1e}"
+    return f"{share} are wrong, by up to {error.max():.2g}"
 
 
 def profile(observed: Tensors, before: Tensors, after: Tensors | None) -> Profile | None:

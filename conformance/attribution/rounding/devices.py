@@ -66,9 +66,9 @@ def as_agreement(declared: Trial, device: DeviceArithmetic, on_device: Problem) 
     found, size = difference(declared), size_of(Residual(declared).error)
     if size > MOST_CAP:  # it ruins the outputs, so it is no `precision`, but there is nothing further to look for
         return replace(found, is_understood=True).doubting(doubts.amplified_arithmetic(str(device), size, MOST_CAP))
-    how = "the reference gives these outputs"
+    how = "the model gives these outputs"
     if on_device.noise is not None:
-        how = "the reference is off by no more than its last bits can make it"
+        how = "the model gives these outputs but for the last bits"
     agreed = replace(found, agrees=True, arithmetic=str(device))
     return agreed.noting(f"It is the effect of {device}: computed that way, {how}.")
 

@@ -36,7 +36,7 @@ _NO_CLEAR_FIT = (
     "Some known mistakes would bring the error within the tolerance, but none does so clearly enough to be named. "
     "Larger inputs or more digits may show more."
 )
-_FEW_RIVALS = "The model is large, so only the likeliest other changes were tried instead. --thorough tries more."
+_FEW_RIVALS = "The model is large, so only the likeliest other causes were ruled out. --thorough tries more."
 
 
 def weighed(declared: Trial, fit: Fit, beams: Beams, budget: float) -> Evidence | None:
@@ -72,7 +72,7 @@ def _as_agreement(declared: Trial, fit: Fit, beams: Beams) -> Evidence:
         return agreement(declared).noting(*_blind_spots(fit, (), beams))
     if fit.floats is None:
         return devices.as_agreement(declared, fit.device, fit.problem)
-    note = f"The error is what {fit.floats} arithmetic gives, and no convention fits better."
+    note = f"The error is what {fit.floats} arithmetic gives, and no known mistake fits better."
     return replace(difference(declared), agrees=True, arithmetic=fit.floats).noting(note)
 
 
@@ -118,8 +118,9 @@ def _named(declared: Trial, fit: Fit, trials: list[Trial], beams: Beams) -> Evid
     best, arithmetic = trials[0], fit.floats
     if fit.is_chaotic:
         found = replace(difference(declared), profile=None).noting(
-            f"Read that way the model is chaotic. {len(mended(best, declared))} of {fit.problem.values} values are "
-            "reproduced within rounding; the rest amplify it too much to check, and could hide a further fault."
+            f"With this mistake the model is chaotic: it amplifies rounding. {len(mended(best, declared))} of "
+            f"{fit.problem.values} values are reproduced; the rest cannot be checked, and could hide a further "
+            "fault."
         )
     elif fit.device != NO_DEVICE:  # the error and its place are those of the model as declared
         exact, arithmetic = Trial(declared.problem, best.changes), str(fit.device)
@@ -132,7 +133,7 @@ def _named(declared: Trial, fit: Fit, trials: list[Trial], beams: Beams) -> Evid
         found.noting(*_blind_spots(fit, best.changes, beams)),
         explanations=tuple(trial.changes if fit.is_chaotic else with_sizes_left_open(trial) for trial in trials),
         arithmetic=arithmetic,
-        advice=f"To tell the alternatives apart takes {', or '.join(advice).rstrip(',')}." if advice else "",
+        advice=f"To tell these causes apart, try {', or '.join(advice).rstrip(',')}." if advice else "",
     )
 
 

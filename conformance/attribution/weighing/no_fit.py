@@ -8,6 +8,7 @@ from conformance.attribution.describing.wrong_gate import wrong_gate
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.limits import THOROUGH, current_limits
 from conformance.attribution.measured import difference
+from conformance.attribution.notes import Advice, Detail
 from conformance.attribution.rounding.curve_fit import left_by_other_curves
 from conformance.attribution.rounding.noise import rms
 from conformance.attribution.rounding.residual import Residual, size_of
@@ -27,8 +28,8 @@ _FAR = 0.1  # of the outputs' size: an error that no approximate activation give
 _MOST_UNTESTABLE = 5  # single changes, of which it is asked whether they make the model chaotic
 _ALIKE = 2  # times the spread of the outputs, and the least error: two runs of one chaotic model are within these
 _SAME_NUMBERS = (
-    "No known mistake comes near. First check that both sides have the same weights and the same inputs, with the same "
-    "preprocessing."
+    "Check first that both sides have the same weights and the same inputs, with the same preprocessing: no known "
+    "mistake comes near."
 )
 
 
@@ -47,23 +48,22 @@ def no_fit(search: Search) -> Evidence:
     hints = [] if problem.labels else _partial_match(search)  # the size of an error in a label means nothing
     hints += wrong_gate(declared)
     if not hints:
-        hints = (_untestable(search) or [_SAME_NUMBERS]) if is_far else _other_curves(search)
-    advice = [doubts.SAVE_MORE] if problem.observed_states is None else []
-    return found.noting(*hints, *error_pattern(declared), _what_was_tried(search), *advice)
+        hints = (_untestable(search) or [Advice(_SAME_NUMBERS)]) if is_far else _other_curves(search)
+    advice = [Advice(doubts.SAVE_MORE)] if problem.observed_states is None else []
+    return found.noting(*hints, *error_pattern(declared), *_what_was_tried(search), *advice)
 
 
-def _what_was_tried(search: Search) -> str:
+def _what_was_tried(search: Search) -> list[str]:
     beam = search.beams.of(search.problem)
     tried, sets = int(beam.first.is_scored(beam.singles).sum()), beam.first.sets_scored
     if tried == len(beam.singles):
-        words, more = f"Tried each of the {tried:,} known mistakes within a layer", "combinations"
+        words = f"Tried each of the {tried:,} known mistakes within a layer"
     else:
-        words, more = f"Tried the {tried:,} likeliest of {len(beam.singles):,} known mistakes", "of the rarer ones"
+        words = f"Tried the {tried:,} likeliest of {len(beam.singles):,} known mistakes"
     if sets:
         words += f", and {sets:,} combinations"
-    if current_limits().thorough:
-        return f"{words}."
-    return f"{words}. --thorough searches up to {THOROUGH} times as long, and tries more {more}."
+    advice = [] if current_limits().thorough else [Advice(f"Add --thorough to search up to {THOROUGH} times as long.")]
+    return [Detail(f"{words}."), *advice]
 
 
 def _partial_match(search: Search) -> list[str]:
@@ -85,8 +85,10 @@ def _partial_match(search: Search) -> list[str]:
     removed = min(1 - _left(search, lead) / _left(search, AS_DECLARED), 0.99)
     if not lead.changes:
         return [_like_an_approximation(removed, str(lead.device))]
-    note = f"Partial match, not the cause: {removed:.0%} of the error would go with this. {_in_words(lead.changes)}"
-    return [note if lead.device == NO_DEVICE else f"{note} And with {lead.device}."]
+    note = (
+        f"Partial match, not the cause: simulating this removes {removed:.0%} of the error. {_in_words(lead.changes)}"
+    )
+    return [note if lead.device == NO_DEVICE else f"{note} It also takes {lead.device}."]
 
 
 def _left(search: Search, candidate: Candidate) -> float:
@@ -119,8 +121,8 @@ def _other_curves(search: Search) -> list[str]:
 
 def _like_an_approximation(removed: float, what: str) -> str:
     return (
-        f"Partial match: {removed:.0%} of the error would go with {what}. A small fault can look like that too. If the "
-        "other side approximates on purpose, --tolerance accepts its error."
+        f"Partial match: simulating {what} removes {removed:.0%} of the error. A small fault can look like that "
+        "too. If your code approximates on purpose, --tolerance accepts its error."
     )
 
 
@@ -148,6 +150,6 @@ def _in_words(changes: Changes) -> str:
     sentences = []
     for change in changes:
         nodes = listed([f'"{node}"' for node in change.nodes])
-        place = f"At {nodes} ({change.name})" if nodes else f"({change.name})"
-        sentences.append(f"{place}: {change.causes()[0].summary}")
+        place = f"at {nodes}, {change.name}" if nodes else change.name
+        sentences.append(f"{change.causes()[0].summary} [{place}]")
     return " ".join(sentences)

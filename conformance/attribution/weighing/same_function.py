@@ -39,7 +39,7 @@ def what_tells_apart(problem: Problem, first: Trial, second: Trial) -> str | Non
                     return deciding or advice
                 if problem.call is not None and differing[0] in problem.observed:
                     return "outputs with more digits, or larger inputs"
-                return f"saving {differing[0]} of {node}"
+                return f"saving {differing[0]} of {node} too"
     return None
 
 
@@ -86,7 +86,7 @@ def _richer(call: LayerCall, other_weights: bool) -> Iterator[tuple[str, Layer, 
         tensors = {name: getattr(layer, name) for name in WEIGHT_NAMES}
         scale = layer.hidden_size**-0.5
         fresh = {name: random.uniform(-scale, scale, t.shape) for name, t in tensors.items() if t is not None}
-        yield "no input, only other weights,", replace(layer, **fresh), last
+        yield "other weights (no input can do it)", replace(layer, **fresh), last
 
 
 def distinct_functions(problem: Problem, trials: Sequence[Trial]) -> tuple[list[Trial], list[str]]:

@@ -230,7 +230,10 @@ class _Ledger:
     def _folding(self) -> list[str]:
         used = {held[0].epsilon for held in self.held.values() if held}
         epsilons = [f"{epsilon:g}" for epsilon in sorted(filter(None, used))]
-        note = f"Normalisation is folded into constants with epsilon {listed(epsilons)}, which weights do not state."
+        note = (
+            f"The model's normalisation is folded into constants with epsilon {listed(epsilons)}. The source's "
+            "weights do not record it, so check that value."
+        )
         return [note] if epsilons else []
 
 

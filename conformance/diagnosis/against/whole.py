@@ -8,6 +8,7 @@ import onnx
 
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence
+from conformance.attribution.notes import Detail
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import NamedArrays, arrangements, load_arrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
@@ -46,7 +47,9 @@ class WholeSource:
         found = found.doubting(*left_open, *only_for_the_source(matched.unused, self.model))
         found = found.doubting(*with_other_axes(model, inputs, outputs))
         arithmetic = of_weights.arithmetic or found.arithmetic
-        return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting("Both models were run.", *notes)
+        return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting(
+            Detail("Both models were run."), *notes
+        )
 
 
 def only_for_the_source(unused: Sequence[str], source: onnx.ModelProto) -> list[doubts.Doubt]:

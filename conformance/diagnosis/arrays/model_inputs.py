@@ -125,7 +125,7 @@ class MatchedInputs(NamedTuple):
         """Return the notes for a run that was made here, on the inputs `fed`."""
         notes = []
         if made_up := [f"{name} {list(array.shape)}" for name, array in fed.items() if name not in self.arrays]:
-            notes.append(f"Made up, with seed {seed}: {listed(made_up)}.")
+            notes.append(f"Inputs that were made up, with seed {seed}: {listed(made_up)}.")
         if self.unused:
             notes.append(f"Not used, as the model has no such input: {listed(self.unused)}.")
         return notes

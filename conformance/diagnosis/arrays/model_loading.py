@@ -30,7 +30,7 @@ def load_model(model: Any) -> "onnx.ModelProto":
 
     if isinstance(model, onnx.ModelProto):
         return with_recurrence_inlined(model)
-    advice = "for weights, say what they are with --convention NAME"
+    advice = "if it holds bare weights, name their framework with diagnose's --convention"
     if not is_path(model):
         raise InputError(f"expected an ONNX model or its path, found {type(model).__name__}; {advice}")
     try:

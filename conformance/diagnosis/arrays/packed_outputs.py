@@ -35,8 +35,9 @@ def padding_note(inputs: Collection[Array]) -> list[str]:
     if not _longest_and_steps(inputs) or any(int(array.max()) in sizes - {len(array)} for array in lengths):
         return []
     return [
-        "No row is as long as the input. pad_packed_sequence then trims to the longest row, and its export does not, "
-        "which changes a mean over time or a last step. If the module has that, pass it total_length."
+        "No row is as long as the input. pad_packed_sequence then trims its output to the longest row, but its "
+        "ONNX export does not, which changes a mean over time or a last step. If the module calls it, pass "
+        "total_length."
     ]
 
 

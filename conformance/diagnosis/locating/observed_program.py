@@ -12,6 +12,7 @@ from conformance.attribution.describing.locate import first_divergence
 from conformance.attribution.doubts import Doubt
 from conformance.attribution.evidence import Evidence, causes_of, combined
 from conformance.attribution.examining import examine
+from conformance.attribution.notes import Detail
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial, trial_if_possible
 from conformance.attribution.weighing.chaos import is_chaotic
@@ -117,7 +118,7 @@ def _levelled(case: ObservedProgram) -> ObservedProgram:
     if not levels:
         return case
     notes = [
-        f"The largest values of {name} are scaled down, lest they hide an error in the rest."
+        Detail(f"The largest values of {name} were scaled down, so that they cannot hide an error in the rest.")
         for name in levels.divisors
     ]
     return replace(
@@ -252,9 +253,11 @@ class _NodeByNode:
         """Return the evidence on the first part that is not reproduced, with what the parts before it have shown."""
         notes = []
         if right := [node for node, earlier in self._found.items() if earlier.agrees]:
-            notes.append(f"What the outputs show of {_quoted(right)} is right.")
+            notes.append(f"As far as the outputs show, {_quoted(right)} is right.")
         if self._unseen and not found.is_outside:
-            notes.append(f"The fault may also lie in {_quoted(self._unseen)}, whose Y is not among the outputs.")
+            notes.append(
+                f"The fault may also lie in {_quoted(self._unseen)}, whose own output (Y) is not among the outputs."
+            )
         causes = [cause for earlier in self._found.values() for cause in causes_of(earlier.changes)]
         return replace(found, seen=tuple(causes)).noting(*notes)
 

@@ -84,7 +84,7 @@ def against_float(
         found = found.doubting(*only_for_the_source(matched.unused, whole))
         notes += matched.notes(inputs, seed)
         if not known and _rests_on_the_inputs(found, signals):
-            doubt = "On inputs that are made up, a sound model may saturate too. Give real ones with --inputs."
+            doubt = "On made-up inputs, a sound model may saturate too. Give real ones with --inputs."
             summaries = [cause.summary for cause in causes_of(found.changes)]
             found = Evidence().doubting(doubts.cannot_tell(" ".join([*summaries, doubt])))
     elif found is not None and found.agrees:
@@ -94,7 +94,7 @@ def against_float(
     found = account.added_to(found)
     if faults and found.is_reproduced:
         found = with_faults(replace(found, error=None), faults)
-        notes.insert(0, "That is the error with its values rounded afresh.")
+        notes.insert(0, "That error is from a simulation of the model's rounding.")
     else:
         found = replace(found, seen=(*found.seen, *causes_of(faults)))
     return found.noting(*notes)
@@ -168,7 +168,7 @@ def _losing_most(weights: Sequence[WeightLoss], signals: Sequence[SignalLoss]) -
         parts.append(f'of the weights, "{worst.weight.label}" ({worst.share:.2%} of its rms)')
     if signals:
         parts.append(f'of the activations, "{signals[0].signal.source}" ({signals[0].share:.2%} of its rms)')
-    return [f"Loses most: {'; '.join(parts)}."] if parts else []
+    return [f"Quantisation loses most: {'; '.join(parts)}."] if parts else []
 
 
 def _constants(graph: onnx.GraphProto) -> list[Array]:

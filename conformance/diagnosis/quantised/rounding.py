@@ -68,8 +68,9 @@ class SimulatedRounding:
         """
         if model.unread and not same_weights:
             raise InputError(
-                f"cannot tell what rounding should do to this model: {model.unread[0]} has a scale that is computed, "
-                "or codes that are changed on their way to it; check the model on a runtime, with --runtime"
+                f"cannot tell what rounding should do to this model: {model.unread[0]} has a scale that is "
+                "computed, or integers that are changed before they reach it; check the model on a runtime, with "
+                "--runtime"
             )
         self.model, self.dequantised, self._prepare = model, dequantised, prepare
         self._same_weights = same_weights

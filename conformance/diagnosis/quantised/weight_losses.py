@@ -80,7 +80,9 @@ def _too_coarse(weight: QuantisedWeight) -> Change | None:
     if weight.is_bias or weight.codes.size < _FEWEST_VALUES**2 or not 0 < used < _LEAST_RANGE * there:
         return None
     return about(
-        WRONG_SCALE, weight.label, f"It is so large that the values use {used + 1:.0f} of {there + 1:.0f} codes."
+        WRONG_SCALE,
+        weight.label,
+        f"It is so large that the values use only {used + 1:.0f} of the {there + 1:.0f} integer levels.",
     )
 
 
@@ -124,9 +126,7 @@ def _group_sums(values: Array, groups: Array) -> Array:
 
 
 def _wrong_scale(weight: QuantisedWeight, ratio: Array) -> Change:
-    return about(
-        WRONG_SCALE, weight.label, f"It is {_range(ratio, '.3g')} times the one that its codes were made with."
-    )
+    return about(WRONG_SCALE, weight.label, f"It is {_range(ratio, '.3g')} times the one that it was quantised with.")
 
 
 def _misread_floats(weight: QuantisedWeight, source: Array) -> Change | None:

@@ -47,7 +47,9 @@ def judged(
         and not any(off[name].any() for name in problem.labels)
     ):
         found = as_rounding(Evidence(agrees=True, error=error), noise, written, scores, str(rounding))
-        return found.noting(f"The outputs are the model's own, but it loses far more than rounding here. {damage}")
+        return found.noting(
+            f"The outputs are what the quantised model computes, but it loses far more than rounding should. {damage}"
+        )
     found = replace(as_rounding(explain(noise), noise, rounding.dequantised, scores, str(rounding)), error=error)
     if not found.is_reproduced:
         return found.noting(damage)

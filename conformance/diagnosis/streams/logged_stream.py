@@ -134,5 +134,5 @@ def _with_blind_spots(found: Evidence, stream: Stream) -> Evidence:
     if len(stream.calls) == 1:
         return found.doubting(doubts.ONE_CALL)
     if len(stream.calls) == 2:
-        return found.noting("With 2 calls, most faults in handing the state on cannot show.")
+        return found.noting("With only 2 calls, most faults in carrying the state cannot show. Log more.")
     return found

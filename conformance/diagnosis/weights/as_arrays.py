@@ -116,7 +116,7 @@ def _stacks(origin: ConversionOrigin, single: bool) -> Stacks:
         # An ONNX model has shown that they do not.
         stacking = "" if origin.framework is None else ", or repeat --module, lowest first, if each feeds the next"
         raise InputError(
-            f"the result holds one stack, but there are {len(unpacked.stacks)}, beginning at "
+            f"the result can hold one stack of layers, but the source has {len(unpacked.stacks)}, beginning at "
             f"{listed([unpacked.names[stack[0]] for stack in unpacked.stacks])}; choose one with --module{stacking}"
         )
     stacks: dict[str, list[Layer]] = {}

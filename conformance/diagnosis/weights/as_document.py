@@ -30,14 +30,16 @@ def as_document(origin: ConversionOrigin, target: Framework, out: Path) -> Writt
         )
     if chain is None:
         names = listed([link.name for link in parts.recurrent] + [layer.name for layer in parts.plain])
-        raise InputError(f"{out} would hold one chain, but the sizes of {names} do not make one; use --into")
+        raise InputError(
+            f"{out} would hold layers that feed each other, but the sizes of {names} do not allow that; use --into"
+        )
     require_whole(origin, out)
     if parts.stated is None and parts.skips:
         chain = (SkipStart(name="the input"), *chain, SkipEnd(name="the input"))
     if parts.stated is None and not is_bare(chain):
         notes.append(
-            f"The source does not state its chain, so it is written by its sizes, with no activation: "
-            f"{in_words(chain)}."
+            "The source does not say how its layers are connected, so they are ordered by their sizes, with no "
+            f"activation between: {in_words(chain)}."
         )
     # Both players give an output at every step, and the last of them is that of a model that gives only one.
     chain = tuple(link for link in chain if not (isinstance(link, Reduction) and link.name == "final state"))

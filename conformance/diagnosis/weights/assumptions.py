@@ -1,6 +1,7 @@
 """What a chain takes for granted about its file, where that could be the very fault."""
 
 import re
+import shlex
 from itertools import combinations
 
 from conformance.attribution import doubts
@@ -60,7 +61,7 @@ def _how_to_narrow(weights: LoadedWeights) -> str:
     if is_positional(weights.file.arrays):
         return "give only that part's weights"
     names = dict.fromkeys(re.sub(r"\.l\d+$", "", link.name) for link in weights.parts.recurrent)
-    return "name it: " + " ".join(f"--module {name}" for name in names)
+    return "name it: " + " ".join(f"--module {shlex.quote(name)}" for name in names)
 
 
 def _exchanged(weights: LoadedWeights, links: Links) -> tuple[str, str] | None:

@@ -88,7 +88,7 @@ def load_weights(
     ]
     if framework is None:
         framework = detected(file.arrays, file.metadata, flag)
-        notes.append(f"The weights are read as {framework.title} has them ({flag} {framework.name}).")
+        notes.append(f"The weights are read in {framework.title}'s layout ({flag} {framework.name}).")
     elif file.metadata.get("convention", framework.name) != framework.name:
         stated = framework_named(file.metadata["convention"])
         if framework.family != "Keras" or stated.name != "rtneural":  # RTNeural's layers are Keras's

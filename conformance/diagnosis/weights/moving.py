@@ -1,5 +1,6 @@
 """What a conversion starts from, and what each way of writing it gives."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,7 +80,7 @@ def require_whole(origin: ConversionOrigin, out: Path) -> None:
     if origin.omitted and not origin.is_narrowed:
         raise NotExpressibleError(
             f"{out} would not compute what the source does, as it would lack {listed(origin.omitted)}. To write "
-            f"recurrent layers alone, choose them with --module, as in --module {origin.unpacked.names[0]!r}"
+            f"recurrent layers alone, choose them with --module, as in --module {shlex.quote(origin.unpacked.names[0])}"
         )
     keys = [key for link in links for key in link.keys]
     if origin.framework and (states := possible_states(origin.rest, origin.unpacked.layers, keys)):

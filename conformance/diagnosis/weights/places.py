@@ -1,5 +1,6 @@
 """Which layer or tensor of a target's checkpoint each one of the source goes into."""
 
+import shlex
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -47,7 +48,7 @@ def pairing_advice(link: Weighted, homes: Sequence[Weighted], pairs: Mapping[str
         return ""
     return (
         f"The names do not say whether {link.name} goes into {' or '.join(free)}; say it with --pair "
-        f"{link.name}=NAME, once for each such layer. "
+        f"{shlex.quote(link.name)}=NAME, once for each such layer. "
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from conformance.errors import InputError
+from conformance.files.other_kinds import not_read
 from conformance.files.sources import ZIP_MARKS, OpenFile, opened, reading
 
 NPY_MARK = b"\x93NUMPY"
@@ -58,6 +59,11 @@ def _is_checkpoint(source: OpenFile) -> bool:
     return source.has_member("data.pkl") or _LEGACY_TORCH_MARK in source.head[:32]
 
 
+def _is_other_zip(source: OpenFile) -> bool:
+    is_known = source.suffix == ".npz" or any(map(source.has_member, (".npy", "data.pkl", "model.weights.h5")))
+    return source.has_member("") and not is_known
+
+
 def _is_wav(source: OpenFile) -> bool:
     return source.head.startswith((b"RIFF", b"RIFX", b"RF64")) and source.head[8:12] == b"WAVE"
 
@@ -95,6 +101,7 @@ FOREIGN = (
     ForeignFormat("a TorchScript program",
         "save its weights with torch.save(torch.jit.load(file).state_dict(), 'weights.pt'), or export it with "
         "torch.onnx.export", recognises=lambda source: source.has_member("/constants.pkl")),
+    ForeignFormat("a zip archive", "unpack it, and give the file that is inside", recognises=_is_other_zip),
     ForeignFormat("a TensorFlow SavedModel",
         "convert it with `python -m tf2onnx.convert --saved-model FOLDER --output model.onnx`",
         ("saved_model.pb",)),
@@ -127,7 +134,7 @@ def format_of(source: OpenFile) -> Format:
     for file_format in FORMATS:
         if source.suffix in file_format.suffixes:
             if file_format.recognises:
-                raise InputError(f"its name promises {file_format.title}, but it begins with {source.head[:16]!r}")
+                raise InputError(f"it is named like {file_format.title}, but begins with {source.head[:16]!r}")
             return file_format
     return TEXT if source.raw_dtype is None else RAW
 
@@ -168,4 +175,4 @@ def _refuse_by_name(path: Path) -> None:
 
 
 def _refusal(foreign: ForeignFormat) -> InputError:
-    return InputError(f"it is {foreign.title}, which is not read; {foreign.advice}")
+    return InputError(not_read(foreign.title, foreign.advice))

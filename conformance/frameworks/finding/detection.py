@@ -34,8 +34,8 @@ def detected(arrays: Mapping[str, Array], metadata: Mapping[str, Any], option: s
     if fitting:
         raise InputError(f"the names and shapes could be those of {listed(list(fitting))}; say which with {option}")
     raise InputError(
-        f"the names of the arrays ({listed(list(arrays), 4) or 'there is one'}) do not show their convention; say it "
-        f"with {option} NAME (`conformance conventions` lists the names)"
+        f"the names of the arrays ({listed(list(arrays), 4) or 'there is one'}) do not show which framework they "
+        f"are from; say it with {option} NAME (`conformance conventions` lists the names)"
     )
 
 

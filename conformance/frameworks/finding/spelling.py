@@ -1,6 +1,7 @@
 """Cells under names that no framework uses, such as enc_w_ih or U_z, paired by their shapes and their spelling."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -111,7 +112,7 @@ def _assigned(framework: Framework, keys: list[str], arrays: Mapping[str, Array]
             continue
         ways = list(filter(None, (fit_to(framework, form, filled, arrays) for filled in _fillings(form, keys))))
         if len({_meaning(fit) for fit in ways}) > 1:
-            options = " or ".join(f"--keys {pairing(fit)}" for fit in ways[:2])
+            options = " or ".join(f"--keys {shlex.quote(pairing(fit))}" for fit in ways[:2])
             raise InputError(f"the names and shapes of {listed(keys)} can be paired in several ways; say {options}")
         fits += ways[:1]
     return best_fits(fits, cell, listed(keys)) if fits else []

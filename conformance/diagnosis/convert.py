@@ -248,7 +248,7 @@ def _reported(
 
 def _of_the_model(origin: ConversionOrigin) -> list[str]:
     """Return notes on what the file states, and no weights record."""
-    notes = []
+    notes: list[str] = []
     parts: ModelParts = origin.parts
     if parts.stated is not None and not is_bare(parts.stated):
         notes.append(Detail(f"The source's layers: {in_words(parts.stated)}."))

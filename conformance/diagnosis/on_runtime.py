@@ -12,6 +12,7 @@ from onnx import helper
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence, causes_of, combined
 from conformance.attribution.examining import examine
+from conformance.attribution.notes import Detail
 from conformance.attribution.observation import Observation, with_memory_faults
 from conformance.attribution.problem import Problem
 from conformance.attribution.verdicts import Divergence
@@ -73,8 +74,8 @@ def examine_on_runtime(
         found = found.doubting(doubts.not_checked("The outputs agree with float64 all the same."))
     cells = len(reached) - len(cuts)
     ran = counted(len(reached), "recurrent layer" if cells else "recurrent node")
-    how = f", {cells} as primitive operators" if cells else ""
-    return placed(found, whole.seen, runner, f"{ran} ran on {runner}{how}.")
+    note = f"{ran} ran on {runner}, {cells} as primitive operators." if cells else Detail(f"{ran} ran on {runner}.")
+    return placed(found, whole.seen, runner, note)
 
 
 def failed(outcome: Refusal | Crash, target: Target, what: str) -> Evidence:

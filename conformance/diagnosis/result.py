@@ -24,7 +24,7 @@ class DiagnoseResult:
     accepted: tuple[Verdict, ...] = ("match",)  # the verdicts that conform
     runtimes: tuple["RuntimeResult", ...] = ()  # if there are several; the diagnosis is then the worst one's
     compared: Literal["outputs", "weights"] = "outputs"
-    runtime: str | None = None  # the one that gave the outputs, if we ran the model
+    runtime: str | None = None  # the one that gave the outputs, with its provider, if we ran the model
     is_against_source: bool = False  # whether the other side is what the model was made from
     accepted_error: float | None = None  # the user's own tolerance, for a difference that has no named cause
     versions: dict[str, str] = field(default_factory=dict)  # of Python, the packages and the runtimes

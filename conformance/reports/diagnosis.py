@@ -59,9 +59,16 @@ def _rows(account: Account, verbose: bool) -> list[tuple[str, str]]:
 
 
 def _notes_on_passes(result: DiagnoseResult) -> list[tuple[str, str]]:
-    """Return the notes that the runtimes which pass have in common, such as what the inputs cannot test."""
-    notes = [account_of(row.result).notes for row in result.runtimes if result.accepts(row.result.diagnosis)]
-    return [("Note", note) for first in notes[:1] for note in first if all(note in others for others in notes)]
+    """Return the notes on the runtimes that pass, such as what the inputs cannot test, each once."""
+    passing = [row for row in result.runtimes if result.accepts(row.result.diagnosis)]
+    where: dict[str, list[str]] = {}
+    for row in passing:
+        for note in account_of(row.result).notes:
+            where.setdefault(note, []).append(f"{row.runtime} ({row.provider})")
+    return [
+        ("Note", note if len(names) == len(passing) else f"{note} [{', '.join(names)}]")
+        for note, names in where.items()
+    ]
 
 
 def _labelled(rows: Sequence[tuple[str, str]]) -> list[str]:

@@ -80,6 +80,8 @@ def account_of(result: DiagnoseResult) -> Account:
 def conclusion(result: DiagnoseResult) -> str:
     """Return the verdict in a sentence, and whether the user's own limits let it pass."""
     words = _VERDICTS[result.compared][result.verdict]
+    if result.runtime:
+        words = f"On {result.runtime}, {words[0].lower()}{words[1:]}"
     if result.runtimes:
         tried = [row for row in result.runtimes if row.obstacle != "unavailable"]
         passed = sum(result.accepts(row.result.diagnosis) for row in tried)
@@ -132,13 +134,13 @@ def _whose(result: DiagnoseResult) -> str:
         return ""
     of_quantising = [cause.change in quantisation.NAMES for cause in causes]
     if any(of_quantising):
-        return "The model's: it was quantised wrongly." if all(of_quantising) else ""
+        return "The model: it was quantised wrongly." if all(of_quantising) else ""
     if all(cause.allowed for cause in causes):
-        return "Neither side's: ONNX's specification leaves this open."
+        return "Neither side: ONNX's specification leaves this open."
     if result.runtime:
-        return f"{result.runtime}'s: it does not compute this model as ONNX specifies."
+        return f"{result.runtime}: it does not compute this model as ONNX specifies."
     if result.is_against_source:
-        return "The export's, if the source is right. The cause says what the source does and the ONNX model does not."
+        return "The export, if the source is right. The cause says what the source does and the ONNX model does not."
     return "The code that gave the outputs, if the model is right."
 
 

@@ -9,7 +9,10 @@ from conformance.reports.diagnosis_account import account_of, conclusion, gist
 from conformance.reports.templating import fill
 from conformance.reports.text import printable
 
-_CODE = re.compile(r"(`[^`]+`|(?<![\w-])--[a-z][a-z-]*(?: precision| fixed\.onnx)?)")
+_CODE = re.compile(  # a command, or an option with any value that is given for it
+    r"(`[^`]+`|--(?:module|convention|from) [\w./-]*\w(?=[).]| --)"
+    r"|(?<![\w-])--[a-z][a-z-]*(?: precision| fixed\.onnx| \d[\d.e-]*(?<=\d))?)"
+)
 
 
 def render_diagnosis(result: DiagnoseResult, subject: str, advice: Sequence[str] = ()) -> str:

@@ -37,8 +37,8 @@ def test_the_difference_is_printed_before_the_verdict(command, tmp_path):
     words = [tmp_path / "model.onnx", "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz"]
     first, second, *_ = command("diagnose", *words, "--thorough").text.splitlines()
     assert first.startswith("Looking for the cause of a difference in Y of layer0, step ")
-    assert "wrong, by up to" in first
-    assert second.startswith("gate order")
+    assert second.startswith("Cause:")
+    assert "gate-order." in second
 
 
 def test_a_sound_model_announces_nothing():

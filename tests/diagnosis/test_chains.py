@@ -95,7 +95,7 @@ def test_a_chain_is_found_and_a_fault_inside_it_is_named(link):
     weights = dict(sorted(module.state_dict().items()))
     sound = conformance.diagnose(weights, x, output(module, x), batch_first=True)
     assert sound.verdict == "match"
-    assert link in next(line for line in str(sound).splitlines() if "Chain:" in line)
+    assert link in next(line for line in str(sound).splitlines() if "The layers are taken to be:" in line)
     assert "a port that forgot one would fit too" in str(sound)
     faulty = conformance.diagnose(weights, x, output(swapped(module), x), batch_first=True)
     assert [(cause.kind, cause.node) for cause in faulty.causes] == [("gate-order", "rnn.l0")]

@@ -33,8 +33,8 @@ def test_details_wait_for_verbose_and_doubts_do_not():
     ("side", "whose", "remedy"),
     [
         ({}, "The code that gave the outputs", CHANGE.remedy),
-        ({"runtime": "tract"}, "tract's", "Clip it."),
-        ({"is_against_source": True}, "The export's", "Remove the clip."),
+        ({"runtime": "tract"}, "tract:", "Clip it."),
+        ({"is_against_source": True}, "The export,", "Remove the clip."),
     ],
 )
 def test_the_blame_and_the_remedy_suit_the_comparison(side, whose, remedy):
@@ -45,7 +45,7 @@ def test_the_blame_and_the_remedy_suit_the_comparison(side, whose, remedy):
 
 def test_a_runtime_is_not_blamed_for_a_wrong_scale():
     diagnosis = decide(Evidence(explanations=((quantisation.WRONG_SCALE,),)))
-    assert "Whose fault: The model's" in report(DiagnoseResult(diagnosis, runtime="tract"))
+    assert "Whose fault: The model:" in report(DiagnoseResult(diagnosis, runtime="tract"))
 
 
 def test_several_runtimes_are_counted_without_those_that_are_missing():

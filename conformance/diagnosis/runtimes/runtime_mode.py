@@ -43,7 +43,7 @@ def on_targets(
     def diagnose(target: Target) -> DiagnoseResult:
         with ModelRunner(target) as runner:
             found, elsewhere = examine(runner)
-        return DiagnoseResult(decide(found), elsewhere=elsewhere, runtime=target.runtime)
+        return DiagnoseResult(decide(found), elsewhere=elsewhere, runtime=f"{target.runtime} ({target.provider})")
 
     targets = chosen_targets(runtimes, providers)
     if len(targets) > 1 or ALL in runtimes:

@@ -132,7 +132,8 @@ def _untestable(search: Search) -> list[str]:
     if problem.observed_states is not None:
         return []
     singles = beam.first.score(beam.singles[beam.first.is_scored(beam.singles)])
-    is_alike = (singles.spread < _ALIKE) & (singles.spread > 1 / _ALIKE) & (singles.rms < _ALIKE * singles.rms.min())
+    least = singles.rms.min(initial=inf)  # --seconds may have run out before any was scored
+    is_alike = (singles.spread < _ALIKE) & (singles.spread > 1 / _ALIKE) & (singles.rms < _ALIKE * least)
     likeliest = [beam.space[as_hypothesis(row)] for row in singles.rows[is_alike][:_MOST_UNTESTABLE]]
     chaotic = [changes for changes in likeliest if is_chaotic(Trial(problem, changes))]
     if not chaotic:

@@ -73,5 +73,5 @@ def test_a_change_that_removes_most_of_the_error_is_a_lead_and_not_a_cause():
     result = conformance.diagnose(*ported(one_weight_off))
     assert (result.verdict, result.causes) == ("unexplained", ())
     (lead,) = [note for note in result.diagnosis.notes if note.startswith("Partial match, not the cause")]
-    assert lead.count('At "layer0"') == 1
+    assert lead.count('at "layer0"') == 1
     assert f"gate-order.{faults.GATES[MODEL.nodes[0].op][::-1]}" in lead

@@ -78,7 +78,7 @@ def test_an_input_is_never_overwritten(ported, command, tmp_path):
 
 def test_assert_conforms(ported):
     conformance.assert_conforms(*ported, "right.onnx")
-    with pytest.raises(AssertionError, match="gate order"):
+    with pytest.raises(AssertionError, match="gate-order"):
         conformance.assert_conforms(*ported, "wrong.onnx")
 
 

@@ -76,5 +76,5 @@ def test_a_packed_sequence_is_its_padded_tensor_and_its_lengths(batch_first):
     packed = torch.nn.utils.rnn.pack_padded_sequence(X, [3, 6, 1, 4], enforce_sorted=False)
     conformance.assert_conforms(module, packed)
     without_lengths = export(module, X.transpose(0, 1) if batch_first else X)
-    with pytest.raises(AssertionError, match="padding   node"):
+    with pytest.raises(AssertionError, match=r"\[node .*, padding\."):
         conformance.assert_conforms(module, packed, without_lengths)

@@ -52,7 +52,7 @@ def test_a_read_only_install_and_home_are_enough(process, diagnosis, tmp_path, r
     options = {"cwd": installed, "env": env, "preexec_fn": obey_permissions}
     done = process(*ONE_CASE, "--verbose", **options)
     assert (done.returncode, str(package) in done.stdout) == (0, True), done.text
-    assert "gate order" in process(*diagnosis, **options).stdout
+    assert "gate-order" in process(*diagnosis, **options).stdout
     done = process(*ONE_CASE, "--json", "report.json", **options)
     assert (done.returncode, "cannot write report.json" in done.stderr) == (2, True)
 

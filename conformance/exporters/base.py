@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING
 
 from conformance.errors import ConformanceError, NotExpressibleError, RefusedError
 from conformance.networks.network import Network, Signature
-from conformance.runtimes.failures import RuntimeFailedError, is_machine_failure
+from conformance.runtimes.failures import RuntimeFailedError, cut_at_a_word, is_machine_failure
 
 if TYPE_CHECKING:
     import onnx
     import torch
-
-_LONGEST_MESSAGE = 400  # characters
 
 
 class ModelSource(ABC):
@@ -62,4 +60,4 @@ def _message(error: BaseException) -> str:
         error = error.__cause__
     text = re.sub(r"\x1b\[[0-9;]*m|^Exception encountered when calling .*", "", str(error))  # Keras's preamble
     first_line = text.strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:_LONGEST_MESSAGE]}"
+    return f"{type(error).__name__}: {cut_at_a_word(first_line)}"

@@ -12,7 +12,7 @@ from conformance.reports.matrix.states import SIGNS, MatrixCell, SupportMatrix, 
 from conformance.reports.text import printable
 from conformance.suite.results.findings import Finding, findings
 from conformance.suite.results.report import Report
-from conformance.wording import counted
+from conformance.wording import counted, listed
 
 _MOST_LINES = 22  # of a passing run, which leaves three of 25 for what is said while it runs
 _MOST_FAULTS = 8  # described without --verbose; the others get a line each
@@ -37,6 +37,8 @@ def render(report: Report, verbose: bool = False) -> str:
     others = [finding for finding in found if finding not in faults]
     counts, verdict = _counts(report), [_verdict(report, verbose)]
     untested = _wrapped([" ".join([*summary.untested(report, brief=not verbose), summary.hardware(report)])])
+    if models := list(dict.fromkeys(result.model for result in report.results if result.model)):
+        untested = _wrapped([f"Models checked: {listed(models)}."]) + untested
     unusable = [_plain(summary.unusable_line(model, reason)) for model, reason in report.unusable.items()]
     if verbose:
         details = [_matrix(matrix_of(report)), *(_finding(finding, report, verbose) for finding in others)]

@@ -51,10 +51,10 @@ def raising(error, on_call=0):
 
 def test_a_plug_in_that_says_nothing_of_placement_is_not_taken_to_have_used_the_gpu():
     assert result_on("CpuOnly").notes == ()
-    assert "cannot show that it computed on cuda" in result_on("CpuOnly", "cuda").notes[0]
+    assert "cannot show whether it really computed on cuda" in result_on("CpuOnly", "cuda").notes[0]
     model = Check(CASE, GOLDEN, Target(""), "node").model()
     said = str(conformance.diagnose(model, runtime="tests.execution.plug_ins:CpuOnly", provider="cuda"))
-    assert "cannot show that it computed on cuda" in said
+    assert "cannot show whether it really computed on cuda" in said
     assert "ran on" not in said
 
 

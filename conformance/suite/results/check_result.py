@@ -106,4 +106,5 @@ def gist(message: str | None) -> str:
 
 
 def export_fault(change: Change, export: str | None) -> Diagnosis:
-    return decide(Evidence(explanations=((change.but(summary=f"{title_of(export)} {change.summary}"),),)))
+    summary = re.sub("^the ", "The ", f"{title_of(export)} {change.summary}")
+    return decide(Evidence(explanations=((change.but(summary=summary),),)))

@@ -21,7 +21,7 @@ def test_a_rewriter_inherits_its_hosts_deviations_and_answers_for_its_own_faults
 
 
 def test_options_are_refused_where_nothing_takes_them():
-    with pytest.raises(InputError, match="provider options are for"):
+    with pytest.raises(InputError, match="--provider-option is only for"):
         conformance.run(runtimes=["onnx-reference"], provider_options={"drop": "clip"})
 
 

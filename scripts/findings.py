@@ -1,94 +1,72 @@
-"""Writes docs/findings.md.
+"""Writes docs/findings.md, and the faults that `conformance inspect` knows.
 
-python scripts/findings.py run NAME...   run the suite, then each finding's reproducer, into FOLDER/NAME
-python scripts/findings.py record        confirm the causes, condense each run in FOLDER, and write the page
-python scripts/findings.py               only write the page, from docs/findings/
+python scripts/findings.py NAME...           run the suite there, try each fault, and write docs/findings/NAME.json
+python scripts/findings.py NAME... --reuse   the same, from the report and the trials that FOLDER/NAME has already
+python scripts/findings.py                   only write the page, after a change to docs/findings/notes.toml
 
-A NAME is `cpu` or `cuda` for the default runtimes, `keras`, or another runtime.
+A NAME is `cpu` or `cuda` for the default runtimes, `dynamo` or `keras` for those exporters, or another runtime. The
+records of the others are left as they are.
 """
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from findings_page import RECORDS, record, write_page
+from findings_dynamo import run_rows
+from findings_page import write_page
+from findings_records import write_record
 
-import conformance
 from conformance.reports.files import write_reports
-from conformance.reports.reproducers import SCRIPT, write_reproducers
+from conformance.reports.stored.reading import read_report
 from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES
 
-RUNS = {
-    "cpu": {},
-    "cuda": {"providers": ["cuda"]},
-    "keras": {"runtimes": ["onnxruntime"], "exports": ["keras"]},
+OPTIONS = {  # of `conformance run`, in the order of the matrix's columns
+    "cpu": [],
+    "cuda": ["--provider", "cuda"],
+    "keras": ["--runtime", "onnxruntime", "--export", "keras"],
     **{
-        name: {"runtimes": [name], "exports": ["node"], "quick": adapter.seconds > 0}
+        name: ["--runtime", name, "--export", "node", *["--quick"] * (adapter.seconds > 0)]
         for name, adapter in ADAPTERS.items()
         if name not in DEFAULT_RUNTIMES
     },
 }
-CONFIRM = Path(__file__).with_name("confirm_cause.py")
-# Runs a script in a Python that cannot import this package.
-WITHOUT_US = "import runpy, sys; sys.modules['conformance'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+NAMES = (*OPTIONS, "dynamo")
 
 
-def run(name, folder, jobs):
-    report = conformance.run(jobs=jobs, **RUNS[name])
-    shutil.rmtree(folder / "reproducers", ignore_errors=True)
-    write_reports(report, {"json": folder / "report.json"})
-    outcomes = []
-    for finding, own in write_reproducers(report, folder / "reproducers"):
-        if finding.status != "unsupported":
-            outcome = {"folder": own.name, "reproducer": reproduced(own)}
-            outcomes.append({"party": finding.party, "status": finding.status, "subject": finding.subject} | outcome)
-            print(*outcome.values(), sep=": ", flush=True)
-    (folder / "outcomes.json").write_text(json.dumps(outcomes, indent=1))
+def run(name: str, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    if name == "dynamo":
+        write_reports(run_rows(folder), {"json": folder / "report.json"})
+        return
+    words = [sys.executable, "-m", "conformance", "run", *OPTIONS[name], "--json", str(folder / "report.json")]
+    printed = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    (folder / "run.txt").write_bytes(printed)
+    if not (folder / "report.json").exists():
+        sys.exit(printed.decode(errors="replace"))
 
 
-def _alone(script, *arguments):
-    words = [sys.executable, "-c", WITHOUT_US, script, *arguments]
-    return subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=600)
-
-
-def reproduced(folder):
-    if not (folder / "limits.npz").exists():
-        return "needs conformance"
-    done = _alone(folder / SCRIPT)
-    (folder / "printed.txt").write_text(done.stdout + done.stderr)
-    if done.returncode == 0:
-        return "does not fail"
-    if "WRONG" in done.stdout:
-        return "wrong outputs"
-    return "dies" if done.returncode < 0 else "raises an error"
-
-
-def confirmed(folder):
-    """The outcomes, each with whether its cause is borne out."""
-    outcomes = json.loads((folder / "outcomes.json").read_text())
-    for outcome in outcomes:
-        own = folder / "reproducers" / outcome["folder"]
-        outcome["confirmed"] = outcome["status"] == "mismatch" and _alone(CONFIRM, own).returncode == 0
-    return outcomes
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--folder", type=Path, default=Path("reports/findings"), help="for reports and reproducers")
+    parser.add_argument("--reuse", action="store_true", help="run only what FOLDER lacks")
+    parser.add_argument("--jobs", type=int, default=1, help="how many faults to try at a time")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"unknown names {', '.join(unknown)}; there are {', '.join(NAMES)}")
+    for name in options.names:
+        folder = options.folder / name
+        if not (options.reuse and (folder / "report.json").exists()):
+            run(name, folder)
+        report = read_report(folder / "report.json")
+        if report.partial:
+            sys.exit(f"The run of {name} was interrupted, so nothing is recorded.")
+        write_record(name, report, folder / "faults", options.jobs)
+    write_page(NAMES)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", nargs="?", choices=["run", "record"])
-    parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--folder", type=Path, default=Path("reports/findings"))
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(RUNS):
-        parser.error(f"unknown names {', '.join(unknown)}; there are {', '.join(RUNS)}")
-    if options.job == "run":
-        for name in options.names:
-            run(name, options.folder / name, options.jobs)
-        sys.exit()
-    for name in RUNS:
-        if options.job == "record" and (options.folder / name / "outcomes.json").exists():
-            record(options.folder / name / "report.json", confirmed(options.folder / name), RECORDS / f"{name}.json")
-    write_page([name for name in RUNS if (RECORDS / f"{name}.json").exists()])
+    main()

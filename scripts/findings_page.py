@@ -1,159 +1,174 @@
-"""From runs to the records in docs/findings/, and from those to docs/findings.md."""
+"""From the records in docs/findings/ to docs/findings.md, and to the faults that the package ships."""
 
 import json
-from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
+import msgspec
+from findings_records import RECORDS, Record, rows_within_reach
+from findings_words import Worded
+
+from conformance.diagnosis.deployed.known_faults import FILE
 from conformance.files.atomic import write_text
-from conformance.reports import finding_text, markdown, summary
+from conformance.reports.markdown import table, text
 from conformance.reports.matrix.rows import Row, order_of
-from conformance.reports.matrix.states import Column, MatrixCell, SupportMatrix, matrix_of
-from conformance.reports.stored.reading import read_report
-from conformance.suite.results.findings import findings
-from conformance.wording import listed
+from conformance.reports.matrix.states import SIGNS, Column
+from conformance.suite.results.check_result import WRONG
 
-DOCS = Path(__file__).parent.parent / "docs"
-RECORDS = DOCS / "findings"
-FAILING = ("wrong outputs", "raises an error", "dies")  # outcomes of a reproducer
-LONGEST_CELL = 260  # characters of a finding's description
+PAGE = RECORDS.with_suffix(".md")
+OUT_OF_REACH = "n/a"
 INTRODUCTION = """# Findings
 
-What the catalogue shows in real runtimes and exporters. [How the matrix is judged](reports.md#the-matrix).
+The faults that the suite finds in real runtimes and exporters, for their maintainers and their users. There are
+**{faults} distinct faults** in {makers} projects, of which {silent} give wrong outputs with no error. One that
+onnxruntime's providers and its web build share counts once. [The matrix](#the-matrix) shows what works.
 
-- **{faults} distinct silent faults** have a named cause, and a reproducer that was run and failed in a Python that
-  could not import this package. Causes that only appear together count once, and so does one that onnxruntime's
-  providers and its web build share. Findings with a boundary and no cause are not counted.
-- Of {mismatches:,} mismatches, {named:,} have a cause and {bounded:,} more a boundary: **{share:.1%}**.
-- Of {causes} causes, {confirmed} were confirmed on a sample by `scripts/confirm_cause.py`, which shares no code with
-  the package.{unconfirmed}
+- To see which of them your model meets: `conformance inspect model.onnx`.
+- `--fix` stands for `conformance diagnose model.onnx --runtime NAME --fix fixed.onnx`. It writes a model with the
+  same meaning, and checks it on that runtime.
+- Each row's command fails while the fault is there. It needs [that runtime](runtimes.md). Add `--reproducers DIR` for a
+  script and a bug report to send upstream.
 """
 METHOD = """## Method
 
 ```sh
-python scripts/findings.py run cpu cuda openvino    # and the other names that --help lists
-python scripts/findings.py record
+python scripts/findings.py openvino    # one runtime's column and faults; --help lists the names
 ```
 
 onnxruntime and torch run the whole catalogue through every default export. The other runtimes run its `node` export,
-and the two compilers only `--quick`. A `mismatch` is a wrong result with no error, a `variant` is a reading that the
-specification allows, and a `fallback` is right but ran on the CPU. Refusals are only counted. A result with several
-causes counts under each. A race, or a time limit on a busy machine, may not recur in one run of its reproducer.
-To see one, run `conformance run --runtime NAME -k CASE --reproducers DIR`.
+and those that compile each model run only `--quick`. The dynamo exporter is slow, so it gets one case of each row.
+
+- Of the {commands} commands above, {failing} were run and failed with that fault. For {alone}, a script also failed in
+  a Python that could not import this package.
+- Of {causes} named causes of wrong outputs, {confirmed} were confirmed by `scripts/confirm_cause.py`, which shares no
+  code with the package.
+- Of {mismatches:,} wrong results, {named:,} have a named cause. One without a cause has a row only if its model meets
+  the condition of no other row.
+- "Affects" gives traits that failing cases share and that no passing case has, so a fault may reach further.
+- A range of versions is that of a [known deviation](running.md), and may start earlier than it says.
+- Where there is no link, we know of no report.
 """
 
 
-def record(report_path, outcomes, path):
-    report = read_report(report_path)
-    matrix = matrix_of(report)
-    mismatches = [result for result in report.results if result.status == "mismatch"]
-    unnamed = [result for result in mismatches if not result.diagnosis.is_named]
-    found = [finding for finding in findings(report) if finding.status != "unsupported"]
-    kept = {
-        "versions": report.environment["versions"],
-        "hardware": summary.hardware(report),
-        "counts": summary.count_table(report),
-        "mismatches": len(mismatches),
-        "named": len(mismatches) - len(unnamed),
-        "bounded": sum(bool(result.boundaries) for result in unnamed),
-        "rows": list(matrix.rows),
-        "columns": [
-            [*column, [f"{cells[at].state}/{cells[at].scope}" for cells in matrix.rows.values()]]
-            for at, column in enumerate(matrix.columns)
-        ],
-        "findings": [_finding(finding, report, outcomes) for finding in found],
-    }
-    write_text(path, _line_by_line(kept))
+def write_page(names: Sequence[str]) -> None:
+    records = read_records(names)
+    write_text(PAGE, page(records))
+    write_text(FILE, shipped_faults(records))
 
 
-def _finding(finding, report, outcomes):
-    """Takes its own outcome out of the list."""
-    key = [finding.party, finding.status, finding.subject]
-    outcome = next(each for each in outcomes if [each["party"], each["status"], each["subject"]] == key)
-    outcomes.remove(outcome)
-    example = finding.example
-    what = finding.summary
-    if finding.subject == "precision":
-        what = f"A {example.dtype} model is computed in {example.diagnosis.precision}."
-    if len(what) > LONGEST_CELL:
-        what = f"{what[:LONGEST_CELL]} ..."
-    return outcome | {
-        "label": finding_text.label(finding),
-        "is_named": finding.cause is not None,
-        "maker": "onnxruntime" if finding.party.startswith("onnxruntime") else finding.party,
-        "together": sorted({subject.partition("@")[0] for subject in example.subjects}),
-        "what": " ".join([what, *finding_text.condition(finding, report, brief=True)]),
-        "results": len(finding.results),
-        "example": example.case,
-    }
+def read_records(names: Sequence[str]) -> dict[str, Record]:
+    paths = {name: RECORDS / f"{name}.json" for name in names}
+    return {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
 
 
-def _line_by_line(kept):
-    """JSON with one line for each item of a list, so that a new run makes a readable diff."""
-    entries = []
-    for key, value in kept.items():
-        written = json.dumps(value)
-        if key in ("columns", "findings") and value:
-            written = "[\n" + ",\n".join(f"  {json.dumps(item)}" for item in value) + "\n ]"
-        entries.append(f" {json.dumps(key)}: {written}")
-    return "{\n" + ",\n".join(entries) + "\n}\n"
+def shipped_faults(records: dict[str, Record]) -> str:
+    faults = [fault for own in _by_party(records).values() for fault in own if fault.entry["when"]]
+    lines = [msgspec.json.encode(fault.for_inspect()).decode() for fault in faults if fault.entry["runtime"]]
+    return "[\n" + ",\n".join(lines) + "\n]\n"
 
 
-def write_page(names):
-    records = [json.loads((RECORDS / f"{name}.json").read_text()) for name in names]
-    by_party = {}
-    for kept in records:
-        own = defaultdict(list)
-        for finding in kept["findings"]:
-            own[finding["party"]].append(finding)
-        by_party = own | by_party  # an exporter's findings are those of the first run that has them
-    lines = [_introduction(records, by_party), "## The matrix", "", *markdown.matrix_table(_matrix(records)), ""]
-    lines += ["## Faults", ""]
-    for party in sorted(by_party):
-        rows = [["status", "cause", "what happens", "results", "example", "reproducer"]]
-        for finding in by_party[party]:
-            cause = finding["subject"] if finding["is_named"] or finding["subject"] == "precision" else "none"
-            outcome = finding["reproducer"] + (", cause confirmed" if finding["confirmed"] else "")
-            rows.append(
-                [finding["label"], cause, finding["what"], str(finding["results"]), finding["example"], outcome]
-            )
-        lines += [f"### {party}", "", *markdown.table(rows), ""]
-    counts = [["run", *records[0]["counts"][0]]]
-    counts += [[name, *row] for name, kept in zip(names, records, strict=True) for row in kept["counts"][1:]]
-    lines += [METHOD, *markdown.table(counts), ""]
-    for name, kept in zip(names, records, strict=True):
-        if name in ("cpu", "cuda", "keras"):
-            versions = ", ".join(f"{package} {version}" for package, version in kept["versions"].items())
-            lines.append(f"- `{name}`: {versions}. {kept['hardware']}".rstrip())
-    write_text(DOCS / "findings.md", "\n".join([*lines, ""]))
+def page(records: dict[str, Record]) -> str:
+    by_party, matrix = _by_party(records), _matrix(records)
+    entries = [fault.entry for own in by_party.values() for fault in own if _has_a_row(fault)]
+    lines = [_introduction(entries)]
+    for column in matrix:
+        lines += _section(column, by_party.get(column.title, []))
+    lines += ["## The matrix", "", *_matrix_table(matrix), "", _method(entries, records), *_runs(records)]
+    return "\n".join([*lines, ""])
 
 
-def _introduction(records, by_party):
-    silent = [each for own in by_party.values() for each in own if each["status"] == "mismatch" and each["is_named"]]
-    faults = {(each["maker"], *each["together"]) for each in silent if each["reproducer"] in FAILING}
-    causes = {each["subject"] for each in silent}
-    unconfirmed = sorted(causes - {each["subject"] for each in silent if each["confirmed"]})
-    totals = {key: sum(kept[key] for kept in records) for key in ("mismatches", "named", "bounded")}
-    return INTRODUCTION.format(
-        faults=len(faults),
-        share=(totals["named"] + totals["bounded"]) / totals["mismatches"],
-        causes=len(causes),
-        confirmed=len(causes) - len(unconfirmed),
-        unconfirmed=f" Not confirmed: {listed(unconfirmed, 30)}." if unconfirmed else "",
-        **totals,
-    )
+def _by_party(records: dict[str, Record]) -> dict[str, list[Worded]]:
+    """Return each party's faults from the first run that has any of them."""
+    by_party: dict[str, list[Worded]] = {}
+    for record in records.values():
+        for party in dict.fromkeys(entry["party"] for entry in record["faults"]):
+            by_party.setdefault(party, [Worded(entry) for entry in record["faults"] if entry["party"] == party])
+    return {party: [fault for fault in own if not fault.note.get("covered_by")] for party, own in by_party.items()}
 
 
-def _matrix(records):
-    columns = {}
-    for kept in records:
-        for name, provider, version, cells in kept["columns"]:
+def _has_a_row(fault: Worded) -> bool:
+    return bool(fault.entry["status"] != "unsupported")
+
+
+def _introduction(entries: Sequence[Record]) -> str:
+    def maker(entry: Record) -> str:
+        return str(entry["runtime"].removesuffix("-web") or entry["party"])
+
+    faults = {(maker(entry), entry["name"], entry["status"]) for entry in entries if entry["status"] in WRONG}
+    raising = {(maker(entry), entry["name"], entry["status"]) for entry in entries if not entry["runtime"]}
+    silent = [fault for fault in faults - raising if fault[2] == "mismatch"]
+    return INTRODUCTION.format(faults=len(faults), silent=len(silent), makers=len({fault[0] for fault in faults}))
+
+
+def _section(column: Column, own: Sequence[Worded]) -> Iterator[str]:
+    yield from (f"## {text(column.title.removeprefix('the '))}", "")
+    faults = [fault for fault in own if _has_a_row(fault)]
+    refused = next((fault.affects for fault in own if not _has_a_row(fault)), "")
+    sentences = [f"Tested: {column.version}.", "" if faults else "No fault was found."]
+    sentences.append(f"It refuses {refused}." if refused else "")
+    yield from (text(" ".join(sentences)), "")
+    if faults:
+        yield from ("| Fault | Affects | Versions | Way round | Command |", "| --- | --- | --- | --- | --- |")
+        in_order = sorted(faults, key=lambda fault: fault.entry["status"] not in WRONG)
+        yield from (*(f"| {' | '.join(_row(fault, column))} |" for fault in in_order), "")
+
+
+def _row(fault: Worded, column: Column) -> list[str]:
+    entry, what = fault.entry, text(fault.what)
+    if entry["status"] == "variant":
+        what = f"Allowed, as ONNX does not say: {what[0].lower()}{what[1:]}"
+    if fault.url:
+        what += f" [{text(fault.note.get('link', 'Reported'))}]({fault.url})."
+    versions = "; known in ".join([column.version, *entry["range"][:1]])
+    command = f"`{entry['command']}`" + ("" if entry["fails"] else " (It did not fail when it was last tried.)")
+    way_round = text(fault.way_round).replace("--fix", "`--fix`") or "None was found."
+    return [what, text(fault.affects), text(versions), way_round, command]
+
+
+def _matrix(records: dict[str, Record]) -> dict[Column, dict[Row, tuple[str, str]]]:
+    """Return each column's state and scope in each row. The first run that tested a cell gives it."""
+    columns: dict[tuple[str, str | None], tuple[Column, dict[Row, tuple[str, str]]]] = {}
+    for record in records.values():
+        for name, provider, version, cells in record["columns"]:
             own = columns.setdefault((name, provider), (Column(name, provider, version), {}))[1]
-            for row, cell in zip(kept["rows"], cells, strict=True):
-                if not cell.startswith("not tested"):
-                    own.setdefault(Row(*row), MatrixCell(*cell.split("/")))
-    ordered = sorted(columns.values(), key=lambda each: each[0].provider is None)
-    rows = sorted({row for _, cells in ordered for row in cells}, key=order_of)
-    return SupportMatrix(
-        tuple(column for column, _ in ordered),
-        {row: tuple(cells.get(row, MatrixCell()) for _, cells in ordered) for row in rows},
+            for row, cell in zip(record["rows"], cells, strict=True):
+                state, _, scope = cell.partition("/")
+                if state != "not tested":
+                    own.setdefault(Row(*row), (state, scope))
+    return dict(sorted(columns.values(), key=lambda pair: pair[0].provider is None))
+
+
+def _matrix_table(matrix: dict[Column, dict[Row, tuple[str, str]]]) -> list[str]:
+    def sign(column: Column, row: Row) -> str:
+        if row not in matrix[column] and column.provider is None and row not in rows_within_reach(column):
+            return OUT_OF_REACH
+        state, scope = matrix[column].get(row, ("not tested", ""))
+        return f"{SIGNS[state]} {scope}"
+
+    rows = sorted({row for cells in matrix.values() for row in cells}, key=order_of)
+    body = [[row.label, *(sign(column, row) for column in matrix)] for row in rows]
+    header = ["feature", *(f"{column.name} {column.provider or 'export'}" for column in matrix)]
+    legend = ", ".join(f"{sign} {state}" for state, sign in SIGNS.items())
+    legend += f". {OUT_OF_REACH}: the exporter's layers cannot express it, or it tests only a runtime."
+    return [f"{legend} [How it is judged](reports.md#the-matrix).", "", *table([header, *body])]
+
+
+def _method(entries: Sequence[Record], records: dict[str, Record]) -> str:
+    named = [entry for entry in entries if "confirmed" in entry]
+    return METHOD.format(
+        commands=len(entries),
+        failing=sum(entry["fails"] for entry in entries),
+        alone=sum(entry.get("fails_alone", False) for entry in entries),
+        causes=len(named),
+        confirmed=sum(entry["confirmed"] for entry in named),
+        **{key: sum(record[key] for record in records.values()) for key in ("mismatches", "named")},
     )
+
+
+def _runs(records: dict[str, Record]) -> list[str]:
+    header = ["run", "date", *next(iter(records.values()))["counts"][0]]
+    rows = [[name, record["date"], *row] for name, record in records.items() for row in record["counts"][1:]]
+    lines = [*table([header, *rows]), ""]
+    for name in ("cpu", "cuda", "keras"):
+        versions = (f"{package} {version}" for package, version in records[name]["versions"].items())
+        lines.append(f"- `{name}`: {', '.join(versions)}. {records[name]['hardware']}".rstrip())
+    return lines

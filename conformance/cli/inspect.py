@@ -2,29 +2,45 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
+from conformance.cli.sections import Sectioned
+from conformance.cli.weight_options import WEIGHT_FLAGS, weight_options
 
-@click.command("inspect")
+
+@click.command(
+    "inspect",
+    cls=Sectioned,
+    sections={"Most used": "--verbose --json", "For bare weights, with no ONNX file": f"--convention {WEIGHT_FLAGS}"},
+)
 @click.argument("model", type=click.Path(path_type=Path))
+@click.option("-v", "--verbose", is_flag=True, help="Give each fault's version, condition and way round.")
 @click.option("--json", "json_file", type=click.Path(path_type=Path), metavar="FILE", help="Write the list as JSON.")
-def command(model: Path, json_file: Path | None) -> None:
-    """List an ONNX model's recurrent layers, and what is known to go wrong with them.
+@click.option(
+    "--convention",
+    metavar="NAME",
+    help="How the weights are laid out, if their names do not show it: pytorch, keras and so on, or FILE.toml.",
+)
+@weight_options
+def command(
+    model: Path, verbose: bool, json_file: Path | None, convention: str | None, raw_dtype: str | None, **options: Any
+) -> None:
+    """List a model's recurrent layers, and the known runtime faults that they meet.
 
-    A layer may be a node, the body of a Loop or Scan, unrolled steps, or a single step with state ports. The model is
-    not run.
+    MODEL is any file that `diagnose` reads: an ONNX model, a checkpoint, safetensors, a Keras, RTNeural or NAM model,
+    or arrays. It is not run.
     """
     from conformance.diagnosis.arrays.model_loading import files_read
-    from conformance.diagnosis.deployed.inspection import inspect
+    from conformance.diagnosis.deployed.inspection import inspect_file
     from conformance.files.atomic import refuse_overwriting, write_text
-    from conformance.files.models import read_model
-    from conformance.graphs.inlining import with_recurrence_inlined
     from conformance.reports.text import printable
 
     if json_file:
-        refuse_overwriting([json_file], files_read(model))
-    found = inspect(with_recurrence_inlined(read_model(model)))
-    click.echo(printable(str(found)))
+        refuse_overwriting([json_file], files_read(model, convention))
+    unpacking = {name: value for name, value in options.items() if value not in (None, ())}
+    found = inspect_file(model, convention, raw_dtype, unpacking)
+    click.echo(printable(found.text(str(model), verbose)))
     if json_file:
         write_text(json_file, json.dumps(found.to_json(), indent=2) + "\n")

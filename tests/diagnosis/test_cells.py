@@ -116,7 +116,7 @@ def test_fuse_writes_a_node_that_inspect_then_lists(tmp_path, provider):
     assert "Fallback" not in done.output
     assert agrees(onnx.load(fused), network.run, network.feed())
     for path, form, gates in ((model, "loop", "rzn"), (fused, "node", "zrn")):
-        shown = invoked("inspect", path, "--json", listing).output
+        shown = invoked("inspect", path, "--verbose", "--json", listing).output
         (layer,) = json.loads(listing.read_text())["layers"]
         assert (layer["form"], layer["cell"], layer["hidden_size"], layer["convention"]["gates"]) == (
             form,
@@ -125,7 +125,7 @@ def test_fuse_writes_a_node_that_inspect_then_lists(tmp_path, provider):
             gates,
         )
         assert (layer["state_inputs"], layer["state_outputs"]) == ({"h": "h0"}, {"h": "h"})
-        assert ("will run it on the CPU" in shown) == (not network.reset_after)
+        assert ("the node runs on the CPU" in shown) == (not network.reset_after)
     assert "nodes already" in invoked("fuse", fused, tmp_path / "again.onnx").output
     assert invoked("fuse", model, model).exit_code == 2
 

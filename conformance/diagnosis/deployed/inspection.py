@@ -1,16 +1,24 @@
-"""Each recurrent layer of a model, told without running it."""
+"""Each recurrent layer of an ONNX model or of a file of weights, told without running it."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from conformance.diagnosis.deployed.hazards import NodeFacts, hazards_of
+from conformance.diagnosis.arrays.model_loading import is_onnx, load_model
+from conformance.diagnosis.deployed.inspected import InspectedLayer, Inspection
+from conformance.diagnosis.deployed.known_faults import hazards_of
+from conformance.diagnosis.deployed.traits import Traits, as_traits, layer_traits, model_traits, node_traits
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights, load_weights
 from conformance.errors import InputError
+from conformance.files.formats.registry import is_weights_file
+from conformance.frameworks.chains.chain import in_words, is_bare
 from conformance.graphs.inlining import with_functions_inlined
-from conformance.graphs.nodes import INPUT_NAMES, LayerForm, by_role, node_attributes, read_layer
-from conformance.graphs.quantised.model import QuantisedModel, is_quantised
+from conformance.graphs.nodes import INPUT_NAMES, by_role, node_attributes, read_layer
+from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
 from conformance.graphs.recognition.found_cells import RecognisedCell
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.recognition.reading.other_cells import OtherCell
@@ -18,155 +26,89 @@ from conformance.graphs.recognition.reading.ports import Ports, shown_in
 from conformance.graphs.recognition.tracing.sizes import best_trace
 from conformance.graphs.recognition.tracing.values import TracedValue
 from conformance.graphs.structure import labelled, quantized_recurrence
-from conformance.reference.layer import WEIGHT_NAMES, Layer
-from conformance.wording import counted
+from conformance.reference.layer import WEIGHT_NAMES
+from conformance.wording import listed
 
-_FORMS = {"node": "a node", "loop": "in a Loop", "scan": "in a Scan", "step": "a single step of primitive operators"}
-
-
-@dataclass(frozen=True)
-class ShownConvention:
-    """A layer's convention, as `inspect` shows it."""
-
-    gates: str  # in the order in which they are stored
-    reset: str | None  # a GRU's: "before" or "after" the product
-    activations: list[str]
-    bias: bool
-    clip: float | None
-    peepholes: bool
-    coupled: bool
-    update_weights_candidate: bool  # a GRU's z, which in ONNX weights the old state
-
-    @classmethod
-    def of(cls, layer: Layer) -> "ShownConvention":
-        reset = None
-        if layer.cell == "gru":
-            reset = "after" if layer.reset_after else "before"
-        functions = [str(function) for side in range(layer.directions) for function in layer.activations_of(side)]
-        has_bias, has_peepholes = layer.B is not None, layer.P is not None
-        return cls(
-            layer.gates, reset, functions, has_bias, layer.clip, has_peepholes, layer.coupled, not layer.update_keeps
-        )
-
-    def __str__(self) -> str:
-        parts = [f"gates stored as {','.join(self.gates)}"] if len(self.gates) > 1 else []
-        if self.reset:
-            parts.append(f"resets {self.reset} the product")
-        parts.append(", ".join(self.activations))
-        features = {
-            "no bias": not self.bias,
-            f"clip {self.clip}": self.clip is not None,
-            "peepholes": self.peepholes,
-            "coupled gates": self.coupled,
-            "z weights the candidate": self.update_weights_candidate,
-        }
-        return "; ".join([*parts, *(words for words, is_there in features.items() if is_there)])
+_NEW_NODE = as_traits({"export": "node", "layout": 0, "fed": ""})  # as `convert` and `fuse` write one
 
 
-@dataclass(frozen=True)
-class InspectedLayer:
-    """One recurrent layer, as `inspect` shows it."""
-
-    name: str
-    form: LayerForm
-    cell: str
-    input_size: int
-    hidden_size: int
-    direction: str
-    steps: int | None  # if they are written out
-    masked: bool  # whether rows have lengths or masks
-    convention: ShownConvention
-    state_inputs: dict[str, str]  # the model's, by "h" and "c"
-    state_outputs: dict[str, str]
-    warnings: list[str]
-
-    def lines(self) -> list[str]:
-        form = _FORMS.get(self.form) or f"unrolled over {counted(self.steps or 0, 'step')}"
-        sizes = f"{counted(self.input_size, 'input')}, {counted(self.hidden_size, 'unit')}, {self.direction}"
-        if self.masked:
-            sizes += ", with lengths or masks"
-        ports = [
-            f"{state} {words} {names[state]}"
-            for state in "hc"
-            for words, names in (("from", self.state_inputs), ("to", self.state_outputs))
-            if state in names
-        ]
-        return [
-            f'{self.cell.upper()} "{self.name}": {form}',
-            f"  {sizes}",
-            f"  Convention: {self.convention}",
-            f"  State ports: {', '.join(ports) or 'none'}",
-            *(f"  {warning}" for warning in self.warnings),
-        ]
+def inspect_file(path: Path, convention: str | None, raw_dtype: str | None, unpacking: Mapping[str, Any]) -> Inspection:
+    """Inspect any file that `diagnose` reads. `unpacking` has the options that say what weights do not."""
+    if not is_onnx(path) and (convention or is_weights_file(path)):
+        return _of_weights(load_weights(path, convention, raw_dtype, unpacking))
+    model = load_model(path)
+    if unpacking or raw_dtype or (convention or "onnx").lower() != "onnx":
+        raise InputError("an ONNX model states its own layers; leave out the options that are for bare weights")
+    return inspect(model)
 
 
-@dataclass(frozen=True)
-class Inspection:
-    """All that `inspect` found in a model."""
-
-    layers: list[InspectedLayer]
-    others: list[OtherCell]  # recurrent, but none of the three
-    notes: list[str]
-
-    def __str__(self) -> str:
-        lines = [*(line for layer in self.layers for line in layer.lines()), *map(str, self.others)]
-        return "\n".join([*(lines or ["The model has no recurrent layer."]), *self.notes])
-
-    def to_json(self) -> dict[str, Any]:
-        others = [
-            {"place": other.place, "form": other.form, "operators": list(other.operators), "summary": str(other)}
-            for other in self.others
-        ]
-        return {"schema": 1, "layers": list(map(asdict, self.layers)), "unrecognised": others, "notes": self.notes}
+def _of_weights(weights: LoadedWeights) -> Inspection:
+    parts, layers = weights.parts, []
+    for link, piece in zip(parts.recurrent, weights.unpacked.pieces, strict=True):
+        layer = link.layer
+        hazards = hazards_of(layer_traits(layer) | _NEW_NODE) if layer.projection is None else []
+        remarks = () if layer.projection is None else (f"Its output is projected to {layer.output_size} values.",)
+        # Reading has put the gates in ONNX's order and sense. The file's own are shown.
+        for form in [fit.form for fit in piece.fits[:1]]:
+            layer = layer.reordered(form.gates).with_update(not form.update_replaces)
+        layers.append(InspectedLayer.of(link.name, "weights", layer, remarks=remarks, hazards_as_node=tuple(hazards)))
+    notes = list(weights.unpacked.notes)
+    if parts.stated and not is_bare(parts.stated):
+        notes.append(f"The whole model: {in_words(parts.stated)}.")
+    elif others := [*(layer.name for layer in parts.plain), *parts.other_layers]:
+        notes.append(f"Other layers: {listed(others)}.")
+    return Inspection(layers, [], notes)
 
 
 def inspect(model: onnx.ModelProto) -> Inspection:
-    notes = []
+    notes, of_the_model, is_dequantised = [], model_traits(model), False
     if is_quantised(model):
-        model = QuantisedModel(model).dequantised
+        is_dequantised, model = not has_float_layers(model), QuantisedModel(model).dequantised
         notes.append("The model is quantised. Its layers are shown as the floating-point ones that they stand for.")
     lifted = lift(model)
     labels = list(labelled(lifted.model))
-    layers = {label: _of_cell(label, cell) for label, cell in lifted.cells.items()}
+    layers = {label: _of_cell(label, cell, of_the_model) for label, cell in lifted.cells.items()}
     others = list(lifted.others)
     others += [OtherCell(node.name, "node", reason=f"is a {node.op_type}") for node in quantized_recurrence(model)]
     if len(layers) < len(labels):
-        nodes = _Nodes(with_functions_inlined(model))
+        nodes = _Nodes(with_functions_inlined(model), of_the_model)
         for label in nodes.by_label:
             try:
-                layers[label] = nodes.inspected(label)
+                layer = nodes.inspected(label)
             except InputError as error:
                 notes.append(f"{error}.")
+            else:  # a quantised operator has kernels of its own, which the suite does not test
+                layers[label] = replace(layer, hazards=(), hazards_as_node=layer.hazards) if is_dequantised else layer
     places = {label: at for at, label in enumerate(labels)}
     return Inspection(sorted(layers.values(), key=lambda layer: places.get(layer.name, len(places))), others, notes)
 
 
-def _of_cell(label: str, cell: RecognisedCell) -> InspectedLayer:
-    layer, name = cell.layer, cell.layer.cell.upper()
-    node = NodeFacts(layer, cell.dtype, has_lengths=cell.is_masked and cell.is_whole and cell.form != "step")
-    warnings = [f"No runtime can use its own {name} kernel for this; `conformance fuse` writes it as a node."]
+def _of_cell(label: str, cell: RecognisedCell, of_the_model: Traits) -> InspectedLayer:
+    has_lengths = cell.is_masked and cell.is_whole and cell.form != "step"
+    traits = layer_traits(cell.layer) | of_the_model | as_traits({"dtype": cell.dtype, "padded": has_lengths})
+    name = cell.layer.cell.upper()
+    remarks = [f"No runtime can use its own {name} kernel for this; `conformance fuse` writes it as a node."]
     if not cell.is_whole:
-        warnings.append("Its steps cannot be taken together, so it would be a node for each step.")
-    return InspectedLayer(
+        remarks.append("Its steps cannot be taken together, so it would be a node for each step.")
+    return InspectedLayer.of(
         label,
         cell.form,
-        layer.cell,
-        layer.input_size,
-        layer.hidden_size,
-        layer.direction,
-        cell.steps,
-        cell.is_masked,
-        ShownConvention.of(layer.reordered(cell.stored_order).with_update(cell.update_keeps)),
-        cell.state_inputs,
-        cell.state_outputs,
-        warnings + hazards_of(node, f"As a node, this {name}"),
+        cell.layer.reordered(cell.stored_order).with_update(cell.update_keeps),
+        steps=cell.steps,
+        masked=cell.is_masked,
+        state_inputs=cell.state_inputs,
+        state_outputs=cell.state_outputs,
+        remarks=tuple(remarks),
+        hazards=tuple(hazards_of(traits | as_traits({"export": cell.form}))),
+        hazards_as_node=tuple(hazards_of(traits | _NEW_NODE)),
     )
 
 
 class _Nodes:
     """The model's own recurrent nodes. A trace tells their weights' sizes, and where their states come from."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, of_the_model: Traits) -> None:
+        self._of_the_model = of_the_model
         self.by_label = labelled(model)
         self._trace = best_trace(model, {})
         self._ports = Ports(self._trace)
@@ -195,25 +137,15 @@ class _Nodes:
             shown = self._ports.showing(outputs[name]) if name in outputs else []
             if ports := [self._ports.name_of(output) for output in shown if output[0] is self._trace.top]:
                 state_outputs[state] = ports[0]
-        facts = NodeFacts(
-            layer,
-            weights["W"].dtype.name,
-            attributes.get("layout", 0),
-            "sequence_lens" in inputs,
-            "hidden_size" in attributes,
-            frozenset(role for role, value in weights.items() if not value.is_known),
-        )
-        return InspectedLayer(
+        fed = "".join(role for role in "WRB" if role in weights and not weights[role].is_known)
+        traits = as_traits({"dtype": weights["W"].dtype.name, "fed": fed}) | self._of_the_model
+        return InspectedLayer.of(
             label,
             "node",
-            layer.cell,
-            layer.input_size,
-            layer.hidden_size,
-            layer.direction,
-            None,
-            facts.has_lengths,
-            ShownConvention.of(layer),
-            state_inputs,
-            state_outputs,
-            hazards_of(facts, f"This {node.op_type}"),
+            layer,
+            masked="sequence_lens" in inputs,
+            state_inputs=state_inputs,
+            state_outputs=state_outputs,
+            remarks=() if "hidden_size" in attributes else ("It states no hidden_size, which onnxruntime requires.",),
+            hazards=tuple(hazards_of(traits | layer_traits(layer) | node_traits(node))),
         )

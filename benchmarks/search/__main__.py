@@ -21,9 +21,9 @@ from testing.models import onnx_model
 CASES = {
     "resemblyzer-bias": (resemblyzer, "The recurrent bias Rb is dropped", 20),
     "resemblyzer-other-weights": (partial(resemblyzer, noise=0.3), "--thorough", 30),
-    "pyannote-gates": (partial(pyannote, order=(0, 2, 1, 3)), "gate-order", 10),
-    "pyannote-chaotic": (partial(pyannote, order=(0, 3, 1, 2)), "(gate-order.ifgo)", 30),
-    "pyannote-chaotic-with-y": (partial(pyannote, order=(0, 3, 1, 2), with_y=True), "gate-order", 30),
+    "pyannote-gates": (partial(pyannote, order=(0, 2, 1, 3)), "Read the gates", 10),
+    "pyannote-chaotic": (partial(pyannote, order=(0, 3, 1, 2)), "gate-order.ifgo]", 30),
+    "pyannote-chaotic-with-y": (partial(pyannote, order=(0, 3, 1, 2), with_y=True), "Read the gates", 30),
     "pyannote-other-weights": (partial(pyannote, noise=0.3), "--thorough", 30),
 }
 MOST_SECONDS_TO_THE_DIFFERENCE, MOST_BYTES, MOST_RATIO = 3, 1e9, 2

@@ -89,7 +89,7 @@ def measure_polygraphy(scratch, verdict_seconds):
     python(polygraphy, *compare, "--save-outputs", saved)
     compare += ["--load-outputs", saved]
     theirs = python(polygraphy, *compare, repeats=3).seconds
-    ours = conformance("diagnose", *small, repeats=3, says="gate-order").seconds
+    ours = conformance("diagnose", *small, repeats=3, says="Read the gates").seconds
     report("one verdict, against polygraphy", verdict_seconds, theirs, 0.01)
     report("three faults, against polygraphy", ours, theirs, 0.5)
     theirs = python("-c", WITHOUT_TORCH.format("polygraphy.tools"), *compare, repeats=3).seconds
@@ -99,7 +99,7 @@ def measure_polygraphy(scratch, verdict_seconds):
 def measure_large(scratch):
     short, long = (
         conformance(
-            "diagnose", *workloads.ported(scratch / f"t{steps}", 1, **LARGE | {"steps": steps}), says="gate-order"
+            "diagnose", *workloads.ported(scratch / f"t{steps}", 1, **LARGE | {"steps": steps}), says="Read the gates"
         )
         for steps in (100, 1000)
     )

@@ -227,4 +227,4 @@ def test_a_device_that_ruins_the_outputs_is_stated_but_not_accepted():
     X[..., 0], weights["weight_ih_l0"][0, 0] = 0, 300  # one idle outlier rounds the other weights to zero
     result = diagnosed(weights, X, Firmware(matrices=int8).run(weights, X), accept="precision")
     assert (result.verdict, result.conforms) == ("inconclusive", False)
-    assert "It is the effect of rounded weights" in str(result)
+    assert "The error comes from rounded weights" in str(result)

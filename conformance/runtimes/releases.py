@@ -14,6 +14,7 @@ from conformance.files.cache import cache_folder
 from conformance.runtimes.registry import ADAPTERS, name_and_release
 
 _VERSION = re.compile(r"\d[\w.+!]*", re.ASCII)
+_NO_INDEX = re.compile(r"Retry\(total=0|Failed to fetch")  # pip's last try, and uv's
 
 
 class NoIndexError(UnavailableError):
@@ -69,7 +70,7 @@ def releases_of(runtime: str, provider: str) -> list[str]:
         else [_uv(), "tool", "run", "--python", sys.executable, "pip"]
     )
     words = [*pip, "index", "versions", "--only-binary=:all:", packages_of(runtime, provider)[0]]
-    listing = _output_of(words, f"the releases of {runtime} cannot be listed")
+    listing = _output_of(words, f"the releases of {runtime} cannot be listed", accepts_local_wheels=False)
     return sorted(re.findall(r"[^\s,]+", listing.partition("Available versions:")[2].partition("\n")[0]), key=Version)
 
 
@@ -85,13 +86,13 @@ def _uv() -> str:
     raise UnavailableError("another release can be installed only with pip or uv, and neither is here")
 
 
-def _output_of(words: list[str], failure: str) -> str:
+def _output_of(words: list[str], failure: str, accepts_local_wheels: bool = True) -> str:
     environment = os.environ | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     done = subprocess.run(
         words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env=environment
     )
-    if done.returncode == 0:
+    if done.returncode == 0 and (accepts_local_wheels or not _NO_INDEX.search(done.stderr)):
         return done.stdout
-    if re.search("Retrying|Failed to fetch", done.stderr):
+    if _NO_INDEX.search(done.stderr):
         raise NoIndexError(f"{failure}: the package index cannot be reached")
     raise UnavailableError(f"{failure}: {(done.stderr.strip().splitlines() or ['no reason was given'])[-1]}")

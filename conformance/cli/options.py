@@ -84,7 +84,7 @@ def targets(command: F) -> F:
             metavar="KEY=VALUE",
             multiple=True,
             callback=_pairs,
-            help="A setting such as use_tf32=0, for onnxruntime's provider or your own runtime. Repeatable.",
+            help="A setting such as device_type=GPU, for onnxruntime's provider or your own runtime. Repeatable.",
         ),
         click.option(
             "--optimization",

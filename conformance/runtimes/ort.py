@@ -55,8 +55,7 @@ class OnnxRuntime(Runtime):
             with redirect_stdout(StringIO()):
                 onnxruntime.preload_dlls()  # finds the CUDA libraries that came with torch
             self._options |= {"use_tf32": str(int(target.tf32)), "device_id": str(target.device)}
-        if self.provider != CPU:
-            self._try_provider()
+        self._try_provider()
         onnxruntime.set_default_logger_severity(4)  # refusals come back as exceptions; the log would only repeat them
 
     def describe(self) -> dict[str, str]:
@@ -88,16 +87,18 @@ class OnnxRuntime(Runtime):
     def _try_provider(self) -> None:
         """Raise unless the provider starts.
 
-        It is listed even when its libraries are missing, and the CPU is then used.
+        It is listed even when its libraries are missing, and the CPU is then used. A release that was built for
+        NumPy 1 dies here, and not in each case.
         """
         graph = GraphBuilder(np.dtype(np.float32))
         graph.add("Tanh", ["x"], ["y"])
         model = model_of(graph.graph("probe", [graph.value("x", [1])], [graph.value("y", [1])]), 14)
         try:
-            started = self.provider in self.open(model.SerializeToString()).get_providers()
+            session = self.open(model.SerializeToString())
         except RefusedError as error:
             raise UnavailableError(f"onnxruntime cannot start {self.provider}: {error}") from error
-        if started:
+        if self.provider in session.get_providers():
+            session.run(None, {"x": np.zeros(1, np.float32)})
             return
         message = f"onnxruntime {onnxruntime.__version__} cannot start {self.provider}: it did not find its libraries."
         if self.provider == CUDA:

@@ -1,5 +1,6 @@
 """What a diagnosis says, as plain data."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from math import isfinite
 from typing import Any, Literal, get_args
@@ -79,6 +80,14 @@ class Diagnosis:
     @property
     def is_named(self) -> bool:
         return self.verdict in ("explained", "ambiguous")
+
+    def with_remedies(self, remedy_of: Callable[[Cause], str]) -> "Diagnosis":
+        """Return this with another remedy for each cause."""
+
+        def advised(causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
+            return tuple(replace(cause, remedy=remedy_of(cause)) for cause in causes)
+
+        return replace(self, causes=advised(self.causes), alternatives=tuple(map(advised, self.alternatives)))
 
     def noting(self, *notes: str) -> "Diagnosis":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

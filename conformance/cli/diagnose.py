@@ -140,6 +140,7 @@ def _advice(result: "DiagnoseResult") -> list[str]:
     """Return the advice to try --fix, where a runtime is at fault and it was not given."""
     results = [row.result for row in result.runtimes] or [result]
     wrong = dict.fromkeys(one.runtime for one in results if one.runtime and one.diagnosis.is_named)
+    wrong |= dict.fromkeys(f"{row.runtime} ({row.provider})" for row in result.runtimes if row.obstacle == "refused")
     if not wrong or result.repair:
         return []
     return [f"Add --fix fixed.onnx to look for an equivalent model that is right on {', '.join(wrong)}."]

@@ -55,7 +55,8 @@ def command(
     if check or scope.project:
         for name, defect in sorted(done.changed.items())[: None if scope.project else _MOST_LISTED]:
             moved = f"; its outputs differ by up to {done.moved[name]:.1e}" if name in done.moved else ""
-            click.echo(printable(f"  {name} {'is' if check else 'was'} {defect}{moved}"))
+            state = "is new" if defect == "missing" and not check else f"{'is' if check else 'was'} {defect}"
+            click.echo(printable(f"  {name} {state}{moved}"))
     checks = ", ".join(f"{count} against {name}" for name, count in sorted(done.cross_checks.items()))
     if checks:
         click.echo(f"Cross-checked with a second implementation: {checks}.")

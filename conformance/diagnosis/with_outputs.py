@@ -12,6 +12,7 @@ import onnx
 
 from conformance.attribution import doubts
 from conformance.attribution.evidence import Evidence, combined
+from conformance.attribution.notes import Advice
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import (
     Arrangement,
@@ -241,9 +242,8 @@ def _other_places(graph: Interpreter, case: ObservedProgram, shown: bool) -> lis
     wanted = [f'"{name}"' for name in ends if name in top and name not in case.observed.arrays]
     where = "before" if shown else "outside"
     note = f"The difference may arise {where} the recurrent nodes, in {listed(list(computing))}."
-    if wanted:
-        note += f" To tell, save {listed(wanted)} from your code too, and add that to --outputs under the same name."
-    return [note]
+    advice = f"To tell, save {listed(wanted)} from your code too, and add that to --outputs under the same name."
+    return [note, Advice(advice)] if wanted else [note]
 
 
 def _is_lookup(node: onnx.NodeProto, graph: Interpreter) -> bool:

@@ -1,11 +1,8 @@
 """The wording that the views of a run share: what is said of one finding, or one result."""
 
 import shlex
-from dataclasses import replace
 from math import isfinite
 
-from conformance.attribution.verdicts import Diagnosis
-from conformance.causes.cause import Cause
 from conformance.reports import conditions
 from conformance.reports.advice import rule_broken
 from conformance.reports.diagnosis import explain
@@ -153,20 +150,9 @@ def account(result: CheckResult) -> list[str]:
     if result.message:
         lines.append(result.message)
     if result.diagnosis:
-        lines += explain(result.diagnosis if result.model else for_its_author(result.diagnosis))
+        lines += explain(result.diagnosis if result.model else result.diagnosis.with_remedies(rule_broken))
     lines += map(str, result.boundaries)
     lines += result.notes
     if result.known:
         lines.append(f"Known: {result.known}")
     return lines
-
-
-def for_its_author(diagnosis: Diagnosis) -> Diagnosis:
-    """Return the diagnosis with the rule that each cause breaks, in place of the remedy for a model's owner."""
-
-    def advised(causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
-        return tuple(replace(cause, remedy=rule_broken(cause)) for cause in causes)
-
-    return replace(
-        diagnosis, causes=advised(diagnosis.causes), alternatives=tuple(map(advised, diagnosis.alternatives))
-    )

@@ -73,7 +73,8 @@ def bisect(
                 found.after = middle
             else:
                 found.before = middle
-    found.between = [name for name in found.skipped if Version(found.before) < Version(name) < Version(found.after)]
+    skipped = sorted(found.skipped, key=Version)
+    found.between = [name for name in skipped if Version(found.before) < Version(name) < Version(found.after)]
     return found
 
 

@@ -148,15 +148,19 @@ class Check:
             found = self.case.diagnose(mismatch)
         except DeviceFaultError:
             raise
-        except Exception as error:  # the mismatch stands, and so should the rest of the night's results
-            if os.environ.get(DEBUG):
-                raise
-            note = f"The search for a cause hit a bug in conformance itself: {type(error).__name__}: {error}"
-            return mismatch.unexplained().noting(note)
+        except Exception as error:
+            return mismatch.unexplained().noting(note_on_our_bug(error))
         if found.verdict == "match":
             note = "The outputs agree with the reference step by step, but not with the stored golden."
             return mismatch.unexplained().noting(note)
         return replace(found, first_divergence=found.first_divergence or mismatch.locate())
+
+
+def note_on_our_bug(error: Exception) -> str:
+    """Return a note on an error in a search. The mismatch stands, and so should the rest of the night's results."""
+    if os.environ.get(DEBUG):
+        raise error
+    return f"The search for a cause hit a bug in conformance itself: {type(error).__name__}: {error}"
 
 
 def _first_alike(expected: Tensors, observed: Tensors) -> dict[str, str]:

@@ -1,4 +1,12 @@
-"""Finds the causes of one target's failures, by way of simpler cases."""
+"""Finds the causes of one target's failures, by way of simpler cases.
+
+A case has the same verdict alone and in a whole run, so nothing is learnt from its neighbours. The runtime is given
+simpler cases of its own instead, which are not reported: the plain cell, the cell with large values, and the cell with
+one of the case's keys at a time. With `--outputs`, they are those that the folder holds.
+
+The causes that those show are tried together on every element of the case. If they do not fit, the case is searched.
+If the plain cell or a single key already fails for no known cause, it is not, and a note names the simpler case.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -80,6 +80,14 @@ def test_a_refused_model_gets_one_that_runs(tmp_path):
     np.testing.assert_allclose(run(onnx.load(result.fixed), inputs)[0], Y.transpose(2, 0, 1, 3), atol=1e-6)
 
 
+def test_a_refusal_has_one_status_alone_and_among_several(tmp_path, command):
+    onnx.save(node_model("RNN", layout=1)[0], tmp_path / "model.onnx")
+    for others in ((), ("--runtime", "onnx-reference")):
+        done = command("diagnose", "model.onnx", "--runtime", "onnxruntime", *others, "--json", "d.json", cwd=tmp_path)
+        assert (done.returncode, "--fix" in done.text) == (1, True)
+        assert json.loads((tmp_path / "d.json").read_text())["runtimes"][0]["status"] == "refused"
+
+
 def test_nothing_is_written_where_no_rewrite_helps(tmp_path):
     model, _ = node_model("RNN", outputs=["Y"], bias=False, steps=2)
     result = conformance.diagnose(model, runtime="tests.faulty_backends:Widened", fix=tmp_path / "fixed.onnx")

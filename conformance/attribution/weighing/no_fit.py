@@ -144,7 +144,7 @@ def _untestable(search: Search) -> list[str]:
     )
     if others := list(dict.fromkeys(change.name for (change,) in chaotic[1:])):
         note += f" The same goes for {listed(others)}."
-    return [f'{note} To tell, save the Y of "{problem.calls[0].node}" too.']
+    return [note, Advice(f'To tell, save the Y of "{problem.calls[0].node}" too.')]
 
 
 def _in_words(changes: Changes) -> str:

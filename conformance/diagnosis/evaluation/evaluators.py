@@ -1,4 +1,10 @@
-"""Our float64 evaluation of a model's ordinary operators, with onnxruntime as the second opinion."""
+"""Our float64 evaluation of a model's ordinary operators, with onnxruntime as the second opinion.
+
+A node is computed by our table, or else by `onnx.reference`. If nothing explains a difference, onnxruntime computes
+each node too, in a worker. Where the two disagree, a note names the node, and a difference that is left is
+inconclusive. onnxruntime's result replaces that of `onnx.reference`, unless onnxruntime is the runtime under test,
+which computes for the reference only what nothing else can.
+"""
 
 from collections.abc import Sequence
 from typing import Any

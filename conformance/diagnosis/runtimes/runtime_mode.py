@@ -13,8 +13,7 @@ from conformance.diagnosis.on_runtime import RuntimeEvidence, examine_on_runtime
 from conformance.diagnosis.quantised import quantised_mode as quantised
 from conformance.diagnosis.result import NOTHING_TO_REPAIR, DiagnoseResult
 from conformance.diagnosis.runtimes.running import ModelRunner
-from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, not_run, survey
-from conformance.errors import RefusedError
+from conformance.diagnosis.runtimes.survey import ALL, chosen_targets, survey
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
 from conformance.runtimes.base import Target
 
@@ -46,16 +45,10 @@ def on_targets(
         return DiagnoseResult(decide(found), elsewhere=elsewhere, runtime=f"{target.runtime} ({target.provider})")
 
     targets = chosen_targets(runtimes, providers)
-    if len(targets) > 1 or ALL in runtimes:
-        result = survey(targets, diagnose, required=[*runtimes, *(name.lower() for name in providers)])
-        targets = [Target(row.runtime, row.provider) for row in result.runtimes if row.obstacle != "unavailable"]
-    else:
-        try:
-            result = diagnose(targets[0])
-        except RefusedError as refusal:
-            if fix is None:
-                raise
-            result = not_run(refusal)
+    result = survey(targets, diagnose, required=[*runtimes, *(name.lower() for name in providers)])
+    targets = [Target(row.runtime, row.provider) for row in result.runtimes if row.obstacle != "unavailable"]
+    if len(result.runtimes) == 1 and ALL not in runtimes and not result.runtimes[0].obstacle:
+        result = result.runtimes[0].result
     if fix is None or workaround is None:
         return result
     if result.verdict in ("match", "precision"):

@@ -49,11 +49,11 @@ def survey(
         try:
             rows.append(RuntimeResult(target.runtime, target.provider, diagnose(target)))
         except RefusedError as refusal:
-            rows.append(RuntimeResult(target.runtime, target.provider, not_run(refusal), "refused", str(refusal)))
+            rows.append(RuntimeResult(target.runtime, target.provider, _not_run(refusal), "refused", str(refusal)))
         except UnavailableError as error:
             if target.runtime in required:
                 raise
-            absent = not_run(error)
+            absent = _not_run(error)
             rows.append(RuntimeResult(target.runtime, target.provider, absent, "unavailable", str(error)))
     tried = [row.result for row in rows if row.obstacle != "unavailable"]
     served = {row.provider for row in rows if row.obstacle != "unavailable"}
@@ -65,5 +65,5 @@ def survey(
     return DiagnoseResult(worst.diagnosis, elsewhere=worst.elsewhere, runtimes=tuple(rows))
 
 
-def not_run(reason: RefusedError | UnavailableError) -> DiagnoseResult:
+def _not_run(reason: RefusedError | UnavailableError) -> DiagnoseResult:
     return DiagnoseResult(decide(Evidence().doubting(doubts.cannot_tell(str(reason)))))

@@ -1,4 +1,14 @@
-"""From one failing case to its boundary, by changing one key at a time."""
+"""From one failing case to its boundary, by changing one key at a time.
+
+Every question is a new case in a fresh session. A case with only a fault of another kind counts as passing.
+
+1. Each key of the simplest failing case goes back to its default, if the case still fails without it.
+2. A size that matters is tried above its failing value, to find a pattern: a multiple of some width, not a multiple, or
+   a remainder. Its start is then bisected, and so are counts and magnitudes.
+3. The other cells and exports are tried, and so is whatever sets the run's passing cases apart.
+
+A failure without a name has to recur with other draws of its numbers, or it gets no boundary.
+"""
 
 from collections.abc import Generator, Sequence
 from typing import Any, TypeVar

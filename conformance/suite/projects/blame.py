@@ -10,13 +10,13 @@ The causes come from the same diagnoses that `conformance diagnose` makes.
 """
 
 import os
-import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ import onnx
 from conformance.attribution import doubts
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
+from conformance.attribution.limits import SearchLimits, within
+from conformance.attribution.notes import Advice, Detail
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.causes.exports import FROZEN_SIZE, WRONG_SHAPE
 from conformance.diagnosis.arrays.matching import NamedArrays
@@ -41,7 +43,7 @@ from conformance.reference.arithmetic import EXACT
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.layer import Tensors
 from conformance.suite.cases.base import Mismatch
-from conformance.suite.check import Check
+from conformance.suite.check import Check, note_on_our_bug
 from conformance.suite.export_check import fixed_axis, invalidity, iterates
 from conformance.suite.projects.calling import GraphNames, as_in_the_golden, diagnosis_of, outputs_for, reference_of
 from conformance.suite.projects.case import ProjectCase
@@ -49,7 +51,6 @@ from conformance.suite.projects.samples import key_of, labels_of, sample_in
 from conformance.suite.results.check_result import Blame, CheckResult, export_fault
 
 _ENOUGH_VALUES = 64  # in a sample's outputs, to name a cause. If it has fewer, a larger one is looked into
-_ADVICE_ON_SAVING = re.compile(r"\b(Save|To tell)\b.*")  # is for those who bring their own outputs
 _FILES = {"inputs", "against"}  # the options of `diagnose` that are paths
 
 
@@ -78,8 +79,10 @@ def of_a_mismatch(check: Check, mismatch: Mismatch, result: CheckResult) -> Chec
                 return _passing(replace(result, error=error, tolerance=tolerance))
         which = f"Wrong for {wrong[0].label}" + (f", and {len(wrong) - 1} more." if len(wrong) > 1 else ".")
         which += next((f" Right for {other.label}." for other in samples if other not in wrong), "")
-        told = [fault.whose, which, *(_ADVICE_ON_SAVING.sub("", note).strip() for note in fault.diagnosis.notes)]
-        diagnosis = replace(fault.diagnosis, notes=tuple(filter(None, told)))
+        # Advice is on the options and files of `diagnose`, which a run does not take.
+        told = [note for note in fault.diagnosis.notes if not isinstance(note, Advice | Detail)]
+        diagnosis = replace(fault.diagnosis, notes=(fault.whose, which, *told))
+        diagnosis = diagnosis.with_remedies(attrgetter("remedy_for_code"))  # the golden is right, so one side is meant
         return replace(result, status="mismatch", blame=fault.blame, diagnosis=diagnosis, workaround=fault.workaround)
     return _passing(replace(result, notes=(*result.notes, *dict.fromkeys(notes))))
 
@@ -200,7 +203,10 @@ class _Sample:
             found = self._misshapen(outputs, only_at_other_sizes)
         if not found and outputs is not None:
             right = next(self._right_graphs(), None)
-            attempts = [lambda: self._against(right), lambda: self._diagnosed(graph, self._expected)]
+            attempts = [
+                lambda: _from_the_module(self._against(right)),
+                lambda: _from_the_module(self._diagnosed(graph, self._expected)),
+            ]
             if right is not None:
                 attempts.insert(1, lambda: self._diagnosed(right, outputs))
             found = _named(attempts, unnamed)
@@ -302,14 +308,27 @@ class _Sample:
         return shlex.join([*words, "--fix", str(model.with_name(f"{model.stem}.fixed.onnx"))])
 
 
+def _from_the_module(found: Diagnosis) -> Diagnosis:
+    """Return a diagnosis whose causes say what the module does and the export does not."""
+    if not found.is_named:
+        return found
+    return found.with_remedies(attrgetter("remedy_for_model")).noting("Those outputs are the module's, and are right.")
+
+
 def _named(attempts: list[Callable[[], Diagnosis]], unnamed: Diagnosis, may_match: bool = False) -> Diagnosis:
     """Return the first diagnosis that names a cause. Failing that, the first that finds any difference."""
     found = []
     for attempt in attempts:
-        with suppress(ConformanceError):
-            found.append(attempt())
-            if found[-1].is_named:
-                return found[-1]
+        try:
+            with within(SearchLimits()):  # one that finds nothing must not leave the next without work
+                found.append(attempt())
+        except ConformanceError:
+            continue
+        except Exception as error:
+            unnamed = unnamed.noting(note_on_our_bug(error))
+            continue
+        if found[-1].is_named:
+            return found[-1]
     telling = ("unexplained", "precision", "inconclusive", *["match"] * may_match)
     return min(
         (one for one in found if one.verdict in telling), key=lambda one: telling.index(one.verdict), default=unnamed

@@ -14,14 +14,10 @@ import torch
 from conformance.runtimes.gpu import missing_gpu
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # These compare a faulty runtime, or outputs that nobody has computed.
 MAY_FAIL = ("onnx-reference", "--outputs cases")
-TESTED_ELSEWHERE = (
-    "conformance selftest -k update-gate",  # word for word, in cli/test_run.py
-    "conformance run --runtime onnxruntime==1.22.0 --runtime onnxruntime",  # these two in suite/test_releases.py
-    "conformance bisect --runtime openvino -k lstm-peep-op14-f32 --export node",
-)
+WITH_COMMANDS = ("running", "cases", "runtimes", "reports", "diagnosing", "own-cases", "kernels", "known-deviations")
 WITH_PLUG_INS = ("docs/runtimes.md",)  # which would stay imported
 
 
@@ -29,13 +25,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        *(f"docs/{page}.md" for page in ("running", "cases", "runtimes", "reports", "diagnosing", "extending")),
-    ],
-)
+@pytest.mark.parametrize("name", ["README.md", *(f"docs/{page}.md" for page in WITH_COMMANDS)])
 def test_the_commands_run(name, tmp_path, command, process):
     torch.manual_seed(0)
     module, x, page = torch.nn.GRU(3, 5), torch.randn(6, 4, 3), ROOT / name
@@ -55,8 +45,6 @@ def test_the_commands_run(name, tmp_path, command, process):
     assert lines
     run = process if name in WITH_PLUG_INS else command
     for line in lines:
-        if line in TESTED_ELSEWHERE:
-            continue
         words = shlex.split(line, comments=True)[1:]
         if words[0] == "run" and "-k" not in words and not (tmp_path / "conformance.toml").exists():
             words += ["-k", "gru-after-op14-f32"]
@@ -93,7 +81,14 @@ def test_the_causes_that_the_manual_declares_are_named():
     assert done.stdout.split() == ["activation.output-gate-squared", "wiring.negated"]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

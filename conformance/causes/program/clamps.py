@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from math import ceil, isclose, log2
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _TABLE_ENDS = {SIGMOID: np.arange(3.0, 11.0), TANH: np.arange(2.0, 5.5, 0.5)}  #
 _RELU_CEILINGS = (6.0, 20.0, 127.0, 255.0)  # Relu6, DeepSpeech's, and those of 8 bits
 _LEAST_RELU_CEILING = _LEAST_CELL_LIMIT = 1.0  # small outputs have many other causes
 _LEAST_CUT = 1.01  # how far a declared value has to pass a limit for the limit to be seen
+_NEARLY = 127 / 128  # of a power of two: where 8 bits end
 _ERROR_PER_GAP = (0.2, 10.0)  # an output is off by about what the function lacks of its end value
 _UNREPAIRABLE = "ONNX's recurrent operators have no such limit"
 
@@ -54,7 +56,16 @@ def _largest(situation: Situation) -> Iterator[tuple[float, float]]:
 
 def _ceilings(situation: Situation, least: float) -> list[float]:
     """Return values at which an output stops, although it should go higher."""
-    return list(dict.fromkeys(seen for seen, meant in _largest(situation) if least <= seen < meant / _LEAST_CUT))
+    stops = dict.fromkeys(seen for seen, meant in _largest(situation) if least <= seen < meant / _LEAST_CUT)
+    return [stop for stop in stops if _is_round(stop)]
+
+
+def _is_round(limit: float) -> bool:
+    """Return whether a programmer would choose this limit: two digits, or the end of a fixed-point range.
+
+    A value also stops where a leak balances what is added, and its final value alone looks the same.
+    """
+    return isclose(limit, float(f"{limit:.2g}"), rel_tol=1e-6) or limit >= _NEARLY * 2 ** ceil(log2(limit))
 
 
 @edit

@@ -68,6 +68,13 @@ def axis_order(name: str, reading: str) -> Assumption:
     )
 
 
+BATCH_FIRST = Assumption(
+    "axis-order",
+    "The outputs fit only if X is batch first, and weights do not record whether it is. If your model is batch "
+    "first, pass --batch-first. If not, pass --time-first.",
+)
+
+
 def unused_arrays(keys: Sequence[str]) -> Assumption:
     return Assumption(
         "unused-arrays",

@@ -71,8 +71,14 @@ class Evidence:
         if not self.changes or not all(map(is_allowed, self.changes)):
             return self
         notes = [f"ONNX's specification allows this difference: {cause.summary}" for cause in causes_of(self.changes)]
+        return replace(self, explanations=((),)).as_agreement_if_empty().noting(*notes)
+
+    def as_agreement_if_empty(self) -> "Evidence":
+        """Return this as agreement, if no change is left in its likeliest explanation."""
+        if self.changes or not self.explanations:
+            return self
         agreement = replace(self, agrees=True, explanations=(), error=self.error_after, error_after=None)
-        return replace(agreement, place=None, profile=None).noting(*notes)
+        return replace(agreement, place=None, profile=None)
 
 
 def causes_of(changes: Sequence[Change]) -> tuple[Cause, ...]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from conformance.attribution import doubts
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.limits import current_limits
@@ -36,7 +37,7 @@ from conformance.frameworks.chains.links import ChainLink, Dense, Embedding, Rec
 from conformance.frameworks.chains.parts import plain_link
 from conformance.frameworks.finding.keys import without_optimiser_state
 from conformance.reference.tolerance import PRECISIONS, Precision
-from conformance.wording import listed
+from conformance.wording import counted, listed
 
 _PLAIN_TRIES = 4  # of the likeliest chains, that are compared as they stand before any is searched
 _MOST_RIVALS = 6  # that are searched briefly
@@ -209,16 +210,33 @@ class _Job:
         if obstacles:
             notes.append(obstacles)
         if self.data.batch_first is None:
-            order = "batch" if fit.batch_first else "time"
-            if fit.batch_first != weights.unpacked.batch_first:
-                notes.append(f"X is read as {order} first, which the other shapes call for.")
-            if any(change.label == "batch-is-time" for changes in found.explanations for change in changes):
-                flag = "--time-first" if fit.batch_first else "--batch-first"
-                notes.append(f"X was read as {order} first. If it is not, pass {flag}.")
+            found = self._with_the_axes_unstated(fit, found)
+        if not is_bare(fit.links):  # a chain takes no output beside its last
+            found = replace(found, notes=tuple(note for note in found.notes if note != doubts.SAVE_MORE))
         assumptions = assumptions_of(weights, fit.links)
         if not assumptions and (unused := unused_keys(weights, fit.links)):
             notes.append(f"Unused weights: {listed(without_optimiser_state(unused))}.")
         return found.doubting(*assumptions).noting(*notes)
+
+    def _with_the_axes_unstated(self, fit: FittedChain, found: Evidence) -> Evidence:
+        """Say how X was read. Weights that are usually time first, as torch's are, may as well be batch first."""
+        order, flag = ("batch", "--time-first") if fit.batch_first else ("time", "--batch-first")
+        if fit.batch_first != self.weights.unpacked.batch_first:
+            return found.noting(f"X is read as {order} first, which the other shapes call for.")
+        nodes = {link.name for link in fit.links if isinstance(link, Recurrent)}
+        rests = [
+            tuple(change for change in changes if change.label != "batch-is-time" or {*change.nodes} != nodes)
+            for changes in found.explanations
+        ]
+        are_swapped = [len(rest) < len(changes) for rest, changes in zip(rests, found.explanations, strict=True)]
+        if are_swapped and all(are_swapped) and not fit.batch_first:
+            return found.explained_by(rests, found.error_after).as_agreement_if_empty().doubting(doubts.BATCH_FIRST)
+        steps, rows = fit.chain.X.shape[:2]
+        if any(are_swapped) or (rows > 1 and not fit.batch_first):
+            sizes = f"{counted(steps, 'step')} of {counted(rows, 'row')}"
+            note = f"X is read as {order} first: {sizes}. Weights do not record that; if it is wrong, pass {flag}."
+            return replace(found, notes=(note, *found.notes))
+        return found
 
     def _of_the_chain(self, fit: FittedChain, found: Evidence) -> list[str]:
         parts = self.weights.parts

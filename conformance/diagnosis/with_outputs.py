@@ -30,6 +30,7 @@ from conformance.diagnosis.locating.output_views import Views
 from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.errors import ConformanceError, InputError
 from conformance.graphs.interpreting.interpreter import Interpreter
+from conformance.graphs.nodes import is_recurrent
 from conformance.graphs.structure import quantized_recurrence
 from conformance.reference.convention import Call, Convention
 from conformance.reference.layer import Array, Tensors
@@ -49,6 +50,9 @@ def matched_outputs(model: onnx.ModelProto, inputs: NamedArrays, given: NamedArr
     names = [value.name for value in model.graph.output]
     inner = [name for node in model.graph.node for name in node.output if name]
     keys = assigned(given, names, _fits_by_shape(model, inputs), inner)
+    sequences = [node.output[0] for node in model.graph.node if is_recurrent(node) and any(node.output[:1])]
+    if sequences and "Y" in given.arrays and "Y" not in keys.values():  # as the advice to save it calls it
+        keys.setdefault(sequences[-1], "Y")
     return all_renamed(given, keys, "output", names)
 
 

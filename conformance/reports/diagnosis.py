@@ -85,6 +85,8 @@ def _table(rows: Sequence[RuntimeResult]) -> list[str]:
 
 
 def _verdict_line(result: DiagnoseResult) -> str:
+    if [row.obstacle for row in result.runtimes] == ["refused"]:
+        return f"Verdict: refused. {result.runtimes[0].runtime} does not run this model as it is."
     return f"Verdict: {result.verdict}{', at worst' if result.runtimes else ''}. {conclusion(result)}"
 
 

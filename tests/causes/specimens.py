@@ -153,7 +153,7 @@ def problems():
         of_program(logged_stream()),
         reset_once(logged_stream()),
         second_run(logged_stream()),
-        capped(layers(scale=3.0), "Y_c", 1.25),
+        capped(layers(scale=3.0), "Y_c", 1.2),
         capped(layers(cell="rnn", activations="Relu", scale=2.0), "Y", 1.5),
         showing(layers(scale=4.0), lambda Y: 0.97 * Y),
         showing(layers(non_finite="inf-c"), lambda Y: np.nan * Y),

@@ -9,12 +9,12 @@ from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
 from conformance.attribution.explain import explain
 from conformance.attribution.trial import Trial
-from conformance.causes import conventions_for
+from conformance.causes import conventions_for, edits_for
 from conformance.causes.registry import registry
 from conformance.errors import NotExpressibleError
 from conformance.reference.program import evaluate
 from conformance.repair.model import repair
-from tests.causes.specimens import layers, problems, showing, situation
+from tests.causes.specimens import capped, layers, problems, showing, situation
 
 SEARCH = 0.004  # enough for the single settings, which may be an edit's other name
 
@@ -53,6 +53,11 @@ def test_a_fault_that_is_seen_directly_has_no_repair(change):
 def test_zeros_without_the_factor_are_not_dropout():
     problem = showing(layers(cell="rnn"), lambda Y: Y * [1, 1, 1, 1, 0])
     assert decide(explain(problem, SEARCH)).verdict == "unexplained"
+
+
+def test_a_value_that_stops_at_no_round_number_suggests_no_clamp():
+    names = [change.name for change in edits_for(situation(capped(layers(scale=3.0), "Y_c", 1.37)))]
+    assert "clip.cell-clamped" not in names
 
 
 def assert_refused(change):

@@ -180,3 +180,22 @@ def test_assert_conforms_tries_inputs_and_states_of_its_own():
     conformance.assert_conforms(cell, X[:1])  # no caller of this model can reach R
     with pytest.raises(AssertionError, match="wrong for random inputs and states"):
         conformance.assert_conforms(cell, example, export(other, *example))
+
+
+def test_a_batch_first_checkpoint_is_not_blamed_for_an_order_that_nobody_stated():
+    torch.manual_seed(0)
+    module = torch.nn.GRU(Regressor.WIDTH, 5, batch_first=True)
+    given = module.state_dict(), X, module(X)[0].detach()
+    assert doubts_of(conformance.diagnose(*given)) == ("inconclusive", "axis-order")
+    assert conformance.diagnose(*given, batch_first=True).verdict == "match"
+    assert [cause.change for cause in conformance.diagnose(*given, batch_first=False).causes] == ["axes.batch-is-time"]
+
+
+def test_a_state_that_is_not_reset_between_rows_is_named_with_Y_beside_the_final_output():
+    torch.manual_seed(0)
+    module = Regressor("LSTM")
+    y = module(X.transpose(0, 1).reshape(18, 1, -1)).reshape(2, 9, -1).transpose(0, 1).detach()
+    recurrent = next(child for child in module.children() if isinstance(child, torch.nn.LSTM))
+    Y = recurrent(X.transpose(0, 1).reshape(18, 1, -1))[0].reshape(2, 9, -1).transpose(0, 1).detach()
+    result = conformance.diagnose(named(module, X), X, {"y": y, "Y": Y})
+    assert [cause.change for cause in result.causes] == ["state.carried-across-rows"]

@@ -34,7 +34,9 @@ def test_an_export_of_other_weights_gets_no_cause(project, command):
     weights = (project / "ckpt/kws.pt").read_bytes()
     team.train(project, "kws", seed=1)
     (project / "ckpt/kws.pt").write_bytes(weights)
-    assert team.faults(team.run(command, project, *ORT, "-k", "kws")) == [("kws", "exporter")]
+    done = team.run(command, project, *ORT, "-k", "kws")
+    assert team.faults(done) == [("kws", "exporter")]
+    assert "export it again" in " ".join(done.text.split())
 
 
 def test_an_export_that_froze_a_size_is_found_at_another_size(project, command):

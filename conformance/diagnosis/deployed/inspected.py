@@ -138,7 +138,7 @@ class Inspection:
             first = met[0][1].fault
             words = ["conformance", "diagnose", path, "--runtime", first.runtime]
             words += ["--provider", first.provider] * (first.provider != "cpu")
-            yield "To check it on a runtime, and write a model that avoids the faults there:"
+            yield "If you deploy to one of those, this checks the model there, and writes one that avoids the faults:"
             yield f"  {shlex.join([*words, '--fix', 'fixed.onnx'])}"
         elif not later:
             count = len({fault.runtime for fault in known_faults()})

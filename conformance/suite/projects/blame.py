@@ -52,6 +52,7 @@ from conformance.suite.results.check_result import Blame, CheckResult, export_fa
 
 _ENOUGH_VALUES = 64  # in a sample's outputs, to name a cause. If it has fewer, a larger one is looked into
 _FILES = {"inputs", "against"}  # the options of `diagnose` that are paths
+_TRACED = "It is right at the sizes of your samples. Tracing may have frozen a size, or an `if` on one."
 
 
 class _Fault(NamedTuple):
@@ -205,13 +206,17 @@ class _Sample:
             right = next(self._right_graphs(), None)
             attempts = [
                 lambda: _from_the_module(self._against(right)),
-                lambda: _from_the_module(self._diagnosed(graph, self._expected)),
+                lambda: _from_the_module(_unless_rounding(self._diagnosed(graph, self._expected), unnamed)),
             ]
             if right is not None:
-                attempts.insert(1, lambda: self._diagnosed(right, outputs))
+                attempts.insert(1, lambda: _unless_rounding(self._diagnosed(right, outputs), unnamed))
             found = _named(attempts, unnamed)
         if not found or not found.is_named:
             found = (found or unnamed).noting(*padding_note(self._inputs.values()))
+            if only_at_other_sizes:
+                found = found.noting(_TRACED)
+            elif export == SHIPPED_FILE and found.verdict == "unexplained":
+                found = found.noting(f"If the weights have changed since {entry.onnx} was written, export it again.")
         what = entry.onnx if export == SHIPPED_FILE else "The export"
         whose = f"{what} does not compute what {entry.module} does, whichever runtime runs it."
         can_be_mended = found.is_named and export == SHIPPED_FILE and entry.weights
@@ -306,6 +311,11 @@ class _Sample:
         for flag, value in options.items():
             words += [f"--{flag}"] if value is True else [f"--{flag}", *np.atleast_1d(value).tolist()]
         return shlex.join([*words, "--fix", str(model.with_name(f"{model.stem}.fixed.onnx"))])
+
+
+def _unless_rounding(found: Diagnosis, unnamed: Diagnosis) -> Diagnosis:
+    """Return a diagnosis of outputs that were computed in float64, where a coarser arithmetic can fit only by luck."""
+    return unnamed if found.verdict == "precision" else found
 
 
 def _from_the_module(found: Diagnosis) -> Diagnosis:

@@ -29,8 +29,8 @@ def command(
 ) -> None:
     """List a model's recurrent layers, and the known runtime faults that they meet.
 
-    MODEL is any file that `diagnose` reads: an ONNX model, a checkpoint, safetensors, a Keras, RTNeural or NAM model,
-    or arrays. It is not run.
+    MODEL is any file that `diagnose` reads: an ONNX or .tflite model, a checkpoint, safetensors, a Keras, RTNeural or
+    NAM model, or arrays. It is not run.
     """
     from conformance.diagnosis.arrays.model_loading import files_read
     from conformance.diagnosis.deployed.inspection import inspect_file

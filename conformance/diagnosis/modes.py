@@ -17,7 +17,7 @@ from conformance.diagnosis.arrays.model_loading import files_read, is_onnx, is_p
 from conformance.diagnosis.result import NOTHING_TO_REPAIR, DiagnoseResult
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import refuse_overwriting
-from conformance.files.formats.registry import is_weights_file
+from conformance.files.formats.registry import is_tflite, is_weights_file
 
 if TYPE_CHECKING:
     import onnx
@@ -53,6 +53,10 @@ def answer(model: Any, options: Mapping[str, Any], unpacking: Mapping[str, Any])
         if option not in taken:
             flag = f"--{_FLAGS.get(option, option).replace('_', '-')}"
             raise InputError(f"{flag} does not go with {situation.format(flag=flag)}")
+    if is_path(model) and is_tflite(Path(model)):
+        from conformance.diagnosis.deployed.tflite_files import diagnose_tflite
+
+        return replace(diagnose_tflite(mode, Path(model), arguments), is_against_source="against" in options)
     return replace(mode(model, **arguments), is_against_source="against" in options)
 
 

@@ -11,6 +11,7 @@ TENSOR_BYTES = 16 * GIB  # all the arrays of one file, or of one model with its 
 TEXT_BYTES = 128 * MIB  # CSV and printouts
 JSON_BYTES = 1 * GIB  # Polygraphy stores whole arrays in JSON
 PROTOBUF_BYTES = 2 * GIB - 1  # protobuf's own limit
+TFLITE_BYTES = 512 * MIB  # its translation holds the weights and the file itself, within protobuf's limit
 CONFIG_BYTES = 64 * MIB  # a Keras model's configuration
 SPARSE_BYTES = 64 * MIB  # a sparse torch tensor once dense; a larger one is no recurrent weight, and is passed over
 PRINTED_NUMBERS = 8_000_000

@@ -13,6 +13,7 @@ from conformance.errors import InputError, NotAModelError
 from conformance.files import limits
 from conformance.files.atomic import replacing, write_bytes
 from conformance.files.formats.registry import by_contents, refuse_foreign_folder
+from conformance.files.originals import without_original
 from conformance.files.other_kinds import why_no_model
 from conformance.files.sources import OpenFile, opened, parsed_as, reading
 from conformance.reference.layer import Array
@@ -46,6 +47,8 @@ def write_model(model: onnx.ModelProto, path: Path) -> None:
 
     Past protobuf's limit, tensors go to a file with a new name, so that an older model at `path` keeps its own.
     """
+    refuse_tflite_name(path)
+    model = without_original(model)
     held = sum(len(tensor.raw_data) for tensor in _tensors(model))
     if held < limits.PROTOBUF_BYTES * 0.9:
         write_bytes(path, model.SerializeToString())
@@ -66,6 +69,11 @@ def write_model(model: onnx.ModelProto, path: Path) -> None:
         with suppress(OSError):
             data.unlink()
         raise
+
+
+def refuse_tflite_name(path: Path) -> None:
+    if path.suffix.lower() == ".tflite":
+        raise InputError(f"cannot write {path}: what is written is an ONNX model, so give a name that ends in .onnx")
 
 
 def initializers(source: OpenFile) -> Iterator[tuple[str, Array]]:

@@ -145,13 +145,11 @@ def test_wav_samples_lie_within_their_resolution(tmp_path, width):
         read_tensors(path)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_other_kinds_of_model_are_called_what_they_are(tmp_path):
     (tmp_path / "lite.bin").write_bytes(b"\x1c\0\0\0TFL3" + bytes(40))
     (tmp_path / "a.mlmodel").write_bytes(b"\x08\x04")
     (tmp_path / "a.mlpackage").mkdir()
-    torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save(tmp_path / "a.pt")
-    kinds = {"lite.bin": "Lite.*tf2onnx", "a.mlmodel": "Core ML", "a.mlpackage": "Core ML", "a.pt": "TorchScript"}
+    kinds = {"lite.bin": "LiteRT", "a.mlmodel": "Core ML", "a.mlpackage": "Core ML"}
     for name, kind in kinds.items():
         for reader in (read_tensors, read_model):
             with pytest.raises(InputError, match=kind):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conformance.errors import InputError, NotAModelError
+from conformance.files.formats.registry import is_tflite
 from conformance.files.limits import PROTOBUF_BYTES
 
 if TYPE_CHECKING:
@@ -16,9 +17,9 @@ def is_path(source: object) -> bool:
 
 
 def is_onnx(source: Any) -> bool:
-    """Whether it says that it is an ONNX model, by its file name or by being one."""
+    """Whether it is an ONNX model, is named like one, or is a .tflite file, which is read as one."""
     if is_path(source):
-        return Path(source).suffix.lower() == ".onnx"
+        return Path(source).suffix.lower() == ".onnx" or is_tflite(Path(source))
     return hasattr(source, "graph")
 
 
@@ -33,6 +34,10 @@ def load_model(model: Any) -> "onnx.ModelProto":
     advice = "if it holds bare weights, name their framework with diagnose's --convention"
     if not is_path(model):
         raise InputError(f"expected an ONNX model or its path, found {type(model).__name__}; {advice}")
+    if is_tflite(Path(model)):
+        from conformance.graphs.tflite.translation import read_tflite
+
+        return read_tflite(Path(model))
     try:
         return with_recurrence_inlined(read_model(Path(model)))
     except NotAModelError as error:

@@ -13,11 +13,14 @@ from conformance.wording import counted, listed
 
 _FORMS = {
     "node": "an ONNX node",
+    "fused": "a fused LiteRT operator",
+    "while": "written out in a WHILE loop",
     "loop": "written out in a Loop",
     "scan": "written out in a Scan",
     "step": "a single step, written out in primitive operators",
     "weights": "weights",
 }
+ShownForm = LayerForm | Literal["weights", "fused", "while"]
 _WORST_FIRST = ("mismatch", "crash", "variant", "fallback", "unsupported")
 
 
@@ -65,7 +68,7 @@ class InspectedLayer:
     """One recurrent layer, as `inspect` shows it."""
 
     name: str
-    form: LayerForm | Literal["weights"]
+    form: ShownForm
     cell: str
     input_size: int
     hidden_size: int
@@ -80,7 +83,7 @@ class InspectedLayer:
     hazards_as_node: tuple[Hazard, ...] = ()  # that it would meet, if it is not an ONNX node yet
 
     @classmethod
-    def of(cls, name: str, form: LayerForm | Literal["weights"], layer: Layer, **rest: Any) -> "InspectedLayer":
+    def of(cls, name: str, form: ShownForm, layer: Layer, **rest: Any) -> "InspectedLayer":
         sizes = layer.input_size, layer.hidden_size
         return cls(name, form, layer.cell, *sizes, layer.direction, ShownConvention.of(layer), **rest)
 
@@ -114,6 +117,7 @@ class Inspection:
     layers: list[InspectedLayer]
     others: list[OtherCell]  # recurrent, but none of the three
     notes: list[str]
+    has_onnx_faults: bool = True  # whether the known faults, which are those of ONNX models, can apply
 
     def __str__(self) -> str:
         return self.text()
@@ -124,7 +128,7 @@ class Inspection:
             lines += [*layer.lines(), *(f"  {detail}" for detail in layer.details if verbose)]
         lines += map(str, self.others)
         lines = [*(lines or ["The model has no recurrent layer."]), *self.notes]
-        if self.layers:
+        if self.layers and self.has_onnx_faults:
             lines += ["", *self._faults(path, verbose)]
         return "\n".join(lines)
 

@@ -9,13 +9,15 @@ import numpy as np
 import onnx
 
 from conformance.diagnosis.arrays.model_loading import is_onnx, load_model
-from conformance.diagnosis.deployed.inspected import InspectedLayer, Inspection
+from conformance.diagnosis.deployed.inspected import InspectedLayer, Inspection, ShownForm
 from conformance.diagnosis.deployed.known_faults import hazards_of
+from conformance.diagnosis.deployed.tflite_files import warnings_of
 from conformance.diagnosis.deployed.traits import Traits, as_traits, layer_traits, model_traits, node_traits
 from conformance.diagnosis.weights.loaded_weights import LoadedWeights, load_weights
 from conformance.errors import InputError
-from conformance.files.formats.registry import is_weights_file
+from conformance.files.formats.registry import is_tflite, is_weights_file
 from conformance.frameworks.chains.chain import in_words, is_bare
+from conformance.graphs.cell_clamps import without_clamps
 from conformance.graphs.inlining import with_functions_inlined
 from conformance.graphs.nodes import INPUT_NAMES, by_role, node_attributes, read_layer
 from conformance.graphs.quantised.model import QuantisedModel, has_float_layers, is_quantised
@@ -39,7 +41,18 @@ def inspect_file(path: Path, convention: str | None, raw_dtype: str | None, unpa
     model = load_model(path)
     if unpacking or raw_dtype or (convention or "onnx").lower() != "onnx":
         raise InputError("an ONNX model states its own layers; leave out the options that are for bare weights")
-    return inspect(model)
+    return _of_tflite(model) if is_tflite(path) else inspect(model)
+
+
+def _of_tflite(model: onnx.ModelProto) -> Inspection:
+    """Inspect a translated model, in LiteRT's terms and without what only holds for ONNX."""
+    forms: dict[ShownForm, ShownForm] = {"node": "fused", "loop": "while"}
+    found = inspect(without_clamps(model))
+    layers = [
+        replace(layer, form=forms.get(layer.form, layer.form), remarks=(), hazards=(), hazards_as_node=())
+        for layer in found.layers
+    ]
+    return Inspection(layers, found.others, [*found.notes, *warnings_of(model)], has_onnx_faults=False)
 
 
 def _of_weights(weights: LoadedWeights) -> Inspection:

@@ -18,6 +18,7 @@ from conformance.diagnosis.weights.moving import ConversionOrigin, common_dtype,
 from conformance.errors import InputError, NotExpressibleError, RefusedError
 from conformance.frameworks.chains.links import Recurrent
 from conformance.frameworks.chains.parts import ModelParts, recurrent_only
+from conformance.graphs.cell_clamps import clamps_of, without_clamps
 from conformance.graphs.nodes import INPUT_NAMES
 from conformance.graphs.recognition.lifting import lift
 from conformance.graphs.structure import labels_of
@@ -45,13 +46,15 @@ class _Seen(NamedTuple):
 
 def origin_in_model(path: Path, modules: Sequence[str]) -> ConversionOrigin:
     """Return the model's recurrent layers, with their learned states and a list of what else the model does."""
-    model = load_model(path)
+    loaded = load_model(path)
+    model = without_clamps(loaded)
     unpacked, stored = layers_of(model, modules)
     check_usable({f"weight {at} of the model": array for at, array in enumerate(stored)})
     lifted = lift(model).model
     nodes = list(chosen_nodes(lifted, modules).values())
     labels = {id(node): label for label, node in labels_of(lifted)}
     seen, omitted = _run(model)
+    omitted += [f'the clamp on the cell state of "{name}"' for name in clamps_of(loaded)]
     calls = [seen.calls.get(labels[id(node)], []) for node, _ in nodes]
     stacks: list[list[int]] = []
     for stack in unpacked.stacks:

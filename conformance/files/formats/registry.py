@@ -10,11 +10,12 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from conformance.errors import InputError
+from conformance.errors import InputError, NotAModelError
 from conformance.files.other_kinds import not_read
 from conformance.files.sources import ZIP_MARKS, OpenFile, opened, reading
 
 NPY_MARK = b"\x93NUMPY"
+TFLITE_MARK = b"TFL3"  # after the first four bytes
 _HDF5_MARK = b"\x89HDF\r\n"
 _LEAST_USER_BLOCK = 512
 _MAY_BE_ONNX = ("initializers", "tensor_protos", "raw")
@@ -74,6 +75,7 @@ TEXT = Format("text", "text", (".csv", ".tsv", ".txt", ".log"), written=(".csv",
 # The first that recognises a file's contents reads it. If none does, the suffix decides.
 # fmt: off
 FORMATS = (
+    Format("a TorchScript archive", "torchscript", (), lambda source: source.has_member("/constants.pkl")),
     Format("a torch checkpoint", "checkpoints", (".pt", ".pth"), _is_checkpoint, written=(".pt", ".pth")),
     Format("a Keras archive", "keras_archive", (".keras",), lambda source: source.has_member("model.weights.h5")),
     Format("a zip archive of NumPy arrays", "npz", (".npz",), lambda source: source.head.startswith(ZIP_MARKS),
@@ -92,15 +94,8 @@ FORMATS = (
 
 _AS_NPZ = "save its arrays with np.savez(file, **arrays)"
 FOREIGN = (
-    ForeignFormat("a TensorFlow Lite model",
-        "give the Keras file that it was made from, or convert it with "
-        "`python -m tf2onnx.convert --tflite model.tflite --output model.onnx`",
-        ("*.tflite",), lambda source: source.head[4:8] == b"TFL3"),
     ForeignFormat("a Core ML model", "give the checkpoint that it was made from, or an ONNX export of that",
         ("*.mlmodel", "*.mlpackage", "*.mlmodelc")),
-    ForeignFormat("a TorchScript program",
-        "save its weights with torch.save(torch.jit.load(file).state_dict(), 'weights.pt'), or export it with "
-        "torch.onnx.export", recognises=lambda source: source.has_member("/constants.pkl")),
     ForeignFormat("a zip archive", "unpack it, and give the file that is inside", recognises=_is_other_zip),
     ForeignFormat("a TensorFlow SavedModel",
         "convert it with `python -m tf2onnx.convert --saved-model FOLDER --output model.onnx`",
@@ -117,7 +112,22 @@ FOREIGN = (
 # fmt: on
 
 
+def is_tflite(path: Path) -> bool:
+    """Return whether its name or its contents show it to be a LiteRT model."""
+    if path.suffix.lower() == ".tflite":
+        return True
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(8)[4:] == TFLITE_MARK
+    except OSError:  # whoever reads it says why
+        return False
+
+
 def by_contents(source: OpenFile) -> Format | None:
+    if source.head[4:8] == TFLITE_MARK:
+        raise NotAModelError("it is a LiteRT model, which can only be the MODEL of diagnose, inspect, convert or add")
     for foreign in FOREIGN:
         if foreign.recognises(source):
             raise _refusal(foreign)

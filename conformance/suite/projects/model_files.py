@@ -39,9 +39,15 @@ class ProjectModel:
         return [*shipped, *(self.folder / name for name in (self.entry.weights, *self.samples()) if name)]
 
     def shipped(self) -> "onnx.ModelProto":
+        from conformance.files.formats.registry import is_tflite
         from conformance.files.models import read_model
 
-        return read_model(self.folder / self.entry.onnx)
+        path = self.folder / self.entry.onnx
+        if is_tflite(path):
+            from conformance.graphs.tflite.translation import read_tflite
+
+            return read_tflite(path, exposes_state=self.entry.stream)
+        return read_model(path)
 
     def size_of(self, name: str) -> int:
         return sum(path.stat().st_size for path in _files_in(self.folder / name) if path.is_file())

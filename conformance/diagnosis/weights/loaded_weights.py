@@ -21,6 +21,8 @@ from conformance.frameworks.chains.links import ChainLink
 from conformance.frameworks.chains.parts import ModelParts, parts_of
 from conformance.frameworks.finding.detection import detected
 from conformance.frameworks.finding.keys import chosen_by
+from conformance.frameworks.finding.locating import fitting_frameworks
+from conformance.frameworks.finding.other_models import other_models
 from conformance.frameworks.finding.reparametrised import Reparametrised, is_unresolved, resolved
 from conformance.frameworks.presets import framework_named, framework_with_layout
 from conformance.frameworks.schema import Framework
@@ -81,6 +83,7 @@ def load_weights(
     """
     framework = None if convention is None else framework_with_layout(convention_named(convention))
     file, reparametrised = _with_plain_weights(_file(source, raw_dtype), options.get("modules") or ())
+    _refuse_other_models(file.arrays, options.get("modules") or ())
     notes = [
         f"Computed as in eval mode, from the tensors of {kind}: "
         f"{listed([weight.key for weight in reparametrised if weight.kind == kind])}."
@@ -120,6 +123,20 @@ def _with_plain_weights(file: TensorFile, modules: Sequence[str]) -> tuple[Tenso
         if main is not None:
             resolution[weight.key] = main
     return replace(file, arrays=arrays, resolution=resolution), reparametrised
+
+
+def _refuse_other_models(arrays: Mapping[str, Array], modules: Sequence[str]) -> None:
+    """Refuse the weights of a Mamba or the like, unless --module leaves them out."""
+    asked = {key for module in modules for key in chosen_by(module, arrays)} if modules else set(arrays)
+    for other in other_models(arrays):
+        if asked.intersection(other.telling):
+            rest = {key: array for key, array in arrays.items() if key not in other.keys}
+            raise InputError(
+                f"these seem to be the weights of {other.kind} ({listed(other.telling)}). Only a plain RNN, GRU or "
+                "LSTM can be computed from weights alone. Export the model to ONNX and diagnose that file, or put its "
+                "module in a project with `conformance add --module PACKAGE.MODULE:FACTORY --weights FILE`"
+                + (". To check only its plain layers, choose them with --module" if fitting_frameworks(rest) else "")
+            )
 
 
 def convention_named(convention: ConventionName) -> Framework:

@@ -23,7 +23,7 @@ def command(source: str | None, target: str | None) -> None:
     With no name, the table of all conventions; with A, that one in full; with A and B, how to get from A to B.
     Either may be your own FILE.toml.
     """
-    from conformance.diagnosis.weights.loaded_weights import convention_named
+    from conformance.files.convention_files import convention_named
     from conformance.frameworks import descriptions
     from conformance.frameworks.presets import FRAMEWORKS
     from conformance.reports.text import printable

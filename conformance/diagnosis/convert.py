@@ -17,16 +17,14 @@ from conformance.diagnosis.weights.as_document import DOCUMENTS, SUFFIXES, as_do
 from conformance.diagnosis.weights.checking import difference
 from conformance.diagnosis.weights.into_checkpoint import into_checkpoint
 from conformance.diagnosis.weights.loaded_weights import (
-    ConventionName,
     check_usable,
-    convention_named,
-    is_convention_file,
     load_weights,
     with_forget_bias,
 )
 from conformance.diagnosis.weights.moving import ConversionOrigin, WrittenWeights, common_dtype
 from conformance.errors import InputError
 from conformance.files.atomic import refuse_overwriting, replacing
+from conformance.files.convention_files import ConventionName, convention_named, is_convention_file
 from conformance.files.tensors import read_tensors, write_tensors
 from conformance.frameworks.chains.chain import in_words, is_bare
 from conformance.frameworks.chains.parts import ModelParts

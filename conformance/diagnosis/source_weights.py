@@ -26,8 +26,9 @@ from conformance.diagnosis.arrays.model_loading import is_onnx, load_model
 from conformance.diagnosis.arrays.model_weights import chosen_nodes, layers_in, layers_of
 from conformance.diagnosis.arrays.same_weights import share_numbers
 from conformance.diagnosis.evaluation.probes import require_read_rightly
-from conformance.diagnosis.weights.loaded_weights import LoadedWeights, convention_named, load_weights
+from conformance.diagnosis.weights.loaded_weights import LoadedWeights, load_weights
 from conformance.errors import InputError, NotExpressibleError
+from conformance.files.convention_files import convention_named
 from conformance.frameworks.finding.keys import chosen_by, is_sorted
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.structure import labelled, may_reverse_time

@@ -1,19 +1,22 @@
 """A user's convention, to and from the plain data of its TOML file."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from conformance.errors import InputError
 from conformance.files.records import read_table
+from conformance.files.toml_files import read_toml
 from conformance.frameworks.chains.outline import activation_named
-from conformance.frameworks.presets import framework_with_layout
+from conformance.frameworks.presets import framework_named, framework_with_layout
 from conformance.frameworks.schema import (
     MATRICES,
     UNUSED_BLOCK,
@@ -26,6 +29,8 @@ from conformance.frameworks.schema import (
 )
 from conformance.reference.activations import Activation
 from conformance.reference.layer import DEFAULT_ACTIVATIONS, ONNX_GATES, Cell
+
+ConventionName = str | os.PathLike[str]
 
 _TERM = re.compile(r"(?:WR|Wb|Rb|W|R|P)(?::[a-z_]+)?|projection")
 _FUNCTION = re.compile(r"\s*(\w+)\s*(?:\(\s*(-?[\d.e-]+)\s*(?:,\s*(-?[\d.e-]+)\s*)?\))?\s*")
@@ -69,6 +74,22 @@ class _ArrayTable(Struct):
 
 _TABLES: dict[Cell, type[_CellTable]] = {"rnn": _CellTable, "gru": _GruTable, "lstm": _LstmTable}
 _NEEDED_WITHOUT_A_PRESET = {"rnn": ["arrays"], "gru": ["gates", "reset", "arrays"], "lstm": ["gates", "arrays"]}
+
+
+def convention_named(convention: ConventionName) -> Framework:
+    """A preset, or the user's own TOML file."""
+    if not is_convention_file(convention):
+        return framework_named(str(convention))
+    path = Path(convention)
+    document = read_toml(path)
+    try:
+        return framework_from(document, path.name)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def is_convention_file(convention: ConventionName | None) -> bool:
+    return isinstance(convention, os.PathLike) or str(convention).lower().endswith(".toml")
 
 
 def framework_from(document: Mapping[str, Any], name: str) -> Framework:

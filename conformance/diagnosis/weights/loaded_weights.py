@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from conformance.errors import InputError
-from conformance.files.convention_files import framework_from
+from conformance.files.convention_files import ConventionName, convention_named
 from conformance.files.sources import is_floating
 from conformance.files.tensors import TensorFile, arrays_from, read_tensors
-from conformance.files.toml_files import read_toml
 from conformance.frameworks.chains.chain import Links
 from conformance.frameworks.chains.links import ChainLink
 from conformance.frameworks.chains.parts import ModelParts, parts_of
@@ -29,8 +28,6 @@ from conformance.frameworks.schema import Framework
 from conformance.frameworks.unpacking import UnpackedLayers, unpack
 from conformance.reference.layer import Array
 from conformance.wording import listed
-
-ConventionName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,22 +134,6 @@ def _refuse_other_models(arrays: Mapping[str, Array], modules: Sequence[str]) ->
                 "module in a project with `conformance add --module PACKAGE.MODULE:FACTORY --weights FILE`"
                 + (". To check only its plain layers, choose them with --module" if fitting_frameworks(rest) else "")
             )
-
-
-def convention_named(convention: ConventionName) -> Framework:
-    """A preset, or the user's own TOML file."""
-    if not is_convention_file(convention):
-        return framework_named(str(convention))
-    path = Path(convention)
-    document = read_toml(path)
-    try:
-        return framework_from(document, path.name)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
-def is_convention_file(convention: ConventionName | None) -> bool:
-    return isinstance(convention, os.PathLike) or str(convention).lower().endswith(".toml")
 
 
 def with_forget_bias(framework: Framework, constant: float) -> Framework:

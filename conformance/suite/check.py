@@ -1,7 +1,7 @@
 """One case on one target, through one export: running it, and holding what it gave against the golden."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from conformance.execution.pool import Crash, WorkerGroup
 from conformance.execution.targets import mode_of, worker_group_of
 from conformance.exporters.registry import maker_of
 from conformance.reference.comparison import Expected, Malformed, compare
-from conformance.reference.layer import Tensors
+from conformance.reference.layer import Layer, Tensors
 from conformance.reference.tolerance import PRECISIONS, Precision, Tolerances
 from conformance.runtimes.base import DeviceFaultError, Runtime, Target
 from conformance.runtimes.registry import adapter_of
@@ -43,6 +43,7 @@ class Check:
     exported: Mapping[str, bytes] = field(default_factory=dict)  # by a framework's exporter, for each of its models
     stand_in: Runtime | None = None  # for the runtime that `target` names
     reduced: str | None = None  # the precision that the runtime is documented to compute in
+    gate_storage: Mapping[str, Callable[[Layer], Layer]] = field(default_factory=dict)  # by cell, if it is not ONNX's
 
     @property
     def group(self) -> WorkerGroup:
@@ -125,7 +126,8 @@ class Check:
         observed = {name: seen.outputs[name] for name in values if name in seen.outputs}
         expected = Expected(values, {name: limits[first[name]] for name in values}, dtypes)
         asking = (self._ask_again, self._replay, partial(self._answer, forgets=True))
-        return Mismatch(self.golden, self.export, self.precision, observed, expected, comparison, *asking)
+        as_stored = self.gate_storage.get(str(self.case.features.get("cell"))) if self.gate_storage else None
+        return Mismatch(self.golden, self.export, self.precision, observed, expected, comparison, *asking, as_stored)
 
     def _ask_again(self, case: Case) -> Mismatch | None:
         if maker_of(self.export):  # exports are made beforehand

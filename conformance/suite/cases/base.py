@@ -20,7 +20,7 @@ from conformance.execution.observing import observe
 from conformance.execution.pipeline import Model, Pipeline
 from conformance.execution.sessions import Sessions
 from conformance.reference.comparison import Comparison, Expected
-from conformance.reference.layer import Tensors
+from conformance.reference.layer import Layer, Tensors
 from conformance.reference.tolerance import Precision, Tolerances, magnitude
 from conformance.runtimes.base import Target
 
@@ -151,6 +151,7 @@ class Mismatch:
     ask_again: Callable[[Case], "Mismatch | None"]  # with another case; None if the runtime cannot run it
     replay: Callable[[Case, Golden], "Mismatch | None"]  # in a fresh session of the same models, with other inputs
     afresh: Callable[[], "Mismatch | None"]  # the same calls, each in a session of its own
+    as_stored: Callable[[Layer], Layer] | None = None  # gives a layer the gate order in which a kernel is handed it
 
     @property
     def wrong(self) -> list[str]:

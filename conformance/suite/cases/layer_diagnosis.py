@@ -1,6 +1,8 @@
 """A case's calls of recurrent layers, as problems for the search to explain."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from conformance.attribution.decide import decide
 from conformance.attribution.explain import explain
@@ -11,9 +13,10 @@ from conformance.attribution.several_calls import Calls, explain_calls
 from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Diagnosis
 from conformance.causes import changes_across
+from conformance.causes.effects import EditLayers
 from conformance.errors import ConformanceError
 from conformance.networks.network import Network
-from conformance.reference.layer import Feed, Tensors
+from conformance.reference.layer import Feed, Layer, Tensors
 from conformance.reference.program import LayerCall, Program
 from conformance.reference.tolerance import Precision
 from conformance.suite.cases.base import Mismatch
@@ -31,6 +34,8 @@ def diagnose_problem(problem: Problem, share: float = 1.0) -> Diagnosis:
 
 def diagnose_program(program: Program, mismatch: Mismatch, share: float = 1.0) -> Diagnosis:
     """Search for the cause of a mismatch in a program's outputs, unless an experiment shows that to be in vain."""
+    if mismatch.as_stored:
+        program = EditLayers(mismatch.as_stored).applied(program)
     problem = Problem(program, mismatch.observed, mismatch.precision)
     if current_limits().known_causes.may_search and _remembers_more_than_a_state(problem, mismatch):
         return mismatch.unexplained().noting(_REMEMBERS)
@@ -60,11 +65,19 @@ def problem_of(network: Network, feed: Feed, observed: Tensors, precision: Preci
     return Problem(lambda: network.run(feed), observed, precision)
 
 
-def problems_of(case: CallsCase, given: Tensors, observed: Tensors, precision: Precision) -> dict[str, Problem]:
+def problems_of(
+    case: CallsCase,
+    given: Tensors,
+    observed: Tensors,
+    precision: Precision,
+    as_stored: Callable[[Layer], Layer] | None = None,
+) -> dict[str, Problem]:
     problems = {}
     for call in case.distinct_calls(given):
         if answer := unprefixed(call, observed):
             network = case.network(case.alone(given, call))
+            if as_stored:
+                network = replace(network, layers=tuple(map(as_stored, network.layers)))
             problems[call] = problem_of(network, network.example, answer, precision)
     return problems
 
@@ -82,6 +95,6 @@ def diagnose_calls(case: CallsCase, mismatch: Mismatch) -> Diagnosis:
 
 
 def _calls(case: CallsCase, mismatch: Mismatch) -> Calls:
-    problems = problems_of(case, mismatch.golden.given, mismatch.observed, mismatch.precision)
+    problems = problems_of(case, mismatch.golden.given, mismatch.observed, mismatch.precision, mismatch.as_stored)
     failing = [call for call in problems if call in map(call_of, mismatch.wrong)]
     return Calls(problems, failing or list(problems)[:1])

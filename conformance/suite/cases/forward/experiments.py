@@ -115,6 +115,8 @@ def _has_same_shapes(mismatch: Mismatch) -> bool:
 def _non_finite_fault(case: CallsCase, mismatch: Mismatch) -> Change | None:
     if not _has_same_shapes(mismatch):
         return None
+    if overflow := _simulated_overflow(case, mismatch):
+        return overflow
     if case.non_finite == "none":
         asked = mismatch.ask_again(case.with_usual_values()) if _has_made_non_finite(mismatch) else None
         return non_finite.OVERFLOW if asked and asked.comparison.passes else None
@@ -132,6 +134,19 @@ def _non_finite_fault(case: CallsCase, mismatch: Mismatch) -> Change | None:
     if (_wrong_rows(case, mismatch) & ~_rows_with_non_finite(case, mismatch.golden.given)).any():
         return non_finite.ACROSS_ROWS
     return non_finite.SPREAD if _has_made_non_finite(mismatch) else non_finite.SWALLOWED
+
+
+def _simulated_overflow(case: CallsCase, mismatch: Mismatch) -> Change | None:
+    """Return the overflow of a tanh or sigmoid that gives just these NaN. It asks nothing, so saved outputs will do."""
+    if not _has_made_non_finite(mismatch):
+        return None
+    problems = problems_of(case, mismatch.golden.given, mismatch.observed, mismatch.precision).values()
+    largest = np.finfo("float32" if case.dtype == "bfloat16" else case.dtype).max
+    for changes in non_finite.overflows(float(np.log(largest))):
+        fitting = {c.summary: c for c in changes if all(Trial(problem, [c]).fits() for problem in problems)}
+        if fitting:
+            return fitting.popitem()[1] if len(fitting) == 1 else non_finite.OVERFLOW
+    return None
 
 
 def _with_stand_in(case: CallsCase, mismatch: Mismatch, number: float) -> Mismatch | None:

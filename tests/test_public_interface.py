@@ -18,7 +18,7 @@ PARAMETERS = {  # positional, then keyword only
     "run": (
         "",
         "providers runtimes exports pattern strict models golden known_deviations shipped_deviations provider_options "
-        "optimization shard jobs timeout progress",
+        "optimization shard jobs timeout progress where kernel convention",
     ),
     "diagnose": ("model inputs outputs", f"fix against convention runtime provider sizes seed batch_first {UNPACKING}"),
     "convert": ("weights out", f"source target {UNPACKING}"),
@@ -46,15 +46,15 @@ WEIGHTS = (
 )
 FLAGS = {
     "run": f"{TARGETS} --export -k --strict --models --golden --shard -j --jobs --json --junit --markdown --html "
-    "--baseline --reproducers --outputs -v --verbose",
-    "list": "-k --models --long --json",
+    "--baseline --reproducers --outputs --where --kernel --convention -v --verbose",
+    "list": "-k --where --models --long --json",
     "regenerate-golden": "--check -k --models --golden --prune -j --jobs",
     "selftest": "-k --models --golden -j --jobs -v --verbose",
     "diagnose": "--inputs --outputs --against --convention --fix --json --html --runtime --provider --size --seed "
     f"--batch-first --time-first {WEIGHTS}",
     "convert": f"--from --to {WEIGHTS}",
     "conventions": "",
-    "export": "-k --export --convention --models --golden",
+    "export": "-k --where --board --catalogue --export --convention --models --golden",
     "fuzz": f"{TARGETS} --export --seconds --seed --save",
 }
 

@@ -20,7 +20,7 @@ def steps_of(text):
 
 
 def prepare(folder, text):
-    for example in (ROOT / "examples/nightly").glob("*.py"):
+    for example in [*(ROOT / "examples/nightly").glob("*.py"), ROOT / "examples/c_gru/gru.c"]:
         shutil.copy(example, folder)
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
         (folder / name).write_text(code)
@@ -30,17 +30,24 @@ def masked(text):
     return " ".join(VARYING.sub("0", text).split())
 
 
-@pytest.mark.parametrize("page", ["ci", "port", "releases"])
+@pytest.mark.parametrize("page", ["ci", "kernels", "port", "releases"])
 def test_the_output_is_the_real_one(page, tmp_path, command):
     text = (ROOT / f"docs/{page}.md").read_text()
+    if page == "kernels" and not shutil.which("cc"):
+        pytest.skip("no C compiler")
     prepare(tmp_path, text)
     assert steps_of(text)
     for line, shown in steps_of(text):
-        program, *arguments = shlex.split(line)
+        words = shlex.split(line)
+        variables = dict([words.pop(0).split("=", 1)]) if "=" in words[0] else {}
+        program, *arguments = words
         if program == "python":
             subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True, capture_output=True)
             continue
-        done = command(*arguments, cwd=tmp_path)
+        if program != "conformance":
+            subprocess.run(line, shell=True, cwd=tmp_path, check=True)
+            continue
+        done = command(*arguments, cwd=tmp_path, env=variables)
         if "the package index cannot be reached" in done.text:
             pytest.skip(done.text)
         pattern = ".*".join(re.escape(masked(part)) for part in re.split(r"(?m)^ *\.\.\.$", shown))

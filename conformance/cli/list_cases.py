@@ -19,20 +19,27 @@ _EXAMPLE = "gru-after-sig+relu-h19-nan-op14-f32"
 
 @click.command("list")
 @options.pattern
+@options.where
 @options.project
 @options.catalogue
 @options.models
 @click.option("--long", "is_long", is_flag=True, help="Also show the exports that each case runs through.")
 @click.option("--json", "as_json", is_flag=True, help="Print each case's id, exports and features as JSON.")
 def command(
-    pattern: str | None, project: Path | None, catalogue: bool, models: Path | None, is_long: bool, as_json: bool
+    pattern: str | None,
+    where: str | None,
+    project: Path | None,
+    catalogue: bool,
+    models: Path | None,
+    is_long: bool,
+    as_json: bool,
 ) -> None:
     """Show the cases, one id on each line."""
     from conformance.suite.catalogue.scope import scope_of
     from conformance.suite.catalogue.selection import select
 
     scope = scope_of(project, models, None, catalogue)
-    folder, cases = scope.locations.models, select(scope.cases(), pattern)
+    folder, cases = scope.locations.models, select(scope.cases(), pattern, where=where)
     rows = [(case, [export or "native" for export in case.traits.exports]) for case in cases]
     if as_json:
         click.echo(

@@ -19,6 +19,11 @@ pattern = click.option(
     metavar="PATTERN",
     help="Only these: a model's name, a case's id, or parts of ids as in 'lstm and not clip'.",
 )
+where = click.option(
+    "--where",
+    metavar="TERMS",
+    help="Only cases whose keys meet all of these, as in 'cell=rnn|lstm,layers=1,hidden_size<=128'.",
+)
 project = click.option(
     "--project",
     type=PATH,

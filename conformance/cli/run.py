@@ -33,10 +33,11 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
     "run",
     cls=Sectioned,
     sections={
-        "Most used": "-k --runtime --provider --quick --verbose",
+        "Most used": "-k --where --runtime --provider --quick --verbose",
         "Reports": "--html --json --junit --markdown --reproducers",
         "What fails the run": "--baseline --known --write-known --shipped-known --strict",
-        "Which cases": "--project --catalogue --export --shard --models --golden --outputs",
+        "Which cases": "--project --catalogue --export --shard --models --golden",
+        "Your own code": "--kernel --convention --outputs",
         "How runtimes are run": "--provider-option --optimization --timeout --jobs --boundaries",
     },
 )
@@ -50,6 +51,7 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
     "Default: all but keras. Repeatable.",
 )
 @options.pattern
+@options.where
 @click.option("--quick", is_flag=True, help="Only about 60 of the built-in cases, each with one feature.")
 @click.option(
     "--strict", is_flag=True, help="Fail on everything but a pass, even a known bug or an unsupported feature."
@@ -76,10 +78,20 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
     "--reproducers", type=options.PATH, metavar="DIR", help="Write a script that shows each fault, for a bug report."
 )
 @click.option(
+    "--kernel",
+    type=options.PATH,
+    metavar="FILE.c",
+    multiple=True,
+    help="Compile your kernel with CC and CFLAGS, and check it in place of a runtime. Repeat it for further files.",
+)
+@click.option(
+    "--convention", metavar="NAME", help="How the kernel's weights are stored: a preset or a TOML file. Default: onnx."
+)
+@click.option(
     "--outputs",
     type=options.PATH,
-    metavar="DIR",
-    help="Run nothing, and check the outputs that you saved for the cases from `export`.",
+    metavar="PATH",
+    help="Run nothing, and check what you saved for the cases from `export`: its folder, or a board's printout.",
 )
 @options.verbose
 def command(
@@ -99,15 +111,16 @@ def command(
     from conformance.suite.catalogue.locations import locate
     from conformance.suite.catalogue.scope import Scope, scope_of
 
-    if outputs:
+    if outputs or chosen["kernel"]:
         scope = Scope(locate(chosen["models"], chosen["golden"]))
     else:
         scope = scope_of(chosen["project"], chosen["models"], chosen["golden"], chosen["catalogue"])
     files = {kind: chosen.pop(kind) for kind in ("json", "junit", "markdown", "html")}
+    inputs = [baseline, outputs, *chosen["kernel"], chosen["convention"] and Path(chosen["convention"])]
     if any(files.values()):
-        refuse_overwriting(files.values(), [*chosen["known_deviations"], baseline, *scope.files()])
+        refuse_overwriting(files.values(), [*chosen["known_deviations"], *inputs, *scope.files()])
     if write_known:
-        refuse_overwriting([*files.values(), write_known], [baseline])
+        refuse_overwriting([*files.values(), write_known], inputs)
     earlier = None
     if baseline:
         from conformance.reports.stored.reading import read_report

@@ -1,11 +1,15 @@
 """The wording that the views of a run share: what is said of one finding, or one result."""
 
 import shlex
+from functools import partial
 from math import isfinite
 
+from conformance.causes.cause import Cause
 from conformance.reports import conditions
 from conformance.reports.advice import rule_broken
 from conformance.reports.diagnosis import explain
+from conformance.runtimes.kernel import is_kernel
+from conformance.suite.conditions.condition import Condition
 from conformance.suite.results.check_result import WRONG, CheckResult
 from conformance.suite.results.findings import Finding
 from conformance.suite.results.report import Report, checks
@@ -56,6 +60,9 @@ def condition(finding: Finding, report: Report, brief: bool = False) -> list[str
         causes = finding.example.diagnosis.causes if finding.example.diagnosis else ()
         nodes = dict.fromkeys(f'"{cause.node}"' for cause in causes if cause.node and cause.change == finding.subject)
         return [f"In the {plural('layer', len(nodes))} {listed(list(nodes))}."] if nodes else []
+    if finding.tail:
+        cells = sorted({report.features[result.case]["cell"] for result in finding.results})
+        return [conditions.seen_in([(Condition("cell", tuple(cells)),)])]
     if finding.boundaries:
         return list(dict.fromkeys(boundary.headline if brief else str(boundary) for boundary in finding.boundaries))
     is_by_design = finding.status in ("unsupported", "fallback")
@@ -102,9 +109,16 @@ def remedies(result: CheckResult, report: Report) -> dict[str, str]:
 
 
 def _advice(finding: Finding) -> str:
+    if finding.tail:
+        return "Look for a loop over that size which takes several elements at a time, and drops or overruns the rest."
     if finding.cause is None or finding.status != "mismatch":
         return ""
-    return finding.cause.remedy if finding.example.model else rule_broken(finding.cause)
+    return finding.cause.remedy if finding.example.model else advice_for(finding.example, finding.cause)
+
+
+def advice_for(result: CheckResult, cause: Cause) -> str:
+    """Return the rule that a runtime breaks, or what to change in a kernel, whose weights need not be ONNX's."""
+    return cause.remedy_for_code if is_kernel(result.runtime) else rule_broken(cause)
 
 
 def _reasons(finding: Finding) -> list[str]:
@@ -131,7 +145,7 @@ def _errors(finding: Finding) -> list[str]:
 def _caveats(finding: Finding) -> list[str]:
     """Return the other causes that fit, and the notes that say whose fault it is or why no cause is named."""
     diagnosis = finding.example.diagnosis
-    if diagnosis is None or finding.status not in ("mismatch", "variant"):
+    if diagnosis is None or finding.tail or finding.status not in ("mismatch", "variant"):
         return []
     sentences = []
     if finding.is_ambiguous:
@@ -150,7 +164,8 @@ def account(result: CheckResult) -> list[str]:
     if result.message:
         lines.append(result.message)
     if result.diagnosis:
-        lines += explain(result.diagnosis if result.model else result.diagnosis.with_remedies(rule_broken))
+        advised = result.diagnosis.with_remedies(partial(advice_for, result))
+        lines += explain(result.diagnosis if result.model else advised)
     lines += map(str, result.boundaries)
     lines += result.notes
     if result.known:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from conformance.reports.matrix.states import SupportMatrix, version_of
+from conformance.runtimes.kernel import is_kernel
 from conformance.suite.conditions.phrases import joined
 from conformance.suite.results.check_result import STATUSES, WRONG
 from conformance.suite.results.findings import Finding, findings, party_of
@@ -62,7 +63,13 @@ def untested(report: Report, brief: bool = False) -> list[str]:
         sentences.append(f"This is only part {report.shard[0]} of {report.shard[1]} of the cases (--shard).")
     if missing := report.environment.get("missing_shards"):
         sentences.append(f"Parts of the run (--shard) are missing: {'; '.join(missing)}.")
-    if not any(provider == "cuda" for _, provider in report.asked):
+    kernels = [is_kernel(runtime) for runtime, _ in report.asked]
+    if any(kernels):
+        sentences.append(
+            "A kernel computes one step, in float32. The loops over time and rows, directions, lengths and stacked "
+            "layers were not tested in it."
+        )
+    if not (kernels and all(kernels)) and not any(provider == "cuda" for _, provider in report.asked):
         sentences.append("CUDA was not tested.")
     return sentences
 
@@ -105,6 +112,7 @@ def _first_sentence(reason: str) -> str:
 def next_steps(faults: Sequence[Finding], report: Report) -> list[str]:
     """Return what can be done about faults that only the makers of a runtime or an exporter can mend."""
     theirs = (f for f in faults if f.example.blame == "runtime" or not f.example.model)
+    theirs = (finding for finding in theirs if not is_kernel(finding.example.runtime))
     if report.partial or not any(finding.example.fails and finding.status in WRONG for finding in theirs):
         return []
     return [
@@ -131,7 +139,7 @@ def outcome_table(report: Report) -> list[list[str]]:
     rows = [["", *(_OUTCOMES[key] for key in shown)]]
     for (runtime, provider), tally in tallies.items():
         version = "" if "==" in runtime else version_of(report, runtime, provider).partition("+")[0]
-        name = " ".join(filter(None, (runtime, version, f"({provider})")))
+        name = runtime if is_kernel(runtime) else " ".join(filter(None, (runtime, version, f"({provider})")))
         rows.append([name, *(f"{tally[key]:,}" for key in shown)])
     return rows
 

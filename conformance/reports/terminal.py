@@ -31,8 +31,8 @@ def render(report: Report, verbose: bool = False) -> str:
     The verdict is the last line, after an empty one.
     """
     found = findings(report)
-    # Where nothing passed, the refusals are why the run fails.
-    idle = report.without_a_pass()
+    # Where nothing passed and nothing was wrong, the refusals are why the run fails.
+    idle = set(report.without_a_pass()) - {(r.runtime, r.provider) for r in report.results if r.fails}
     faults = [f for f in found if report.is_failure(f.example) or (f.example.runtime, f.example.provider) in idle]
     others = [finding for finding in found if finding not in faults]
     counts, verdict = _counts(report), [_verdict(report, verbose)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from conformance.errors import ConformanceError, UnavailableError
 from conformance.plugins import Plugin, PluginTable
+from conformance.runtimes import kernel
 from conformance.runtimes.base import Runtime, Target
 
 ENTRY_POINT_GROUP = "conformance.runtimes"
@@ -88,7 +89,7 @@ def open_runtime(target: Target) -> Runtime:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when onnxruntime is first imported
     name, release = name_and_release(target.runtime)
     try:
-        found = ADAPTERS.load(name)
+        found = ADAPTERS.load(kernel.LOCATION if kernel.is_c_file(target.runtime) else name)
         if isinstance(found, type) and issubclass(found, Runtime):
             return found(target)
         from conformance.runtimes.backend import StandardBackend

@@ -47,6 +47,11 @@ def exportable(cases: Sequence[Case], export: str) -> list[Exportable]:
     ]
 
 
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder; old results in it could be taken for new ones")
+
+
 def write_test_data(
     folder: Path,
     cases: Sequence[Case],
@@ -55,8 +60,7 @@ def write_test_data(
     convention: str | None = None,
 ) -> int:
     """Write the cases that can be expressed as files, and return how many they are."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder; old results in it could be taken for new ones")
+    require_empty(folder)
     chosen, written, refusal = (
         exportable(cases, export),
         {},

@@ -37,7 +37,7 @@ class Collector:
     strict: bool
     shard: tuple[int, int] | None
     boundaries: bool = True
-    unusable: dict[str, str] = field(default_factory=dict)  # the models of a project that cannot be checked, and why
+    unusable: dict[str, str] = field(default_factory=dict)  # the models or cases that cannot be checked, and why
 
     def __post_init__(self) -> None:
         shipped = [known.SHIPPED] if self.shipped_deviations else []
@@ -50,7 +50,8 @@ class Collector:
 
     def run(self, pool: Pool, checks: Sequence[Check], targets: Sequence[Target], flags: Sequence[str]) -> Report:
         """Return the report, or raise `Interrupted` on Ctrl-C. A rerun needs `flags`, besides the files."""
-        cases = {check.case.id: check.case for check in checks if not check.case.traits.model}
+        stored = (check.case for check in checks if check.golden_source is not None)
+        cases = {case.id: case for case in stored if not case.traits.model}
         if cases:
             golden_store.verify(list(cases.values()), self.scope.catalogue or self.scope.locations)
         if not checks and self.unusable:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,19 @@ from conformance.files.tensors import read_tensors
 from conformance.reference.layer import Array, Tensors
 from conformance.runtimes.base import Session, Target
 from conformance.runtimes.failures import cut_at_a_word
+from conformance.suite.board_files import VECTORS
 from conformance.suite.case_files import EXPECTED_MARK, FORMAT, INDEX, ExportIndex, exportable, folder_of
 from conformance.suite.cases.base import Case
 from conformance.suite.catalogue.loading import load_catalogue
-from conformance.suite.catalogue.locations import locate
+from conformance.suite.catalogue.locations import Locations, locate
 from conformance.suite.catalogue.scope import Scope
 from conformance.suite.catalogue.selection import select
+from conformance.suite.check import Check
 from conformance.suite.collector import Collector, Progress
+from conformance.suite.kernels import with_kernel_cases
 from conformance.suite.made_up import Recording
 from conformance.suite.plan import checks_for
+from conformance.suite.printouts import read_printout
 from conformance.suite.results.report import Report
 from conformance.suite.runner import TIMEOUT
 
@@ -39,6 +44,7 @@ def judge_outputs(
     folder: Path,
     *,
     pattern: str | None = None,
+    where: str | None = None,
     quick: bool = False,
     strict: bool = False,
     models: Path | None = None,
@@ -55,16 +61,33 @@ def judge_outputs(
     if any(for_runtimes.values()):
         raise InputError(
             "--outputs checks saved numbers and runs no runtime. Leave out --runtime, --provider, --provider-option, "
-            "--optimization, --export, --project and --catalogue"
+            "--optimization, --export, --kernel, --convention, --project and --catalogue"
         )
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; --outputs takes the one that `conformance export` wrote")
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist; --outputs takes the folder from `export`, or a board's printout")
+    if (folder / VECTORS).exists():
+        raise InputError(f"{folder} has the sources for a board. Give --outputs the file with what the board printed")
     started, locations = time.monotonic(), locate(models, golden)
     collector = Collector(
         started, progress, Scope(locations), known_deviations, shipped_deviations, strict, shard, boundaries
     )
-    catalogue, (export, digests) = load_catalogue(locations.models), _read_index(folder)
-    cases = exportable(select(catalogue, pattern, shard, quick), export)
+    catalogue = load_catalogue(locations.models)
+    chosen = partial(select, pattern=pattern, shard=shard, quick=quick, where=where)
+    if folder.is_dir():
+        checks = _checks_of_files(folder, catalogue, chosen(catalogue), locations)
+    else:
+        printout = read_printout(folder, with_kernel_cases(catalogue))
+        collector.unusable = printout.lost
+        checks = printout.checks(chosen(printout.cases)) if printout.cases else []
+    with Pool(jobs, timeout) as pool:
+        return collector.run(pool, checks, [check.target for check in checks[:1]], ["--outputs", str(folder)])
+
+
+def _checks_of_files(
+    folder: Path, catalogue: Sequence[Case], selected: Sequence[Case], locations: Locations
+) -> list[Check]:
+    export, digests = _read_index(folder)
+    cases = exportable(selected, export)
     if digests is not None:
         current = {case.id: case.digest for case in catalogue}
         if stale := [name for name, digest in digests.items() if current.get(name) != digest]:
@@ -72,12 +95,10 @@ def judge_outputs(
         cases = [case for case in cases if case.id in digests]
     if not cases:
         raise InputError(f"none of the selected cases was exported to {folder}")
-    checks = [
+    return [
         replace(check, stand_in=_SavedOutputs(folder.absolute() / folder_of(check.case)))
         for check in checks_for(cases, [EXTERNAL], [export], locations.golden.absolute())
     ]
-    with Pool(jobs, timeout) as pool:
-        return collector.run(pool, checks, [EXTERNAL], ["--outputs", str(folder)])
 
 
 def _read_index(folder: Path) -> tuple[str, dict[str, str] | None]:

@@ -8,7 +8,6 @@ from conformance.exporters.registry import maker_of
 from conformance.graphs.nodes import RECURRENT_OPERATORS
 from conformance.graphs.walking import all_nodes
 from conformance.reports import finding_text
-from conformance.reports.advice import rule_broken
 from conformance.reports.markdown import fenced, text
 from conformance.reports.matrix.states import version_of
 from conformance.reports.reproducers.scripts import SCRIPT
@@ -34,7 +33,7 @@ def bug_report(finding: Finding, check: Check, files: Mapping[str, bytes], repor
     lines = [f"# {text(f'{finding.party}: {title}')}", "", "## What happens", ""]
     lines.append(text(" ".join([f"{_HEADLINES[finding.status]}.", *finding_text.gist(finding, report)])))
     if finding.status == "mismatch":
-        rule = rule_broken(finding.cause) if finding.cause else ""
+        rule = finding_text.advice_for(finding.example, finding.cause) if finding.cause else ""
         yardstick = "expected.npz has the outputs in float64, and limits.npz what rounding can explain."
         lines += ["", "## What is expected", "", text(f"{rule} {yardstick}")]
     lines += ["", "## To reproduce", "", "With the attached folder:", "", *fenced(f"python {SCRIPT}")]

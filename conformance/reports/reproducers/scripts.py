@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import json
 import tempfile
 import textwrap
 from importlib.metadata import entry_points
@@ -10,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from conformance.errors import RefusedError
+from conformance.errors import NotExpressibleError, RefusedError
 from conformance.exporters.registry import maker_of
+from conformance.files.convention_files import convention_named
 from conformance.networks.pytorch.parameter_names import parameters_of
 from conformance.reference.layer import Tensors
 from conformance.reports.templating import fill, has_template
+from conformance.runtimes import kernel
 from conformance.runtimes.backend import INTERFACE
+from conformance.runtimes.kernel import calling
+from conformance.runtimes.kernel.layers import kernel_layer
 from conformance.runtimes.registry import ADAPTERS, ENTRY_POINT_GROUP, NATIVE, name_and_release
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.check import Check
@@ -35,7 +40,7 @@ def runnable(check: Check, finding: Finding, report: Report) -> dict[str, bytes]
     if kind:
         try:
             return files | _standing_alone(check, finding, kind)
-        except RefusedError:  # the reference cannot run this graph either
+        except (RefusedError, NotExpressibleError):  # the reference, or a kernel's convention, lacks this graph
             pass
     files |= {"inputs.npz": _npz(check.golden.given), "expected.npz": _npz(check.golden.expected)}
     return files | {SCRIPT: fill("rerun.py.jinja", command=finding.rerun).encode()}
@@ -53,6 +58,8 @@ def _kind(check: Check, finding: Finding, report: Report) -> str | None:
         if not isinstance(check.case, LayerCase):
             return None
         kind = maker_of(check.export) or NATIVE
+    elif kernel.is_c_file(runtime) and isinstance(check.case, LayerCase):
+        kind = "kernel"
     elif runtime in ADAPTERS:
         kind = runtime
     elif _is_importable_backend(runtime, report):
@@ -108,6 +115,14 @@ def _standing_alone(check: Check, finding: Finding, kind: str) -> dict[str, byte
         else:
             files["weights.npz"] = _npz(parameters_of(network.layers))
             values |= _torch_sources()
+    if kind == "kernel":
+        assert isinstance(case, LayerCase)
+        options = dict(check.target.options)
+        fields, weights = kernel_layer(case.read_layers(check.golden.given)[0], convention_named(options["convention"]))
+        files["weights.npz"] = _npz({str(at): array for at, array in enumerate(weights) if array is not None})
+        files[kernel.HEADER] = (kernel.FOLDER / kernel.HEADER).read_bytes()
+        values |= {"calling": inspect.getsource(calling), "command": json.loads(options["command"])}
+        values |= {"fields": fields, "array_count": len(weights)}
     return files | {SCRIPT: fill("reproduce.py.jinja", **values).encode()}
 
 

@@ -1,4 +1,4 @@
-"""Choosing cases: `-k`, `--quick` and `--shard`."""
+"""Choosing cases: `-k`, `--where`, `--quick` and `--shard`."""
 
 import re
 import zlib
@@ -7,12 +7,17 @@ from fnmatch import fnmatchcase
 
 from conformance.errors import InputError
 from conformance.suite.cases.base import Case
+from conformance.suite.catalogue.where import meeting
 
 Test = Callable[[str], bool]
 
 
 def select(
-    cases: Sequence[Case], pattern: str | None = None, shard: tuple[int, int] | None = None, quick: bool = False
+    cases: Sequence[Case],
+    pattern: str | None = None,
+    shard: tuple[int, int] | None = None,
+    quick: bool = False,
+    where: str | None = None,
 ) -> list[Case]:
     """Return the chosen cases.
 
@@ -21,6 +26,11 @@ def select(
     chosen = _matching(cases, pattern)
     if not chosen:
         raise InputError(f"no case matches -k {pattern!r}; `conformance list` shows the ids" if pattern else "no cases")
+    if where and where.strip():
+        allowed = {case.id for case in meeting(where, cases)}
+        chosen = [case for case in chosen if case.id in allowed]
+        if not chosen:
+            raise InputError(f"no case meets --where {where!r}" + (f" and -k {pattern!r}" if pattern else ""))
     if quick:
         chosen = [case for case in chosen if case.traits.is_quick]
         if not chosen:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from conformance.causes.cause import Cause
 from conformance.exporters.registry import SHIPPED_FILE, title_of
+from conformance.runtimes.kernel import is_kernel
 from conformance.runtimes.registry import ADAPTERS, name_and_release
 from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.results.check_result import CheckResult
+from conformance.suite.results.loop_tails import Tail, in_words, loop_tail
 from conformance.suite.results.report import Report
 from conformance.suite.results.triggers import Rule, triggers
 
@@ -27,6 +29,7 @@ class _Key(NamedTuple):
     subject: str
     boundary: Boundary | None
     model: str | None
+    tail: Tail = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Finding:
     triggers: tuple[Rule, ...]  # exactly the results with one of these show it; empty if no short list does
     rerun: str
     boundaries: tuple[Boundary, ...] = ()  # what the runtime showed when asked; they take the place of `triggers`
+    tail: Tail = ()  # the sizes that it comes with, if it looks like the lost tail of a loop
 
     @property
     def example(self) -> CheckResult:
@@ -58,6 +62,8 @@ class Finding:
         """What happens."""
         example, diagnosis = self.example, self.example.diagnosis
         said = f'It says: "{example.message}"' if example.message else ""
+        if self.tail:
+            return f"The outputs are wrong when {in_words(self.tail)}."
         if self.cause:
             is_failed = self.status in ("unsupported", "crash")
             return f"{self.cause.summary} {said}".strip() if is_failed else self.cause.summary
@@ -75,7 +81,7 @@ class Finding:
 def party_of(result: CheckResult) -> str:
     if result.blame == "module":
         return f"{result.model}, the module"
-    party = f"{result.runtime} on {result.provider}"
+    party = result.runtime if is_kernel(result.runtime) else f"{result.runtime} on {result.provider}"
     if result.blame == "exporter":
         party = "the ONNX file" if result.export == SHIPPED_FILE else title_of(result.export)
     return f"{result.model}, {party}" if result.model else party
@@ -88,7 +94,7 @@ def rerun_command(result: CheckResult, report: Report) -> str:
         shown += _passing_beside(result, report)  # a run without a pass does not conform
     pattern = " or ".join(dict.fromkeys(other.case for other in shown))
     words = ["conformance", "run"]
-    if "--outputs" not in report.flags:
+    if "--outputs" not in report.flags and "--kernel" not in report.flags:
         words += ["--runtime", result.runtime]
         if result.provider != "cpu":
             words += ["--provider", result.provider]
@@ -138,12 +144,18 @@ def _simplicity(result: CheckResult) -> tuple[int, ...]:
 def findings(report: Report) -> list[Finding]:
     """Return the findings: those that fail the run first, then by status and by how many results show them."""
     groups: dict[_Key, list[CheckResult]] = {}
+    tails = _loop_tails(report)
     for result in report.results:
-        for key in _keys(result):
+        for key in [tails[id(result)]] if id(result) in tails else _keys(result):
             groups.setdefault(key, []).append(result)
     found = []
     for key, results in groups.items():
         results.sort(key=_simplicity)
+        if key.tail:
+            results.sort(key=lambda result: (_is_named(result), len(result.case)))
+            rerun, known = rerun_command(results[0], report), results[0].known
+            found.append(Finding(key.party, key.status, key.subject, tuple(results), known, (), rerun, tail=key.tail))
+            continue
         bounding = (boundary for result in results for boundary in result.boundaries if boundary.subject == key.subject)
         boundaries = tuple(dict.fromkeys(bounding))
         with_it = () if boundaries or key.model else _triggers(key, results, report)
@@ -153,6 +165,44 @@ def findings(report: Report) -> list[Finding]:
     return sorted(
         found, key=lambda finding: (not finding.example.fails, _ORDER.index(finding.status), -len(finding.results))
     )
+
+
+def _is_named(result: CheckResult) -> bool:
+    return result.diagnosis is not None and result.diagnosis.is_named
+
+
+def _loop_tails(report: Report) -> dict[int, _Key]:
+    """Return, by their ids, the key of the results that a lost tail accounts for.
+
+    That includes those with a cause that shows at no other size: with 3 inputs and a width of 4, X seems to be ignored.
+    """
+    by_cell: dict[tuple[str, object], list[CheckResult]] = {}
+    for result in report.results:
+        features = report.features.get(result.case, {})
+        if features.get("family") in ("forward", "step") and result.blame == "runtime" and not result.known:
+            by_cell.setdefault((party_of(result), features["cell"]), []).append(result)
+    keys = {}
+    for (party, _), results in by_cell.items():
+        wrong = [result for result in results if result.status == "mismatch"]
+        unnamed = [result for result in wrong if not _is_named(result)]
+        # A runtime's boundaries say more. A kernel has few loops, and its author is better served by one finding.
+        limits_a_size = any(
+            c.range for result in unnamed for boundary in result.boundaries for c in boundary.conditions
+        )
+        if not unnamed or (limits_a_size and not is_kernel(results[0].runtime)):
+            continue
+        passing = [report.features[result.case] for result in results if result.status == "pass"]
+        # Named failures are counted in first. They may also be a second fault, at any size.
+        tails = (loop_tail([report.features[r.case] for r in failing], passing) for failing in (wrong, unnamed))
+        tail = next(filter(None, tails), ())
+        within = {id(result) for result in wrong if any(c.holds(report.features[result.case]) for c in tail)}
+        if within.isdisjoint(map(id, unnamed)):
+            continue
+        elsewhere = {name for result in wrong if id(result) not in within for name in result.subjects}
+        for result in wrong:
+            if id(result) in within and not (_is_named(result) and elsewhere.issuperset(result.subjects)):
+                keys[id(result)] = _Key(party, "mismatch", "unexplained", None, None, tail)
+    return keys
 
 
 def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Rule, ...]:

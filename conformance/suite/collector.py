@@ -19,6 +19,7 @@ from conformance.suite.interruption import Interrupted
 from conformance.suite.plan import within_promises
 from conformance.suite.results import known
 from conformance.suite.results.check_result import CheckResult, with_unchecked
+from conformance.suite.results.loop_tails import with_tails_noted
 from conformance.suite.results.report import Report, StaleDeviation
 from conformance.suite.scheduling import Done, run_checks
 
@@ -117,7 +118,7 @@ class Collector:
         if not self.shipped_deviations:
             files.append("--no-shipped-known")
         return Report(
-            tuple(marked),
+            tuple(with_tails_noted(marked, features)),
             record | {"catalogue": str(self.scope.locations.models), "goldens": str(self.scope.locations.golden)},
             features,
             asked=tuple(asked),

@@ -140,7 +140,8 @@ def test_a_damaged_or_short_log_is_neither_a_pass_nor_a_wrong_result(printed, ju
         ([NAIVE_TANH, NAIVE_SIGMOID], "lstm and preact", "Both tanh and the sigmoid overflow"),
     ],
 )
-def test_bugs_are_named_from_a_printout(flags, cases, message, printed, judged):
-    done = judged(printed(*flags), "-k", cases)
+def test_bugs_are_named_from_a_printout(flags, cases, message, printed, judged, tmp_path):
+    done = judged(printed(*flags), "-k", cases, "--json", "report.json")
     assert message in said(done)
+    assert message in (tmp_path / "report.json").read_text()
     assert done.text.count("Rerun:") == 1

@@ -54,6 +54,10 @@ class CheckResult:
         return (self.status in WRONG or self.regressed or self.unchecked) and self.known is None
 
     @property
+    def is_named(self) -> bool:
+        return self.diagnosis is not None and self.diagnosis.is_named
+
+    @property
     def setup(self) -> str:
         """How the case was run, beyond the runtime and provider."""
         words = [self.export or "native"]

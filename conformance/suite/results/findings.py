@@ -11,7 +11,7 @@ from conformance.runtimes.kernel import is_kernel
 from conformance.runtimes.registry import ADAPTERS, name_and_release
 from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.results.check_result import CheckResult
-from conformance.suite.results.loop_tails import Tail, in_words, loop_tail
+from conformance.suite.results.loop_tails import Tail, in_words, tails_among
 from conformance.suite.results.report import Report
 from conformance.suite.results.triggers import Rule, triggers
 
@@ -92,8 +92,11 @@ def rerun_command(result: CheckResult, report: Report) -> str:
     shown = [result]
     if result.status != "pass" and not report.is_failure(result) and not result.model:
         shown += _passing_beside(result, report)  # a run without a pass does not conform
-    pattern = " or ".join(dict.fromkeys(other.case for other in shown))
-    words = ["conformance", "run"]
+    return _command(shown, report, "-k", " or ".join(dict.fromkeys(other.case for other in shown)))
+
+
+def _command(shown: list[CheckResult], report: Report, *selection: str) -> str:
+    result, words = shown[0], ["conformance", "run"]
     if "--outputs" not in report.flags and "--kernel" not in report.flags:
         words += ["--runtime", result.runtime]
         if result.provider != "cpu":
@@ -102,7 +105,7 @@ def rerun_command(result: CheckResult, report: Report) -> str:
             words += ["--export", export]
     foreign = _options_for_others(result, report)
     words += [word for option in report.options if option[0] not in foreign for word in option]
-    return shlex.join([*words, *["--strict"] * report.strict, "-k", pattern])
+    return shlex.join([*words, *["--strict"] * report.strict, *selection])
 
 
 def _options_for_others(result: CheckResult, report: Report) -> tuple[str, ...]:
@@ -126,7 +129,7 @@ def _keys(result: CheckResult) -> Iterator[_Key]:
     """Yield the key of each finding that it is part of. Failures that have no name are told apart by boundary."""
     if result.status == "pass":
         return
-    is_unnamed = result.diagnosis is not None and not result.diagnosis.is_named
+    is_unnamed = result.diagnosis is not None and not result.is_named
     for subject in result.subjects:
         boundary = result.boundaries[0] if is_unnamed and result.boundaries else None
         yield _Key(party_of(result), result.status, subject, boundary, result.model)
@@ -144,17 +147,18 @@ def _simplicity(result: CheckResult) -> tuple[int, ...]:
 def findings(report: Report) -> list[Finding]:
     """Return the findings: those that fail the run first, then by status and by how many results show them."""
     groups: dict[_Key, list[CheckResult]] = {}
-    tails = _loop_tails(report)
+    tails = tails_among(report.results, report.features)
     for result in report.results:
-        for key in [tails[id(result)]] if id(result) in tails else _keys(result):
+        tail = tails.get(id(result))
+        for key in [_Key(party_of(result), "mismatch", "unexplained", None, None, tail)] if tail else _keys(result):
             groups.setdefault(key, []).append(result)
     found = []
     for key, results in groups.items():
         results.sort(key=_simplicity)
-        if key.tail:
-            results.sort(key=lambda result: (_is_named(result), len(result.case)))
-            rerun, known = rerun_command(results[0], report), results[0].known
-            found.append(Finding(key.party, key.status, key.subject, tuple(results), known, (), rerun, tail=key.tail))
+        if key.tail:  # no single case shows it, so all of a cell's are rerun
+            results.sort(key=lambda result: (result.is_named, len(result.case)))
+            rerun = _command(results[:1], report, "--where", f"cell={report.features[results[0].case]['cell']}")
+            found.append(Finding(key.party, key.status, key.subject, tuple(results), None, (), rerun, tail=key.tail))
             continue
         bounding = (boundary for result in results for boundary in result.boundaries if boundary.subject == key.subject)
         boundaries = tuple(dict.fromkeys(bounding))
@@ -165,44 +169,6 @@ def findings(report: Report) -> list[Finding]:
     return sorted(
         found, key=lambda finding: (not finding.example.fails, _ORDER.index(finding.status), -len(finding.results))
     )
-
-
-def _is_named(result: CheckResult) -> bool:
-    return result.diagnosis is not None and result.diagnosis.is_named
-
-
-def _loop_tails(report: Report) -> dict[int, _Key]:
-    """Return, by their ids, the key of the results that a lost tail accounts for.
-
-    That includes those with a cause that shows at no other size: with 3 inputs and a width of 4, X seems to be ignored.
-    """
-    by_cell: dict[tuple[str, object], list[CheckResult]] = {}
-    for result in report.results:
-        features = report.features.get(result.case, {})
-        if features.get("family") in ("forward", "step") and result.blame == "runtime" and not result.known:
-            by_cell.setdefault((party_of(result), features["cell"]), []).append(result)
-    keys = {}
-    for (party, _), results in by_cell.items():
-        wrong = [result for result in results if result.status == "mismatch"]
-        unnamed = [result for result in wrong if not _is_named(result)]
-        # A runtime's boundaries say more. A kernel has few loops, and its author is better served by one finding.
-        limits_a_size = any(
-            c.range for result in unnamed for boundary in result.boundaries for c in boundary.conditions
-        )
-        if not unnamed or (limits_a_size and not is_kernel(results[0].runtime)):
-            continue
-        passing = [report.features[result.case] for result in results if result.status == "pass"]
-        # Named failures are counted in first. They may also be a second fault, at any size.
-        tails = (loop_tail([report.features[r.case] for r in failing], passing) for failing in (wrong, unnamed))
-        tail = next(filter(None, tails), ())
-        within = {id(result) for result in wrong if any(c.holds(report.features[result.case]) for c in tail)}
-        if within.isdisjoint(map(id, unnamed)):
-            continue
-        elsewhere = {name for result in wrong if id(result) not in within for name in result.subjects}
-        for result in wrong:
-            if id(result) in within and not (_is_named(result) and elsewhere.issuperset(result.subjects)):
-                keys[id(result)] = _Key(party, "mismatch", "unexplained", None, None, tail)
-    return keys
 
 
 def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Rule, ...]:

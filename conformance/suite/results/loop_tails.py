@@ -5,11 +5,14 @@ serves both the input and the state, no change of one size mends a case, so a bo
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
+from conformance.runtimes.kernel import is_kernel
 from conformance.suite.conditions.condition import Condition, Keys
 from conformance.suite.conditions.ranges import Range
+from conformance.suite.results.check_result import CheckResult
 
 _SIZES = ("input_size", "hidden_size", "batch", "steps")
 _WIDTHS = (2, 3, 4, 6, 8, 12, 16, 32, 64)
@@ -17,6 +20,48 @@ _LEAST_WRONG = 3  # values of a size that only its condition accounts for
 _LEAST_CONTRASTS = 10  # pairs of a wrong set of sizes and a right one
 
 Tail = tuple[Condition, ...]  # of which any one is enough
+
+
+def tails_among(results: Sequence[CheckResult], features: Mapping[str, Keys]) -> dict[int, Tail]:
+    """Return the tail of each result that one accounts for, by the result's id.
+
+    That includes those with a cause that shows at no other size: with 3 inputs and a width of 4, X seems to be ignored.
+    """
+    by_cell: dict[tuple[str, ...], list[CheckResult]] = {}
+    for result in results:
+        keys = features.get(result.case, {})
+        if keys.get("family") in ("forward", "step") and result.blame == "runtime" and not result.known:
+            by_cell.setdefault((result.runtime, result.provider, keys["cell"]), []).append(result)
+    return {at: tail for alike in by_cell.values() for at, tail in _tails_of_a_cell(alike, features).items()}
+
+
+def _tails_of_a_cell(results: Sequence[CheckResult], features: Mapping[str, Keys]) -> dict[int, Tail]:
+    wrong = [result for result in results if result.status == "mismatch"]
+    unnamed = [result for result in wrong if not result.is_named]
+    conditions = (condition for result in unnamed for found in result.boundaries for condition in found.conditions)
+    # A runtime's boundaries say more. A kernel has few loops, and its author is better served by one finding.
+    if not unnamed or (any(condition.range for condition in conditions) and not is_kernel(results[0].runtime)):
+        return {}
+    passing = [features[result.case] for result in results if result.status == "pass"]
+    # Named failures are counted in first. They may also be a second fault, at any size.
+    tails = (loop_tail([features[result.case] for result in failing], passing) for failing in (wrong, unnamed))
+    tail = next(filter(None, tails), ())
+    within = {id(result): result for result in wrong if any(size.holds(features[result.case]) for size in tail)}
+    if all(result.is_named for result in within.values()):
+        return {}
+    elsewhere = {name for result in wrong if id(result) not in within for name in result.subjects}
+    return {at: tail for at, result in within.items() if not (result.is_named and elsewhere >= set(result.subjects))}
+
+
+def with_tails_noted(results: Sequence[CheckResult], features: Mapping[str, Keys]) -> list[CheckResult]:
+    """Return the results, with a tail in place of the notes of a search, which saw one case and may mislead."""
+    tails, noted = tails_among(results, features), []
+    for result in results:
+        if result.diagnosis and id(result) in tails:
+            note = f"In this run, the outputs are wrong when {in_words(tails[id(result)])}. Look into that first."
+            result = replace(result, diagnosis=replace(result.diagnosis, notes=(note,)))
+        noted.append(result)
+    return noted
 
 
 def loop_tail(failing: Sequence[Keys], passing: Sequence[Keys]) -> Tail:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -13,7 +14,7 @@ from conformance.errors import InputError, NotAModelError
 from conformance.files import limits
 from conformance.files.atomic import replacing, write_bytes
 from conformance.files.formats.registry import by_contents, refuse_foreign_folder
-from conformance.files.originals import without_original
+from conformance.files.originals import is_marked, unmark
 from conformance.files.other_kinds import why_no_model
 from conformance.files.sources import OpenFile, opened, parsed_as, reading
 from conformance.reference.layer import Array
@@ -48,7 +49,10 @@ def write_model(model: onnx.ModelProto, path: Path) -> None:
     Past protobuf's limit, tensors go to a file with a new name, so that an older model at `path` keeps its own.
     """
     refuse_tflite_name(path)
-    model = without_original(model)
+    if is_marked(model):  # it no longer stands for the file that it was translated from
+        model = deepcopy(model)
+        for holder in (model, *(node for graph in _graphs(model.graph, 0) for node in graph.node)):
+            unmark(holder)
     held = sum(len(tensor.raw_data) for tensor in _tensors(model))
     if held < limits.PROTOBUF_BYTES * 0.9:
         write_bytes(path, model.SerializeToString())

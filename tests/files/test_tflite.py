@@ -255,6 +255,27 @@ def test_ordinary_operators_match_litert(tmp_path, kind, constants, table, optio
     assert_like_litert(path, example(*SHAPE))
 
 
+def test_an_int8_embedding_is_no_integer_activation(tmp_path):
+    file = File()
+    table = file.weight(9, H, int8=True)
+    rows = file.op("GATHER", [table, file.input((T,), "int32")], (T, H), "Gather", "int8")
+    file.graph.tensors[rows].quantization = file.graph.tensors[table].quantization
+    path = file.write(tmp_path / "m.tflite", file.op("DEQUANTIZE", [rows], (T, H)))
+    assert_like_litert(path, np.arange(T, dtype=np.int32))
+
+
+def test_float16_weights_differ_from_their_source_by_rounding(tmp_path):
+    def halved(file, inputs):
+        for at, index in enumerate(inputs):
+            if index >= 0 and (tensor := file.graph.tensors[index]).buffer:
+                values = file.model.buffers[tensor.buffer].data.view(np.float32).reshape(tensor.shape)
+                inputs[at] = file.op("DEQUANTIZE", [file.constant(values, "float16")], tensor.shape)
+
+    path, x = fused(tmp_path / "m.tflite", change=halved)
+    assert_like_litert(path, x)
+    assert conformance.diagnose(path, against=fused(tmp_path / "source.tflite")[0]).verdict == "precision"
+
+
 def test_inspect_warns_of_the_clamp_and_the_state(tmp_path):
     path = fused(tmp_path / "model.bin", cellClip=10.0, weights={"peepholes": True})[0]
     result = run("inspect", path, "--json", tmp_path / "m.json")

@@ -5,13 +5,14 @@ the form without the clamp is used wherever it computes the same, and to tell wh
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, numpy_helper
 
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
@@ -19,15 +20,17 @@ from conformance.causes import cell_clamp
 from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import NamedArrays, load_arrays
 from conformance.diagnosis.arrays.model_inputs import inputs_and_outputs, matched_inputs
-from conformance.diagnosis.arrays.model_loading import is_onnx, load_model
+from conformance.diagnosis.arrays.model_loading import is_onnx, is_path, load_model
 from conformance.diagnosis.result import DiagnoseResult
 from conformance.diagnosis.with_outputs import diagnose_outputs, matched_outputs
 from conformance.files.models import refuse_tflite_name
 from conformance.files.originals import original_of
+from conformance.files.tensors import read_tensors
 from conformance.graphs.cell_clamps import clamps_of, without_clamps
 from conformance.graphs.interpreting.interpreter import run_as_written
 from conformance.graphs.quantised.model import QuantisedModel, is_quantised
 from conformance.graphs.tflite.translation import read_tflite
+from conformance.graphs.walking import all_graphs
 from conformance.reference.comparison import largest_error
 from conformance.reference.layer import Tensors
 from conformance.reference.tolerance import magnitude
@@ -63,6 +66,9 @@ def diagnose_tflite(mode: _Mode, path: Path, arguments: dict[str, Any]) -> Diagn
     plain = without_clamps(model)
     if "outputs" not in arguments and "against" not in arguments:
         return mode(model, **arguments)
+    original = original_of(model)
+    if "against" in arguments and original and original.has_float16:
+        mode = partial(_allowing_float16, mode)
     if plain is model:
         result = mode(model, **arguments)
     elif "outputs" in arguments or "stream" in arguments:
@@ -115,6 +121,25 @@ def _against_source(mode: _Mode, model: ModelProto, plain: ModelProto, arguments
     if result.verdict in _LEAST_GAIN and (error := _effect(model, plain, inputs, _PAST_ROUNDING)):
         return _ignored(result, model, plain, error, arguments.get("fix"))
     return _noting(result, *(warning for warning in warnings_of(model) if warning != _KEPT_STATE))
+
+
+def _allowing_float16(mode: _Mode, model: ModelProto, against: Any, **arguments: Any) -> DiagnoseResult:
+    """Return the comparison with a source whose weights are rounded as the converter rounded them."""
+    if is_onnx(against):
+        against = deepcopy(load_model(against))
+        for tensor in (tensor for graph in all_graphs(against.graph) for tensor in graph.initializer):
+            if tensor.data_type == tensor.FLOAT and tensor.dims:
+                rounded = numpy_helper.to_array(tensor).astype(np.float16).astype(np.float32)
+                tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+    elif is_path(against):
+        file = read_tensors(Path(against), raw_dtype=arguments.get("raw_dtype"), allow_nulls=True)
+        halves = {key: array.astype(np.float16) for key, array in file.arrays.items() if array.dtype.kind == "f"}
+        against = replace(file, arrays=file.arrays | halves)
+    result = mode(model, against=against, **arguments)
+    if result.verdict != "match":
+        return result
+    found = Evidence(agrees=True, arithmetic="float16 weights", notes=result.diagnosis.notes)
+    return replace(result, diagnosis=decide(found.noting("Its weights are the source's, rounded to float16.")))
 
 
 def _effect(model: ModelProto, plain: ModelProto, inputs: Tensors, least: float) -> float:

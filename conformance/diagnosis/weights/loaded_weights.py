@@ -176,6 +176,8 @@ def _state_of(module: Any) -> dict[str, Any]:
 
 
 def _file(source: Any, raw_dtype: str | None) -> TensorFile:
+    if isinstance(source, TensorFile):
+        return source
     if isinstance(source, str | os.PathLike):
         return read_tensors(Path(source), raw_dtype=raw_dtype, allow_nulls=True)
     if _is_keras_model(source) and hasattr(source, "save"):

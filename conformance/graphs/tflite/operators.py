@@ -149,9 +149,9 @@ def _select(op: Operation) -> str:
 
 
 def _dequantise(op: Operation) -> str:
-    if op.is_quantised(0):
-        op.known(0)
+    if op.is_quantised(0):  # its value is in float already
         return op[0]
+    op.owner.whole.has_float16 = True
     op.owner.folded[op.outputs[0]] = op.known(0).astype(np.float32)
     return ""
 

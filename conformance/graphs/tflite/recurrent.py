@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from conformance.files.originals import mark_as_part
 from conformance.graphs.cell_clamps import clamped
 from conformance.graphs.nodes import INPUT_NAMES, CellOrigin, in_node_order, set_origin
 from conformance.graphs.tflite.flatbuffer import integers
@@ -54,12 +55,16 @@ def _layer(node_for: _Node, sides: Sequence[_Side], lacking: dict[int, str], op:
         for at, role in enumerate(("initial_h", "initial_c")[: len(chosen[0].states)]):
             given[role] = _first_state(op, [side.states[at] for side in chosen])
         functions = ["Sigmoid", *[FUNCTIONS[function]] * 2] if node_for is _lstm else [FUNCTIONS[function]]
-        attributes = {"direction": direction, "activations": functions * len(chosen) if function != "TANH" else None}
+        attributes: dict[str, Any] = {
+            "direction": direction,
+            "activations": functions * len(chosen) if function != "TANH" else None,
+        }
+        attributes["name"] = op.owner.name_for(op.outputs[0])
         node = node_for(op, chosen, {role: name for role, name in given.items() if name}, attributes)
-        node.name = op.owner.name_for(op.outputs[0])
         node.output.extend(map(graph.fresh, ("Y", "Y_h", "Y_c")[: 1 + len(chosen[0].states)]))
         if node.op_type == "LSTM":
             set_origin(node, CellOrigin(node.name, "node", 0, "ifgo", True))
+        mark_as_part(node)
         graph.nodes.append(clamped(graph, node, limit) if limit > 0 else node)
         Y, *finals = node.output
         for at, side in enumerate(chosen):
@@ -122,7 +127,8 @@ def _lstm(op: Operation, sides: Sequence[_Side], given: dict[str, str], attribut
 
     parameters = []
     for role, first in (("W", _W), ("R", _R)):
-        given[role] = graph.constant(joined(first, _AS_ONNX_GATES, lambda at, _: op.known(at)).swapaxes(1, 2))
+        codes = joined(first, _AS_ONNX_GATES, lambda at, _: op.known(at)).swapaxes(1, 2)
+        given[role] = graph.constant(codes, op.owner.whole.unique(f"{attributes['name']}/{role}"))
         steps = joined(first, _AS_ONNX_GATES, scales)
         parameters += [graph.constant(steps), graph.constant(np.zeros(steps.shape, np.int8))]
     inputs = [*in_node_order(INPUT_NAMES, given, len(INPUT_NAMES)), *parameters]

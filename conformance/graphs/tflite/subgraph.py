@@ -28,6 +28,7 @@ class Translation:
     variables: dict[str, str] = field(default_factory=dict)  # the latest value of each, by its index or its own name
     states: dict[str, onnx.ValueInfoProto] = field(default_factory=dict)  # the variables that a call changes, as inputs
     names: set[str] = field(default_factory=set)
+    has_float16: bool = False
 
     def unique(self, name: str) -> str:
         stem, number = name, 1
@@ -48,19 +49,24 @@ class Subgraph:
 
     def translated(self, arguments: Sequence[str]) -> list[str]:
         """Write the nodes, and return the outputs."""
+        self._require_float([*integers(self.table.inputs), *integers(self.table.outputs)])
         self.values |= zip(integers(self.table.inputs), arguments, strict=True)
         for operator in self.table.operators or ():
             self.file.budget.count_entry()
             operation = Operation(self, operator)
-            for tensor in (self.table.tensors[index] for index in operation.outputs):
-                if scales_of(tensor) is not None and self.file.dtype_of(tensor).kind in "iu":
-                    raise InputError(
-                        "its activations are quantised to integers, and only float and dynamic-range models are "
-                        "supported; convert it without a representative dataset"
-                    )
+            if operation.kind != "GATHER":  # an int8 embedding is looked up before it is dequantised
+                self._require_float(operation.outputs)
             made = self.whole.rules[operation.kind](operation)
             self.values |= zip(operation.outputs, [made] if isinstance(made, str) else made, strict=True)
         return [self.value(index) for index in integers(self.table.outputs)]
+
+    def _require_float(self, indices: Sequence[int]) -> None:
+        for tensor in (self.table.tensors[index] for index in indices):
+            if scales_of(tensor) is not None and self.file.dtype_of(tensor).kind in "iu":
+                raise InputError(
+                    "its activations are quantised to integers, and only float and dynamic-range models are "
+                    "supported; convert it without a representative dataset"
+                )
 
     def constant(self, index: int) -> Array | None:
         return self.folded[index] if index in self.folded else self.file.stored(self.table.tensors[index])

@@ -67,7 +67,7 @@ def _translated(whole: Translation) -> onnx.ModelProto:
     model.ir_version = max(model.ir_version, 10)  # from which nodes carry metadata
     for domain in {node.domain for node in all_nodes(model.graph)} - {""}:
         model.opset_import.add(domain=domain, version=1)
-    attach(model, Original(whole.file.data, tensors, keeps_state=bool(whole.states)))
+    attach(model, Original(whole.file.data, tensors, bool(whole.states), whole.has_float16))
     return model
 
 

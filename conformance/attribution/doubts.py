@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from conformance.wording import listed
 
-UNTESTED = ("untested-W", "untested-R")  # the names of `same_with_other_weights`
+UNTESTED = ("untested-W", "untested-R", "untested-state")  # the doubts that other inputs would settle
 AMPLIFIED = "amplified-rounding"
 SAVE_MORE = (
     "Save the recurrent layer's own output (Y) at every step, and add it to --outputs: each step can then be "
@@ -186,6 +186,19 @@ def same_with_other_weights(tensor: str, nodes: Sequence[str]) -> Doubt:
         f"These data could not show a fault: with {change} in {_quoted(nodes)}, the outputs would be the same. "
         f"{advice}. Best of all, save the recurrent layer's own output (Y).",
     )
+
+
+def same_without_a_state(nodes: Sequence[str]) -> Doubt:
+    return Doubt(
+        "untested-state",
+        f"These data could not show a fault: if {_quoted(nodes)} forgot its state after every token, the outputs would "
+        "be the same. Use several tokens that are not zero, or start from a state that is not zero.",
+    )
+
+
+ZERO_INPUTS = Doubt(
+    "untested-W", "These data could not show a fault in the first weights, as every input is zero. Use real inputs."
+)
 
 
 # ---- Differences that may be no fault

@@ -1,7 +1,7 @@
 """The evidence on a user's data. A catalogue case may test one thing only, but these have to be able to fail."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.trial import Trial
 from conformance.attribution.weighing.support import switches_the_layers_off
-from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls
+from conformance.causes.effects import REMEMBERED_LAYERS, EditCalls, EditParts
 from conformance.errors import ConformanceError, InputError
 from conformance.reference.arithmetic import Jitter
 from conformance.reference.comparison import Expected, Limits, compare, errors
 from conformance.reference.layer import WEIGHT_NAMES, Layer
 from conformance.reference.program import LayerCall
 from conformance.reference.tolerance import magnitude
+from conformance.reference.variation import Variation
 
 _FIRST_STEPS = 3  # of a lone layer: nearly always enough to show that W and R matter
 _TOO_FEW_DIGITS = 0.05  # of an output's size: a last digit that is larger hides real faults
@@ -157,6 +158,22 @@ def _could_not_fail(declared: Trial, found: Evidence) -> list[Doubt]:
         nodes = [node for node, layer in layers.items() if getattr(layer, tensor).any()]
         if untested := [node for node in nodes if not _matters(declared, limits, node, tensor)]:
             reasons.append(doubts.same_with_other_weights(tensor, untested))
+    return reasons + _untested_states(declared, limits)
+
+
+def _untested_states(declared: Trial, limits: Limits) -> list[Doubt]:
+    """Return a doubt for each kind of operator whose nodes would give the same outputs with no memory at all."""
+    by_kind: dict[type, list[str]] = {}
+    for node, (_, operator, rows, _) in declared.problem.parts.operators.items():
+        if all(operator.shapes(rows)[0]):
+            by_kind.setdefault(type(operator), []).append(node)
+    reasons = []
+    for nodes in by_kind.values():
+        forgetful = partial(Variation, conventions={node: {"chunk": 1, "ignores_past": True} for node in nodes})
+        if compare(
+            declared.problem.with_edit(EditParts(forgetful)).evaluate({}), Expected(declared.outputs, limits)
+        ).passes:
+            reasons.append(doubts.same_without_a_state(nodes))
     return reasons
 
 

@@ -19,6 +19,7 @@ from conformance.reference.forward import run
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import LayerCall, Program, drive, evaluate, single
 from conformance.reference.tolerance import PRECISIONS, Precision, Tolerances, magnitude
+from conformance.reference.variation import Parts, Variation, in_force
 from conformance.reference.work import count, loop_work, member_work
 
 _WORK_OF_A_CALL = 25  # for handing it from the program to the reference, and its reply back
@@ -42,6 +43,9 @@ class Problem:
     limits: Limits | None = None  # for outputs that do not come from the reference, whose gains it cannot measure
     noise: Noise | None = None  # what a quantised model's own rounding should do to the outputs
     made_from: "tuple[Problem, DeviceArithmetic] | None" = None  # for a problem on a device
+    _parts: Parts = field(default_factory=Parts, init=False)
+    ready_edits: dict[object, Change | None] = field(default_factory=dict, init=False)  # kept for `search.edits`
+    glimpses: dict[object, Array] = field(default_factory=dict, init=False)  # and so are these
 
     def __post_init__(self) -> None:
         as_float = {name: np.asarray(tensor, dtype=np.float64) for name, tensor in self.observed.items()}
@@ -99,7 +103,7 @@ class Problem:
         """Return a changed copy of `problem` with this one's costs and labels, which take a pass to find."""
         copy = replace(problem, **fields)
         vars(copy).update(
-            {name: getattr(self, name) for name in ("outside_cost", "batched_cost", "pass_cost", "labels")}
+            {name: getattr(self, name) for name in ("outside_cost", "batched_cost", "pass_cost", "labels", "parts")}
         )
         return copy
 
@@ -136,7 +140,15 @@ class Problem:
             replies.append(run(call.layer, call.feed))
             return replies[-1]
 
-        return calls, replies, drive(self.program(), record)
+        with in_force(Variation(parts=None if "parts" in vars(self) else self._parts)):
+            return calls, replies, drive(self.program(), record)
+
+    @cached_property
+    def parts(self) -> Parts:
+        """The program's stored tensors and other recurrent operators, as declared."""
+        if self.call is None:
+            _ = self._plain_pass
+        return self._parts
 
     @cached_property
     def observed_states(self) -> Array | None:
@@ -175,14 +187,15 @@ class Problem:
         """The work of one run of the program, outside its recurrent layers."""
         if self.call is not None:
             return 0.0
-        rounds = max(Counter(call.node for call in self.calls).values(), default=1)  # of a loop
+        rounds = max(Counter(call.node for call in self.calls).values(), default=self.parts.runs or 1)  # of a loop
         return self.overhead * rounds + _WORK_OF_A_CALL * len(self.calls)
 
     @cached_property
     def batched_cost(self) -> float:
         """The work for one hypothesis among many."""
         layers = (layer.directions * member_work(layer, feed.steps * feed.batch) for _, layer, feed in self.calls)
-        return self.outside_cost + sum(layers)
+        operators = (call.operator.work(call.rows) for call in self.parts.operators.values())
+        return self.outside_cost + sum(layers) + max(self.parts.runs, 1) * sum(operators)
 
     @cached_property
     def pass_cost(self) -> float:

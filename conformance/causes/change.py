@@ -7,11 +7,15 @@ from typing import Any, Literal
 from conformance.causes.cause import OTHERWISE, Cause
 from conformance.causes.effects import Edit, EditLayers, Observed
 from conformance.reference.convention import AS_DECLARED, PARTS, Conventions, Settings
+from conformance.reference.layer import Array
 
 # Rarities. Each step makes a change e times less likely.
 LIKELIEST = 0.4  # an edit that is offered only where it is the plainest way to say it
 COMMON, OCCASIONAL, RARE = 1.0, 2.0, 3.0
 RAREST = 6.0  # an edit that gives way to any setting that fits as well
+# Of two sets of changes that fit, the one with the lower `resort` is named.
+ANY_TENSOR = 1  # a change that is tried on every stored tensor
+FREE_FIT = 2  # and one whose many numbers are all fitted
 SIDES = ("forward", "backward")
 # Which inputs an output may depend on, once the change is made: those of its row up to its step, all of its row's, or
 # any. The less a change reaches, the less of the data it takes to rule it out.
@@ -31,6 +35,15 @@ class Constant:
     change_at: Callable[[float], "Change"] = field(compare=False)
     plain_values: Callable[[float], list[float]] = field(default=_few_decimals, compare=False)  # the plainest first
     starts: tuple[float, ...] = ()  # further values, from the best of which a fit begins
+
+
+@dataclass(frozen=True, eq=False)
+class Unknowns:
+    """The numbers of an edit, which the search fits to the data before it tries the edit."""
+
+    start: Array  # with these, the edit does nothing
+    change_at: Callable[[Array], "Change"]
+    is_listed: Callable[[Array], bool] = lambda _: False  # whether they give an edit that has a name of its own
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,8 @@ class Change:
     mimics: str = ""  # the kind of setting that some data cannot tell the effect from
     decided_by: str = ""  # the data that can
     constant: Constant | None = None
+    unknowns: Unknowns | None = None
+    resort: int = 0  # ANY_TENSOR or FREE_FIT, for an edit that gives way to every plainer change
     topic: str = ""  # begins the name, in place of the kind
 
     @property

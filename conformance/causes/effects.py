@@ -1,11 +1,12 @@
 """What a cause does, where no setting of one layer's convention can say it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from conformance.reference.layer import Layer, Tensors
 from conformance.reference.program import LayerCall, Program, Run
+from conformance.reference.variation import OperatorCall, Variation, in_force
 
 REMEMBERED_LAYERS = 64
 Answer = Callable[[LayerCall], Run]  # yields the calls that are really made, and returns the reply
@@ -63,12 +64,37 @@ class EditOutputs:
         return run
 
 
+@dataclass(frozen=True, eq=False)
+class EditParts:
+    """The program runs with other stored tensors, or its other recurrent operators under another convention."""
+
+    variation: Callable[[], Variation]  # is not made until the edit is tried, as most never are
+    calls: Sequence[OperatorCall] = ()  # of the operators that it changes, for a repair
+
+    def applied(self, program: Program) -> Program:
+        variation = self.variation()
+
+        def run() -> Run:
+            # Several runs may take turns, so it is in force only while this one has its turn.
+            inner, reply = program(), None
+            while True:
+                try:
+                    with in_force(variation):
+                        call = next(inner) if reply is None else inner.send(reply)
+                except StopIteration as end:
+                    outputs: Tensors = end.value
+                    return outputs
+                reply = yield call
+
+        return run
+
+
 @dataclass(frozen=True)
 class Observed:
     """The effect of a cause that is seen directly, in a graph or a runtime's memory, and not reproduced."""
 
 
-Edit = EditProgram | EditCalls | EditOutputs
+Edit = EditProgram | EditCalls | EditOutputs | EditParts
 
 
 def answering(start: Callable[[], Answer]) -> EditProgram:

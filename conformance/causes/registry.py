@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from conformance.causes.change import Change, conventions_for
 from conformance.reference.layer import Feed, Layer, Tensors
 from conformance.reference.program import LayerCall, Program, evaluate
+from conformance.reference.variation import Parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Situation:
     layout: int = 0  # of the ONNX node; the calls and outputs are time first all the same
     supposed: Sequence[Change] = ()  # the changes that are made already. The program has their edits
     named: Sequence[Change] = ()  # an explanation that was found, whose twins are wanted
+    parts: Parts = field(default_factory=Parts)  # its other operators, and its stored tensors if those are in question
 
     def evaluate(self, program: Program) -> Tensors:
         """Return the outputs of a program that is like this one, with the supposed settings."""

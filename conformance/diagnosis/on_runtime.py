@@ -27,6 +27,8 @@ from conformance.errors import RefusedError
 from conformance.execution.observing import Refusal
 from conformance.execution.pool import Crash
 from conformance.graphs.interpreting.interpreter import Interpreter
+from conformance.graphs.state_operators import state_operators
+from conformance.graphs.structure import quantized_recurrence
 from conformance.reference.comparison import Expected, Malformed, compare
 from conformance.reference.layer import Tensors, time_first
 from conformance.reference.program import evaluate
@@ -64,16 +66,16 @@ def examine_on_runtime(
         else:
             notes.append(f'"{cut.call.node}" does not run by itself, so it is checked only within the model.')
     if not any(part.explanations for part in parts):
-        budget = 1.0 if graph.lifted.cells else _WHOLE_BUDGET
+        budget = 1.0 if graph.lifted.cells or not graph.nodes else _WHOLE_BUDGET
         overall = over_all_calls(
             whole, partial(of_outputs, graph, inputs, partial(_of_model, graph, inputs, budget, evaluators))
         )
         parts = _with_the_whole(parts, overall, every_node_ran=len(parts) >= max(1, len(reached)))
     found = without_idle_R(combined(parts), graph).noting(*notes, *evaluators.notes)
-    if not reached and found.agrees:
+    if not reached and found.agrees and (graph.nodes or quantized_recurrence(graph.model)):
         found = found.doubting(doubts.not_checked("The outputs agree with float64 all the same."))
-    cells = len(reached) - len(cuts)
-    ran = counted(len(reached), "recurrent layer" if cells else "recurrent node")
+    cells, count = len(reached) - len(cuts), len(reached) + len(state_operators(graph.model))
+    ran = counted(count, "recurrent layer" if cells else "recurrent node") if count else "The model"
     note = f"{ran} ran on {runner}, {cells} as primitive operators." if cells else Detail(f"{ran} ran on {runner}.")
     return placed(found, whole.seen, runner, note)
 

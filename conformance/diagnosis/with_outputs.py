@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 
 from conformance.attribution import doubts
+from conformance.attribution.describing.locate import first_divergence
 from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.notes import Advice
+from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import (
     Arrangement,
@@ -31,7 +33,9 @@ from conformance.diagnosis.locating.wrong_shape import as_another_tensor
 from conformance.errors import ConformanceError, InputError
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.nodes import is_recurrent
+from conformance.graphs.state_operators import state_operators
 from conformance.graphs.structure import quantized_recurrence
+from conformance.graphs.walking import needed_nodes
 from conformance.reference.convention import Call, Convention
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.program import Program, evaluate
@@ -132,7 +136,31 @@ def _judged(
         return case, combined(parts)
     case, result = judge_best(cases_for(case, choices))
     result = result.allowing(is_empty_row_at_zero)
+    if not graph.nodes and not any(np.any(array) for array in inputs.arrays.values()):
+        result = result.doubting(doubts.ZERO_INPUTS)
+    if not result.is_reproduced:
+        result = _at_the_first_wrong_value(result, graph, case)
     return case, _placed(without_idle_R(result, graph), graph, case)
+
+
+def _at_the_first_wrong_value(found: Evidence, graph: Interpreter, case: ObservedProgram) -> Evidence:
+    """Place the difference at the first wrong value in the graph's order, if values inside it were saved too."""
+    model, problem = graph.lifted.original, case.problem
+    makers = {name: node for node in needed_nodes(model.graph, problem.observed) for name in node.output}
+    saved = [name for name in makers if name in problem.observed]
+    is_at_a_layer = found.place is not None and found.place.node is not None
+    if is_at_a_layer or {value.name for value in model.graph.output}.issuperset(saved):
+        return found
+    declared = Trial(problem)
+    place = first_divergence({name: problem.observed[name] for name in saved}, declared.outputs, declared.limits())
+    if place is None:
+        return found
+    before = {name for node in needed_nodes(model.graph, [place.output]) for name in node.output}
+    right, maker = [name for name in saved if name in before and name != place.output], makers[place.output]
+    note = f'The first wrong value is "{place.output}", from the {maker.op_type} node "{maker.name or place.output}".'
+    if right:
+        note += f' The fault lies between it and "{right[-1]}", which is right.'
+    return replace(found, place=place, notes=(note, *found.notes))
 
 
 def without_idle_R(found: Evidence, graph: Interpreter) -> Evidence:
@@ -202,9 +230,9 @@ def not_analysed(graph: Interpreter) -> list[str]:
         "and cannot be analysed; diagnose the floating-point model that it came from."
         for node in quantized_recurrence(graph.model)
     ]
-    notes += [f"{other} No cause can be named in it." for other in graph.lifted.others]
-    if not graph.nodes and not notes:
-        notes.append("The model has no RNN, GRU or LSTM, either as a node or in primitive operators.")
+    notes += [f"{other} Only faults in its stored tensors can be named." for other in graph.lifted.others]
+    if not graph.nodes and not state_operators(graph.model) and not notes:
+        notes.append("The model has no RNN, GRU or LSTM, so only faults in its stored tensors can be named.")
     return notes
 
 
@@ -219,13 +247,32 @@ def _placed(result: Evidence, graph: Interpreter, case: ObservedProgram) -> Evid
     notes, where = not_analysed(graph), result.place
     reached = [step for step in graph.steps.values() if step.given]
     if not result.is_reproduced and where is not None:
-        if not reached or (where.node is None and where.output not in graph.downstream):
+        if not graph.nodes:
+            notes += _values_to_save(graph, case)
+        elif not reached or (where.node is None and where.output not in graph.downstream):
             if not notes:
                 notes.append(f"The difference arises outside the recurrent nodes: {where.output} depends on none.")
             result = replace(result, notes=(), doubts=tuple(doubt for doubt in result.doubts if not doubt.excuses))
         elif not result.is_outside and not result.is_understood:
             notes += _other_places(graph, case, shown=where.node is not None)
     return result.noting(*notes, *not_reached(graph))
+
+
+def _values_to_save(graph: Interpreter, case: ObservedProgram) -> list[str]:
+    """Return the advice to save values from inside a model that has no RNN, GRU or LSTM."""
+    nodes = [
+        node
+        for node in graph.operators
+        if node.op_type in ("Conv", "Gemm", "MatMul") and graph.tensors.keys() & node.input
+    ]
+    top = {name for node in graph.lifted.original.graph.node for name in node.output}
+    names = [node.output[0] for node in (*state_operators(graph.model).values(), *nodes)]
+    wanted = [f'"{name}"' for name in names if name in top and name not in case.observed.arrays]
+    advice = (
+        f"To find where it starts, save values from inside your code too, such as {listed(wanted, 3)}, and add them to "
+        "--outputs under the graph's names."
+    )
+    return [Advice(advice)] if wanted else []
 
 
 def _other_places(graph: Interpreter, case: ObservedProgram, shown: bool) -> list[str]:

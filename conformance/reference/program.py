@@ -13,6 +13,7 @@ from conformance.reference.arithmetic import EXACT, Arithmetic
 from conformance.reference.convention import AS_DECLARED, Conventions
 from conformance.reference.forward import run
 from conformance.reference.layer import Array, Feed, Layer, Tensors
+from conformance.reference.variation import Variation, in_force
 
 
 class LayerCall(NamedTuple):
@@ -50,9 +51,12 @@ def evaluate(
 ) -> Tensors:
     """Return a program's outputs. Nodes that `conventions` does not name are computed as declared."""
     chosen = conventions or {}
-    return drive(
-        program(), lambda call: run(call.layer, call.feed, chosen.get(call.node, AS_DECLARED), arithmetic=arithmetic)
-    )
+
+    def compute(call: LayerCall) -> Tensors:
+        return run(call.layer, call.feed, chosen.get(call.node, AS_DECLARED), arithmetic=arithmetic)
+
+    with in_force(Variation(arithmetic=arithmetic)):
+        return drive(program(), compute)
 
 
 def single(call: LayerCall) -> Run:

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from conformance.attribution.evidence import Evidence
 from conformance.causes import Change, conventions_for
+from conformance.causes.effects import EditParts
 from conformance.errors import ConformanceError, NotExpressibleError
 from conformance.graphs.building.builder import GraphBuilder
 from conformance.graphs.constants import stored_tensors
@@ -24,6 +25,7 @@ from conformance.reference.program import LayerCall
 from conformance.repair.cells import with_stored_weights_changed
 from conformance.repair.lowering import lower
 from conformance.repair.node import NodeRepair
+from conformance.repair.parts import with_parts_edited
 from conformance.repair.rewritten_weights import recipes, weights_under
 
 # Says how the repaired model was checked, or raises ConformanceError with what is wrong with it.
@@ -73,6 +75,9 @@ def rewritten(
     _rewrite_all(fixed, calls, conventions)
     if of_cells:
         lower(fixed)
+    for change in changes:
+        if isinstance(change.effect, EditParts):
+            fixed = with_parts_edited(fixed, change.effect)
     return fixed
 
 

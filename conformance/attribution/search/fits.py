@@ -10,6 +10,7 @@ from conformance.attribution.limits import current_limits
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.floats import coarser_floats
 from conformance.attribution.search.beam import Beam, Beams
+from conformance.attribution.search.edits import ready
 from conformance.attribution.trial import Trial, trial_if_possible
 from conformance.attribution.weighing.chaos import holds_until_chaos
 from conformance.attribution.weighing.support import MANY_VALUES
@@ -18,6 +19,7 @@ from conformance.causes.change import Changes, edits_among, is_whole, settings_a
 from conformance.reference.comparison import Expected, compare
 from conformance.reference.devices.arithmetic import NO_DEVICE, DeviceArithmetic
 from conformance.reference.layer import Array
+from conformance.reference.variation import Parts
 
 _RIVALS_WORK = 2e6  # beyond any budget, and as much again for their trials
 _FITS_WITH_RIVALS = 3  # the likeliest fits whose changes are replaced in turn; further ones are their twins
@@ -53,13 +55,17 @@ class Fit:
         return trial.fits() if self.floats is None else trial.has_shapes and coarser_floats(trial) == self.floats
 
 
-def offered_edits(trial: Trial, named: Changes = ()) -> Changes:
-    """Return the changes that the error of a trial suggests. `named` is an explanation whose twins are wanted."""
+def offered_edits(trial: Trial, named: Changes = (), with_tensors: bool = False) -> Changes:
+    """Return the changes that the error of a trial suggests. `named` is an explanation whose twins are wanted.
+
+    Those to any stored tensor are so many that they have to be asked for.
+    """
     problem = trial.problem
     wrong = compare(problem.observed, Expected(trial.outputs, trial.limits())).wrong
     exact = problem.off_device
+    parts = exact.parts if with_tensors else Parts(operators=exact.parts.operators)
     situation = Situation(
-        exact.program, exact.calls, trial.outputs, problem.observed, wrong, problem.layout, trial.changes, named
+        exact.program, exact.calls, trial.outputs, problem.observed, wrong, problem.layout, trial.changes, named, parts
     )
     return tuple(edits_for(situation))
 
@@ -123,10 +129,15 @@ class Rivals:
         trial = trial_if_possible(self._problem, part)
         if trial is None:
             return
-        offered = offered_edits(trial, named=changes)
-        for edit in edits_among(offered):
-            if any(_could_stand_for(edit, change) for change in replaced):
-                yield (*edits, edit, *settings)
+        offered = offered_edits(trial, named=changes, with_tensors=any(change.resort for change in replaced))
+        for edit in self._rival_edits(edits_among(offered), replaced):
+            if current_limits().is_over():
+                self.were_all_tried = False
+                return
+            if rival := ready(self._problem, part, edit):
+                yield (*edits, rival, *settings)
+        if not self._problem.calls:
+            return
 
         beam = self._beams.of(self._problem, edits)
         parent = beam.space.hypothesis_of(settings)
@@ -139,6 +150,14 @@ class Rivals:
         like = settings_among(changes) if self._fit.is_rough and edits == edits_among(changes) else None
         for chosen in beam.near(affordable, like):
             yield (*edits, *chosen)
+
+    def _rival_edits(self, offered: Changes, replaced: list[Change]) -> list[Change]:
+        """Return the edits that could stand for these changes. Among stored tensors, the same kind comes first."""
+        kinds = {change.kind for change in replaced}
+        edits = [edit for edit in offered if any(_could_stand_for(edit, change) for change in replaced)]
+        if self._problem.values >= MANY_VALUES and kinds.isdisjoint(_NUMEROUS_KINDS):
+            edits = [edit for edit in edits if not edit.resort or edit.kind not in _NUMEROUS_KINDS]
+        return sorted(edits, key=lambda edit: (edit.resort, bool(edit.resort) and edit.kind not in kinds))
 
     def _stand_ins(self, beam: Beam, replaced: list[Change]) -> Array:
         """Return the numbers of the settings that could stand for these changes: their own families first."""
@@ -165,6 +184,8 @@ def _parts_of(changes: Changes) -> Iterator[Changes]:
 
 def _could_stand_for(rival: Change, change: Change) -> bool:
     """Return whether a rival counts. An edit and a setting compete only by `mimics`, or if the rival is no rarer."""
+    if rival.resort != change.resort:
+        return rival.resort < change.resort
     if (rival.effect is None) == (change.effect is None):
         return True
     return rival.mimics == change.kind or change.mimics == rival.kind or rival.rarity <= change.rarity
@@ -172,6 +193,8 @@ def _could_stand_for(rival: Change, change: Change) -> bool:
 
 def _without_other_names(trials: list[Trial]) -> list[Trial]:
     """Return the sets of settings or the sets with edits, whichever are likelier, or both if they are twins."""
+    least = min(map(_resorts, trials), default=0)
+    trials = [trial for trial in trials if _resorts(trial) == least]
     fewest = min((len(edits_among(trial.changes)) for trial in trials), default=0)
     plain = [trial for trial in trials if len(edits_among(trial.changes)) == fewest]
     edited = [trial for trial in trials if trial not in plain]
@@ -180,6 +203,10 @@ def _without_other_names(trials: list[Trial]) -> list[Trial]:
     if twins or not edited or _rarity(plain[0]) < _rarity(edited[0]):
         return plain + twins
     return edited
+
+
+def _resorts(trial: Trial) -> int:
+    return sum(change.resort for change in trial.changes)
 
 
 def _rarity(trial: Trial) -> float:

@@ -7,12 +7,14 @@ State. Every candidate that is proposed gets a *trial*: the reference runs with 
 *leaders* are the best candidate of each size, if it does clearly better than every smaller one. At first the model as
 declared is the only one.
 
-Loop. A leader can be extended in four ways:
+Loop. A leader can be extended in five ways:
 
 - by settings, of which there are thousands. A `Beam` scores them in batches, builds sets of up to four from those that
   score best, and proposes only what comes near or leads. Leaders with the same edits and device share one beam;
 - by a setting whose constant is fitted, such as a scale;
 - by one of the edits that its error suggests;
+- by a change to any stored tensor, once the single settings have been tried. The model as declared goes first, and
+  this way has a budget of its own;
 - by one more part of a device's arithmetic, such as 8-bit weights or a fast tanh.
 
 A *move* is one way to extend one leader, and goes on where it stopped. Each way has a fixed share of the work; that of
@@ -36,6 +38,7 @@ from conformance.attribution.rounding import devices
 from conformance.attribution.rounding.floats import coarser_floats
 from conformance.attribution.rounding.sweep import better_devices
 from conformance.attribution.search.beam import Beam, Beams
+from conformance.attribution.search.edits import ready
 from conformance.attribution.search.fits import Fit, offered_edits
 from conformance.attribution.search.leaders import AS_DECLARED, Candidate, Leaders
 from conformance.attribution.trial import Trial, trial_if_possible
@@ -52,6 +55,7 @@ _SHARES = {
     "arithmetic": 0.4,
     "constants": 0.3,
     "edits": 0.15,
+    "tensors": 0.5,
 }
 # What a way may try in vain to improve on a close leader, for a share of 1: so many sets, or so many passes. Where the
 # model is close as declared, it has no large fault, and sets of changes are the less likely.
@@ -131,6 +135,9 @@ class Search:
                 ("constants", leader): _Move("constants", self._with_constants(leader)),
                 ("edits", leader): _Move("edits", self._with_edits(leader)),
             }
+            has_had_its_turn = ("tensors", AS_DECLARED) in earlier and earlier["tensors", AS_DECLARED].is_done
+            if self.problem.parts.tensors and (leader == AS_DECLARED or has_had_its_turn):
+                moves["tensors", leader] = _Move("tensors", self._with_tensors(leader))
             if self.problem.noise is None and leader in followed:  # with noise, the arithmetic is known
                 moves["arithmetic", leader] = _Move("arithmetic", self._with_arithmetics(leader))
             shared = ("settings", edits_among(leader.changes), leader.device)
@@ -146,6 +153,13 @@ class Search:
     def _is_worth_it(self, move: _Move) -> bool:
         """Return whether a move gets another step, by the rules under "End" at the top of this module."""
         beam = self.beams.known(self.problem, ())
+        if move.way == "tensors":
+            is_due = self._moves["edits", AS_DECLARED].is_done and (
+                not self.problem.calls or self._has_tried_the_singles
+            )
+            return is_due and self._work["tensors"] < self.budget
+        if not self.problem.calls:  # there are no settings
+            return move.way == "edits" and (move.is_essential or self._work["edits"] < self.budget)
         if beam is None or not beam.has_tried_the_singles:
             return move.is_essential or move.way == "settings" or self._work.total() < self.budget
         if move.is_essential:
@@ -159,6 +173,11 @@ class Search:
         if is_in_vain and not current_limits().thorough and self.leaders.is_close(beam.usual_error):
             return False
         return self._work.total() < max(self.budget, self._work_at_the_record.total() + _AFTER_A_RECORD * self.budget)
+
+    @property
+    def _has_tried_the_singles(self) -> bool:
+        beam = self.beams.known(self.problem, ())
+        return beam is not None and beam.has_tried_the_singles
 
     # ---- The ways to extend a leader
 
@@ -190,9 +209,19 @@ class Search:
             offered = offered_edits(Trial(self._problems[leader.device], leader.changes))
         if suggested := settings_among(offered):
             yield from self._in_the_beam(leader, lambda beam, _: beam.with_each(settings, suggested))
-        for edit in edits_among(offered) if len(edits) < _MOST_EDITS else ():
-            if edit.name not in [earlier.name for earlier in edits]:
-                yield [Candidate((*edits, edit, *settings), leader.device)]
+        yield from self._with_each(leader, edits_among(offered))
+
+    def _with_tensors(self, leader: Candidate) -> Steps:
+        if len(edits_among(leader.changes)) < _MOST_EDITS:
+            offered = offered_edits(Trial(self._problems[leader.device], leader.changes), with_tensors=True)
+            yield from self._with_each(leader, tuple(edit for edit in offered if edit.resort))
+
+    def _with_each(self, leader: Candidate, offered: Changes) -> Steps:
+        edits, settings = edits_among(leader.changes), settings_among(leader.changes)
+        for edit in offered if len(edits) < _MOST_EDITS else ():
+            if not any(_excludes(earlier, edit) for earlier in edits):
+                change = ready(self.problem, leader.changes, edit)
+                yield [Candidate((*edits, change, *settings), leader.device)] if change else []
 
     def _with_arithmetics(self, leader: Candidate) -> Steps:
         if (trial := self._trial(leader.changes)) is not None:
@@ -262,3 +291,10 @@ class Search:
             trial = self._trial(changes) if device != NO_DEVICE else None
             if trial is not None and (on_device := devices.problem_with_noisy_activations(device, trial)):
                 yield Fit(on_device, [changes], device=device)
+
+
+def _excludes(one: Change, other: Change) -> bool:
+    """Return whether two edits never combine: they have one name, or they rewrite the same tensor."""
+    if one.resort and other.resort:
+        return not set(one.nodes).isdisjoint(other.nodes)
+    return one.name == other.name

@@ -16,18 +16,21 @@ from conformance.attribution.refitting import with_its_best_constant
 from conformance.attribution.rounding import devices
 from conformance.attribution.rounding.noise import rms
 from conformance.attribution.search.beam import Beams
-from conformance.attribution.search.fits import Fit, Rivals
-from conformance.attribution.trial import Trial
+from conformance.attribution.search.edits import ready
+from conformance.attribution.search.fits import Fit, Rivals, offered_edits
+from conformance.attribution.trial import Trial, trial_if_possible
 from conformance.attribution.weighing import support
 from conformance.attribution.weighing.chaos import mended
 from conformance.attribution.weighing.same_function import distinct_functions
 from conformance.causes.change import COMMON, Changes, edits_among, is_whole, settings_among
 from conformance.reference.devices.arithmetic import NO_DEVICE
 from conformance.reference.tolerance import PRECISIONS
+from conformance.reference.work import counted
 
 _MOST_LISTED = 5
 _FITS_CHECKED = 4  # for evidence; the further ones fit the same values
 _EDITS = 50  # about so many are offered, for the odds of one fitting by luck
+_TENSOR_EDITS = 2000
 _NEAR_MISS = 4  # times the best fit's error, from which another may be told from it
 _MOST_SHARPER = 20  # further changes that get a trial, beside a fit that could be better
 _CHEAP = 400  # the work for one hypothesis, below which trying them all costs less than asking whether to
@@ -85,6 +88,8 @@ def _sharper(fit: Fit, best: Trial, beams: Beams, budget: float) -> list[Trial]:
     with search_limits.whatever_the_time(
         search_limits.allowance(fit.problem.pass_cost)
     ):  # a pass must not depend on `--seconds`
+        if not fit.problem.calls:
+            return _sharper_by_an_edit(best, budget)
         proposed = beam.far_better(settings, decisive, budget, with_constants=fit.is_rough)
     sharper = []
     for changes in filter(is_whole, proposed[:_MOST_SHARPER]):
@@ -95,11 +100,25 @@ def _sharper(fit: Fit, best: Trial, beams: Beams, budget: float) -> list[Trial]:
     return sharper
 
 
+def _sharper_by_an_edit(best: Trial, budget: float) -> list[Trial]:
+    """The same for a program that has no settings."""
+    end, threshold = counted() + budget, 2 * support.evidence_threshold(_TENSOR_EDITS)
+    for edit in offered_edits(best, with_tensors=True):
+        if counted() >= end or current_limits().is_over():
+            break
+        change = ready(best.asked, best.changes, edit)
+        trial = change and trial_if_possible(best.asked, (*best.changes, change))
+        is_sharper = trial and trial.error < best.error / support.decisive_factor(best) and trial.fits()
+        if trial and is_sharper and support.log_evidence_over(trial, best) > threshold:
+            return [trial]
+    return []
+
+
 def _could_fit_better(trial: Trial) -> bool:
     problem, decisive = trial.problem, support.decisive_factor(trial)
     if trial.error < decisive * trial.floor:
         return False
-    if problem.batched_cost < _CHEAP or (problem.is_costly and problem.observed_states is not None):
+    if (problem.calls and problem.batched_cost < _CHEAP) or (problem.is_costly and problem.observed_states is not None):
         return True
     gain = max(float(np.max(gains)) for gains in trial.tolerances.gains.values())
     return trial.error >= decisive * problem.precision.unit * gain
@@ -108,6 +127,8 @@ def _could_fit_better(trial: Trial) -> bool:
 def _named(declared: Trial, fit: Fit, trials: list[Trial], beams: Beams) -> Evidence | None:
     """Return the evidence of equally small sets, or None if they could all have fitted by luck."""
     choices = len(beams.of(fit.problem).singles) if any(settings_among(t.changes) for t in trials) else _EDITS
+    if any(change.resort for trial in trials for change in trial.changes):
+        choices = max(choices, _TENSOR_EDITS)
     if not fit.is_chaotic:
         trials = _without_near_misses(trials, choices)
         if not any(_is_supported(fit, trial, choices) for trial in trials[:_FITS_CHECKED]):

@@ -49,14 +49,16 @@ def no_fit(search: Search) -> Evidence:
     hints += wrong_gate(declared)
     if not hints:
         hints = (_untestable(search) or [Advice(_SAME_NUMBERS)]) if is_far else _other_curves(search)
-    advice = [Advice(doubts.SAVE_MORE)] if problem.observed_states is None else []
+    advice = [Advice(doubts.SAVE_MORE)] if problem.calls and problem.observed_states is None else []
     return found.noting(*hints, *error_pattern(declared), *_what_was_tried(search), *advice)
 
 
 def _what_was_tried(search: Search) -> list[str]:
     beam = search.beams.of(search.problem)
     tried, sets = int(beam.first.is_scored(beam.singles).sum()), beam.first.sets_scored
-    if tried == len(beam.singles):
+    if not search.problem.calls:
+        words = f"Tried {len(search.problem.ready_edits):,} changes to the model's operators and stored tensors"
+    elif tried == len(beam.singles):
         words = f"Tried each of the {tried:,} known mistakes within a layer"
     else:
         words = f"Tried the {tried:,} likeliest of {len(beam.singles):,} known mistakes"
@@ -129,7 +131,7 @@ def _like_an_approximation(removed: float, what: str) -> str:
 def _untestable(search: Search) -> list[str]:
     """Return a note on the likeliest changes that make the model chaotic, and give outputs much like these."""
     problem, beam = search.problem, search.beams.of(search.problem)
-    if problem.observed_states is not None:
+    if problem.observed_states is not None or not problem.calls:
         return []
     singles = beam.first.score(beam.singles[beam.first.is_scored(beam.singles)])
     least = singles.rms.min(initial=inf)  # --seconds may have run out before any was scored

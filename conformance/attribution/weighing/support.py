@@ -47,6 +47,8 @@ def is_established(trial: Trial, without: Trial, choices: int, is_coarse: bool =
     shares, shares_without = _as_shares(trial.errors, trial), _as_shares(without.errors, trial)
     if not shares_without.max() >= factor * shares.max():
         return False
+    if trial.problem.made_from and trial.problem.noise is not None and shares_without.max() <= 1:
+        return False  # a device that was only guessed could have strayed as far without the change
     return not is_fitted or _holds_elsewhere(trial, without, factor)
 
 

@@ -13,6 +13,7 @@ from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
 from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Divergence
+from conformance.causes.stored_tensors import blank_tensors
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.quantised.rounding import SimulatedRounding
 from conformance.diagnosis.quantised.within_rounding import judged, noting_overflow
@@ -25,6 +26,7 @@ from conformance.reference.stream import Shown, Stream, largest_by_call
 from conformance.reference.tolerance import PRECISIONS
 
 _FEWEST_VALUES = 16  # in the calls that are searched, to rule out luck
+_VALUES_TO_FIT_ONE = 4  # further ones, for each value of a blank tensor: there may be a pair of those
 _FEWEST_CALLS = 8  # after the first wrong one
 
 
@@ -85,7 +87,9 @@ def _judge(logged: LoggedStream, budget: float) -> Evidence:
         return _with_blind_spots(examine(problem, budget), stream)
     call, last, place = wrong
     values = sum(problem.observed[name][0].size for name in stream.per_call)
-    length = 2 * call + max(_FEWEST_CALLS, -(-_FEWEST_VALUES // values))  # a second reset falls within it
+    fitted = max((tensor.values.size for tensor in blank_tensors(problem.parts.tensors.values())), default=0)
+    needed = _FEWEST_VALUES + _VALUES_TO_FIT_ONE * fitted
+    length = 2 * call + max(_FEWEST_CALLS, -(-needed // values))  # a second reset falls within it
     if last < len(stream.calls) - _FEWEST_CALLS and call == 0:
         length = max(length, 2 * last)  # an error that dies out says much about its cause
     found = None

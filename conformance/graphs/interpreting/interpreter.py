@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 from operator import is_
 from typing import Any
 
@@ -16,6 +16,7 @@ from conformance.graphs.interpreting.control_flow import CONTROL_FLOW, Walk
 from conformance.graphs.interpreting.decisions import Decisions, is_data
 from conformance.graphs.interpreting.node_evaluation import FirstRun, Values, by_first_that_can, with_floats_as
 from conformance.graphs.interpreting.other_weights import rounded_weights
+from conformance.graphs.interpreting.parts import Normalisers, tensors_of
 from conformance.graphs.interpreting.segments import RunSettings, Segment
 from conformance.graphs.nodes import (
     INPUT_NAMES,
@@ -28,11 +29,13 @@ from conformance.graphs.nodes import (
     read_layer,
 )
 from conformance.graphs.recognition.lifting import Lifted, lift
+from conformance.graphs.state_operators import is_state_operator
 from conformance.graphs.structure import FLOAT_TYPES, declared_dtype, float_types, labelled, labels_of
 from conformance.graphs.walking import needed_nodes, operands
 from conformance.reference.devices.arithmetic import DeviceArithmetic
 from conformance.reference.layer import WEIGHT_NAMES, Array, Tensors, batch_first
 from conformance.reference.program import LayerCall, Program, Run, evaluate
+from conformance.reference.variation import StoredTensor, current
 
 _RUN_MICROSECONDS = 30  # of the interpreter itself
 
@@ -76,6 +79,8 @@ class Interpreter:
             self.evaluators,
             rounded=decisions.independent_of(data & self.downstream),
             as_declared=decisions.independent_of(data),
+            shows_rounding=not self.nodes,
+            normalisers=Normalisers(model.graph),
         )
         self.segments: list[Segment] = []
         self.operators: list[onnx.NodeProto] = []  # the ordinary ones that depend on an input
@@ -92,6 +97,12 @@ class Interpreter:
     def overhead(self) -> float:
         """Microseconds, roughly, that a rerun spends outside the recurrent nodes. Known after the first run."""
         return _RUN_MICROSECONDS + sum(segment.cost for segment in self.segments)
+
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        """The stored tensors that the wanted values are computed with, outside the RNN, GRU and LSTM nodes."""
+        left_out = {*self.varying, *self.settings.as_declared}
+        return tensors_of(self.model.graph, needed_nodes(self.model.graph, self.wanted), self._plan.constants, left_out)
 
     def program(self, inputs: Tensors) -> Program:
         return _GraphProgram(self, self._plan, inputs)
@@ -111,7 +122,13 @@ class _GraphProgram:
     inputs: Tensors
 
     def __call__(self) -> Run:
-        return dict(zip(self.owner.wanted, (yield from self.plan.run(self.inputs, ())), strict=True))
+        outputs = yield from self.plan.run(self.inputs, ())
+        if (parts := current().parts) is not None:
+            if not parts.runs:
+                parts.tensors |= self.owner.tensors
+                parts.splits |= self.owner.settings.splits.sizes()
+            parts.runs += 1
+        return dict(zip(self.owner.wanted, outputs, strict=True))
 
     def stored_by(self, device: DeviceArithmetic) -> Program:
         """Return the program with the top graph's other weights rounded as the device holds them."""
@@ -178,11 +195,14 @@ class _Plan:
         # Each ordinary node runs as early as it can, and apart from the constant ones, so that little is repeated.
         stages: dict[tuple[int, _Source], list[onnx.NodeProto]] = {}
         cuts_before: dict[str, int] = {}
-        cuts: list[_Step] = []
+        cuts: list[_Step | Segment] = []
         for node in nodes:
             needs, made = operands(node), [name for name in node.output if name]
             if holds_recurrence(node):
                 cuts.append(self._step(node))
+                at, source = len(cuts), _Source.RECURRENCE
+            elif is_state_operator(node):  # a segment of its own, so that what comes before it is not computed again
+                cuts.append(self._segment([node], set(made), _Source.RECURRENCE))
                 at, source = len(cuts), _Source.RECURRENCE
             else:
                 at, source = max((cuts_before.get(name, 0) for name in needs), default=0), self._source_of(needs)
@@ -196,7 +216,8 @@ class _Plan:
                 owner.downstream.update(made)
         self._steps: list[Segment | _Step] = []
         last_use = {name: stage for stage in sorted(stages) for node in stages[stage] for name in operands(node)}
-        cut_needs = {name for node in nodes if holds_recurrence(node) for name in operands(node)}
+        cut_nodes = [node for node in nodes if holds_recurrence(node) or is_state_operator(node)]
+        cut_needs = {name for node in cut_nodes for name in operands(node)}
         for at in range(len(cuts) + 1):
             if at:
                 self._steps.append(cuts[at - 1])
@@ -244,6 +265,7 @@ class _Plan:
     def run(self, outer: Values, arguments: Sequence[Any]) -> Walk:
         # A fed value replaces the top graph's initializer, but a subgraph's own hides an outer value.
         values = self.constants | outer if self._is_top else outer | self.constants
+        values.update({name: stored for name, stored in current().stored.items() if name in self.constants})
         values.update(zip(self._inputs, arguments, strict=False))
         try:
             for step in self._steps:

@@ -1,0 +1,1 @@
+"""Recurrent operators other than RNN, GRU and LSTM, in float64."""

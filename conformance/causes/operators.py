@@ -38,7 +38,10 @@ class _Mistake:
 
 @edit
 def in_operators(situation: Situation) -> Iterator[Change]:
-    """Yield each mistake at each node, and at all the nodes that it could befall."""
+    """Yield each mistake at each node, and at all the nodes that it could befall.
+
+    Mistakes that only a final state can tell apart have one name, and the first of them that fits is reported.
+    """
     by_summary: dict[tuple[object, ...], list[tuple[OperatorCall, _Mistake]]] = {}
     for call in situation.parts.operators.values():
         mistakes = _in_attention(call) if isinstance(call.operator, LinearAttention) else _in_convolution(call)
@@ -88,7 +91,7 @@ def _with_the_state(call: OperatorCall, situation: Situation) -> Iterator[_Mista
     if has_past:
         summary = "The initial state is ignored, and zeros are used."
         yield _Mistake("state.ignored", summary, "Start from the state that is given.", {"ignores_past": True}, COMMON)
-        yield _Mistake("state.transposed.past", "The initial state is read transposed.", remedy, past, COMMON)
+        yield _Mistake("state.transposed", "The initial state is read transposed.", remedy, past, COMMON)
     yield _Mistake("state.transposed.present", "The final state is written transposed.", remedy, present)
     if has_past:
         yield _Mistake("state.transposed", "The state is read and written transposed.", remedy, past | present, COMMON)
@@ -293,7 +296,7 @@ def _in_convolution(call: OperatorCall) -> Iterator[_Mistake]:
     past, present = {"reverses_past": True}, {"reverses_present": True}
     yield _Mistake("state.history-reversed.present", "The history is written newest first.", remedy, present, RARE)
     if rows.past is not None and rows.past.any():
-        yield _Mistake("state.history-reversed.past", "The history is read newest first.", remedy, past)
+        yield _Mistake("state.history-reversed", "The history is read newest first.", remedy, past)
         yield _Mistake(
             "state.history-reversed", "The history is read and written newest first.", remedy, past | present
         )

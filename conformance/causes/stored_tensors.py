@@ -41,6 +41,7 @@ def _replacing(group: Group, new_values: Callable[[], Iterable[Array]]) -> EditP
         stored: Tensors = {}
         for tensor, values in zip(group, new_values(), strict=True):
             stored |= dict.fromkeys((tensor.name, *tensor.copies), values)
+            stored |= dict.fromkeys(tensor.complements, 1 - values)
         return Variation(stored)
 
     return EditParts(variation)

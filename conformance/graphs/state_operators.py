@@ -71,6 +71,7 @@ def _gated_delta_net(given: Tensors, attributes: Attributes, outputs: int, call:
     operator = LinearAttention(
         scale=attributes.get("scale") or key_size**-0.5,
         normalised=("query", "key") if attributes.get("qk_l2_norm") else (),
+        epsilon=1e-6 if attributes.get("gate_activation") in ("sigmoid", "kda") else 1e-12,  # as onnxruntime has it
         rate="sigmoid" if attributes.get("beta_activation") == "sigmoid" else "itself",
         transposes_past=True,
         transposes_present=True,

@@ -25,6 +25,7 @@ class StoredTensor(NamedTuple):
     role: Role
     user: str = ""  # the first node that takes it
     copies: tuple[str, ...] = ()  # further names of the same constant, as an unrolled cell has one in each step
+    complements: tuple[str, ...] = ()  # those of 1 minus it, which an exporter has computed from it
 
 
 class OperatorCall(NamedTuple):

@@ -56,7 +56,7 @@ class _Rewriter:
         self._epsilon = 0.0
 
     def rewrite(self, fields: Mapping[str, Any]) -> None:
-        self._epsilon = fields.get("epsilon", 1e-12)
+        self._epsilon = fields.get("epsilon", vars(self._call.operator).get("epsilon", 0.0))
         for name, value in fields.items():
             if name != "epsilon":
                 getattr(self, f"_{name}")(value)

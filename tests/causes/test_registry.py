@@ -35,7 +35,13 @@ def planted(problem, change):
     return replace(problem, observed={name: outputs[name].astype(np.float32) for name in problem.observed})
 
 
-@pytest.mark.parametrize("declare", registry().edits, ids=lambda declare: declare.__name__)
+# Those of other operators and of stored tensors have ports of their own, in tests/operators and tests/diagnosis.
+OF_LAYERS = [
+    declare for declare in registry().edits if ".program." in declare.__module__ or ".layer." in declare.__module__
+]
+
+
+@pytest.mark.parametrize("declare", OF_LAYERS, ids=lambda declare: declare.__name__)
 def test_each_edit_is_named_and_its_repair_is_refused_with_the_reason(declare):
     changes = offered(declare)
     assert changes, "add a specimen that this declaration applies to"

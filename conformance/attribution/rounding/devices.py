@@ -87,6 +87,10 @@ def _fitting(
         return problem
     if not may_tip or (noise := close_calls(exact, simulated, trial)) is None:
         return None
+    # Without steps to tip over, draws as large as the error only show a model that gives any small error one shape.
+    has_steps = simulated.rounds_activations or _has_stepped_table(device)
+    if not has_steps and exact.error < support.DECISIVE_IF_COARSE * max(noise.peaks.values()):
+        return None
     noisy = replace(problem, noise=noise)
     return noisy if Trial(noisy, exact.changes).fits() else None
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,17 @@ def tensors_of(
                 tensors[first] = tensors[first]._replace(copies=(*tensors[first].copies, name))
             else:
                 tensors[name] = StoredTensor(name, values, role, use[0].name)
+    return _with_complements_joined(tensors)
+
+
+def _with_complements_joined(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """Take 1 - w for a part of w. A mix of two values has both, and a fault in w is in both."""
+    factors = [tensor for tensor in tensors.values() if tensor.role == "factor" and np.ptp(tensor.values)]
+    for one, other in combinations(factors, 2):
+        is_pair = one.values.shape == other.values.shape and np.allclose(one.values, 1 - other.values, atol=1e-6)
+        if is_pair and one.name in tensors and other.name in tensors:
+            complements = (*tensors[one.name].complements, other.name, *tensors.pop(other.name).copies)
+            tensors[one.name] = one._replace(complements=complements)
     return tensors
 
 

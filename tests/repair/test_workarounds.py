@@ -8,7 +8,7 @@ import pytest
 from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.graphs.nodes import recurrent_nodes
 from conformance.reference.program import evaluate
-from conformance.repair.workarounds.plans import NODE, REWRITES, plans_for
+from conformance.repair.workarounds.plans import EXPORTED, NODE, REWRITES, plans_for
 from conformance.repair.workarounds.splicing import operations_of, rewritten, with_recent_opset
 from testing.one_node import node_model
 
@@ -23,6 +23,7 @@ MODELS = {
         "fed": ["B"],
     },
     "old": {"cell": "GRU", "direction": "bidirectional", "bias": False, "outputs": ["Y_h"], "opset": 9, "clip": 0.7},
+    "reverse": {"cell": "RNN", "direction": "reverse", "dynamic": True, "states": True},
     "computed": {"cell": "RNN", "computed": True, "lengths": True, "activations": ["LeakyRelu"], "outputs": ["Y"]},
 }
 
@@ -51,7 +52,7 @@ def test_every_plan_computes_what_the_node_does():
         for plan, other in rewrites_of(model, inputs):
             onnx.checker.check_model(other, full_check=True)
             assert (other.graph.input, other.graph.output) == (model.graph.input, model.graph.output)
-            assert bool(recurrent_nodes(other)) == (plan.form is NODE)
+            assert bool(recurrent_nodes(other)) == (plan.form in (NODE, EXPORTED))
             for feed, wanted in zip(feeds, expected, strict=True):
                 for got, want in zip(run(other, feed), wanted, strict=True):
                     np.testing.assert_allclose(got, want, atol=5e-6, err_msg=str(plan))
@@ -65,7 +66,7 @@ def test_batch_first_becomes_the_transposed_node():
     Y, Y_h = run(plain, inputs)
     model, inputs = node_model(**options, layout=1)
     for plan, other in rewrites_of(model, inputs):
-        if plan.form is not NODE or plan.rewrites:
+        if plan.form not in (NODE, EXPORTED) or plan.rewrites:
             got = run(other, inputs)
             np.testing.assert_allclose(got[0], Y.transpose(2, 0, 1, 3), atol=5e-6, err_msg=str(plan))
             np.testing.assert_allclose(got[1], Y_h.transpose(1, 0, 2), atol=5e-6, err_msg=str(plan))

@@ -346,6 +346,31 @@ class _PeepholeOutside:
         return gate.activation(gate.input + gate.recurrent) + gate.peephole
 
 
+@dataclass(frozen=True)
+class _ClippedBeforePeephole:
+    limit: float
+
+    def __call__(self, gate: Gate) -> Array:
+        if gate.name != "o":
+            return gate.value()
+        return gate.activation((gate.input + gate.recurrent).clip(-self.limit, self.limit) + gate.peephole)
+
+
+@setting
+def clip_before_peephole(layer: Layer, feed: Feed) -> Iterator[Change]:
+    if layer.P is not None and layer.clip is not None:
+        yield Change(
+            "clip",
+            "before-output-peephole",
+            sets("equations", gate=_ClippedBeforePeephole(layer.clip)),
+            "The output gate's input is clipped twice: before its peephole term is added, and again after.",
+            "Clip the output gate's input once, after the peephole term is added.",
+            RARE,
+            per_direction=False,
+            unrepairable=no_operator("clips a gate's input only once"),
+        )
+
+
 @setting
 def peephole_outside(layer: Layer, feed: Feed) -> Iterator[Change]:
     if layer.P is None:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import permutations
 
-from conformance.causes.change import COMMON, OCCASIONAL, RARE, Change, Reach, no_operator, sets
+import numpy as np
+
+from conformance.causes.change import COMMON, OCCASIONAL, RARE, RAREST, Change, Reach, no_operator, sets
+from conformance.causes.effects import replying
 from conformance.causes.onsets import wrong_from_steps
 from conformance.causes.registry import Situation, edit, setting
-from conformance.reference.layer import Array, Feed, Layer
+from conformance.reference.layer import Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
 
 
@@ -293,6 +296,28 @@ def state(layer: Layer, feed: Feed) -> Iterator[Change]:
     words = "State leaks between calls: this call starts from the final state of an identical call before it."
     leaked = change("leaked", words, OCCASIONAL, "call", lack="keeps no state between calls", leaks_state=True)
     yield from _by_state(layer, leaked.but(reach="row"), "inputs", "leaked")
+
+
+@edit
+def final_state_of_one_row(situation: Situation) -> Iterator[Change]:
+    """Yield final states that are written for the first row alone."""
+    if not situation.repeated and any(call.feed.batch > 1 for call in situation.calls):
+        yield Change(
+            "state",
+            "final-first-row-only",
+            (),
+            "Only the first row of the batch gets its final state. The other rows get zeros.",
+            "Write the final state of every row, or run one row at a time.",
+            RAREST,
+            nodes=tuple(situation.by_node),
+            effect=replying(_first_row_only),
+            unrepairable=no_operator("gives every row its final state"),
+        )
+
+
+def _first_row_only(call: LayerCall, reply: Tensors) -> Tensors:
+    is_first = np.arange(call.feed.batch)[:, None] == 0
+    return {name: tensor if name == "Y" else np.where(is_first, tensor, 0.0) for name, tensor in reply.items()}
 
 
 _EARLY_STEPS = 24

@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnx import helper
+
+from conformance.graphs.building.exporter_form import surround
 from conformance.graphs.building.folding import FoldingBuilder
 from conformance.graphs.building.primitives import Repetition, add_primitives
-from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, attributes_of, in_node_order
+from conformance.graphs.nodes import INPUT_NAMES, OUTPUT_NAMES, attributes_of, in_node_order, node_attributes
 from conformance.reference.activations import Activation
 from conformance.reference.layer import Layer
 
@@ -50,6 +53,25 @@ def as_node(graph: FoldingBuilder, operation: Operation) -> None:
     graph.add(layer.cell.upper(), inputs, outputs, **attributes)
 
 
+def as_exported_node(graph: FoldingBuilder, operation: Operation) -> None:
+    """Write the operation as one node, among the reshapes that exporters write."""
+    as_node(graph, operation)
+    if not operation.layout:
+        surround(graph, graph.nodes[-1])
+
+
 def as_primitives(form: Repetition, graph: FoldingBuilder, operation: Operation) -> None:
     """Write the operation as primitive operators."""
     add_primitives(graph, operation.layer, operation.inputs, operation.outputs, operation.layout, form, operation.steps)
+
+
+def as_sliced_steps(graph: FoldingBuilder, operation: Operation) -> None:
+    """Unroll the operation, and take each step's input with Slice: some converters lack Gather."""
+    first = len(graph.nodes)
+    as_primitives("unrolled", graph, operation)
+    for node in graph.nodes[first:]:
+        index = graph.known.get(node.input[1]) if node.op_type == "Gather" else None
+        if index is not None and index.ndim == 0:
+            axis = node_attributes(node).get("axis", 0)
+            step = graph.sliced(node.input[0], axis, int(index), int(index) + 1)
+            node.CopyFrom(helper.make_node("Squeeze", [step, graph.integers([axis])], node.output, node.name))

@@ -7,7 +7,14 @@ from itertools import combinations
 
 from conformance.graphs.building.folding import FoldingBuilder
 from conformance.repair.workarounds import operands, sequences
-from conformance.repair.workarounds.operation import Operation, Write, as_node, as_primitives
+from conformance.repair.workarounds.operation import (
+    Operation,
+    Write,
+    as_exported_node,
+    as_node,
+    as_primitives,
+    as_sliced_steps,
+)
 
 _MOST_UNROLLED_STEPS = 2000
 _MOST_COMBINED = 3  # beyond that, only all the rewrites together are tried
@@ -48,9 +55,13 @@ REVERSED = Rewrite(
     sequences.reversed_outside,
     (TIME_FIRST, SPLIT),
 )
+H_FROM_Y = Rewrite(
+    "the final h is taken from Y", sequences.can_take_h_from_y, sequences.h_taken_from_y, (TIME_FIRST, SPLIT)
+)
+UNCOUPLED = Rewrite("the forget gate has weights of its own", operands.can_uncouple, operands.gates_uncoupled)
 REWRITES = (  # in the order in which they are applied
     Rewrite("its weights are stored, not computed", lambda operation: operation.computed, operands.weights_stored),
-    Rewrite("the forget gate has weights of its own", operands.can_uncouple, operands.gates_uncoupled),
+    UNCOUPLED,
     TIME_FIRST,
     SPLIT,
     REVERSED,
@@ -68,11 +79,15 @@ REWRITES = (  # in the order in which they are applied
     ),
     Rewrite("the activations' parameters are written out", _has_parameters, operands.attributes_written_out),
     Rewrite("all its outputs are named", operands.unnamed_outputs, operands.outputs_named),
+    H_FROM_Y,
 )
+_FOR_CONVERTERS = (UNCOUPLED, TIME_FIRST, SPLIT, REVERSED, H_FROM_Y)  # they leave nodes that exporters could write
 NODE = FinalForm("its attributes are written in the usual way", as_node)
+EXPORTED = FinalForm("it is followed by the reshapes that exporters write", as_exported_node)
 SCAN = FinalForm("it is a Scan of primitive operators", partial(as_primitives, "scan"))
 LOOP = FinalForm("it is a Loop of primitive operators", partial(as_primitives, "loop"))
 UNROLLED = FinalForm("it is unrolled into primitive operators", partial(as_primitives, "unrolled"))
+SLICED = FinalForm("it is unrolled into primitive operators, without Gather", as_sliced_steps)
 
 
 @dataclass(frozen=True)
@@ -110,6 +125,7 @@ def plans_for(operations: Sequence[Operation]) -> Iterator[Plan]:
     """
     useful = [rewrite for rewrite in REWRITES if any(map(rewrite.applies, operations))]
     choices = [choice for count in range(_MOST_COMBINED + 1) for choice in combinations(useful, count)]
+    choices.append(tuple(rewrite for rewrite in useful if rewrite is not H_FROM_Y))  # it would unname an output
     choices.append(tuple(useful))
     completed = []
     for choice in choices:
@@ -117,7 +133,11 @@ def plans_for(operations: Sequence[Operation]) -> Iterator[Plan]:
         completed.append(tuple(rewrite for rewrite in useful if rewrite in needed))
     for rewrites in sorted(dict.fromkeys(completed), key=len):
         yield Plan(NODE, rewrites)
+    yield Plan(EXPORTED)
+    if simplifying := tuple(rewrite for rewrite in useful if rewrite in _FOR_CONVERTERS):
+        yield Plan(EXPORTED, simplifying)
     yield Plan(SCAN)
     yield Plan(LOOP)
     if all(0 < (operation.steps or 0) <= _MOST_UNROLLED_STEPS for operation in operations):
         yield Plan(UNROLLED)
+        yield Plan(SLICED)

@@ -10,6 +10,7 @@ from conformance.reference.layer import WEIGHT_NAMES
 from conformance.repair.workarounds.operation import Operation, Write
 
 _SATURATING = 1000.0  # shuts or opens a sigmoid gate whatever else reaches it, and fits float16
+_ANY_LENGTH = 2**31 - 1
 _DECISIVE = 20.0  # a sigmoid of that is 1 in float32
 
 
@@ -68,6 +69,19 @@ def reversed_outside(graph: FoldingBuilder, operation: Operation, write: Write) 
     if "Y" in outputs:
         Y = turned(graph.squeezed(outputs["Y"], 1), layer.hidden_size)
         graph.add("Unsqueeze", [Y, graph.integers([1])], [operation.outputs["Y"]])
+
+
+def can_take_h_from_y(operation: Operation) -> bool:
+    return "Y_h" in operation.outputs and "sequence_lens" not in operation.inputs
+
+
+def h_taken_from_y(graph: FoldingBuilder, operation: Operation, write: Write) -> None:
+    """Slice the final h out of Y. This is for a node of one direction."""
+    outputs = {"Y": graph.fresh("Y"), **operation.outputs}
+    Y_h = outputs.pop("Y_h")
+    write(graph, replace(operation, outputs=outputs))
+    start, stop = (0, 1) if operation.layer.direction == "reverse" else (-1, _ANY_LENGTH)
+    graph.add("Squeeze", [graph.sliced(outputs["Y"], 0, start, stop), graph.integers([1])], [Y_h])
 
 
 def can_mask_lengths(operation: Operation) -> bool:

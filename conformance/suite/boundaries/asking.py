@@ -8,6 +8,7 @@ import msgspec
 
 from conformance.execution.pool import Crash
 from conformance.exporters.registry import maker_of
+from conformance.runtimes.registry import adapter_of
 from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.boundaries.numbers import Fails
 from conformance.suite.boundaries.search import BoundarySearch
@@ -28,6 +29,8 @@ _MOST_UNEXPLAINED_BOUNDARIES = 24
 _MOST_ELUSIVE = 6  # failures that did not recur steadily when asked about
 _MOST_BOUNDARIES_OF_A_CAUSE = 2
 _LEAST_BUDGET = 120.0  # seconds' worth of questions, however small the run
+# A runtime that converts or compiles each model really uses up its budget, so it gets what is left of a short run.
+_SLOW_RUN, _SLOW_SHARE = 90.0, 0.2
 _MOST_QUESTIONS = 160  # for one boundary
 _MOST_DEATHS = 30  # for one boundary; each costs a new process
 _REACHED_SHARE = 0.9  # the least failing magnitude lies a little past the threshold
@@ -35,7 +38,10 @@ _REACHED_SHARE = 0.9  # the least failing magnitude lies a little past the thres
 
 def find_boundaries(triage: Triage, planned: Sequence[Check], is_known: IsKnown) -> Rounds[None]:
     """Add its boundaries to each of one target's failures that no known deviation excuses."""
-    budget = max(sum(check.cost for check in planned), _LEAST_BUDGET)
+    spent = sum(check.cost for check in planned)
+    budget = max(spent, _LEAST_BUDGET)
+    if any(adapter_of(check.target.runtime).seconds for check in planned):
+        budget = max(spent * _SLOW_SHARE, _SLOW_RUN - spent)
     for space in filter(None, dict.fromkeys(space_of(failure.check.case) for failure in triage.failures)):
         finder = _Finder(space, triage, is_known, budget)
         yield from finder.bound_unexplained()
@@ -177,6 +183,12 @@ class _Finder:
         call = self._space.wrong_call(smallest.compared, smallest.wrong, keys, is_of_calls)
         return self._space.wrong_part(place, keys, bounded) if place else "", call
 
+    def _other_faults(self, subject: str) -> set[str]:
+        """Return the causes that the run's own cases show, but for those that are this one in another scope."""
+        stem = subject.partition("@")[0].split(".")[:2]
+        shown = {name for failure in self._failures for name in failure.result.subjects}
+        return {name for name in shown if name.partition("@")[0].split(".")[:2] != stem}
+
     def _shows(self, subject: str, lead: CheckResult, check: Check, answer: Examined) -> Fails:
         """Return whether an answer has the lead's fault. Where another fault may hide it, that cannot be told."""
         result = answer.result
@@ -192,7 +204,7 @@ class _Finder:
             # One fault can have several names, as when a simpler case says more exactly what is remembered.
             assert lead.diagnosis is not None
             kinds = {cause.kind for cause in lead.diagnosis.causes if cause.change == subject}
-            others = set(lead.subjects) - {subject}
+            others = {*lead.subjects, *self._other_faults(subject)} - {subject}
             return any(c.kind in kinds and c.change not in others and not c.allowed for c in result.diagnosis.causes)
         if subject == "unexplained" and self._covering(check, max(answer.largest_preactivations, default=0.0)):
             return None

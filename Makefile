@@ -9,7 +9,7 @@ PROVIDER ?= cpu
 REPORTS ?= reports
 BASELINE ?= baseline/report.json
 FUZZ_SECONDS ?= 300
-# For `survey`: a runtime or an exporter that is an extra.
+# For `survey`: a runtime, a provider or an exporter that is an extra.
 EXTRA ?= openvino
 ARGS ?=
 
@@ -18,6 +18,11 @@ PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 CONFORMANCE := "$(BIN)/python" -m conformance
 OWN_BUILD := $(if $(ONNXRUNTIME),"$(BIN)/python" -m pip uninstall --quiet --yes onnxruntime onnxruntime-gpu \
 	&& $(PIP) --force-reinstall --no-deps "$(ONNXRUNTIME)")
+
+# onnx2tf pins its dependencies, and needs PYTHON to be 3.12.
+ONNX2TF := $(VENV)/onnx2tf
+SURVEY_keras := --runtime onnxruntime --export keras
+SURVEY_webgpu := --provider webgpu --export node
 
 .PHONY: run test lint goldens-check nightly newest survey page lowest
 
@@ -55,11 +60,12 @@ newest: $(VENV)/.installed
 # Other runtimes have faults, so a run that finds some (status 1) has done its job.
 survey: $(VENV)/.installed
 	$(if $(filter onnxruntime-web,$(EXTRA)),npm install --silent --prefix "$(VENV)" onnxruntime-web@latest)
+	$(if $(filter litert,$(EXTRA)),$(PYTHON) -m venv "$(ONNX2TF)" && "$(ONNX2TF)/bin/pip" install --quiet --upgrade onnx2tf)
 	$(if $(filter onnxruntime-web onnx-reference,$(EXTRA)),,$(PIP) --upgrade --editable ".[$(EXTRA)]" $(PINS))
 	mkdir -p "$(REPORTS)"
-	NODE_PATH="$(abspath $(VENV))/node_modules" $(CONFORMANCE) run \
-		$(if $(filter keras,$(EXTRA)),--runtime onnxruntime --export keras,--runtime $(EXTRA) --export node) \
-		$(if $(filter iree emx,$(EXTRA)),--quick) \
+	NODE_PATH="$(abspath $(VENV))/node_modules" CONFORMANCE_ONNX2TF="$(abspath $(ONNX2TF))/bin/onnx2tf" $(CONFORMANCE) run \
+		$(or $(SURVEY_$(EXTRA)),--runtime $(EXTRA) --export node) \
+		$(if $(filter iree emx litert ncnn,$(EXTRA)),--quick) \
 		--json "$(REPORTS)/report.json" --reproducers "$(REPORTS)/reproducers" $(ARGS) || [ $$? = 1 ]
 
 # One page from every report under $(REPORTS).

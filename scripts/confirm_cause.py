@@ -10,6 +10,7 @@ can express, such as a swallowed NaN, is looked for in the arrays or in the expo
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,50 @@ def batch_first_states_read_as_time_first(node, failure):
 
 def backward_outputs_left_reversed(node, failure):
     failure.actual["Y"][:, -1] = failure.actual["Y"][::-1, -1].copy()
+
+
+def final_states_never_updated(failure):
+    states = [state for state in "hc" if f"Y_{state}" in failure.actual]
+    return all(np.allclose(failure.actual[f"Y_{state}"], failure.inputs[f"initial_{state}"]) for state in states)
+
+
+def final_state_of_the_first_row(failure):
+    got, exact = failure.actual["Y_h"], stored(failure.folder / "expected.npz", failure.call)["Y_h"]
+    return np.allclose(got[:, 0], exact[:, 0], atol=TOLERANCES["float32"]) and not got[:, 1:].any()
+
+
+def state_leaked(failure):
+    """The second call gives the second half of one call on the sequence twice over."""
+    for value in (*failure.model.graph.input, *failure.model.graph.output):
+        value.type.tensor_type.ClearField("shape")
+    X = failure.inputs["X"]
+    (Y,) = on_the_cpu(failure.model).run(["Y"], {"X": np.concatenate([X, X])})
+    return failure.call == 1 and np.allclose(Y[len(X) :], failure.actual["Y"], atol=TOLERANCES["float32"])
+
+
+def lstm_reproduces(failure, clip_gates=True, clip_cell=False, clip_before_peephole=False):
+    """A forward LSTM by hand, for clips that ONNX cannot express."""
+    (node,) = (node for node in failure.model.graph.node if node.op_type == "LSTM")
+    limit = next(attribute.f for attribute in node.attribute if attribute.name == "clip")
+    given = {tensor.name: numpy_helper.to_array(tensor) for tensor in failure.model.graph.initializer} | failure.inputs
+    W, R = given["W"][0], given["R"][0]
+    bias = given["B"][0].reshape(2, -1).sum(axis=0) if "B" in given else 0
+    Pi, Po, Pf = given["P"][0].reshape(3, -1) if "P" in given else (0, 0, 0)
+    zeros = np.zeros((1, given["X"].shape[1], R.shape[1]))
+    h, c, Y = given.get("initial_h", zeros)[0], given.get("initial_c", zeros)[0], []
+
+    def clipped(value, applies):
+        return np.clip(value, -limit, limit) if applies else value
+
+    def gate(value):
+        return 1 / (1 + np.exp(-clipped(value, clip_gates)))
+
+    for x in given["X"]:
+        i, o, f, g = np.split(x @ W.T + h @ R.T + bias, 4, axis=1)
+        c = clipped(gate(f + Pf * c) * c + gate(i + Pi * c) * np.tanh(clipped(g, clip_gates)), clip_cell)
+        h = gate(clipped(o, clip_before_peephole) + Po * c) * np.tanh(c)
+        Y.append(h)
+    return np.allclose(Y, failure.actual["Y"][:, 0], rtol=0, atol=TOLERANCES["float32"])
 
 
 EDITS = {
@@ -140,6 +185,11 @@ def depends_on_earlier_calls(failure):
 
 SEEN_IN_THE_ARRAYS = {
     "call.depends-on-earlier-calls": depends_on_earlier_calls,
+    "clip.before-output-peephole": partial(lstm_reproduces, clip_before_peephole=True),
+    "clip.cell": partial(lstm_reproduces, clip_gates=False, clip_cell=True),
+    "state.final-first-row-only": final_state_of_the_first_row,
+    "state.final-initial": final_states_never_updated,
+    "state.leaked": state_leaked,
     "non-finite.leaked-from-padding": leaked_from_padding,
     "non-finite.overflow": overflow,
     "non-finite.swallowed": swallowed,
@@ -185,6 +235,11 @@ def edits_reproduce(failure, names):
 
 
 def is_confirmed(folder, names):
+    if "state.final-initial" in names and len(names) > 1:  # it leaves Y to show the other causes
+        failure, others = Failure(folder), [name for name in names if name != "state.final-initial"]
+        is_unchanged, failure.actual = final_states_never_updated(failure), {"Y": failure.actual["Y"]}
+        seen = SEEN_IN_THE_ARRAYS.get(others[0]) if len(others) == 1 else None
+        return is_unchanged and (seen(failure) if seen else edits_reproduce(failure, others))
     if len(names) == 1 and names[0] in SEEN_IN_THE_EXPORT:
         return SEEN_IN_THE_EXPORT[names[0]](folder / "exported.onnx")
     if len(names) == 1 and names[0] in SEEN_IN_THE_ARRAYS:

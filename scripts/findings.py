@@ -4,8 +4,8 @@ python scripts/findings.py NAME...           run the suite there, try each fault
 python scripts/findings.py NAME... --reuse   the same, from the report and the trials that FOLDER/NAME has already
 python scripts/findings.py                   only write the page, after a change to docs/findings/notes.toml
 
-A NAME is `cpu` or `cuda` for the default runtimes, `dynamo` or `keras` for those exporters, or another runtime. The
-records of the others are left as they are.
+A NAME is `cpu` or `cuda` for the default runtimes, `webgpu` for that provider of onnxruntime, `dynamo` or `keras` for
+those exporters, or another runtime. The records of the others are left as they are.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from conformance.runtimes.registry import ADAPTERS, DEFAULT_RUNTIMES
 OPTIONS = {  # of `conformance run`, in the order of the matrix's columns
     "cpu": [],
     "cuda": ["--provider", "cuda"],
+    "webgpu": ["--provider", "webgpu", "--export", "node"],
     "keras": ["--runtime", "onnxruntime", "--export", "keras"],
     **{
         name: ["--runtime", name, "--export", "node", *["--quick"] * (adapter.seconds > 0)]

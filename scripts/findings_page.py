@@ -35,7 +35,8 @@ python scripts/findings.py openvino    # one runtime's column and faults; --help
 ```
 
 onnxruntime and torch run the whole catalogue through every default export. The other runtimes run its `node` export,
-and those that compile each model run only `--quick`. The dynamo exporter is slow, so it gets one case of each row.
+and those that compile or convert each model run only `--quick`. The dynamo exporter is slow, so it gets one case
+of each row.
 
 - Of the {commands} commands above, {failing} were run and failed with that fault. For {alone}, a script also failed in
   a Python that could not import this package.
@@ -71,7 +72,7 @@ def page(records: dict[str, Record]) -> str:
     entries = [fault.entry for own in by_party.values() for fault in own if _has_a_row(fault)]
     lines = [_introduction(entries)]
     for column in matrix:
-        lines += _section(column, by_party.get(column.title, []))
+        lines += _section(column, by_party.get(column.title, []), _companions(column, records))
     lines += ["## The matrix", "", *_matrix_table(matrix), "", _method(entries, records), *_runs(records)]
     return "\n".join([*lines, ""])
 
@@ -99,11 +100,16 @@ def _introduction(entries: Sequence[Record]) -> str:
     return INTRODUCTION.format(faults=len(faults), silent=len(silent), makers=len({fault[0] for fault in faults}))
 
 
-def _section(column: Column, own: Sequence[Worded]) -> Iterator[str]:
+def _companions(column: Column, records: dict[str, Record]) -> str:
+    own = (record for record in records.values() if any(tuple(other[:2]) == column[:2] for other in record["columns"]))
+    return "".join(f", with {name}" for name in next(own).get("companions", []))
+
+
+def _section(column: Column, own: Sequence[Worded], companions: str) -> Iterator[str]:
     yield from (f"## {text(column.title.removeprefix('the '))}", "")
     faults = [fault for fault in own if _has_a_row(fault)]
     refused = next((fault.affects for fault in own if not _has_a_row(fault)), "")
-    sentences = [f"Tested: {column.version}.", "" if faults else "No fault was found."]
+    sentences = [f"Tested: {column.version}{companions}.", "" if faults else "No fault was found."]
     sentences.append(f"It refuses {refused}." if refused else "")
     yield from (text(" ".join(sentences)), "")
     if faults:
@@ -116,6 +122,8 @@ def _row(fault: Worded, column: Column) -> list[str]:
     entry, what = fault.entry, text(fault.what)
     if entry["status"] == "variant":
         what = f"Allowed, as ONNX does not say: {what[0].lower()}{what[1:]}"
+    if entry.get("whose"):
+        what += f" {text(entry['whose'])}."
     if fault.url:
         what += f" [{text(fault.note.get('link', 'Reported'))}]({fault.url})."
     versions = "; known in ".join([column.version, *entry["range"][:1]])

@@ -14,9 +14,10 @@ from findings_trials import trial_of
 from conformance.files.atomic import write_text
 from conformance.reports import summary
 from conformance.reports.matrix.rows import CELLS, SHORT_CELL_NAMES, Row, feature_row
-from conformance.reports.matrix.states import Column, MatrixCell, matrix_of, version_of
+from conformance.reports.matrix.states import Column, MatrixCell, companions_of, matrix_of, version_of
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.catalogue.locations import locate
+from conformance.suite.converter_blame import OPENING
 from conformance.suite.plan import exports_of
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.findings import party_of
@@ -37,6 +38,7 @@ def write_record(name: str, report: Report, folder: Path, jobs: int) -> None:
     record = {
         "date": report.environment["date"][:10],
         "versions": report.environment["versions"],
+        "companions": [name for pair in report.counts() for name in companions_of(report, *pair)],
         "hardware": summary.hardware(report),
         "counts": summary.count_table(report),
         "mismatches": len(mismatches),
@@ -92,6 +94,7 @@ def _entry(fault: Fault, report: Report, folder: Path) -> Record:
 def _as_seen(fault: Fault, report: Report) -> Record:
     """Return what the run itself says of the fault, and the known deviations that are about it."""
     diagnosis = fault.example.diagnosis
+    notes = diagnosis.notes if diagnosis else ()
     known = [
         deviation
         for deviation in load_deviations([SHIPPED])
@@ -99,6 +102,7 @@ def _as_seen(fault: Fault, report: Report) -> Record:
     ]
     return {
         "seen": str(diagnosis.first_divergence or "") if diagnosis else "",
+        "whose": next((note.partition(":")[0] for note in notes if note.startswith(OPENING)), ""),
         "precision": diagnosis and diagnosis.precision,
         "boundary": fault.boundary.headline if fault.boundary else "",
         "range": sorted({deviation.versions for deviation in known} - {""}),

@@ -56,7 +56,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        extra: [onnx-reference, openvino, tract, opencv, mnn, onnxruntime-web, iree, emx, keras]
+        extra: [onnx-reference, openvino, tract, opencv, mnn, onnxruntime-web, iree, emx, litert, ncnn, webgpu, keras]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     env:
@@ -66,6 +66,13 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      - name: Install a software Vulkan driver, newer than Ubuntu's
+        if: ${{ matrix.extra == 'webgpu' }}
+        run: |
+          sudo apt-get update -qq && sudo apt-get install -y -qq libvulkan1
+          "$CONDA/bin/conda" create --quiet --yes --prefix "$RUNNER_TEMP/mesa" --override-channels --channel conda-forge "mesa-lavapipe>=26"
+          echo "VK_ICD_FILENAMES=$RUNNER_TEMP/mesa/share/vulkan/icd.d/lvp_icd.x86_64.json" >> "$GITHUB_ENV"
+          echo "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1" >> "$GITHUB_ENV"
       - name: Run the suite on the newest release
         run: make survey
       - uses: actions/upload-artifact@v6

@@ -8,7 +8,7 @@ from conformance.exporters.base import ModelSource
 from conformance.exporters.registry import open_exporter
 from conformance.reference.layer import Tensors
 from conformance.runtimes.base import Runtime, Session, Target, refusals
-from conformance.runtimes.registry import open_runtime
+from conformance.runtimes.registry import adapter_of, open_runtime
 
 if TYPE_CHECKING:
     import onnx
@@ -57,7 +57,12 @@ class Pipeline:
         if not isinstance(model, ModelSource):
             return onnx.load_from_string(model) if isinstance(model, bytes) else model
         assert self.exporter is not None
-        return open_exporter(self.exporter).export(model)
+        exported = open_exporter(self.exporter).export(model)
+        if self.exporter == "node" and adapter_of(self.target.runtime).needs_exporter_form:
+            from conformance.graphs.building.exporter_form import in_exporter_form
+
+            return in_exporter_form(exported)
+        return exported
 
 
 class _FreshForEachCall(Session):

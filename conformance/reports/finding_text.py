@@ -9,6 +9,7 @@ from conformance.reports import conditions
 from conformance.reports.advice import rule_broken
 from conformance.reports.diagnosis import explain
 from conformance.runtimes.kernel import is_kernel
+from conformance.suite import converter_blame
 from conformance.suite.conditions.condition import Condition
 from conformance.suite.results.check_result import WRONG, CheckResult
 from conformance.suite.results.findings import Finding
@@ -64,7 +65,8 @@ def condition(finding: Finding, report: Report, brief: bool = False) -> list[str
         cells = sorted({report.features[result.case]["cell"] for result in finding.results})
         return [conditions.seen_in([(Condition("cell", tuple(cells)),)])]
     if finding.boundaries:
-        return list(dict.fromkeys(boundary.headline if brief else str(boundary) for boundary in finding.boundaries))
+        bounds = dict.fromkeys(boundary.headline if brief else str(boundary) for boundary in finding.boundaries)
+        return [*bounds, *_outside_its_boundaries(finding)]
     is_by_design = finding.status in ("unsupported", "fallback")
     if finding.triggers and (is_by_design or len(finding.triggers) <= _MOST_RULES):
         return [conditions.seen_in(finding.triggers)]
@@ -73,6 +75,14 @@ def condition(finding: Finding, report: Report, brief: bool = False) -> list[str
         return [f"Seen only in {shared}."]
     cases = sorted({result.case for result in finding.results}, key=lambda case: (len(case), case))
     return [f"Seen in the {plural('case', len(cases))} {listed(cases, _CASES_NAMED)}."]
+
+
+def _outside_its_boundaries(finding: Finding) -> list[str]:
+    """Return a sentence on the cases with this cause that the few boundaries which were asked for leave out."""
+    exports = {boundary.export for boundary in finding.boundaries}
+    outside = (r for r in finding.results if r.fails and r.export in exports and not r.boundaries)
+    cases = sorted({result.case for result in outside}, key=lambda case: (len(case), case)) if finding.cause else []
+    return [f"Also seen in the {plural('case', len(cases))} {listed(cases, _CASES_NAMED)}."] if cases else []
 
 
 def smallest_case(finding: Finding) -> str:
@@ -155,6 +165,8 @@ def _caveats(finding: Finding) -> list[str]:
     is_settled = diagnosis.verdict == "explained" or finding.boundaries
     if finding.example.blame == "exporter" or finding.example.model or not is_settled:
         sentences += diagnosis.notes
+    else:
+        sentences += [note for note in diagnosis.notes if note.startswith(converter_blame.OPENING)]
     return sentences
 
 

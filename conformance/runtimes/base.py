@@ -57,6 +57,15 @@ class Session(ABC):
         return None
 
 
+@dataclass(frozen=True)
+class ConverterAlone:
+    """A runtime's converter, followed by something else than that runtime."""
+
+    converter: str
+    runtime: "Runtime"
+    is_whole: bool  # it computes the very file that the runtime is given, and not an earlier stage of it
+
+
 class Runtime(ABC):
     """An adapter for one target. The constructor raises `UnavailableError` if this machine cannot run that."""
 
@@ -77,6 +86,10 @@ class Runtime(ABC):
     @abstractmethod
     def load(self, model: "onnx.ModelProto") -> Session:
         """Return a fresh session, or raise `RefusedError` with the runtime's own message."""
+
+    def converter_alone(self) -> ConverterAlone | None:
+        """Return what tells this runtime's faults from its converter's, if it has one."""
+        return None
 
     def require_cpu(self) -> None:
         if self.target.provider != "cpu":

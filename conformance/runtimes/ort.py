@@ -18,12 +18,14 @@ from conformance.graphs.nodes import RECURRENT_OPERATORS
 from conformance.networks.network import numpy_dtype
 from conformance.reference.activations import FORMULAS
 from conformance.reference.layer import Array, Tensors
+from conformance.runtimes import ort_webgpu
 from conformance.runtimes.base import Capabilities, Runtime, Session, Target, refusals
 from conformance.runtimes.gpu import missing_gpu
 from conformance.runtimes.ort_builds import clash, cuda_advice, installed_builds
 from conformance.runtimes.ort_precision import documented_precision
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_BUILT_IN = onnxruntime.get_available_providers()  # before any plug-in is registered
 _LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -43,7 +45,9 @@ class Placed(NamedTuple):
 class OnnxRuntime(Runtime):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.provider = _provider_named(target.provider)
+        is_plug_in = target.provider == "webgpu" and ort_webgpu.WEBGPU not in _BUILT_IN
+        self._device = ort_webgpu.plug_in_device() if is_plug_in else None
+        self.provider = ort_webgpu.WEBGPU if is_plug_in else _provider_named(target.provider)
         self._options = dict(target.options) if self.provider != CPU else {}
         precision = documented_precision(target.provider, self._options)
         self.capabilities = Capabilities(
@@ -62,6 +66,8 @@ class OnnxRuntime(Runtime):
         facts = {"version": onnxruntime.__version__, "optimization": self.target.optimization or "all"}
         if warning := clash(installed_builds()):
             facts["warning"] = warning
+        if self._device:
+            facts["plug_in"] = ort_webgpu.plug_in_version()
         return facts | {"provider": self.provider} | self._options
 
     def load(self, model: onnx.ModelProto) -> "OrtSession":
@@ -80,7 +86,10 @@ class OnnxRuntime(Runtime):
         if self.provider != CPU:
             providers.append((CPU, {}))
         with refusals():
-            session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+            if self._device:
+                options.add_provider_for_devices([self._device], self._options)
+            named = None if self._device else providers
+            session = onnxruntime.InferenceSession(model, options, named, enable_fallback=False)
         session.disable_fallback()
         return session
 
@@ -96,7 +105,8 @@ class OnnxRuntime(Runtime):
         try:
             session = self.open(model.SerializeToString())
         except RefusedError as error:
-            raise UnavailableError(f"onnxruntime cannot start {self.provider}: {error}") from error
+            advice = f" {ort_webgpu.ADVICE}" if self._device else ""
+            raise UnavailableError(f"onnxruntime cannot start {self.provider}: {error}{advice}") from error
         if self.provider in session.get_providers():
             session.run(None, {"x": np.zeros(1, np.float32)})
             return
@@ -120,6 +130,8 @@ class OrtSession(Session):
         if self._runtime.provider == CPU:
             return []
         placed = self.placement()
+        if self._runtime.provider == ort_webgpu.WEBGPU:  # it has no control flow, and the CPU only counts the steps
+            placed = [node for node in placed if node.operator != "Scan"]
         fused = [node for node in placed if node.operator in RECURRENT_OPERATORS]
         recurrence = fused or [node for node in placed if node.operator in _PRIMITIVES]
         # A provider that compiles subgraphs shows them under names of its own.

@@ -30,6 +30,7 @@ class Adapter(Plugin):
     # It cannot take symbolic sizes. That is shown once, by the cases that isolate them, and hides no other result.
     fixes_shapes: bool = False
     shows_symbolic_sizes: bool = True  # otherwise our adapter always fixes them, and the cases for them are left out
+    needs_exporter_form: bool = False  # it takes no bare node, so the `node` export gets an exporter's reshapes
 
 
 ADAPTERS = PluginTable(
@@ -58,6 +59,10 @@ ADAPTERS = PluginTable(
         "onnxruntime-web": Adapter(f"{_EXTRAS}.ort_web:OnnxRuntimeWeb", "onnx", startup=1.5, has_releases=False),
         "iree": Adapter(f"{_EXTRAS}.iree:Iree", "iree-base-compiler iree-base-runtime", startup=1.0, seconds=1.3),
         "emx": Adapter(f"{_EXTRAS}.emx:Emx", "emx-onnx-cgen", startup=1.5, seconds=1.5, shows_symbolic_sizes=False),
+        "litert": Adapter(f"{_EXTRAS}.litert:LiteRt", "ai-edge-litert", startup=1.5, seconds=0.4, fixes_shapes=True),
+        "ncnn": Adapter(
+            f"{_EXTRAS}.ncnn_cpu:Ncnn", "ncnn pnnx", seconds=0.4, shows_symbolic_sizes=False, needs_exporter_form=True
+        ),
     },
     group=ENTRY_POINT_GROUP,
     hint="an ONNX backend",

@@ -21,6 +21,7 @@ from conformance.exporters.registry import maker_of
 from conformance.suite.cases.base import Mismatch
 from conformance.suite.cases.optional import space_of
 from conformance.suite.check import Check
+from conformance.suite.converter_blame import whose_fault
 from conformance.suite.goldens.making import is_fair
 from conformance.suite.results.check_result import CheckResult, Status
 
@@ -147,7 +148,7 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
         with within(SearchLimits()):
             result = blame.of_a_mismatch(check, mismatch, result)
         if result.diagnosis or not seen.memory_faults:
-            return Examined(result)
+            return Examined(_with_whose_fault(result, check, mismatch))
         diagnosis = decide(watched)
     elif not is_audited and (blamed := _blame_exporter(check, result)):
         return Examined(blamed)
@@ -156,7 +157,7 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
     status = "mismatch"
     if diagnosis.is_named and all(cause.allowed for cause in diagnosis.causes):
         status = "fallback" if moved else "variant"
-    result = replace(result, status=status, diagnosis=diagnosis)
+    result = _with_whose_fault(replace(result, status=status, diagnosis=diagnosis), check, mismatch)
     examined = Examined(result, compared=list(mismatch.expected.values), wrong=comparison.wrong)
     unsettled = ["unexplained"] if current_limits().known_causes.search_share else ["unexplained", "inconclusive"]
     if diagnosis.verdict not in unsettled or comparison.malformed:
@@ -165,6 +166,12 @@ def _examine(check: Check, earlier: Observation | None = None, is_audited: bool 
     space = space_of(check.case)
     largest = space.largest_preactivations(check.case, mismatch) if space and mismatch.wrong else ()
     return examined._replace(is_open=True, seen=seen if is_small else None, largest_preactivations=largest)
+
+
+def _with_whose_fault(result: CheckResult, check: Check, mismatch: Mismatch) -> CheckResult:
+    is_wrong = result.status == "mismatch" and result.blame == "runtime" and not mismatch.comparison.passes
+    sentence = whose_fault(check, mismatch) if is_wrong else None
+    return result.noting(sentence) if sentence else result
 
 
 def _held_to_the_graph(found: Diagnosis, check: Check, mismatch: Mismatch) -> Diagnosis:

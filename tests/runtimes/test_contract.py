@@ -26,7 +26,9 @@ PLAIN = LayerCase(cell="lstm")
 @cache
 def opened(name):
     try:
-        return open_runtime(Target(name))
+        runtime = open_runtime(Target(name))
+        plain_check(runtime).observe()  # a converter is looked for only when a model needs it
+        return runtime
     except UnavailableError as error:
         return str(error)
 

@@ -19,7 +19,7 @@ def run_or_skip(**options):
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize("runtime", ["opencv", "mnn", "onnxruntime-web", "iree", "emx"])
+@pytest.mark.parametrize("runtime", ["opencv", "mnn", "onnxruntime-web", "iree", "emx", "litert", "ncnn"])
 def test_a_plain_gru_is_right(runtime):
     report = run_or_skip(runtimes=[runtime], exports=["node"], pattern=PLAIN)
     assert [result.status for result in report.results] == ["pass"]

@@ -106,6 +106,12 @@ def version_of(report: Report, runtime: str, provider: str) -> str:
     return ""
 
 
+def companions_of(report: Report, runtime: str, provider: str) -> list[str]:
+    """Return the converter or plug-in that a runtime was tested with, as name and version."""
+    targets = (target for target in report.environment["targets"] if pair_of(target) == (runtime, provider))
+    return [target[key] for target in targets for key in ("converter", "plug_in") if key in target]
+
+
 def _cells(entries: Sequence[_Entry]) -> dict[Row, MatrixCell]:
     broken = [entry for entry in entries if entry.row.is_isolated and entry.state != "right"]
     by_row: dict[Row, list[_Entry]] = defaultdict(list)

@@ -9,7 +9,7 @@ from conformance.graphs.nodes import RECURRENT_OPERATORS
 from conformance.graphs.walking import all_nodes
 from conformance.reports import finding_text
 from conformance.reports.markdown import fenced, text
-from conformance.reports.matrix.states import version_of
+from conformance.reports.matrix.states import companions_of, version_of
 from conformance.reports.reproducers.scripts import SCRIPT
 from conformance.suite.check import Check
 from conformance.suite.results.findings import Finding
@@ -43,8 +43,9 @@ def bug_report(finding: Finding, check: Check, files: Mapping[str, bytes], repor
     for name in filter(None, (maker_of(check.export), "onnx", "numpy")):
         versions.setdefault(name, environment["versions"].get(name, ""))
     facts = [f"{name} {version}" for name, version in versions.items()]
+    facts += companions_of(report, target.runtime, target.provider)
     facts += [f"Python {environment['python']}", environment["platform"]]
-    if target.provider != "cpu":
+    if environment["gpus"] and target.provider != "cpu":
         facts += [*environment["gpus"], f"driver {environment['driver']}"]
     return "\n".join([*lines, "", "## Environment", "", text(", ".join(facts)), ""])
 

@@ -285,10 +285,21 @@ def test_inspect_warns_of_the_clamp_and_the_state(tmp_path):
     assert len(json.loads((tmp_path / "m.json").read_text())["notes"]) == 2
 
 
+@pytest.mark.parametrize("options", [{}, {"stream": True, "sizes": {"calls": 20}}], ids=str)
+def test_litert_runs_the_file_itself(tmp_path, monkeypatch, options):
+    monkeypatch.setenv("CONFORMANCE_ONNX2TF", str(tmp_path / "no-converter"))
+    result = conformance.diagnose(fused(tmp_path / "m.tflite", weights={"cifg": True})[0], **options)
+    assert (result.verdict, result.runtime) == ("match", "litert (cpu)")
+
+
 def test_a_project_holds_the_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", fused(tmp_path / "kws.tflite", cellClip=0.5)[1])
-    for words in (["add", "kws.tflite", "--inputs", "x.npy"], ["regenerate-golden"], ["run"]):
+    for words in (
+        ["add", "kws.tflite", "--inputs", "x.npy"],
+        ["regenerate-golden"],
+        ["run", "--runtime", "litert", "--runtime", "onnxruntime"],
+    ):
         result = run(*words)
         assert result.exit_code == 0, result.output
 

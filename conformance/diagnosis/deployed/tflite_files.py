@@ -65,7 +65,7 @@ def diagnose_tflite(mode: _Mode, path: Path, arguments: dict[str, Any]) -> Diagn
     model = read_tflite(path, exposes_state="stream" in arguments)
     plain = without_clamps(model)
     if "outputs" not in arguments and "against" not in arguments:
-        return mode(model, **arguments)
+        return mode(model, **{"runtime": ("litert",)} | arguments)
     original = original_of(model)
     if "against" in arguments and original and original.has_float16:
         mode = partial(_allowing_float16, mode)

@@ -26,6 +26,7 @@ from conformance.runtimes.extras.converting import (
     in_declared_types,
     input_names,
 )
+from conformance.runtimes.extras.litert_file import FileSession, is_translated
 from conformance.runtimes.extras.onnx2tf_command import Onnx2tf
 
 _CONVERTED = "model_float32.tflite"
@@ -44,6 +45,13 @@ class LiteRt(ConvertingRuntime):
         with suppress(UnavailableError):  # a .tflite file needs no converter, and any other model will say so
             facts["converter"] = f"onnx2tf {self._command.version()}"
         return facts
+
+    def load(self, model: onnx.ModelProto, without_runtime: bool = False) -> Session:
+        if not is_translated(model):
+            return super().load(model, without_runtime)
+        if without_runtime:
+            raise RefusedError("no converter of ours made this .tflite file")
+        return FileSession(model)
 
     def convert(self, model: onnx.ModelProto, folder: Path) -> Files:
         # Without -kat it takes every input of three axes for channels first, and transposes it.

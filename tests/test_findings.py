@@ -39,7 +39,8 @@ def test_each_note_is_about_a_recorded_fault(script):
 def test_inspect_reads_off_a_model_the_traits_of_its_case(script, monkeypatch):
     conditions, seen = script("findings_conditions"), []
     monkeypatch.setattr(inspection, "hazards_of", lambda traits: seen.append(traits) or [])
-    cases = [case for case in load_catalogue(ROOT / "models") if case.isolates and not case.is_large]
+    forward = (case for case in load_catalogue(ROOT / "models") if case.family == "forward")
+    cases = [case for case in forward if case.isolates and not case.is_large]
     # An initializer that may be overridden counts as stored.
     for case in (case for case in cases if not case.overridable):
         inspection.inspect(build(case.network(case.given())))

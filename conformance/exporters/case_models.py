@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 
 from conformance.exporters.base import ModelSource
 from conformance.networks.network import Network, Signature
+from conformance.networks.operator_node import OperatorNode
 from conformance.reference.layer import Tensors
 
 if TYPE_CHECKING:
     import onnx
     import torch
+
+_TORCH_OPSET = 18  # both of its exporters write that
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,23 @@ class StepSource(ModelSource):
         from conformance.graphs.building.single_step import build_step
 
         return build_step(self.stack, builder, self.packed, self.masked)
+
+
+@dataclass(frozen=True)
+class OperatorSource(ModelSource):
+    """One node of linear attention or of a causal convolution."""
+
+    node: OperatorNode
+
+    def module(self) -> tuple["torch.nn.Module", Signature]:
+        from conformance.networks.pytorch.operators import OperatorModule
+
+        return OperatorModule(self.node), Signature(self.node.example, tuple(self.node.outputs), {}, _TORCH_OPSET)
+
+    def graph(self, builder: str) -> "onnx.ModelProto":
+        from conformance.graphs.building.operator_graph import build_operator
+
+        return build_operator(self.node)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,38 @@ _SPECIFIED = {
     "wiring.first-row": "each row of the batch is computed from its own inputs and state",
     "scale": "X, W, R and B enter the equations as they are given",
 }
+_OF_STATES = {
+    "state": "each sample starts from its own past state, or from zeros, and the present state is its last",
+    "axes": "the tensors have the shapes that its schema gives",
+}
+_OF_ATTENTION = _OF_STATES | {
+    "state.read": "a token decays the state, writes to it, and only then reads it",
+    "head-order": "neighbouring heads share a key head: head h uses h // group",
+    "decay": "a token first multiplies the state by exp(decay), along the key axis",
+    "update-gate": "the delta rule adds outer(key, beta * (value - key @ state)) to the decayed state",
+    "activation": "beta is used as it is given",
+    "scale": "the output is scale * query @ state, and scale is 1/sqrt(key size) unless it is stated",
+    "scale.normalisation": "query and key are used as they are given",
+}
+# The same for the other operators, which a cause has as its node.
+_SPECIFIED_FOR = {
+    "LinearAttention": _OF_ATTENTION | {"state.transposed": "the state is [batch, heads, key size, value size]"},
+    "GatedDeltaNet": _OF_ATTENTION
+    | {
+        "state.transposed": "the state is [batch, heads, value size, key size]",
+        "activation": "beta goes through a sigmoid only with beta_activation=sigmoid, and then once",
+        "scale.normalisation": "query and key are normalised only with qk_l2_norm=1",
+    },
+    "CausalConvWithState": _OF_STATES
+    | {
+        "state.transposed": "the state has its axes in the input's order",
+        "state.history": "the state holds the last (taps - 1) x dilation samples, the oldest first",
+        "weight-layout": "the last tap multiplies the newest sample",
+        "wiring.dilation": "the taps lie `dilation` samples apart",
+        "activation": "x * sigmoid(x) follows the bias if activation is silu or swish, and else nothing does",
+        "bias": "each channel's bias is added once",
+    },
+}
 # Where ONNX's specification is not the source.
 _OTHER_RULES = {
     "non-finite": "NaN and infinity should spread as in IEEE arithmetic, from a row's live steps and within that row.",
@@ -51,11 +83,13 @@ _OR_REFUSE = " A runtime that lacks this should refuse the model."
 
 def rule_broken(cause: Cause) -> str:
     """Return the rule that a cause breaks, or nothing for a reading that the specification allows."""
-    starts = [start for start in (*_SPECIFIED, *_OTHER_RULES) if cause.change.startswith(start)]
+    specified = _SPECIFIED_FOR.get(cause.node or "", _SPECIFIED)
+    source = "ONNX" if specified is _SPECIFIED else f"The schema of {cause.node}"
+    starts = [start for start in (*specified, *_OTHER_RULES) if cause.change.startswith(start)]
     if cause.allowed or not starts:
         return ""
     start = max(starts, key=len)
-    rule = _OTHER_RULES.get(start) or f"ONNX specifies that {_SPECIFIED[start]}."
+    rule = _OTHER_RULES.get(start) or f"{source} specifies that {specified[start]}."
     if cause.kind in _OF_KERNELS:
         return f"{rule} {cause.remedy}".rstrip()
     if cause.change.endswith("ignored"):

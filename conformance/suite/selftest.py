@@ -22,6 +22,7 @@ from conformance.suite.cases.base import Case, Golden, Mismatch
 from conformance.suite.cases.gradient import GradientCase
 from conformance.suite.cases.layer import LayerCase
 from conformance.suite.cases.layer_diagnosis import problems_of
+from conformance.suite.cases.operators.base import OperatorCase
 from conformance.suite.cases.prefixes import prefixed
 from conformance.suite.cases.recurrent import RecurrentCase
 from conformance.suite.catalogue.loading import expand, load_catalogue
@@ -53,10 +54,16 @@ _OTHER_SPECIMENS: list[dict[str, Any]] = [
     {"family": "mask"},
     {"family": "shard"},
     {"family": "gradient", "cell": ["gru-after", "lstm"], "direction": "bidirectional"},
+    {"family": "linear-attention", "steps": 260, "queries_per_key": 2, "query_scale": 0.3},
+    {"family": "linear-attention", "decay": "key", "value_size": 4},
+    {"family": "linear-attention", "node": "deltanet", "fused": "softplus"},
+    {"family": "causal-conv", "node": "opset29", "steps": 260, "dilation": 2, "silu": [False, True]},
 ]
 _LARGEST_SIZE = 64  # of a case that is tried: the larger ones are there for faults that no convention describes
+_MOST_VALUES = 50_000  # the same, for the other operators
 _FAULTS_PER_JOB = 150
 _MOST_TRIES = 6  # cases that catch a fault but cannot name it
+HostCase = RecurrentCase | OperatorCase
 NamingOutcome = Literal["named", "ambiguous", "unnamed", "misnamed", "missed"]
 
 
@@ -77,7 +84,7 @@ class PlantedOutcome(NamedTuple):
 class _Host:
     """A case in which the reference stands for a runtime, with the faults that are planted in it."""
 
-    def __init__(self, case: RecurrentCase, golden: Golden) -> None:
+    def __init__(self, case: HostCase, golden: Golden) -> None:
         self.case, self.golden = case, golden
 
     @cached_property
@@ -96,7 +103,8 @@ class _Host:
         offered = {}
         for call, problem in self._problems.items():
             right = problem.observed
-            edits = edits_for(Situation(problem.program, problem.calls, right, right, list(right), problem.layout))
+            situation = Situation(problem.program, problem.calls, right, right, list(right), problem.layout)
+            edits = edits_for(replace(situation, parts=problem.parts))
             changes = [*reversed(edits), *changes_across(problem.calls)]
             offered[call] = {change.name: change for change in changes}
         return offered
@@ -138,7 +146,7 @@ class _Planting:
     """Some faults of one cell, against the catalogue's cases for it."""
 
     faults: tuple[str, ...]
-    cases: tuple[RecurrentCase, ...]
+    cases: tuple[HostCase, ...]
     golden: Path
     cell: str
     group = WorkerGroup("selftest", 0.3, (__name__,))
@@ -187,31 +195,40 @@ def faults_to_plant() -> dict[tuple[str, str], list[str]]:
     """
     faults: dict[tuple[str, str], list[str]] = {}
     for case in (case for group in (_SPECIMENS, *_OTHER_SPECIMENS) for case in expand(group)):
-        assert isinstance(case, RecurrentCase)
-        host, listed = _Host(case, case.golden()), faults.setdefault((case.family, case.cell), [])
-        is_forward = isinstance(case, LayerCase)
+        assert isinstance(case, HostCase)
+        host, listed = _Host(case, case.golden()), faults.setdefault(_kind_of(case), [])
+        is_forward = isinstance(case, LayerCase | OperatorCase)
         for name, change in host.offered[""].items():
             if name in listed or change.beside:
                 continue
             # The other families are there for the faults that the forward family cannot have.
-            if not is_forward and (not change.effect or name in faults["forward", case.cell]):
+            if not is_forward and (not change.effect or name in faults["forward", _kind_of(case)[1]]):
                 continue
             if _differ(host.outputs_with([name]), host.golden.expected):
                 listed.append(name)
     return faults
 
 
+def _kind_of(case: HostCase) -> tuple[str, str]:
+    """Return its family and its cell."""
+    return case.family, str(case.features.get("cell", case.family))
+
+
 def _differ(first: Tensors, second: Tensors) -> bool:
     return any(largest_error(first[name], tensor) > 1e-9 for name, tensor in second.items())
 
 
-def _is_small(case: RecurrentCase) -> bool:
+def _is_small(case: HostCase) -> bool:
+    if isinstance(case, OperatorCase):
+        return case.values <= _MOST_VALUES
     if case.traits.tests_runtime_only or (isinstance(case, LayerCase) and case.is_large):
         return False
     return max(case.steps, case.batch, case.input_size, case.hidden_size) <= _LARGEST_SIZE
 
 
-def _shows_least(case: RecurrentCase) -> tuple[bool, ...]:
+def _shows_least(case: HostCase) -> tuple[bool, ...]:
+    if isinstance(case, OperatorCase):
+        return case.dtype != "float32", case.is_large
     sizes = (case.hidden_size < 3, case.hidden_size > 8)
     return case.dtype != "float32", bool(case.layout), case.outputs != "all", *sizes, case.is_dynamic
 
@@ -220,13 +237,13 @@ def selftest(
     locations: Locations, pattern: str = "", jobs: int | None = None, progress: Callable[[int, int], None] | None = None
 ) -> list[PlantedOutcome]:
     """Plant each fault that has `pattern` in its name, and return what became of it."""
-    cases = [case for case in load_catalogue(locations.models) if isinstance(case, RecurrentCase) and _is_small(case)]
+    cases = [case for case in load_catalogue(locations.models) if isinstance(case, HostCase) and _is_small(case)]
     golden_store.verify(cases, locations)
     cases.sort(key=_shows_least)
     plantings = []
     for (family, cell), names in faults_to_plant().items():
         chosen = [name for name in names if pattern in name]
-        cell_cases = tuple(case for case in cases if (case.family, case.cell) == (family, cell))
+        cell_cases = tuple(case for case in cases if _kind_of(case) == (family, cell))
         parts = -(-len(chosen) // _FAULTS_PER_JOB)
         for at in range(parts):
             plantings.append(_Planting(tuple(chosen[at::parts]), cell_cases, locations.golden.absolute(), cell))

@@ -73,9 +73,8 @@ def matrix_of(report: Report) -> SupportMatrix:
     for result in report.results:
         features = report.features.get(result.case, {})
         departures = rows.departures({**features, "dtype": result.dtype})
-        entry = _Entry(
-            result, _STATES[result.status], rows.row_of(result, features), str(features.get("cell")), departures
-        )
+        cell_kind = str(features.get("cell", features.get("family")))
+        entry = _Entry(result, _STATES[result.status], rows.row_of(result, features), cell_kind, departures)
         if result.blame == "runtime" or (result.blame == "module" and result.export is None):
             runtimes[result.runtime, result.provider].append(entry)
         if result.export and (maker_of(result.export) or result.export == SHIPPED_FILE):

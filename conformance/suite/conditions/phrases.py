@@ -9,6 +9,7 @@ from conformance.suite.conditions.ranges import number
 
 VALUES_SHOWN = 5
 CELL_NAMES = {"rnn": "RNN", "gru-before": "reset-before GRU", "gru-after": "reset-after GRU", "lstm": "LSTM"}
+OPERATOR_NAMES = {"linear-attention": "linear attention", "causal-conv": "causal convolution"}
 PADDED_ROWS = "padded rows"
 _RESETS = {"gru-before": "linear_before_reset=0", "gru-after": "linear_before_reset=1"}
 _UNPADDED = {"none", "full"}
@@ -27,9 +28,22 @@ _SWITCHES = {
     "directional_activations": ("other activations in each direction", "the same activations in each direction"),
     "omitted_parameters": ("an activation's alpha or beta omitted", "no alpha or beta omitted"),
     "packed": ("the states packed in one tensor", "a tensor for each state"),
+    "silu": ("activation=silu", "no activation"),
+    "states": ("the states output", "no states output"),
+    "float_state": ("a float32 state", "a state of the inputs' type"),
     "overridable": ("an input that overrides an initializer", "no initializer overridden"),
 }
 _VALUES = {
+    ("family", "linear-attention"): "linear attention",
+    ("family", "causal-conv"): "a causal convolution",
+    ("node", "opset27"): "a node of opset 27",
+    ("node", "opset29"): "a node of opset 29",
+    ("node", "microsoft"): "a com.microsoft node",
+    ("node", "deltanet"): "a GatedDeltaNet node",
+    ("decay", "head"): "at most one decay for each head",
+    ("decay", "key"): "a decay for each key element",
+    ("beta", "head"): "no shared beta",
+    ("beta", "shared"): "one beta for all heads",
     ("activations", ""): "the default activations",
     ("clip", 0): "no clip",
     ("layout", 0): "time first (layout=0)",
@@ -69,6 +83,10 @@ _VALUES = {
 # Where a key's values go. Any other key is followed by them.
 _FRAMES = {
     "direction": "direction={}",
+    "operator": "a {} node",
+    "rule": "update_rule={}",
+    "queries_per_key": "a count of query heads for each key head of {}",
+    "values_per_key": "a count of value heads for each key head of {}",
     "clip": "clip={}",
     "dtype": "{} tensors",
     "shapes": "{} shapes",

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from conformance.runtimes.registry import name_and_release
+from conformance.suite.cases import OPERATOR_FAMILIES
 from conformance.suite.cases.base import Feature
 from conformance.suite.cases.layer import LayerCase
+from conformance.suite.cases.operators.base import OPSETS
 from conformance.suite.conditions.phrases import CELL_NAMES
 from conformance.suite.results.check_result import CheckResult
 
@@ -63,7 +66,15 @@ def gaps_in(results: Sequence[CheckResult], features: Mapping[str, Features]) ->
 
 def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, str, str]]:
     """Yield what the result is a test of: a number that grows as it gets narrower, its name, and its key."""
-    cell = str(features.get("cell"))
+    cell, operator = str(features.get("cell")), features.get("operator")
+    if operator and result.export == "node":
+        if features["node"] not in OPSETS:
+            yield from _contrib_subjects(result, features)
+            return
+        yield 0, f"{operator} nodes", "node"
+        yield 1, f"opset {OPSETS[str(features['node'])]}", "node"
+        yield 6, f"{result.dtype} nodes", "dtype"
+        yield 7, f"{result.dtype} {operator} nodes", "dtype"
     if cell in CELL_NAMES:
         yield 0, _OPERATORS[cell], "cell"
         yield 1, CELL_NAMES[cell], "cell"
@@ -76,15 +87,24 @@ def _subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, st
     yield 4, f"{_OPERATORS[cell]} nodes", "cell"
     yield 5, f"{CELL_NAMES[cell]} nodes", "cell"
     yield 6, f"{result.dtype} nodes", "dtype"
+    yield 7, f"{result.dtype} RNN/GRU/LSTM nodes", "dtype"
     for (key, value), name in _NAMED_VALUES.items():
         if features.get(key) == value:
-            yield 7, name, key
+            yield 8, name, key
+
+
+def _contrib_subjects(result: CheckResult, features: Features) -> Iterator[tuple[int, str, str]]:
+    """Yield the subjects of one of onnxruntime's own nodes. No other runtime is expected to have those."""
+    if result.status != "unsupported" or name_and_release(result.runtime)[0] == "onnxruntime":
+        yield 1, "com.microsoft nodes", "node"
+        yield 2, f"com.microsoft's {features['operator']}", "node"
 
 
 def _has_only(key: str, features: Features) -> bool:
     """Return whether a case is a plain cell in all but this key."""
-    own = {key, "cell", "isolates", *_COMPANIONS.get(key, ())}
-    return all(features.get(name) == value for name, value in LayerCase().features.items() if name not in own)
+    free = {key, "cell", "operator", "isolates", *_COMPANIONS.get(key, ())}
+    plain = OPERATOR_FAMILIES.get(str(features.get("family")), LayerCase)()
+    return all(features.get(name) == value for name, value in plain.features.items() if name not in free)
 
 
 def _was_computed_there(result: CheckResult) -> bool:

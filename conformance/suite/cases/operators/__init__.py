@@ -1,0 +1,1 @@
+"""The families of linear attention and of the causal convolution."""

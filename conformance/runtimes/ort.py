@@ -15,6 +15,8 @@ import onnxruntime
 from conformance.errors import InputError, RefusedError, UnavailableError
 from conformance.graphs.building.builder import GraphBuilder, model_of
 from conformance.graphs.nodes import RECURRENT_OPERATORS
+from conformance.graphs.state_operators import FORMS
+from conformance.graphs.walking import all_nodes
 from conformance.networks.network import numpy_dtype
 from conformance.reference.activations import FORMULAS
 from conformance.reference.layer import Array, Tensors
@@ -32,8 +34,12 @@ _LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-# Where a graph has no recurrent operator, these are its recurrence. Arithmetic on shapes belongs on the CPU.
-_PRIMITIVES = {"Scan", "MatMul", "Gemm", "FusedMatMul", "FusedGemm", "Clip", *FORMULAS}
+_KERNELS = {*RECURRENT_OPERATORS, *FORMS}
+_WHOLE_CELLS = _KERNELS - {"CausalConvWithState"}
+# Where a graph has no whole cell, or a node is expanded as a function, these are its recurrence. Arithmetic on shapes
+# belongs on the CPU.
+_PRIMITIVES = {"Scan", "MatMul", "Gemm", "FusedMatMul", "FusedGemm", "Einsum", "Conv", "FusedConv"}
+_PRIMITIVES |= {"Clip", "Exp", "QuickGelu", *FORMULAS}
 
 
 class Placed(NamedTuple):
@@ -132,8 +138,11 @@ class OrtSession(Session):
         placed = self.placement()
         if self._runtime.provider == ort_webgpu.WEBGPU:  # it has no control flow, and the CPU only counts the steps
             placed = [node for node in placed if node.operator != "Scan"]
-        fused = [node for node in placed if node.operator in RECURRENT_OPERATORS]
-        recurrence = fused or [node for node in placed if node.operator in _PRIMITIVES]
+        operators = {node.operator for node in placed}
+        written = {node.op_type for node in all_nodes(onnx.load_from_string(self._model).graph)}
+        is_fused = operators & _WHOLE_CELLS and written & FORMS.keys() <= operators
+        counted = _KERNELS if is_fused else _KERNELS | _PRIMITIVES
+        recurrence = [node for node in placed if node.operator in counted]
         # A provider that compiles subgraphs shows them under names of its own.
         if not recurrence and all(node.provider != self._runtime.provider for node in placed):
             return [f"everything on {CPU}"]

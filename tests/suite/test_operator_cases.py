@@ -13,6 +13,7 @@ from conformance.reports.finding_text import advice_for
 from conformance.reports.matrix.states import matrix_of
 from conformance.reports.reproducers import write_reproducers
 from conformance.runtimes.base import Target
+from conformance.runtimes.ort import CPU, CUDA, OnnxRuntime
 from conformance.suite import selftest
 from conformance.suite.cases.operators.base import OperatorCase
 from conformance.suite.catalogue.loading import expand, load_catalogue
@@ -97,6 +98,28 @@ def test_a_fault_is_named_with_its_rule_and_a_reproducer(backend, name, change, 
             [sys.executable, "-c", program], capture_output=True, text=True, cwd=LOCATIONS.models.parent
         )
         assert words in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "export", "moved"),
+    [
+        (f"{ATTENTION}-op27-f32", "node", "Scan"),
+        (f"{ATTENTION}-op27-f32", "node", "MatMul"),
+        (f"{ATTENTION}-op27-f32", "torchscript", "Exp"),
+        (f"{ATTENTION}-deltanet-f32", "node", "GatedDeltaNet"),
+        (f"{CONV}-silu-op27-f32", "node", "Conv"),
+        (f"{CONV}-microsoft-f32", "node", "CausalConvWithState"),
+    ],
+)
+def test_work_that_leaves_the_gpu_is_noticed_and_arithmetic_on_shapes_is_not(name, export, moved):
+    check, runtime = check_of(name, "onnxruntime", export), OnnxRuntime(Target("onnxruntime"))
+    session = runtime.load(check.model())
+    session.run(check.models[""].node.example)
+    nodes, runtime.provider = session.trace(), CUDA  # the nodes that really ran, as if on a GPU
+    for on_cpu, expected in (({"Shape", "Div", "Sub"}, []), ({moved}, [f"{moved} on {CPU}"])):
+        placed = [node._replace(provider=CPU if node.operator in on_cpu else CUDA) for node in nodes]
+        session.placement = placed.copy
+        assert session.elsewhere() == expected
 
 
 def test_only_onnxruntime_is_expected_to_have_its_own_nodes():

@@ -6,6 +6,7 @@ import onnx
 
 from conformance.exporters.registry import maker_of
 from conformance.graphs.nodes import RECURRENT_OPERATORS
+from conformance.graphs.state_operators import FORMS
 from conformance.graphs.walking import all_nodes
 from conformance.reports import finding_text
 from conformance.reports.markdown import fenced, text
@@ -53,6 +54,6 @@ def bug_report(finding: Finding, check: Check, files: Mapping[str, bytes], repor
 def _model_in_brief(model: onnx.ModelProto) -> list[str]:
     opset = next((entry.version for entry in model.opset_import if entry.domain == ""), None)
     lines = [f"opset {opset}", *(onnx.helper.printable_value_info(value) for value in model.graph.input)]
-    nodes = [node for node in all_nodes(model.graph) if node.op_type in RECURRENT_OPERATORS]
+    nodes = [node for node in all_nodes(model.graph) if node.op_type in (*RECURRENT_OPERATORS, *FORMS)]
     lines += [str(onnx.helper.printable_node(node)) for node in nodes[:_MOST_NODES]]
     return [f"    {line}" for line in lines]

@@ -73,6 +73,8 @@ def test_a_fault_is_named_in_a_stream_of_single_tokens():
         log = {"y": whole.port(fault)["y"].swapaxes(0, 1)[:, None]}
         result = conformance.diagnose(step.model, inputs, log, stream=True)
         assert (result.conforms, [cause.change for cause in result.causes]) == (not fault, changes)
+    log = {"y": whole.port("state.not-carried-every-1")["y"].swapaxes(0, 1)[:, None]}
+    assert [cause.kind for cause in conformance.diagnose(step.model, inputs, log, stream=True).causes] == ["state"]
 
 
 @pytest.mark.skipif(not onnx.defs.has("LinearAttention"), reason="this onnx is too old")

@@ -61,6 +61,11 @@ def problem_with_noisy_activations(device: DeviceArithmetic, exact: Trial) -> Pr
     return _fitting(device, exact, replace(device, inputs=_NOISY, hidden=None, states=_NOISY))
 
 
+def is_established(device: DeviceArithmetic, exact: Trial) -> bool:
+    """Return whether the device accounts for what this trial, in exact arithmetic, leaves."""
+    return bool(problem_on(device, exact, exact.outputs_on(device)) or problem_with_noisy_activations(device, exact))
+
+
 def as_agreement(declared: Trial, device: DeviceArithmetic, on_device: Problem) -> Evidence:
     """Return the evidence where the model as declared gives the outputs on a device."""
     found, size = difference(declared), size_of(Residual(declared).error)
@@ -86,10 +91,6 @@ def _fitting(
     if trial.fits():
         return problem
     if not may_tip or (noise := close_calls(exact, simulated, trial)) is None:
-        return None
-    # Without steps to tip over, draws as large as the error only show a model that gives any small error one shape.
-    has_steps = simulated.rounds_activations or _has_stepped_table(device)
-    if not has_steps and exact.error < support.DECISIVE_IF_COARSE * max(noise.peaks.values()):
         return None
     noisy = replace(problem, noise=noise)
     return noisy if Trial(noisy, exact.changes).fits() else None

@@ -51,6 +51,10 @@ def weighed(declared: Trial, fit: Fit, beams: Beams, budget: float) -> Evidence 
     trials = rivals.smallest()
     if not trials:
         return None
+    # The device may only have undone a change that has now proved needless.
+    has_shrunk = fit.device != NO_DEVICE and len(trials[0].changes) < len(fit.sets[0])
+    if has_shrunk and not devices.is_established(fit.device, Trial(declared.problem, trials[0].changes)):
+        return None
     if sharper := _sharper(fit, min(trials, key=lambda trial: trial.error), beams, budget):
         exact = replace(fit, floats=None, is_chaotic=False)
         if found := _named(declared, exact, sharper, beams):

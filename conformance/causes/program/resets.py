@@ -39,7 +39,8 @@ def resets(stream: Stream, situation: Situation) -> Iterator[Change]:
 
 def _followed(stream: Stream, situation: Situation, target: Tensors) -> tuple[Array, Array]:
     """Make each call with and without a reset. Return where either is clearly right, as [call, row]."""
-    rows, count = situation.calls[0].feed.batch, len(stream.calls[: stream.length])
+    rows = situation.calls[0].feed.batch if situation.calls else len(np.atleast_1d(next(iter(target.values()))))
+    count = len(stream.calls[: stream.length])
     logs = {name: situation.observed[name] for name in stream.per_call if name in situation.observed}
     if not all(
         _row_axis(tensor, rows) is not None for tensor in (*(log[0] for log in logs.values()), *target.values())

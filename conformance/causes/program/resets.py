@@ -32,6 +32,8 @@ def resets(stream: Stream, situation: Situation) -> Iterator[Change]:
     for name, target in targets.items():
         is_reset, is_kept = _followed(stream, situation, target)
         for label, when, calls in _descriptions(is_reset, is_kept):
+            if label == "reset-every-1" and target is stream.first and calls[1].all():
+                continue  # it is never fed back, which has a name of its own
             what = f"The state is reset {name.replace('-', ' ')}".strip()
             wrapper = partial(_resetting, calls, target)
             yield wrapper_fault(f"{label}.{name}".rstrip("."), f"{what} {when}.", _REMEDY, wrapper=wrapper)
@@ -86,7 +88,7 @@ def _descriptions(is_reset: Array, is_kept: Array) -> Iterator[tuple[str, str, A
     is_periodic = agrees(periodic)
     if is_once:
         yield "reset-once", f"once, before call {start} (counting from 0)", once
-    if is_periodic and (start > 1 or period > 1):  # otherwise it is never fed back
+    if is_periodic:
         words = f"every {counted(period, 'call')}"
         if period != start:
             words += f", first before call {start} (counting from 0)"

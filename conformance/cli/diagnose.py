@@ -61,7 +61,12 @@ _MORE = "Add --verbose for each runtime's whole report."
 @click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Write the diagnosis as JSON.")
 @click.option("--html", type=_FILE, metavar="FILE", help="Write the diagnosis as a self-contained page.")
 @click.option("--junit", type=_FILE, metavar="FILE", help="Write JUnit XML, with a test for each runtime.")
-@click.option("--runtime", metavar="NAME", multiple=True, help="A runtime to check, or all.  [default: onnxruntime]")
+@click.option(
+    "--runtime",
+    metavar="NAME",
+    multiple=True,
+    help="A runtime to check, or all.  [default: onnxruntime, or litert for .tflite]",
+)
 @click.option(
     "--provider", metavar="NAME", multiple=True, help="Where that runtime runs, such as cuda.  [default: cpu]"
 )

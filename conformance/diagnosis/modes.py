@@ -22,6 +22,7 @@ from conformance.files.formats.registry import is_tflite, is_weights_file
 if TYPE_CHECKING:
     import onnx
 
+    from conformance.diagnosis.against.whole import WholeSource
     from conformance.runtimes.base import Target
 
 Sizes: TypeAlias = Mapping[str, int | Sequence[int]]
@@ -231,6 +232,8 @@ def against_source(
     from conformance.diagnosis.against.whole import WholeSource
     from conformance.diagnosis.source_weights import SourceWeights
     from conformance.graphs.quantised.model import is_quantised
+    from conformance.graphs.recognition.lifting import lift
+    from conformance.graphs.structure import labelled
 
     loaded, given = load_model(model), _optional(inputs, raw_dtype)
     whole = load_model(against) if is_onnx(against) else None
@@ -240,6 +243,8 @@ def against_source(
 
         result = repaired(against_float(loaded, read, whole, given, sizes or {}, seed), fix, _quantise_again)
         return result if whole else replace(result, compared="weights")
+    if whole and not unpacking and not labelled(lift(whole).model):
+        return _by_running_both(loaded, WholeSource(whole, given, sizes or {}, seed), fix)
     source = read(WholeSource(whole, given, sizes or {}, seed) if whole else None)
     if source.whole is None and (inputs is not None or sizes):
         flag = "--size" if inputs is None else "--inputs"
@@ -249,6 +254,14 @@ def against_source(
         )
     found = source.compare(loaded)
     return replace(repaired(found, fix, lambda: source.repair(loaded, found)), compared="weights")
+
+
+def _by_running_both(model: "onnx.ModelProto", source: "WholeSource", fix: Path | None) -> DiagnoseResult:
+    """A model against a source that has no RNN, GRU or LSTM to pair its layers with."""
+    from conformance.diagnosis.verification import repair_for_outputs
+
+    inputs, case, found = source.run_beside(model, 1.0)
+    return repaired(found, fix, lambda: repair_for_outputs(model, inputs, case, found))
 
 
 def of_weights(

@@ -13,6 +13,7 @@ from conformance.attribution.evidence import Evidence, combined
 from conformance.attribution.explain import explain
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.noise import Noise
+from conformance.attribution.trial import Trial
 from conformance.attribution.verdicts import Divergence
 from conformance.causes import Change
 from conformance.diagnosis.against.accounting import account_for
@@ -33,10 +34,11 @@ from conformance.frameworks.finding.keys import chosen_by, is_sorted
 from conformance.graphs.recognition.lifting import Lifted, lift
 from conformance.graphs.structure import labelled, may_reverse_time
 from conformance.reference.activations import TANH
+from conformance.reference.arithmetic import round_to_bits
 from conformance.reference.forward import run
 from conformance.reference.layer import ONNX_GATES, WEIGHT_NAMES, Array, Feed, Layer, Tensors
 from conformance.reference.program import LayerCall
-from conformance.reference.tolerance import Precision, digit_effects, errors, magnitude
+from conformance.reference.tolerance import PRECISIONS, Precision, digit_effects, errors, magnitude
 from conformance.repair.model import repair
 from conformance.wording import listed
 
@@ -219,9 +221,21 @@ class SourceWeights:
         # A probe can miss one weight of a saturated unit, so the numbers have the last word.
         if place := _first_difference(call, source, precision, 2 * self._printed):
             if not found.arithmetic:
-                return Evidence(place=place, error=found.error)
+                narrower = _rounded_to(call, source, observed)
+                return Evidence(agrees=bool(narrower), arithmetic=narrower, place=place, error=found.error)
             return found.noting(f"The weights differ by rounding: {place}.")
         return found
+
+
+def _rounded_to(call: LayerCall, source: Layer, outputs: Tensors) -> str | None:
+    """Return the narrower type that a layer's weights went through, if they are otherwise the source's."""
+    for precision in (PRECISIONS["bfloat16"], PRECISIONS["float16"]):
+        matrices = (call.layer.W, call.layer.R)
+        is_narrow = all(np.array_equal(matrix, round_to_bits(matrix, precision.bits)) for matrix in matrices)
+        is_near = is_narrow and not _first_difference(call, source, precision, 0.0)
+        if is_near and Trial(Problem.of_call(call, outputs, precision)).fits():
+            return f"{precision.name} weights"
+    return None
 
 
 def _judged_as_rounded(call: LayerCall, source: Layer, dithered: Sequence[Layer], budget: float) -> Evidence:

@@ -13,7 +13,7 @@ import onnx
 from conformance.attribution import doubts
 from conformance.attribution.describing.locate import first_divergence
 from conformance.attribution.evidence import Evidence, combined
-from conformance.attribution.notes import Advice
+from conformance.attribution.notes import Advice, Detail
 from conformance.attribution.trial import Trial
 from conformance.causes import Change
 from conformance.diagnosis.arrays.matching import (
@@ -255,6 +255,8 @@ def _placed(result: Evidence, graph: Interpreter, case: ObservedProgram) -> Evid
             result = replace(result, notes=(), doubts=tuple(doubt for doubt in result.doubts if not doubt.excuses))
         elif not result.is_outside and not result.is_understood:
             notes += _other_places(graph, case, shown=where.node is not None)
+    if result.is_reproduced and not quantized_recurrence(graph.model):
+        notes = [Detail(note) for note in notes]
     return result.noting(*notes, *not_reached(graph))
 
 

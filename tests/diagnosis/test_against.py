@@ -70,3 +70,12 @@ def test_the_source_may_be_another_model(tmp_path):
     onnx.save(edited(module), source := tmp_path / "source.onnx")
     result = conformance.diagnose(edited(module, linear_before_reset=0), against=source, convention="onnx")
     assert changes(result) == ["reset-gate.after"]
+
+
+@pytest.mark.parametrize("narrower", [torch.float16, torch.bfloat16])
+def test_weights_that_went_through_a_narrower_type_are_precision(narrower):
+    torch.manual_seed(0)
+    module = torch.nn.LSTM(8, 32)
+    source = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    model = export(module.to(narrower).float(), torch.randn(5, 2, 8))
+    assert conformance.diagnose(model, against=source).verdict == "precision"

@@ -81,3 +81,11 @@ def test_a_fault_is_named_in_a_stream_of_single_tokens():
 def test_a_model_is_checked_on_a_runtime():
     case = case_of(SPECS["repeated beforehand"])
     assert conformance.diagnose(case.model, case.inputs, runtime="onnx-reference").verdict == "match"
+
+
+def test_a_model_is_held_against_another_and_inspected(tmp_path, command):
+    case = case_of(SPECS["grouped values"])
+    other = diagnosed(case, "head-order.tiled", fix=tmp_path / "tiled.onnx")[1].fixed
+    assert conformance.diagnose(case.model, against=case.model).verdict == "match"
+    assert [cause.change for cause in conformance.diagnose(case.model, against=other).causes] == ["head-order.tiled"]
+    assert "ONNX's LinearAttention" in command("inspect", "tiled.onnx", cwd=tmp_path).text

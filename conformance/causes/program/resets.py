@@ -12,7 +12,7 @@ from conformance.causes.registry import Situation
 from conformance.reference.comparison import errors
 from conformance.reference.layer import Array, Tensors
 from conformance.reference.stream import Shown, Stream
-from conformance.wording import counted, listed, plural
+from conformance.wording import listed, plural
 
 _REMEDY = "Reset the state only where a new stream starts, and at the same calls on both sides."
 _CLEARLY = 4  # times smaller that the error of a call has to be, with a reset or without one
@@ -89,7 +89,7 @@ def _descriptions(is_reset: Array, is_kept: Array) -> Iterator[tuple[str, str, A
     if is_once:
         yield "reset-once", f"once, before call {start} (counting from 0)", once
     if is_periodic:
-        words = f"every {counted(period, 'call')}"
+        words = f"every {period} calls" if period > 1 else "at every call"
         if period != start:
             words += f", first before call {start} (counting from 0)"
         elif 2 * start >= count:

@@ -13,6 +13,7 @@ from conformance.diagnosis.arrays.accepted_inputs import accepted_inputs
 from conformance.diagnosis.arrays.matching import NamedArrays, arrangements, load_arrays
 from conformance.diagnosis.arrays.model_inputs import Sizes, matched_inputs
 from conformance.diagnosis.evaluation.probes import probe_of
+from conformance.diagnosis.locating.observed_program import ObservedProgram
 from conformance.diagnosis.with_outputs import diagnose_outputs, output_shapes
 from conformance.errors import InputError
 from conformance.reference.layer import Tensors
@@ -29,27 +30,31 @@ class WholeSource:
     sizes: Sizes
     seed: int
 
+    def run_beside(self, model: onnx.ModelProto, budget: float) -> tuple[NamedArrays, ObservedProgram, Evidence]:
+        """Return the inputs that both were run on, and the model held against the source's outputs."""
+        matched = matched_inputs(model, self.given, complete=False)
+        graph, inputs = accepted_inputs(model, matched.arrays, self.sizes, self.seed)
+        outputs, fed = outputs_of_source(self.model, model, inputs, graph.precision), NamedArrays(inputs, {})
+        case, found = diagnose_outputs(model, fed, outputs, budget)
+        if found.agrees:
+            found = found.doubting(*only_for_the_source(matched.unused, self.model))
+            found = found.doubting(*with_other_axes(model, inputs, outputs))
+            found = replace(found, notes=(Detail("Both models were run."),))
+        return fed, case, found.noting(*matched.notes(inputs, self.seed))
+
     def added_to(self, of_weights: Evidence, model: onnx.ModelProto, budget: float) -> Evidence:
         """Return the evidence on a model whose weights agree with the source's, once both have been run."""
-        matched = matched_inputs(model, self.given, complete=False)
         try:
-            graph, inputs = accepted_inputs(model, matched.arrays, self.sizes, self.seed)
-            outputs = outputs_of_source(self.model, model, inputs, graph.precision)
-            found = diagnose_outputs(model, NamedArrays(inputs, {}), outputs, budget)[1]
+            found = self.run_beside(model, budget)[2]
         except InputError as error:
             return of_weights.doubting(not_run(error))
         # Only outputs that could have shown a fault settle what the tensors left open.
         left_open = of_weights.doubts if found.doubts else ()
         found = found.without_doubts(doubts.UNTESTED)  # W and R were compared themselves
-        notes = matched.notes(inputs, self.seed)
         if not found.agrees:
-            return found.noting("The weights agree, but the two models give different outputs.", *notes)
-        found = found.doubting(*left_open, *only_for_the_source(matched.unused, self.model))
-        found = found.doubting(*with_other_axes(model, inputs, outputs))
-        arithmetic = of_weights.arithmetic or found.arithmetic
-        return replace(found, arithmetic=arithmetic, notes=of_weights.notes).noting(
-            Detail("Both models were run."), *notes
-        )
+            return found.noting("The weights agree, but the two models give different outputs.")
+        arithmetic, notes = of_weights.arithmetic or found.arithmetic, (*of_weights.notes, *found.notes)
+        return replace(found.doubting(*left_open), arithmetic=arithmetic, notes=notes)
 
 
 def only_for_the_source(unused: Sequence[str], source: onnx.ModelProto) -> list[doubts.Doubt]:

@@ -27,6 +27,7 @@ from conformance.graphs.recognition.reading.other_cells import OtherCell
 from conformance.graphs.recognition.reading.ports import Ports, shown_in
 from conformance.graphs.recognition.tracing.sizes import best_trace
 from conformance.graphs.recognition.tracing.values import TracedValue
+from conformance.graphs.state_operators import CONTRIB_DOMAIN, state_operators
 from conformance.graphs.structure import labelled, quantized_recurrence
 from conformance.reference.layer import WEIGHT_NAMES
 from conformance.wording import listed
@@ -83,6 +84,7 @@ def inspect(model: onnx.ModelProto) -> Inspection:
     layers = {label: _of_cell(label, cell, of_the_model) for label, cell in lifted.cells.items()}
     others = list(lifted.others)
     others += [OtherCell(node.name, "node", reason=f"is a {node.op_type}") for node in quantized_recurrence(model)]
+    others += [OtherCell(label, "node", reason=_described(node)) for label, node in state_operators(model).items()]
     if len(layers) < len(labels):
         nodes = _Nodes(with_functions_inlined(model), of_the_model)
         for label in nodes.by_label:
@@ -94,6 +96,12 @@ def inspect(model: onnx.ModelProto) -> Inspection:
                 layers[label] = replace(layer, hazards=(), hazards_as_node=layer.hazards) if is_dequantised else layer
     places = {label: at for at, label in enumerate(labels)}
     return Inspection(sorted(layers.values(), key=lambda layer: places.get(layer.name, len(places))), others, notes)
+
+
+def _described(node: onnx.NodeProto) -> str:
+    attributes = listed([f"{name}={value}" for name, value in node_attributes(node).items()])
+    owner = "onnxruntime" if node.domain == CONTRIB_DOMAIN else "ONNX"
+    return f"is {owner}'s {node.op_type}, with {attributes or 'no attributes'}"
 
 
 def _of_cell(label: str, cell: RecognisedCell, of_the_model: Traits) -> InspectedLayer:

@@ -39,6 +39,7 @@ from conformance.diagnosis.runtimes.runtime_mode import on_target
 from conformance.errors import ConformanceError
 from conformance.execution.script import MisshapenError
 from conformance.exporters.registry import SHIPPED_FILE
+from conformance.graphs.nodes import recurrent_nodes
 from conformance.reference.arithmetic import EXACT
 from conformance.reference.comparison import Expected, compare, largest_error
 from conformance.reference.layer import Tensors
@@ -209,7 +210,11 @@ class _Sample:
                 lambda: _from_the_module(_unless_rounding(self._diagnosed(graph, self._expected), unnamed)),
             ]
             if right is not None:
-                attempts.insert(1, lambda: _unless_rounding(self._diagnosed(right, outputs), unnamed))
+                # A fault in any other cell reads best as what the export does to a tensor of the module.
+                attempts.insert(
+                    1 if recurrent_nodes(right) else 0,
+                    lambda: _unless_rounding(self._diagnosed(right, outputs), unnamed),
+                )
             found = _named(attempts, unnamed)
         if not found or not found.is_named:
             found = (found or unnamed).noting(*padding_note(self._inputs.values()))

@@ -70,7 +70,8 @@ def _layer(node_for: _Node, sides: Sequence[_Side], lacking: dict[int, str], op:
         for at, side in enumerate(chosen):
             results.append(graph.picked(Y, at, 1) if len(chosen) > 1 else graph.squeezed(Y, 1))
             for place, final in zip(side.states, finals, strict=True):
-                whole.variables[str(op.inputs[place])] = graph.picked(final, at) if whole.exposes_state else ""
+                # The operator changes its state in place, and onnx2tf reads the final one from there.
+                whole.variables[str(op.inputs[place])] = op.owner.values[op.inputs[place]] = graph.picked(final, at)
     if getattr(options, "mergeOutputs", False):
         results = [graph.concat(results, 2)]
     if is_batch_first:
@@ -85,6 +86,9 @@ def _first_state(op: Operation, places: Sequence[int]) -> str:
         key, tensor = str(op.inputs[place]), op.tensor(place)
         if not tensor.isVariable or key in whole.variables:
             raise op.refusal("a state that is not a variable of its own")
+        if op.inputs[place] in op.owner.values:  # an earlier operator has written it
+            states.append(graph.unsqueezed(op[place], 0))
+            continue
         whole.states[key] = graph.value(f"state_in_{key}", integers(tensor.shape))
         states += [graph.unsqueezed(whole.states[key].name, 0)] if whole.exposes_state else []
     return graph.concat(states, 0) if states else ""

@@ -1,7 +1,6 @@
 """LiteRT, which was TensorFlow Lite, with its default CPU kernels. onnx2tf converts each model."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -68,8 +67,6 @@ class LiteRt(ConvertingRuntime):
         return _Session(model, files[_CONVERTED])
 
     def open_without_runtime(self, model: onnx.ModelProto, files: Files) -> Session:
-        if _shares_a_variable(files[_CONVERTED]):
-            raise RefusedError("our reading of the file takes a fused operator's state to be that operator's alone")
         return _Interpreted(model, files[_CONVERTED])
 
 
@@ -125,14 +122,6 @@ class _Interpreted(Session):
             results = run_as_written(self._read, fed | self._state)
         self._state = {name: results.pop(name.replace(_STATE_IN, _STATE_OUT)) for name in self._state}
         return in_declared_types(self._model, _matched(_output_names(self._model), results))
-
-
-def _shares_a_variable(content: bytes) -> bool:
-    for graph in schema.ModelT.InitFromPackedBuf(content).subgraphs:
-        uses = Counter(index for operator in graph.operators for index in (*operator.inputs, *operator.outputs))
-        if any(tensor.isVariable and uses[index] > 1 for index, tensor in enumerate(graph.tensors)):
-            return True
-    return False
 
 
 @contextmanager

@@ -155,9 +155,10 @@ def exchanged_tensors(situation: Situation) -> Iterator[Change]:
 def blocks_of_tensors(situation: Situation) -> Iterator[Change]:
     """Yield the blocks along an axis in another order: in one tensor, or as with gates in all that have that axis."""
     tensors, splits = situation.parts.tensors.values(), sorted(situation.parts.splits)
+    most = 2 if situation.calls else _MOST_PERMUTED  # the layers around an RNN, GRU or LSTM have no gates
     for group in _groups(situation):
         for axis, length in enumerate(group[0].values.shape):
-            for sizes, tier in _ways_to_cut(length, splits):
+            for sizes, tier in _ways_to_cut(length, splits, most):
                 yield from _reorderings(group, "weight-layout.tensor-blocks", sizes, tier, axis)
     for sizes in splits:
         sharing = [tensor for tensor in tensors if tensor.values.shape.count(sum(sizes)) == 1]
@@ -165,11 +166,11 @@ def blocks_of_tensors(situation: Situation) -> Iterator[Change]:
             yield from _reorderings(sharing, "gate-order.tensor-blocks", sizes, 0.6, None)
 
 
-def _ways_to_cut(length: int, splits: Sequence[tuple[int, ...]]) -> Iterator[tuple[tuple[int, ...], float]]:
+def _ways_to_cut(length: int, splits: Sequence[tuple[int, ...]], most: int) -> Iterator[tuple[tuple[int, ...], float]]:
     """Yield the sizes of blocks, with their tier: as the graph cuts an axis of this length, and then evenly."""
     used = [sizes for sizes in splits if sum(sizes) == length and 1 < len(sizes) <= _MOST_BLOCKS]
     yield from ((sizes, 0.7) for sizes in used)
-    for count in range(2, _MOST_PERMUTED + 1):
+    for count in range(2, most + 1):
         if not length % count and (sizes := (length // count,) * count) not in used:
             yield sizes, 1.3 if count == 2 else count - 1
 

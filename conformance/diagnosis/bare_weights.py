@@ -235,7 +235,7 @@ class _Job:
         if any(are_swapped) or (rows > 1 and not fit.batch_first):
             sizes = f"{counted(steps, 'step')} of {counted(rows, 'row')}"
             note = f"X is read as {order} first: {sizes}. Weights do not record that; if it is wrong, pass {flag}."
-            return replace(found, notes=(note, *found.notes))
+            return replace(found, notes=(note, *found.notes)) if found.is_reproduced else found.noting(note)
         return found
 
     def _of_the_chain(self, fit: FittedChain, found: Evidence) -> list[str]:

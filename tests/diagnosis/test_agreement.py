@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import conformance
-from conformance.errors import RefusedError
 from conformance.runtimes.base import Target
 from conformance.suite.catalogue.loading import load_catalogue
 from conformance.suite.check import Check
@@ -74,5 +73,6 @@ def test_a_crash_and_a_refusal_are_told_as_in_a_run():
     crashed = conformance.diagnose(model, runtime="tests.faulty_backends:Killed")
     assert crashed.verdict == "unexplained"
     assert "crashed: the process died" in str(crashed)
-    with pytest.raises(RefusedError, match="refuses the model"):
-        conformance.diagnose(model, runtime="tests.faulty_backends:Markup")
+    refused = conformance.diagnose(model, runtime="tests.faulty_backends:Markup")
+    assert (refused.conforms, refused.runtimes[0].status) == (False, "refused")
+    assert "refuses the model" in str(refused)

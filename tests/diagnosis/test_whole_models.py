@@ -67,7 +67,7 @@ def test_a_repair_that_leaves_one_cause_out_is_not_written(tmp_path):
     ("edit", "words"),
     [
         (lambda head: head.bias.add_(torch.tensor([0.3, -0.2, 0.5])), "off by a constant in each column"),
-        (lambda head: head.weight.mul_(1.5), "scaled and shifted"),
+        (lambda head: head.weight.mul_(torch.tensor([[1.5], [1.2], [0.7]])), "scaled and shifted"),
         (lambda head: head.weight.normal_(), "another linear function of the Y"),
     ],
 )

@@ -247,7 +247,7 @@ def test_a_runtime_is_not_compared_with_itself(runtime, under_test, monkeypatch)
     report = str(conformance.diagnose(scan_model(), INPUTS, runtime=runtime))
     assert len(used) == 2
     assert under_test not in used
-    assert "agree with float64" in report
+    assert "Verdict: match" in report
     assert "one row" not in report
     assert "one step" not in report
 

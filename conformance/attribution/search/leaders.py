@@ -79,6 +79,9 @@ class Leaders:
         rivals = [other for other in self._errors if len(other.changes) <= count and other.has_only_settings]
         return self._errors.get(candidate, np.inf) < _FAR_BETTER * min(map(self._errors.__getitem__, rivals))
 
+    def is_far_better_than_declared(self, candidate: Candidate) -> bool:
+        return self._errors[candidate] < _FAR_BETTER * self._errors[AS_DECLARED]
+
     def is_close(self, usual_error: float) -> bool:
         """Return whether the best candidate is so nearly right that no fault can be masking another.
 

@@ -62,6 +62,7 @@ _SHARES = {
 _SETS_IN_VAIN, _SETS_IF_CLOSE_AS_DECLARED = 15_000, 5_000
 _PASSES_IN_VAIN, _LEAST_PATIENCE = 1500, 2e6
 _AFTER_A_RECORD = 0.5  # of the budget: so much more is allowed when a candidate does far better than all before it
+_FOR_TENSORS = 0.5  # of the budget, on top of it, where there are settings to search too
 _MOST_EDITS = 2
 _BRIEF_SETTINGS = 12  # with no budget. The readings that the specification allows are among them
 
@@ -130,13 +131,13 @@ class Search:
             beam.favourite = settings_among(followed[0].changes)
         earlier, ranked = self._moves, []
         self._moves = {}
+        has_tried_the_tensors = ("tensors", AS_DECLARED) in earlier and earlier["tensors", AS_DECLARED].is_done
         for rank, leader in enumerate(leaders, 1):
             moves: dict[tuple[object, ...], _Move] = {
                 ("constants", leader): _Move("constants", self._with_constants(leader)),
                 ("edits", leader): _Move("edits", self._with_edits(leader)),
             }
-            has_had_its_turn = ("tensors", AS_DECLARED) in earlier and earlier["tensors", AS_DECLARED].is_done
-            if self.problem.parts.tensors and (leader == AS_DECLARED or has_had_its_turn):
+            if self.problem.parts.tensors and (leader == AS_DECLARED or (rank == 1 and has_tried_the_tensors)):
                 moves["tensors", leader] = _Move("tensors", self._with_tensors(leader))
             if self.problem.noise is None and leader in followed:  # with noise, the arithmetic is known
                 moves["arithmetic", leader] = _Move("arithmetic", self._with_arithmetics(leader))
@@ -157,7 +158,7 @@ class Search:
             is_due = self._moves["edits", AS_DECLARED].is_done and (
                 not self.problem.calls or self._has_tried_the_singles
             )
-            return is_due and self._work["tensors"] < self.budget
+            return is_due and self._work["tensors"] < self.budget * (_FOR_TENSORS if self.problem.calls else 1)
         if not self.problem.calls:  # there are no settings
             return move.way == "edits" and (move.is_essential or self._work["edits"] < self.budget)
         if beam is None or not beam.has_tried_the_singles:
@@ -212,7 +213,7 @@ class Search:
         yield from self._with_each(leader, edits_among(offered))
 
     def _with_tensors(self, leader: Candidate) -> Steps:
-        if len(edits_among(leader.changes)) < _MOST_EDITS:
+        if leader == AS_DECLARED or self.leaders.is_far_better_than_declared(leader):
             offered = offered_edits(Trial(self._problems[leader.device], leader.changes), with_tensors=True)
             yield from self._with_each(leader, tuple(edit for edit in offered if edit.resort))
 

@@ -330,6 +330,14 @@ def _from_the_module(found: Diagnosis) -> Diagnosis:
     return found.with_remedies(attrgetter("remedy_for_model")).noting("Those outputs are the module's, and are right.")
 
 
+def _has_other_weights(found: Diagnosis) -> bool:
+    """Return whether a layer's own weights differ for no known cause, which no search of the outputs would find."""
+    place = found.first_divergence
+    return (
+        found.verdict == "unexplained" and place is not None and place.node is not None and place.output in ("W", "R")
+    )
+
+
 def _named(attempts: list[Callable[[], Diagnosis]], unnamed: Diagnosis, may_match: bool = False) -> Diagnosis:
     """Return the first diagnosis that names a cause. Failing that, the first that finds any difference."""
     found = []
@@ -342,7 +350,7 @@ def _named(attempts: list[Callable[[], Diagnosis]], unnamed: Diagnosis, may_matc
         except Exception as error:
             unnamed = unnamed.noting(note_on_our_bug(error))
             continue
-        if found[-1].is_named:
+        if found[-1].is_named or _has_other_weights(found[-1]):
             return found[-1]
     telling = ("unexplained", "precision", "inconclusive", *["match"] * may_match)
     return min(

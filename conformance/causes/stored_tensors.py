@@ -32,7 +32,7 @@ def _named(group: Group) -> str:
     if len(group) > 1:
         return "Each of the tensors " + listed([f'"{tensor.name}"' for tensor in group])
     (tensor,) = group
-    is_anonymous = tensor.user and re.search(r"::|^val_|Constant|^$", tensor.name)
+    is_anonymous = tensor.user and re.search(r"::|^val_|Constant|^\d+$", tensor.name)
     return f'The tensor "{tensor.name}"' + (f' (of the node "{tensor.user}")' if is_anonymous else "")
 
 

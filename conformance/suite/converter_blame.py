@@ -18,7 +18,8 @@ OPENING = "The fault is in "
 def whose_fault(check: "Check", mismatch: "Mismatch") -> str | None:
     """Return a sentence that says so, from the converted model computed without the runtime. None if it cannot tell."""
     alone = check.pipeline.runtime.converter_alone()
-    if alone is None:
+    # An earlier stage is code that the converter wrote from the model, and a project runs no code but its own.
+    if alone is None or (check.case.traits.model and not alone.is_whole):
         return None
     seen = replace(check, stand_in=alone.runtime).observe()
     if not isinstance(seen, Observation):

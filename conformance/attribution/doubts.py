@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from conformance.wording import listed
 
-UNTESTED = ("untested-W", "untested-R", "untested-state")  # the doubts that other inputs would settle
+# The doubts that other inputs would settle.
+UNTESTED = ("untested-W", "untested-R", "untested-state", "untested-tensor")
 AMPLIFIED = "amplified-rounding"
 SAVE_MORE = (
     "Save the recurrent layer's own output (Y) at every step, and add it to --outputs: each step can then be "
@@ -196,9 +197,12 @@ def same_without_a_state(nodes: Sequence[str]) -> Doubt:
     )
 
 
-ZERO_INPUTS = Doubt(
-    "untested-W", "These data could not show a fault in the first weights, as every input is zero. Use real inputs."
-)
+def same_with_other_tensors(names: Sequence[str]) -> Doubt:
+    return Doubt(
+        "untested-tensor",
+        f"These data could not show a fault: with other values in {_quoted(names)}, the outputs would be the same. "
+        "Use several steps of inputs that are not zero, or start from a state that is not zero.",
+    )
 
 
 # ---- Differences that may be no fault

@@ -1,5 +1,6 @@
 """The evidence on a user's data. A catalogue case may test one thing only, but these have to be able to fail."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -22,6 +23,7 @@ from conformance.reference.tolerance import magnitude
 from conformance.reference.variation import Variation
 
 _FIRST_STEPS = 3  # of a lone layer: nearly always enough to show that W and R matter
+_FIRST_MATRICES, _VALUES_OF_A_MASK = 12, 2
 _TOO_FEW_DIGITS = 0.05  # of an output's size: a last digit that is larger hides real faults
 _TIPPED_MARGIN = 2  # times as many labels as simulated rounding tips
 _TIPPING_DRAWS = 3
@@ -158,7 +160,7 @@ def _could_not_fail(declared: Trial, found: Evidence) -> list[Doubt]:
         nodes = [node for node, layer in layers.items() if getattr(layer, tensor).any()]
         if untested := [node for node in nodes if not _matters(declared, limits, node, tensor)]:
             reasons.append(doubts.same_with_other_weights(tensor, untested))
-    return reasons + _untested_states(declared, limits)
+    return reasons + _untested_states(declared, limits) + _untested_tensors(declared)
 
 
 def _untested_states(declared: Trial, limits: Limits) -> list[Doubt]:
@@ -175,6 +177,24 @@ def _untested_states(declared: Trial, limits: Limits) -> list[Doubt]:
         ).passes:
             reasons.append(doubts.same_without_a_state(nodes))
     return reasons
+
+
+def _untested_tensors(declared: Trial) -> list[Doubt]:
+    """Return a doubt about the matrices that have no effect at all, in a program with no RNN, GRU or LSTM.
+
+    Zeros in an input or a state do that, and they show in the first layers as well as in any.
+    """
+    problem, idle = declared.problem, []
+    tensors = () if problem.calls else problem.parts.tensors.values()
+    matrices = [tensor for tensor in tensors if np.squeeze(tensor.values).ndim > 1 and not tensor.is_conditional]
+    for tensor in matrices[:_FIRST_MATRICES]:
+        other = np.random.default_rng(0).uniform(0.5, 1.5, tensor.values.shape) * tensor.values
+        spoiled = partial(Variation, dict.fromkeys((tensor.name, *tensor.copies), other))
+        with suppress(ConformanceError, ValueError):  # the rest of the program cannot take what it then gives
+            outputs = problem.with_edit(EditParts(spoiled)).evaluate({})
+            is_same = all(np.array_equal(outputs[name], right) for name, right in declared.outputs.items())
+            idle += [tensor.name] * (is_same and len(np.unique(tensor.values)) > _VALUES_OF_A_MASK)
+    return [doubts.same_with_other_tensors(idle)] if idle else []
 
 
 def _has_too_few_digits(declared: Trial) -> bool:

@@ -136,8 +136,6 @@ def _judged(
         return case, combined(parts)
     case, result = judge_best(cases_for(case, choices))
     result = result.allowing(is_empty_row_at_zero)
-    if not graph.nodes and not any(np.any(array) for array in inputs.arrays.values()):
-        result = result.doubting(doubts.ZERO_INPUTS)
     if not result.is_reproduced:
         result = _at_the_first_wrong_value(result, graph, case)
     return case, _placed(without_idle_R(result, graph), graph, case)

@@ -26,6 +26,7 @@ class StoredTensor(NamedTuple):
     user: str = ""  # the first node that takes it
     copies: tuple[str, ...] = ()  # further names of the same constant, as an unrolled cell has one in each step
     complements: tuple[str, ...] = ()  # those of 1 minus it, which an exporter has computed from it
+    is_conditional: bool = False  # it is used in a branch, which these inputs may not take
 
 
 class OperatorCall(NamedTuple):

@@ -37,11 +37,17 @@ def test_gates_in_another_order_are_one_cause_though_five_tensors_have_them():
     assert {cause.change for cause in result.causes} == {"gate-order.tensor-blocks.1324"}
 
 
-def test_a_sound_port_matches_on_a_runtime_too_but_not_on_zeros():
+def test_a_sound_port_matches_on_a_runtime_too():
     module, x, model, _ = other_cells.drawn("ConvGRU", 1)
     assert conformance.diagnose(model, x, other_cells.outputs_of(module, x)).verdict == "match"
     assert conformance.diagnose(model, x).verdict == "match"
-    assert conformance.diagnose(model, 0 * x, other_cells.outputs_of(module, 0 * x)).verdict == "inconclusive"
+
+
+def test_zeros_and_a_single_step_could_not_have_failed():
+    module, x, model, _ = other_cells.drawn("layer-norm LSTM", 3)
+    for graph, inputs in ((model, 0 * x), (export(module, x[:, :1], output_names=["y"]), x[:, :1])):
+        result = conformance.diagnose(graph, inputs, other_cells.outputs_of(module, inputs))
+        assert (result.verdict, *result.diagnosis.doubts) == ("inconclusive", "untested-tensor")
 
 
 def test_where_nothing_fits_the_first_wrong_value_is_named():

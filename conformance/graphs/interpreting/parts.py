@@ -43,7 +43,9 @@ def tensors_of(
     `read` are those that are in memory already. The weights of an RNN, GRU or LSTM have causes of their own.
     """
     users: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-    for node in chain.from_iterable(map(_with_those_inside, nodes)):
+    every = list(chain.from_iterable(map(_with_those_inside, nodes)))
+    in_branches = {inner.output[0] for node in every if node.op_type == "If" for inner in _with_those_inside(node)}
+    for node in every:
         for place, name in enumerate(node.input):
             users[name].append((node, place))
     tensors: dict[str, StoredTensor] = {}
@@ -61,7 +63,9 @@ def tensors_of(
             if (first := first_copies.setdefault(key, name)) in tensors:
                 tensors[first] = tensors[first]._replace(copies=(*tensors[first].copies, name))
             else:
-                tensors[name] = StoredTensor(name, values, role, use[0].name)
+                tensors[name] = StoredTensor(
+                    name, values, role, use[0].name, is_conditional=use[0].output[0] in in_branches
+                )
     return _with_complements_joined(tensors)
 
 

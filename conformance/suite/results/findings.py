@@ -10,6 +10,7 @@ from conformance.exporters.registry import SHIPPED_FILE, title_of
 from conformance.runtimes.kernel import is_kernel
 from conformance.runtimes.registry import ADAPTERS, name_and_release
 from conformance.suite.boundaries.boundary import Boundary
+from conformance.suite.conditions.condition import Keys
 from conformance.suite.results.check_result import CheckResult
 from conformance.suite.results.loop_tails import Tail, in_words, tails_among
 from conformance.suite.results.report import Report
@@ -30,6 +31,7 @@ class _Key(NamedTuple):
     boundary: Boundary | None
     model: str | None
     tail: Tail = ()
+    operator: str | None = None  # a cause of one name breaks another rule in each
 
 
 @dataclass(frozen=True)
@@ -125,14 +127,15 @@ def _passing_beside(result: CheckResult, report: Report) -> list[CheckResult]:
     return sorted(passes, key=lambda other: (other.export != result.export, len(other.case)))[:1]
 
 
-def _keys(result: CheckResult) -> Iterator[_Key]:
+def _keys(result: CheckResult, features: Keys) -> Iterator[_Key]:
     """Yield the key of each finding that it is part of. Failures that have no name are told apart by boundary."""
     if result.status == "pass":
         return
     is_unnamed = result.diagnosis is not None and not result.is_named
     for subject in result.subjects:
         boundary = result.boundaries[0] if is_unnamed and result.boundaries else None
-        yield _Key(party_of(result), result.status, subject, boundary, result.model)
+        operator = features.get("operator") if result.is_named else None
+        yield _Key(party_of(result), result.status, subject, boundary, result.model, operator=operator)
 
 
 def _simplicity(result: CheckResult) -> tuple[int, ...]:
@@ -150,7 +153,8 @@ def findings(report: Report) -> list[Finding]:
     tails = tails_among(report.results, report.features)
     for result in report.results:
         tail = tails.get(id(result))
-        for key in [_Key(party_of(result), "mismatch", "unexplained", None, None, tail)] if tail else _keys(result):
+        keys = _keys(result, report.features.get(result.case, {}))
+        for key in [_Key(party_of(result), "mismatch", "unexplained", None, None, tail)] if tail else keys:
             groups.setdefault(key, []).append(result)
     found = []
     for key, results in groups.items():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from conformance.attribution.notes import Advice
 from conformance.attribution.observation import Observation
 from conformance.attribution.verdicts import Diagnosis
 from conformance.execution.observing import Refusal, observe
@@ -155,7 +156,9 @@ class Check:
         if found.verdict == "match":
             note = "The outputs agree with the reference step by step, but not with the stored golden."
             return mismatch.unexplained().noting(note)
-        return replace(found, first_divergence=found.first_divergence or mismatch.locate())
+        # Advice is on the options and files of `diagnose`, which a run does not take.
+        notes = tuple(note for note in found.notes if not isinstance(note, Advice))
+        return replace(found, notes=notes, first_divergence=found.first_divergence or mismatch.locate())
 
 
 def note_on_our_bug(error: Exception) -> str:

@@ -23,3 +23,15 @@ class IgnoredState(Sound):
     def run(self, inputs):
         given = zip(self.session.get_inputs(), inputs, strict=True)
         return super().run([np.zeros_like(tensor) if port.name == "past_state" else tensor for port, tensor in given])
+
+
+class TwoNamelessFaults(Sound):
+    """Bends its output if the convolution is dilated, and if its channels come last."""
+
+    def edit(self, node, graph):
+        values = {attribute.name: attribute.i for attribute in node.attribute}
+        self.is_wrong = values.get("dilation", 1) > 1 or values.get("channels_last")
+
+    def run(self, inputs):
+        output, state = super().run(inputs)
+        return [np.sin(3 * output) if self.is_wrong else output, state]

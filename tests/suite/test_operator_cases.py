@@ -19,8 +19,10 @@ from conformance.suite.cases.operators.base import OperatorCase
 from conformance.suite.catalogue.loading import expand, load_catalogue
 from conformance.suite.catalogue.locations import locate
 from conformance.suite.check import Check
+from conformance.suite.conditions.phrases import models_with
 from conformance.suite.goldens.golden_store import file_name
 from conformance.suite.jobs import judge
+from conformance.suite.results.findings import findings
 from conformance.suite.results.report import Report
 
 LOCATIONS = locate()
@@ -98,6 +100,18 @@ def test_a_fault_is_named_with_its_rule_and_a_reproducer(backend, name, change, 
             [sys.executable, "-c", program], capture_output=True, text=True, cwd=LOCATIONS.models.parent
         )
         assert words in done.stdout, done.stderr
+
+
+def test_nameless_faults_of_two_features_are_two_findings_without_advice_for_diagnose():
+    plain = {"family": CONV, "node": "microsoft"}
+    cases = [case for keys in ({}, {"silu": True}) for case in expand(plain | keys)]
+    for keys in ({"dilation": 2}, {"channels_last": True}):
+        cases += [*expand(plain | keys | {"isolates": "it"}), *expand(plain | keys | {"silu": True})]
+    checks = [Check(case, None, Target(f"{FAULTY}:TwoNamelessFaults"), "node") for case in cases]
+    report = Report(tuple(map(judge, checks)), {}, {case.id: case.features for case in cases})
+    told = {models_with(*finding.triggers): len(finding.results) for finding in findings(report)}
+    assert told == {"models with a dilation of 2": 2, "models with channels_last=1": 2}
+    assert not any("--thorough" in note for result in report.results[2:] for note in result.diagnosis.notes)
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,14 @@ def test_nothing_is_claimed_from_one_result_or_where_no_feature_separates():
 
 
 @given(st.sets(st.integers(0, len(GRID) - 1), max_size=12), st.sampled_from([None, "rnn", "lstm"]))
-def test_rules_hold_for_exactly_the_results_that_show_it(chosen, cell):
+def test_rules_hold_for_exactly_the_results_that_show_it_and_need_each_condition(chosen, cell):
     def shows(facts):
         return facts["cell"] == cell or GRID.index(facts) in chosen
 
     rules = rules_for(shows)
+    for rule in rules:
+        for left_out in rule:
+            rest = [condition for condition in rule if condition is not left_out]
+            assert any(all(condition.holds(facts) for condition in rest) for facts in GRID if not shows(facts))
     for facts in GRID if rules else []:
         assert any(all(condition.holds(facts) for condition in rule) for rule in rules) == shows(facts)

@@ -167,12 +167,40 @@ def findings(report: Report) -> list[Finding]:
         bounding = (boundary for result in results for boundary in result.boundaries if boundary.subject == key.subject)
         boundaries = tuple(dict.fromkeys(bounding))
         with_it = () if boundaries or key.model else _triggers(key, results, report)
-        rerun = rerun_command(results[0], report)
-        known = results[0].known
-        found.append(Finding(key.party, key.status, key.subject, tuple(results), known, with_it, rerun, boundaries))
+        for own, rules in _told_apart(results, with_it, report):
+            rerun = rerun_command(own[0], report)
+            found.append(
+                Finding(key.party, key.status, key.subject, tuple(own), own[0].known, rules, rerun, boundaries)
+            )
     return sorted(
         found, key=lambda finding: (not finding.example.fails, _ORDER.index(finding.status), -len(finding.results))
     )
+
+
+def _told_apart(
+    results: list[CheckResult], rules: tuple[Rule, ...], report: Report
+) -> Iterator[tuple[list[CheckResult], tuple[Rule, ...]]]:
+    """Yield the faults among these results, with their rules.
+
+    Wrong outputs that have no cause may have nothing in common. A rule that a case of one feature meets is a fault of
+    its own, as that feature alone sets it off.
+    """
+    shared = []
+    is_unnamed = results[0].status == "mismatch" and not results[0].is_named
+    for rule in rules:
+        own = [result for result in results if all(condition.holds(_facts(result, report)) for condition in rule)]
+        if is_unnamed and any(report.features[result.case].get("isolates") for result in own):
+            yield own, (rule,)
+            results = [result for result in results if result not in own]
+        elif own:
+            shared.append(rule)
+    if results:
+        yield results, tuple(shared)
+
+
+def _facts(result: CheckResult, report: Report) -> Keys:
+    mode = {"mode": result.mode} if result.mode else {}
+    return {"export": result.export, **mode, **report.features[result.case], "dtype": result.dtype}
 
 
 def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Rule, ...]:
@@ -186,9 +214,5 @@ def _triggers(key: _Key, results: list[CheckResult], report: Report) -> tuple[Ru
         hidden = other.status == "mismatch" if key.status in ("fallback", "variant") else other.status == "fallback"
         return party_of(other) == key.party and not hidden
 
-    def facts(result: CheckResult) -> dict[str, object]:
-        mode = {"mode": result.mode} if result.mode else {}
-        return {"export": result.export, **mode, **report.features[result.case], "dtype": result.dtype}
-
-    others = [facts(other) for other in report.results if id(other) not in showing and is_comparable(other)]
-    return triggers([facts(result) for result in results], others)
+    others = [_facts(other, report) for other in report.results if id(other) not in showing and is_comparable(other)]
+    return triggers([_facts(result, report) for result in results], others)

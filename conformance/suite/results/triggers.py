@@ -5,7 +5,9 @@ This is a correlation. It stands in where the runtime cannot be asked for a boun
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from math import inf, log
+from operator import and_
 from typing import Any
 
 from conformance.suite.conditions.condition import Condition, Keys, as_list
@@ -29,13 +31,19 @@ def triggers(showing: Sequence[Keys], others: Sequence[Keys]) -> tuple[Rule, ...
         return ()
     all_showing = (1 << len(showing)) - 1
     holders = _holders([*showing, *others], all_showing)
+    all_others = ((1 << len(others)) - 1) << len(showing)
     left, rules = all_showing, list[Rule]()
     while left:
-        support, against, rule = all_showing, ((1 << len(others)) - 1) << len(showing), list[Condition]()
+        support, against, rule = all_showing, all_others, list[Condition]()
         while against and len(rule) < _MOST_CONDITIONS:
             best = max(holders, key=lambda condition: _gain(left & support, against, holders[condition]))
             support, against = support & holders[best], against & holders[best]
             rule.append(best)
+        for condition in list(rule):  # a later one may have made it needless
+            rest = [holders[other] for other in rule if other is not condition]
+            if not reduce(and_, rest, all_others):
+                rule.remove(condition)
+                support = reduce(and_, rest, all_showing)
         if against or not left & support or support.bit_count() < _LEAST_SUPPORT or len(rules) == _MOST_RULES:
             return ()
         rules.append(tuple(rule))

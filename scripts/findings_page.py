@@ -94,8 +94,12 @@ def _introduction(entries: Sequence[Record]) -> str:
     def maker(entry: Record) -> str:
         return str(entry["runtime"].removesuffix("-web") or entry["party"])
 
-    faults = {(maker(entry), entry["name"], entry["status"]) for entry in entries if entry["status"] in WRONG}
-    raising = {(maker(entry), entry["name"], entry["status"]) for entry in entries if not entry["runtime"]}
+    def identity(entry: Record) -> tuple[str, str, str]:
+        """Return what tells faults apart. A crash has no cause, so nothing shows that two providers share one."""
+        return maker(entry), entry["party" if entry["name"] == "crash" else "name"], entry["status"]
+
+    faults = {identity(entry) for entry in entries if entry["status"] in WRONG}
+    raising = {identity(entry) for entry in entries if not entry["runtime"]}
     silent = [fault for fault in faults - raising if fault[2] == "mismatch"]
     return INTRODUCTION.format(faults=len(faults), silent=len(silent), makers=len({fault[0] for fault in faults}))
 

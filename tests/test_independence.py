@@ -15,7 +15,7 @@ def importers(folder, package):
 
 
 def test_only_the_trials_import_the_package():
-    assert importers("testing", "conformance") == {"testing/trial.py", "testing/cells/trial.py"}
+    assert importers("testing", "conformance") == {f"testing/{at}trial.py" for at in ("", "cells/", "operators/")}
 
 
 @pytest.mark.parametrize(

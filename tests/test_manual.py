@@ -1,5 +1,6 @@
 """The manual's commands and code run as written, with the files that it shows or mentions."""
 
+import os
 import re
 import shlex
 import shutil
@@ -16,7 +17,8 @@ from conformance.runtimes.gpu import missing_gpu
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # These compare a faulty runtime, or outputs that nobody has computed.
-MAY_FAIL = ("onnx-reference", "--outputs cases")
+MAY_FAIL = ("onnx-reference", "litert", "--outputs cases")
+HAS_ONNX2TF = bool(shutil.which(os.environ.get("CONFORMANCE_ONNX2TF", "onnx2tf")))
 WITH_COMMANDS = ("running", "cases", "runtimes", "reports", "diagnosing", "own-cases", "kernels", "known-deviations")
 WITH_PLUG_INS = ("docs/runtimes.md",)  # which would stay imported
 
@@ -51,9 +53,9 @@ def test_the_commands_run(name, tmp_path, command, process):
         if words[0] == "run" and "report.json" in words and "--runtime" not in words:
             words += ["--runtime", "onnxruntime", "--export", "node"]  # reports need no torch, which is slow to load
         done = run(*words, cwd=tmp_path)
-        allowed = (
-            [3] if "cuda" in words and missing_gpu() else [0, 1] if any(part in line for part in MAY_FAIL) else [0]
-        )
+        allowed = [0, 1] if any(part in line for part in MAY_FAIL) else [0]
+        if ("cuda" in words and missing_gpu()) or ("litert" in words and not HAS_ONNX2TF):
+            allowed = [3]
         assert done.returncode in allowed, f"{line}\n{done.text}"
     for block in blocks(page, "python"):
         subprocess.run([sys.executable, "-c", block], cwd=tmp_path, check=True)

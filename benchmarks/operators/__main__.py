@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 import conformance
-from testing.operators import attention, scoring
+from testing.operators import attention, trial
 from testing.scoring import of_a_sound_port
 
 MOST_SECONDS, MOST_BYTES = 20, 1e9
@@ -23,9 +23,9 @@ LARGE = attention.Spec(
 
 
 def operators(seed):
-    case, random = scoring.case_for(seed)
+    case, random = trial.case_for(seed)
     fault = str(random.choice(case.visible_faults()))
-    word, result = scoring.diagnosed(case, fault)
+    word, result = trial.diagnosed(case, fault)
     return word, f"{case.label} {fault}", result
 
 
@@ -36,7 +36,7 @@ def cells(seed):
     module, x, model, random = other_cells.drawn(cell, seed)
     for fault in random.permutation(other_cells.FAULTS).tolist():
         if made := other_cells.planted(module, x, fault, random):
-            word, result = other_cells.diagnosed(module, x, model, fault, *made)
+            word, result = trial.cell_diagnosed(module, x, model, fault, *made)
             return word, f"{cell} {fault} {made[1]}", result
     raise AssertionError("no fault shows")
 
@@ -44,7 +44,7 @@ def cells(seed):
 def sound(seed):
     """Two in three are of the operators."""
     if seed % 3:
-        case, _ = scoring.case_for(seed)
+        case, _ = trial.case_for(seed)
         label, result = case.label, conformance.diagnose(case.model, case.inputs, case.port(""))
     else:
         from testing import other_cells

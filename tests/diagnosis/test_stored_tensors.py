@@ -9,6 +9,7 @@ import torch
 
 import conformance
 from testing import other_cells
+from testing.operators import trial
 from tests.diagnosis.models import cpu_session, export
 
 
@@ -20,7 +21,7 @@ def named(result):
 def test_each_kind_of_fault_is_named_and_repaired(fault, tmp_path):
     module, x, model, random = other_cells.drawn("layer-norm LSTM", 3)
     outputs, at_fault = other_cells.planted(module, x, fault, random)
-    word, result = other_cells.diagnosed(module, x, model, fault, outputs, at_fault, fix=tmp_path / "fixed.onnx")
+    word, result = trial.cell_diagnosed(module, x, model, fault, outputs, at_fault, fix=tmp_path / "fixed.onnx")
     assert word.startswith("named")
     np.testing.assert_allclose(
         cpu_session(onnx.load(result.fixed)).run(None, {"x": x.numpy()})[0], outputs["y"], atol=1e-5

@@ -62,8 +62,9 @@ def test_a_plain_exception_from_a_plug_in_is_a_refusal():
     result = result_on("WithoutGru")
     assert (result.status, result.message) == ("unsupported", "no GRU yet")
     model = Check(CASE, GOLDEN, Target(""), "node").model()
-    with pytest.raises(RefusedError, match="no GRU yet"):
-        conformance.diagnose(model, runtime="tests.execution.plug_ins:WithoutGru")
+    refused = conformance.diagnose(model, runtime="tests.execution.plug_ins:WithoutGru")
+    assert not refused.conforms
+    assert "refuses the model: no GRU yet" in " ".join(str(refused).split())
 
 
 def test_a_plug_in_that_cannot_start_is_unavailable():

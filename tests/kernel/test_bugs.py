@@ -83,5 +83,6 @@ def test_a_fault_of_later_calls_is_named_beside_one_of_every_call():
 def test_the_quick_cases_pass_the_sound_kernel():
     report = conformance.run(runtimes=["testing.kernel:Sound"], exports=["node"], quick=True, jobs=1)
     assert 55 <= len(report.results) <= 70
-    assert {result.status for result in report.results} == {"pass"}
+    not_passing = {(report.features[r.case]["family"], r.status) for r in report.results if r.status != "pass"}
+    assert not_passing == {("linear-attention", "unsupported"), ("causal-conv", "unsupported")}  # it has neither
     assert all(report.features[result.case]["isolates"] for result in report.results)

@@ -9,7 +9,7 @@ import pytest
 import conformance
 from conformance.graphs.interpreting.interpreter import run_as_written
 from testing.operators import attention, convolution
-from testing.operators.scoring import case_for, diagnosed
+from testing.operators.trial import case_for, diagnosed
 
 GROUPED = attention.Spec(lengths=(12, 12), query_heads=4, key_size=4, value_size=4, decay_per_key=True)
 SPECS = {

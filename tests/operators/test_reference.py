@@ -15,7 +15,7 @@ from conformance.reference.operators.base import Rows
 from conformance.reference.operators.causal_conv import CausalConv
 from conformance.reference.operators.linear_attention import LinearAttention
 from testing.operators.case import Graph, normal
-from testing.operators.scoring import case_for
+from testing.operators.trial import case_for
 from tests.diagnosis.models import cpu_session
 
 for module in ("linear_attention", "causal_conv_with_state") if onnx.defs.has("LinearAttention") else ():

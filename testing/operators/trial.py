@@ -1,6 +1,7 @@
 """Draws a case from a seed, and says what a diagnosis made of it."""
 
 import numpy as np
+from onnx import numpy_helper
 
 import conformance
 from testing.cases import distance
@@ -32,3 +33,27 @@ def diagnosed(case, fault, **options):
 
     result = conformance.diagnose(case.model, case.inputs, observed, **options)
     return of_a_known_fault(result.diagnosis, how_named), result
+
+
+def cell_diagnosed(module, x, model, fault, outputs, at_fault, **options):
+    """Return the word for the diagnosis, and the result. An exporter may rename a tensor, so its values identify it."""
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    parameters = [module.get_parameter(name).detach().numpy() for name in at_fault]
+    names = {name for name, values in stored.items() for wanted in parameters if _has_the_values(values, wanted)}
+
+    def is_right(causes):
+        return {cause.node for cause in causes} == names and all(fault in cause.change for cause in causes)
+
+    def how_named(diagnosis):
+        if any(map(is_right, diagnosis.alternatives or [diagnosis.causes])):
+            return "named among alternatives" if diagnosis.alternatives else "named"
+        return None
+
+    result = conformance.diagnose(model, {"x": x}, outputs, **options)
+    return of_a_known_fault(result.diagnosis, how_named), result
+
+
+def _has_the_values(values, wanted):
+    """Whether a stored tensor is the parameter, in any layout. A rate of decay may be stored as it is used."""
+    forms = (wanted, -np.exp(wanted)) if values.size == wanted.size else ()
+    return any(np.allclose(np.sort(values.ravel()), np.sort(form.ravel())) for form in forms)

@@ -92,21 +92,18 @@ def nam(folder, scratch):
 
 
 def dtln(folder, scratch):
-    path, modules = folder / "pretrained_model" / "model.h5", torch.nn.ModuleList()
-    for width in (257, 256):
-        modules.append(torch.nn.ModuleList([torch.nn.LSTM(width, 128, 2), torch.nn.Linear(128, width)]))
+    path, halves = folder / "pretrained_model" / "model.h5", (("lstm", "lstm_1"), ("lstm_2", "lstm_3"))
+    modules = torch.nn.ModuleList(torch.nn.LSTM(width, 128, 2) for width in (257, 256))
     torch.save(modules.state_dict(), scratch / "fresh.pt")
-    conformance.convert(path, scratch / "dtln.pt", into=scratch / "fresh.pt")
+    conformance.convert(path, scratch / "dtln.pt", into=scratch / "fresh.pt", modules=[*halves[0], *halves[1]])
     modules.load_state_dict(torch.load(scratch / "dtln.pt"))
-    halves = (("lstm", "lstm_1", "dense"), ("lstm_2", "lstm_3", "dense_1"))
     with h5py.File(path) as file:
-        for (layers, dense), (*lstms, head) in zip(modules, halves, strict=True):
+        for layers, names in zip(modules, halves, strict=True):
             expected = x = torch.rand(50, 1, layers.input_size)
-            for name in lstms:
+            for name in names:
                 W, R, bias = (file[f"{name}/{name}/{each}:0"][()] for each in ("kernel", "recurrent_kernel", "bias"))
                 expected = recurrent(expected, W.T, R.T, [bias, 0 * bias])
-            expected = expected.numpy() @ file[f"{head}/{head}/kernel:0"][()] + file[f"{head}/{head}/bias:0"][()]
-            yield agrees(f"DTLN up to {head}", dense(layers(x)[0]), expected)
+            yield agrees(f"DTLN's {' and '.join(names)}", layers(x)[0], expected.numpy())
 
 
 def agrees(name, converted, expected):

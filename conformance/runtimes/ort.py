@@ -155,11 +155,14 @@ class OrtSession(Session):
     def placement(self) -> list[Placed]:
         if not hasattr(self._session, "get_provider_graph_assignment_info"):
             return self.trace()
-        return [
+        placed = [
             Placed(node.op_type, node.name, part.ep_name)
             for part in self._session.get_provider_graph_assignment_info()
             for node in part.get_nodes()
         ]
+        # onnxruntime 1.30 leaves a plug-in's nodes out of that record.
+        is_in_doubt = self._runtime.provider not in {*_BUILT_IN, *(node.provider for node in placed)}
+        return self.trace() if is_in_doubt else placed
 
     def trace(self) -> list[Placed]:
         """Return every node that ran for the last inputs, inserted copies included, from a profile of one more run."""

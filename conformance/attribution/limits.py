@@ -105,3 +105,19 @@ def within(search_limits: SearchLimits) -> Iterator[SearchLimits]:
         yield search_limits
     finally:
         _CURRENT.reset(token)
+
+
+TENSORS_ARE_RIGHT = ContextVar("tensors_are_right", default=False)
+
+
+@contextmanager
+def right_on_other_inputs(is_so: bool) -> Iterator[None]:
+    """Keep searches from blaming a stored tensor if the same code passed on other inputs, which use it too.
+
+    A size that an export froze gives the very outputs of a scaled tensor, but only at one other size.
+    """
+    token = TENSORS_ARE_RIGHT.set(is_so)
+    try:
+        yield
+    finally:
+        TENSORS_ARE_RIGHT.reset(token)

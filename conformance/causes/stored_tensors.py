@@ -159,7 +159,8 @@ def blocks_of_tensors(situation: Situation) -> Iterator[Change]:
     for group in _groups(situation):
         for axis, length in enumerate(group[0].values.shape):
             for sizes, tier in _ways_to_cut(length, splits, most):
-                yield from _reorderings(group, "weight-layout.tensor-blocks", sizes, tier, axis)
+                if axis < 2 or max(sizes) > 1:  # a kernel's taps are no blocks, and may only be reversed
+                    yield from _reorderings(group, "weight-layout.tensor-blocks", sizes, tier, axis)
     for sizes in splits:
         sharing = [tensor for tensor in tensors if tensor.values.shape.count(sum(sizes)) == 1]
         if len(sharing) > 1 and len(sizes) <= _MOST_BLOCKS:

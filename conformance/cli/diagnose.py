@@ -93,7 +93,7 @@ _MORE = "Add --verbose for each runtime's whole report."
     metavar="ERROR",
     help="Exit with 0 if no cause is named and no value is off by more than this.",
 )
-@click.option("--seconds", type=float, metavar="S", help="Stop the search for a cause after so long.  [default: never]")
+@click.option("--seconds", type=float, metavar="S", help="Stop the search for a cause sooner than its usual 30 s.")
 @click.option("--thorough", is_flag=True, help="Search ten times as long.")
 @verbose
 @weight_options

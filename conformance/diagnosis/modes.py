@@ -103,6 +103,7 @@ def with_outputs(
     """An ONNX model against the outputs that another implementation gave."""
     from conformance.diagnosis.arrays.model_inputs import inputs_and_outputs, matched_inputs
     from conformance.diagnosis.with_outputs import diagnose_outputs, doubting_the_names, matched_outputs
+    from conformance.diagnosis.zero_inputs import with_zero_inputs
     from conformance.graphs.quantised.model import is_quantised
 
     _expect_onnx_and_inputs(convention, inputs)
@@ -119,6 +120,7 @@ def with_outputs(
     taken = matched_outputs(loaded, fed, given)
     case, found = diagnose_outputs(loaded, fed, taken)
     found = doubting_the_names(found, loaded, fed, given, taken).doubting(*left_out)
+    found = with_zero_inputs(found, loaded, fed.arrays, case.problem)
 
     def repair() -> "tuple[onnx.ModelProto, str]":
         from conformance.diagnosis.verification import repair_for_outputs

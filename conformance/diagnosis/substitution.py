@@ -9,6 +9,7 @@ import onnx
 import torch
 
 from conformance.attribution import doubts
+from conformance.attribution.limits import right_on_other_inputs
 from conformance.diagnosis.arrays.matching import NamedArrays
 from conformance.diagnosis.arrays.model_inputs import matched_inputs, ports_of
 from conformance.diagnosis.arrays.model_loading import load_model
@@ -60,7 +61,8 @@ def fault_of(module: torch.nn.Module, example: Any, onnx_model: Any, diagnose: D
         except Exception:
             continue  # the module itself takes no such size
         try:
-            outcome = _compared(model, other, positions, diagnose, is_random=other is drawn)
+            with right_on_other_inputs(not doubt):
+                outcome = _compared(model, other, positions, diagnose, is_random=other is drawn)
         except InputError as error:
             outcome = _Outcome(fault=str(error))
         if outcome.fault:

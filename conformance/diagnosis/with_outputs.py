@@ -292,8 +292,11 @@ def _other_places(graph: Interpreter, case: ObservedProgram, shown: bool) -> lis
     ends = [name for step in graph.steps.values() if step.given for name in (step.node.input[0], *step.node.output[:1])]
     wanted = [f'"{name}"' for name in ends if name in top and name not in case.observed.arrays]
     where = "before" if shown else "outside"
-    note = f"The difference may arise {where} the recurrent nodes, in {listed(list(computing))}."
-    advice = f"To tell, save {listed(wanted)} from your code too, and add that to --outputs under the same name."
+    note = f"The difference may arise in the recurrent nodes, or {where} them in {listed(list(computing))}."
+    advice = (
+        "To tell which, save what goes into each recurrent layer of your code and what comes out of it. Add those to "
+        f"--outputs under the graph's names, in turn: {listed(wanted)}."
+    )
     return [note, Advice(advice)] if wanted else [note]
 
 

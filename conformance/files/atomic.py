@@ -9,6 +9,9 @@ from pathlib import Path
 
 from conformance.errors import ConformanceError, InputError
 
+# A user's module or kernel brings in other files, which only running it would show.
+_SOURCE_CODE = (".py", ".c", ".h")
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -77,6 +80,8 @@ def refuse_overwriting(targets: Iterable[Path | None], inputs: Iterable[Path | N
             raise InputError(
                 f"{target} is one of the inputs, or holds the data of one; choose another name for the result"
             )
+        if target.suffix in _SOURCE_CODE and target.exists():
+            raise InputError(f"{target} is source code, which the inputs may need; choose another name for the result")
         resolved = os.path.realpath(target)
         if resolved in seen:
             raise InputError(f"{target} is named for two results; give each its own file")

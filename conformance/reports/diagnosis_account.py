@@ -140,7 +140,7 @@ def _whose(result: DiagnoseResult) -> str:
     if result.runtime:
         return f"{result.runtime}: it does not compute this model as ONNX specifies."
     if result.is_against_source:
-        return "The export, if the source is right. The cause says what the source does and the ONNX model does not."
+        return "The export, if the source is right. The cause says how the source differs from the ONNX model."
     return "The code that gave the outputs, if the model is right."
 
 

@@ -60,7 +60,8 @@ def condition(finding: Finding, report: Report, brief: bool = False) -> list[str
     if finding.example.model:
         causes = finding.example.diagnosis.causes if finding.example.diagnosis else ()
         nodes = dict.fromkeys(f'"{cause.node}"' for cause in causes if cause.node and cause.change == finding.subject)
-        return [f"In the {plural('layer', len(nodes))} {listed(list(nodes))}."] if nodes else []
+        unsaid = [node for node in nodes if node not in finding.summary]  # a cause in a stored tensor names it
+        return [f"In the {plural('layer', len(unsaid))} {listed(unsaid)}."] if unsaid else []
     if finding.tail:
         cells = sorted({report.features[result.case]["cell"] for result in finding.results})
         return [conditions.seen_in([(Condition("cell", tuple(cells)),)])]
@@ -157,9 +158,13 @@ def _caveats(finding: Finding) -> list[str]:
     diagnosis = finding.example.diagnosis
     if diagnosis is None or finding.tail or finding.status not in ("mismatch", "variant"):
         return []
+
+    def name_of(cause: Cause) -> str:
+        return f'{cause.change} at "{cause.node}"' if cause.change == finding.subject and cause.node else cause.change
+
     sentences = []
     if finding.is_ambiguous:
-        sets = (" with ".join(dict.fromkeys(c.change for c in causes)) for causes in diagnosis.alternatives[1:])
+        sets = (" with ".join(dict.fromkeys(map(name_of, causes))) for causes in diagnosis.alternatives[1:])
         sentences.append(f"That is not certain, as these causes fit as well: {'; '.join(sets)}.")
     # A search's notes tell a model's owner what else to save. With a boundary, the runtime has been asked already.
     is_settled = diagnosis.verdict == "explained" or finding.boundaries

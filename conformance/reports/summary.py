@@ -26,9 +26,9 @@ _OUTCOMES = {
 # For each reason of a gap, and whether a case isolates the feature.
 _GAPS = {
     ("refused", True): "{runtime} does not support {subjects}{on}.",
-    ("refused", False): "{runtime} refused all of this run's cases with {subjects}{on}.",
-    ("crashed", False): "{runtime} crashed on all of this run's cases with {subjects}{on}.",
-    ("refused or crashed", False): "{runtime} refused or crashed on all of this run's cases with {subjects}{on}.",
+    ("refused", False): "{runtime} refused {subjects}{on}, in every case of this run.",
+    ("crashed", False): "{runtime} crashed on {subjects}{on}, in every case of this run.",
+    ("refused or crashed", False): "{runtime} refused or crashed on {subjects}{on}, in every case of this run.",
 }
 _RAN_ELSEWHERE = "{runtime} never used {provider} for {subjects}."
 

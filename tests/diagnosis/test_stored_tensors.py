@@ -102,3 +102,50 @@ def test_a_fault_of_the_cell_keeps_its_own_name_where_a_tensor_would_do_too():
     result = conformance.diagnose(export(Policy(), X), X, port(X).detach())
     assert result.verdict == "explained"
     assert "tensor" not in result.causes[0].change
+
+
+class MinGru(torch.nn.Module):
+    """Its gates do not read the state, so no matrix is idle when that is zero."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate, self.candidate = torch.nn.Linear(4, 6), torch.nn.Linear(4, 6)
+
+    def forward(self, x, h):
+        steps = []
+        for frame in x.unbind():
+            h = torch.lerp(h, self.candidate(frame), self.gate(frame).sigmoid())
+            steps.append(h)
+        return torch.stack(steps), h
+
+
+@pytest.mark.parametrize(
+    ("steps", "state", "verdict"), [(1, 0.0, "inconclusive"), (1, 0.5, "match"), (5, 0.0, "match")]
+)
+def test_a_state_that_is_only_ever_zero_is_not_tested(steps, state, verdict):
+    torch.manual_seed(0)
+    module, inputs = MinGru().requires_grad_(False), (torch.randn(steps, 3, 4), torch.full((3, 6), state))
+    model = export(module, *inputs, input_names=["x", "h"], output_names=["y", "last"])
+    result = conformance.diagnose(model, dict(zip("xh", inputs, strict=True)), {"y": module(*inputs)[0]})
+    assert result.verdict == verdict
+    assert ("only zeros" in " ".join(result.diagnosis.notes)) == (state == 0)
+
+
+class Mean(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.head, self.length = torch.nn.Linear(4, 6), torch.nn.Linear(6, 8), None
+
+    def forward(self, x):
+        return self.head(self.hidden(x).tanh().sum(1) / (self.length or x.shape[1]))
+
+
+def test_a_frozen_length_is_not_taken_for_a_scaled_tensor():
+    torch.manual_seed(0)
+    module, x = Mean(), torch.randn(5, 9, 4)
+    frozen = copy.deepcopy(module)
+    frozen.length = 9
+    model = export(frozen, x, input_names=["x"], dynamic_axes={"x": {1: "steps"}})
+    with pytest.raises(AssertionError, match="wrong with steps") as failure:
+        conformance.assert_conforms(module, x, model)
+    assert "tensor-scaled" not in str(failure.value)

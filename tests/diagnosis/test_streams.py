@@ -106,7 +106,7 @@ def test_a_fault_in_the_cell_is_named_and_repaired(model, tmp_path):
 def test_carry_is_taken_at_its_word(model):
     inputs, log = logged(model)
     result = conformance.diagnose(model, inputs, {"p": log["p"]}, stream=True, carry=["first=b", "second=a"])
-    assert "as --carry says" in str(result)
+    assert "as you stated" in str(result)
     assert changes(result) == [FAULTS["swapped"]]
 
 

@@ -1,6 +1,7 @@
 """`run --kernel`, and the same kernel on a board."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,6 +49,7 @@ def test_each_bug_gets_a_message_that_leads_to_its_line(flags, convention, cases
     assert done.returncode == 1
     assert message in said(done)
     assert done.text.count("Rerun:") == 1
+    assert shlex.split(done.text.partition("Rerun:")[2].splitlines()[0])[:2] == [f"CFLAGS={flags}", "conformance"]
 
 
 def test_a_crash_costs_one_result(monkeypatch):

@@ -93,3 +93,9 @@ def test_assert_conforms_takes_a_batch_in_which_no_row_is_whole(project):
     team.spoil(project / "tagger.onnx", DroppedBias.edit)
     with pytest.raises(AssertionError, match="First wrong: tags"):
         conformance.assert_conforms(module, (example[0], example[1] - 1), project / "tagger.onnx")
+
+
+def test_a_report_does_not_replace_a_module(project, command):
+    source = (project / "team_nets.py").read_text()
+    done = command("run", "--json", "team_nets.py", cwd=project)
+    assert (done.returncode, (project / "team_nets.py").read_text()) == (2, source)

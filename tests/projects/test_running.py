@@ -108,7 +108,7 @@ def test_inputs_that_could_not_show_a_fault_get_no_golden(project, command):
     before = (project / "golden/manifest.json").read_bytes()
     done = command("regenerate-golden", "-k", "vad", cwd=project)
     assert (done.returncode, (project / "golden/manifest.json").read_bytes()) == (2, before)
-    assert "vad/samples: its inputs could not show a fault" in done.text
+    assert "vad/samples: it needs other inputs. These data could not show a fault" in done.text
 
 
 def test_a_report_is_never_written_over_a_models_file(project, command):

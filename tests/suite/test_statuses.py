@@ -45,7 +45,7 @@ def report_of(status_of, provider="cpu"):
         (
             "crash",
             lambda *at: at[0].startswith("gru") and at[1] == "node",
-            "mine crashed on all of this run's cases with GRU nodes on cuda.",
+            "mine crashed on GRU nodes on cuda, in every case of this run.",
         ),
         ("fallback", lambda *at: at == ("gru-before", "node"), "mine never used cuda for reset-before GRU nodes."),
         ("mismatch", lambda cell, export: cell == "lstm", ""),
@@ -60,7 +60,7 @@ def test_a_cell_is_not_called_unsupported_for_the_refusal_of_an_unusual_case():
     case = LayerCase(layout=1)
     refused = CheckResult(case.id, "mine", "cpu", "node", "float32", status="unsupported")
     report = Report((refused,), environment({}), {case.id: case.features})
-    assert summary.untested(report)[0] == "mine refused all of this run's cases with LSTM."
+    assert summary.untested(report)[0] == "mine refused LSTM, in every case of this run."
 
 
 @pytest.mark.parametrize("status", ["unsupported", "fallback", "variant"])

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from conformance.attribution.limits import current_limits
+from conformance.attribution.limits import TENSORS_ARE_RIGHT, current_limits
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.floats import coarser_floats
 from conformance.attribution.search.beam import Beam, Beams
@@ -63,7 +63,7 @@ def offered_edits(trial: Trial, named: Changes = (), with_tensors: bool = False)
     problem = trial.problem
     wrong = compare(problem.observed, Expected(trial.outputs, trial.limits())).wrong
     exact = problem.off_device
-    parts = exact.parts if with_tensors else Parts(operators=exact.parts.operators)
+    parts = exact.parts if with_tensors and not TENSORS_ARE_RIGHT.get() else Parts(operators=exact.parts.operators)
     situation = Situation(
         exact.program, exact.calls, trial.outputs, problem.observed, wrong, problem.layout, trial.changes, named, parts
     )

@@ -52,7 +52,7 @@ class WholeSource:
         left_open = of_weights.doubts if found.doubts else ()
         found = found.without_doubts(doubts.UNTESTED)  # W and R were compared themselves
         if not found.agrees:
-            return found.noting("The weights agree, but the two models give different outputs.")
+            return found.noting("The two models hold the same weights, but compute different outputs from them.")
         arithmetic, notes = of_weights.arithmetic or found.arithmetic, (*of_weights.notes, *found.notes)
         return replace(found.doubting(*left_open), arithmetic=arithmetic, notes=notes)
 

@@ -110,6 +110,9 @@ class InspectedLayer:
         return fields | {"convention": asdict(self.convention), "warnings": [*self.remarks, *self.details]}
 
 
+_NONE_FOUND = "No recurrent layer was recognised. If the model has a cell of another kind, diagnose can still check it."
+
+
 @dataclass(frozen=True)
 class Inspection:
     """All that `inspect` found in a model."""
@@ -127,7 +130,7 @@ class Inspection:
         for layer in self.layers:
             lines += [*layer.lines(), *(f"  {detail}" for detail in layer.details if verbose)]
         lines += map(str, self.others)
-        lines = [*(lines or ["The model has no recurrent layer."]), *self.notes]
+        lines = [*(lines or [_NONE_FOUND]), *self.notes]
         if self.layers and self.has_onnx_faults:
             lines += ["", *self._faults(path, verbose)]
         return "\n".join(lines)

@@ -119,7 +119,7 @@ def _stated(probe: "_Probe", output: str, name: str) -> StatePair:
     if probe.outputs[output].size != probe.inputs[name].size:
         shapes = list(probe.outputs[output].shape), list(probe.inputs[name].shape)
         raise InputError(f"--carry {output}={name}: the output has the shape {shapes[0]}, and the input {shapes[1]}")
-    return StatePair(output, name, "as --carry says")
+    return StatePair(output, name, "as you stated")
 
 
 def _stem(name: str) -> str:

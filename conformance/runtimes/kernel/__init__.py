@@ -4,6 +4,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 HEADER = "conformance_kernel.h"
+VARIABLES = ("CC", "CFLAGS")  # of the environment, which say how to compile
 LOCATION = f"{__name__}.runtime:CKernel"
 BOARD = "board"  # the runtime's name in results that were read from a printout
 DEFAULT_CONVENTION = "onnx"

@@ -14,7 +14,7 @@ from conformance.errors import InputError, UnavailableError
 from conformance.files.convention_files import convention_named
 from conformance.frameworks.presets import framework_with_layout
 from conformance.runtimes.base import Target
-from conformance.runtimes.kernel import FOLDER, HEADER, is_c_file
+from conformance.runtimes.kernel import FOLDER, HEADER, VARIABLES, is_c_file
 
 _MOST_LINES = 30  # of the compiler's output
 
@@ -42,7 +42,7 @@ def compiled(sources: Sequence[Path], convention: str) -> Iterator[Target]:
 
 def _command(sources: Sequence[str]) -> list[str]:
     try:
-        named, flags = (shlex.split(os.environ.get(variable, "")) for variable in ("CC", "CFLAGS"))
+        named, flags = (shlex.split(os.environ.get(variable, "")) for variable in VARIABLES)
     except ValueError as error:
         raise InputError(f"CC or CFLAGS cannot be read: {error}") from error
     compiler = named or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]

@@ -3,6 +3,7 @@
 import _ctypes
 import ctypes
 import json
+import os
 import shlex
 import shutil
 import tempfile
@@ -19,7 +20,7 @@ from conformance.graphs.interpreting.interpreter import Interpreter
 from conformance.reference.layer import Layer, Tensors
 from conformance.reference.program import LayerCall, drive
 from conformance.runtimes.base import Runtime, RuntimeFailedError, Session, Target
-from conformance.runtimes.kernel import FOLDER, HEADER
+from conformance.runtimes.kernel import FOLDER, HEADER, VARIABLES
 from conformance.runtimes.kernel.calling import BoundLayer
 from conformance.runtimes.kernel.layers import kernel_layer
 
@@ -49,7 +50,8 @@ class CKernel(Runtime):
 
     def describe(self) -> dict[str, str]:
         command = shlex.join(json.loads(self._options["command"]))
-        return {"version": "unknown", "convention": self._framework.name, "compiled": command}
+        variables = {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
+        return {"version": "unknown", "convention": self._framework.name, "compiled": command} | variables
 
     def load(self, model: onnx.ModelProto) -> Session:
         return _KernelSession(model, self._fresh_library(), self._framework)

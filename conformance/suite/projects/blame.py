@@ -26,7 +26,7 @@ import onnx
 from conformance.attribution import doubts
 from conformance.attribution.decide import decide
 from conformance.attribution.evidence import Evidence
-from conformance.attribution.limits import SearchLimits, within
+from conformance.attribution.limits import SearchLimits, right_on_other_inputs, within
 from conformance.attribution.notes import Advice, Detail
 from conformance.attribution.verdicts import Diagnosis, Divergence
 from conformance.causes.exports import FROZEN_SIZE, WRONG_SHAPE
@@ -71,7 +71,8 @@ def of_a_mismatch(check: Check, mismatch: Mismatch, result: CheckResult) -> Chec
     wrong = [sample for sample in samples if not set(sample.keys.values()).isdisjoint(mismatch.wrong)] or samples[:1]
     notes: list[str] = []
     for sample in sorted(wrong, key=lambda sample: -min(sample.values, _ENOUGH_VALUES)):
-        fault = sample.fault_in(mismatch, only_at_other_sizes=wrong[0].is_resized)
+        with right_on_other_inputs(len(wrong) < len(samples)):
+            fault = sample.fault_in(mismatch, only_at_other_sizes=wrong[0].is_resized)
         if fault.diagnosis.verdict == "match":
             notes += fault.diagnosis.notes
             continue
@@ -217,10 +218,10 @@ class _Sample:
                 )
             found = _named(attempts, unnamed)
         if not found or not found.is_named:
-            found = (found or unnamed).noting(*padding_note(self._inputs.values()))
-            if only_at_other_sizes:
-                found = found.noting(_TRACED)
-            elif export == SHIPPED_FILE and found.verdict == "unexplained":
+            # A search's leads are of mistakes that would show at any size.
+            found = unnamed.noting(_TRACED) if only_at_other_sizes else found or unnamed
+            found = found.noting(*padding_note(self._inputs.values()))
+            if export == SHIPPED_FILE and found.verdict == "unexplained" and not only_at_other_sizes:
                 found = found.noting(f"If the weights have changed since {entry.onnx} was written, export it again.")
         what = entry.onnx if export == SHIPPED_FILE else "The export"
         whose = f"{what} does not compute what {entry.module} does, whichever runtime runs it."
@@ -327,7 +328,8 @@ def _from_the_module(found: Diagnosis) -> Diagnosis:
     """Return a diagnosis whose causes say what the module does and the export does not."""
     if not found.is_named:
         return found
-    return found.with_remedies(attrgetter("remedy_for_model")).noting("Those outputs are the module's, and are right.")
+    note = "The cause says how the module differs from the ONNX model. The module is the one that is right."
+    return found.with_remedies(attrgetter("remedy_for_model")).noting(note)
 
 
 def _has_other_weights(found: Diagnosis) -> bool:

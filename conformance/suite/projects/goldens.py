@@ -134,4 +134,4 @@ def _require_a_test(
         if set(diagnosis.doubts).isdisjoint(doubts.UNTESTED):
             return
         words = words or diagnosis.notes[0]
-    raise InputError(f"its inputs could not show a fault. {words}")
+    raise InputError(f"it needs other inputs. {words}")

@@ -15,6 +15,7 @@ from conformance.diagnosis.torch_modules import is_batch_first, output_tensors
 from conformance.errors import InputError
 from conformance.exporters.torch_export import TorchScriptExporter
 from conformance.files.tensors import read_tensors
+from conformance.graphs.walking import all_nodes
 from conformance.networks.network import Signature
 from conformance.networks.pytorch.recurrent import to_numpy, to_torch
 from conformance.reference.arithmetic import Arithmetic
@@ -102,7 +103,16 @@ class FlatModule(torch.nn.Module):
 def traced(module: torch.nn.Module, interface: Interface, example: Tensors) -> onnx.ModelProto:
     """Return a quick export for these inputs, in which the module's layers can be looked at."""
     signature = Signature(example, tuple(interface.outputs), {}, None)
-    return TorchScriptExporter().export_module(FlatModule(module, interface), signature)
+    model = TorchScriptExporter().export_module(FlatModule(module, interface), signature)
+    # Causes name these, so they lose what the wrapper added to the user's own names.
+    own_names = {tensor.name: tensor.name.removeprefix("module.") for tensor in model.graph.initializer}
+    if set(own_names.values()).isdisjoint([*example, *interface.outputs]):
+        for tensor in model.graph.initializer:
+            tensor.name = own_names[tensor.name]
+        for node in all_nodes(model.graph):
+            node.name = node.name.replace("/module/", "/", 1)
+            node.input[:] = [own_names.get(name, name) for name in node.input]
+    return model
 
 
 class _InFloat64(TorchFunctionMode):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from conformance.causes.cause import Cause
 from conformance.exporters.registry import SHIPPED_FILE, title_of
-from conformance.runtimes.kernel import is_kernel
+from conformance.runtimes.kernel import VARIABLES, is_kernel
 from conformance.runtimes.registry import ADAPTERS, name_and_release
 from conformance.suite.boundaries.boundary import Boundary
 from conformance.suite.conditions.condition import Keys
@@ -107,7 +107,9 @@ def _command(shown: list[CheckResult], report: Report, *selection: str) -> str:
             words += ["--export", export]
     foreign = _options_for_others(result, report)
     words += [word for option in report.options if option[0] not in foreign for word in option]
-    return shlex.join([*words, *["--strict"] * report.strict, *selection])
+    targets = report.environment["targets"] if "--kernel" in report.flags else []
+    variables = [f"{name}={shlex.quote(target[name])}" for target in targets for name in VARIABLES if name in target]
+    return " ".join([*variables, shlex.join([*words, *["--strict"] * report.strict, *selection])])
 
 
 def _options_for_others(result: CheckResult, report: Report) -> tuple[str, ...]:

@@ -200,8 +200,8 @@ def same_without_a_state(nodes: Sequence[str]) -> Doubt:
 def only_a_zero_state(names: Sequence[str]) -> Doubt:
     return Doubt(
         "untested-state",
-        f"These data could not show a fault: {_quoted(names)} holds only zeros, so code that forgets its state could "
-        "give the same outputs. Start from a state that is not zero, or log several calls and pass --stream.",
+        f"These data could not show a fault: {_quoted(names)} holds only zeros, so code that ignores it, or forgets "
+        "its state, could give the same outputs. Use values that are not zero, or log several calls and pass --stream.",
     )
 
 

@@ -30,10 +30,8 @@ def with_zero_inputs(found: Evidence, model: onnx.ModelProto, inputs: Tensors, p
         def run(fed: Tensors) -> Tensors:
             return evaluate(graph.program(fed))
 
-        shapes = {np.shape(output) for output in run(inputs).values()}
-        states = [name for name in zeros if inputs[name].shape in shapes]
-        if states and not _carries_a_state(run, inputs):
-            return found.doubting(doubts.only_a_zero_state(states))
+        if not _carries_a_state(run, inputs):
+            return found.doubting(doubts.only_a_zero_state(zeros))
     names = listed([f'"{name}"' for name in zeros])
     return found.noting(f"These data cannot test whether your code reads {names}: it is given only zeros.")
 

@@ -88,6 +88,24 @@ def test_a_small_fault_is_not_arithmetic(port):
     assert diagnosed(weights, X, port.run(weights, X)).verdict == "unexplained"
 
 
+def cut_to_bfloat16(values):
+    return (np.float32(values).view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+def test_floats_that_are_cut_differ_by_precision():
+    weights, X = drawn("gru", steps=6, rows=8)
+    result = diagnosed(weights, X, Firmware(matrices=cut_to_bfloat16, operands=cut_to_bfloat16).run(weights, X))
+    assert (result.verdict, result.diagnosis.precision) == ("precision", "bfloat16")
+
+
+def test_two_values_that_lean_as_cut_floats_do_are_not_arithmetic():
+    weights, X = drawn("gru", seed=1, H=2, steps=4, rows=1)
+    exact = Firmware().run(weights, X)[-1:]
+    cut = Firmware(matrices=cut_to_bfloat16, operands=cut_to_bfloat16).run(weights, X)[-1:]
+    faulty = np.float32(exact + (cut - exact) * [1.2, 0.9])
+    assert diagnosed(weights, X, {"Y_h": faulty}, seconds=1).verdict in ("unexplained", "inconclusive")
+
+
 @pytest.mark.parametrize(("later", "is_beyond"), [(0.1, True), (0.4, False)])
 def test_a_few_decoys_that_fall_short_do_not_establish_a_float(later, is_beyond):
     correlations = iter([0.2] * 6 + [later] * 30)

@@ -43,9 +43,10 @@ class _Decoy(Arithmetic):
 
     bits: int
     factor: float
+    truncate: bool = False
 
     def operand(self, value: Array) -> Array:
-        return round_to_bits(value * self.factor, self.bits) / self.factor
+        return round_to_bits(value * self.factor, self.bits, self.truncate) / self.factor
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,13 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
     expected = np.hypot(rounded, _OWN_ROUNDING * precision.unit * exact)
     if correlation(error, cut) > _CUT_ALIKE and _has_size(error, cut, _SIZE_IF_CUT):
         shrunk = effect(_Shrunk(precision.unit))  # most of cutting is shrinking, which a wrong scale does too
-        if correlation(without(error, shrunk), without(cut, shrunk)) > _ALIKE:
+
+        def likeness_to(cutting: Array) -> float:
+            return correlation(without(error, shrunk), without(cutting, shrunk))
+
+        if likeness_to(cut) > _ALIKE and _is_beyond_luck(
+            likeness_to(cut), lambda factor: likeness_to(effect(_Decoy(precision.bits, factor, True))), len(error)
+        ):
             return True
     is_noise = _is_noise(error, exact, expected)
     if (

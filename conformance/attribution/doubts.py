@@ -231,6 +231,15 @@ CLOSE_LABELS = Doubt(
 )
 
 
+def assumed_rounding(device: str) -> Doubt:
+    return Doubt(
+        "assumed-rounding",
+        f"Part of the error is the effect of {device}. The rest could come from 8-bit activations, or from a small "
+        "fault. Check your code with float activations first, or accept the error with --tolerance.",
+        is_of_size=True,
+    )
+
+
 def too_few_values(fitting: str) -> Doubt:
     return Doubt(
         "few-values",

@@ -88,6 +88,15 @@ def test_a_small_fault_is_not_arithmetic(port):
     assert diagnosed(weights, X, port.run(weights, X)).verdict == "unexplained"
 
 
+def test_what_rounded_weights_leave_is_not_put_down_to_rounded_activations():
+    weights, X = drawn("gru", seed=1, steps=6, rows=8)
+    Y = Firmware(matrices=int8).run(weights, X)
+    Y[-1, 2, 3] += 0.005
+    result = diagnosed(weights, X, Y, accept="precision")
+    assert (result.verdict, result.diagnosis.doubts, result.conforms) == ("inconclusive", ("assumed-rounding",), False)
+    assert replace(result, accepted_error=0.05).conforms
+
+
 def cut_to_bfloat16(values):
     return (np.float32(values).view(np.uint32) & 0xFFFF0000).view(np.float32)
 

@@ -56,9 +56,13 @@ def problem_with_noisy_activations(device: DeviceArithmetic, exact: Trial) -> Pr
     left = residual.left(device)
     if size_of(residual.error) > CAP_OF_THE_UNUSUAL or follows_the_outputs(left, residual.exact):
         return None
-    if not (device.rounds_activations and _coincides(residual, left)) and not _has_these_weights(residual, device):
+    is_shown = device.rounds_activations and _coincides(residual, left)
+    if not is_shown and not _has_these_weights(residual, device):
         return None
-    return _fitting(device, exact, replace(device, inputs=_NOISY, hidden=None, states=_NOISY))
+    problem = _fitting(device, exact, replace(device, inputs=_NOISY, hidden=None, states=_NOISY))
+    if problem is None or problem.noise is None or is_shown:
+        return problem
+    return replace(problem, noise=replace(problem.noise, is_assumed=True))
 
 
 def is_established(device: DeviceArithmetic, exact: Trial) -> bool:
@@ -71,10 +75,12 @@ def as_agreement(declared: Trial, device: DeviceArithmetic, on_device: Problem) 
     found, size = difference(declared), size_of(Residual(declared).error)
     if size > MOST_CAP:  # it ruins the outputs, so it is no `precision`, but there is nothing further to look for
         return replace(found, is_understood=True).doubting(doubts.amplified_arithmetic(str(device), size, MOST_CAP))
+    agreed = replace(found, agrees=True, arithmetic=str(device))
+    if on_device.noise is not None and on_device.noise.is_assumed:
+        return agreed.doubting(doubts.assumed_rounding(str(device)))
     how = "the model gives these outputs"
     if on_device.noise is not None:
         how = "the model gives these outputs but for the last bits"
-    agreed = replace(found, agrees=True, arithmetic=str(device))
     return agreed.noting(f"It is the effect of {device}: computed that way, {how}.")
 
 

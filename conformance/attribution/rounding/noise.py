@@ -25,6 +25,7 @@ class Noise:
 
     draws: Sequence[Tensors]
     is_exhaustive: bool = False  # together they move every element that the rounding can
+    is_assumed: bool = False  # the outputs do not show that there is such rounding, only that it would be large enough
 
     @cached_property
     def limits(self) -> dict[str, Array | float]:

@@ -234,8 +234,8 @@ CLOSE_LABELS = Doubt(
 def assumed_rounding(device: str) -> Doubt:
     return Doubt(
         "assumed-rounding",
-        f"Part of the error is the effect of {device}. The rest could come from 8-bit activations, or from a small "
-        "fault. Check your code with float activations first, or accept the error with --tolerance.",
+        f"Part of the error is the effect of {device}. The rest could come from other rounding of activations, or "
+        "from a small fault. Check your code with float activations first, or pass --tolerance.",
         is_of_size=True,
     )
 

@@ -88,10 +88,15 @@ def test_a_small_fault_is_not_arithmetic(port):
     assert diagnosed(weights, X, port.run(weights, X)).verdict == "unexplained"
 
 
-def test_what_rounded_weights_leave_is_not_put_down_to_rounded_activations():
+@pytest.mark.parametrize(
+    ("port", "fault"),
+    [(Firmware(matrices=int8), 0.005), (Firmware(state=lambda h: np.round(h * 4096) / 4096), 8 / 4096)],
+    ids=["rounded weights", "a finely rounded state"],
+)
+def test_what_an_arithmetic_leaves_is_not_put_down_to_further_rounding(port, fault):
     weights, X = drawn("gru", seed=1, steps=6, rows=8)
-    Y = Firmware(matrices=int8).run(weights, X)
-    Y[-1, 2, 3] += 0.005
+    Y = port.run(weights, X)
+    Y[-1, 2, 3] += fault
     result = diagnosed(weights, X, Y, accept="precision")
     assert (result.verdict, result.diagnosis.doubts, result.conforms) == ("inconclusive", ("assumed-rounding",), False)
     assert replace(result, accepted_error=0.05).conforms

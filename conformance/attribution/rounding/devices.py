@@ -59,8 +59,10 @@ def problem_with_noisy_activations(device: DeviceArithmetic, exact: Trial) -> Pr
     is_shown = device.rounds_activations and _coincides(residual, left)
     if not is_shown and not _has_these_weights(residual, device):
         return None
+    if is_shown and (problem := _fitting(device, exact, device)):
+        return problem
     problem = _fitting(device, exact, replace(device, inputs=_NOISY, hidden=None, states=_NOISY))
-    if problem is None or problem.noise is None or is_shown:
+    if problem is None or problem.noise is None:
         return problem
     return replace(problem, noise=replace(problem.noise, is_assumed=True))
 

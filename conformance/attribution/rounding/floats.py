@@ -78,18 +78,10 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         return np.asarray(_flat(trial.problem.evaluate(trial.conventions, arithmetic))[computed] - exact)
 
     # Whatever else a kernel rounds, it rounds or cuts the weights and inputs, and that error is predictable.
-    rounded, cut = effect(Rounded(precision.bits)), effect(Rounded(precision.bits, truncate=True))
+    if _is_from_cutting(error, effect, precision):
+        return True
+    rounded = effect(Rounded(precision.bits))
     expected = np.hypot(rounded, _OWN_ROUNDING * precision.unit * exact)
-    if correlation(error, cut) > _CUT_ALIKE and _has_size(error, cut, _SIZE_IF_CUT):
-        shrunk = effect(_Shrunk(precision.unit))  # most of cutting is shrinking, which a wrong scale does too
-
-        def likeness_to(cutting: Array) -> float:
-            return correlation(without(error, shrunk), without(cutting, shrunk))
-
-        if likeness_to(cut) > _ALIKE and _is_beyond_luck(
-            likeness_to(cut), lambda factor: likeness_to(effect(_Decoy(precision.bits, factor, True))), len(error)
-        ):
-            return True
     is_noise = _is_noise(error, exact, expected)
     if (
         is_stored_so
@@ -106,6 +98,22 @@ def _looks_like(trial: Trial, precision: Precision) -> bool:
         return False
     return _is_beyond_luck(
         likeness, lambda factor: correlation(error, effect(_Decoy(precision.bits, factor))), len(error)
+    )
+
+
+def _is_from_cutting(error: Array, effect: Callable[[Arithmetic], Array], precision: Precision) -> bool:
+    """Return whether the error is that of operands that are cut to this type, and not rounded."""
+    cut = effect(Rounded(precision.bits, truncate=True))
+    if not (correlation(error, cut) > _CUT_ALIKE and _has_size(error, cut, _SIZE_IF_CUT)):
+        return False
+    shrunk = effect(_Shrunk(precision.unit))  # most of cutting is shrinking, which a wrong scale does too
+
+    def likeness_to(cutting: Array) -> float:
+        return correlation(without(error, shrunk), without(cutting, shrunk))
+
+    likeness = likeness_to(cut)
+    return likeness > _ALIKE and _is_beyond_luck(
+        likeness, lambda factor: likeness_to(effect(_Decoy(precision.bits, factor, truncate=True))), len(error)
     )
 
 

@@ -1,7 +1,7 @@
 """Rounding that a model is known to have, though not value by value: that of 8-bit numbers, or of a table."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -84,7 +84,7 @@ class Noise:
 
     def shortened(self, length: int) -> "Noise":
         """Return the draws for the first calls of a stream."""
-        return Noise([{name: tensor[:length] for name, tensor in draw.items()} for draw in self.draws])
+        return replace(self, draws=[{name: tensor[:length] for name, tensor in draw.items()} for draw in self.draws])
 
 
 def rms(tensors: Iterable[Array]) -> float:

@@ -14,6 +14,7 @@ from conformance.attribution.evidence import Evidence
 from conformance.attribution.measured import difference
 from conformance.attribution.problem import Problem
 from conformance.attribution.rounding.close_calls import close_calls
+from conformance.attribution.rounding.first_steps import first_steps_of
 from conformance.attribution.rounding.residual import Residual, correlation, follows_the_outputs, peak_of, size_of
 from conformance.attribution.trial import Trial
 from conformance.attribution.weighing import support
@@ -32,6 +33,7 @@ _CHOICES = 300  # about so many devices are tried for each part, for the odds of
 _PARTS_FOR_FEW_VALUES = 2
 _NOISY = Scaled(7, "affine")  # the coarsest that activations are given
 _DECOYS = range(21, 57, 3)  # steps of a grid, in one typical weight
+_DECOY_TABLES = tuple(0.713 + 0.052 * step for step in range(12))  # times the step of a table
 _CERTAIN = 6  # times the correlation that decoys reach; and as many coinciding values at the least
 _LEAST_COINCIDING = 0.05  # of the values whose error is large enough to tell
 
@@ -45,26 +47,30 @@ def problem_on(device: DeviceArithmetic, exact: Trial, outputs: Tensors) -> Prob
     left, size = residual.observed - residual.flat(outputs), size_of(residual.error)
     if size > CAP_OF_THE_UNUSUAL and not residual.share(left) < _LEFT_IF_EXACT:
         return None
-    if not _reproduces(residual, left) and not (_has_stepped_table(device) and _coincides(residual, left)):
+    if not _reproduces(residual, left) and not _starts_with_these_tables(residual, device, left):
         return None
     return _fitting(device, exact, device, may_tip=size <= MOST_CAP)
 
 
 def problem_with_noisy_activations(device: DeviceArithmetic, exact: Trial) -> Problem | None:
-    """The same for a device that leaves as much noise as 8-bit activations would, in whatever way they are rounded."""
+    """The same for a device that is certain, but whose rounded activations leave noise from the start."""
     residual = Residual(exact)
     left = residual.left(device)
     if size_of(residual.error) > CAP_OF_THE_UNUSUAL or follows_the_outputs(left, residual.exact):
         return None
+    if _has_these_tables(residual, device) and (problem := _fitting(device, exact, device)):
+        return _with_its_noise_assumed(problem)
     is_shown = device.rounds_activations and _coincides(residual, left)
     if not is_shown and not _has_these_weights(residual, device):
         return None
     if is_shown and (problem := _fitting(device, exact, device)):
         return problem
     problem = _fitting(device, exact, replace(device, inputs=_NOISY, hidden=None, states=_NOISY))
-    if problem is None or problem.noise is None:
-        return problem
-    return replace(problem, noise=replace(problem.noise, is_assumed=True))
+    return problem and _with_its_noise_assumed(problem)
+
+
+def _with_its_noise_assumed(problem: Problem) -> Problem:
+    return problem if problem.noise is None else replace(problem, noise=replace(problem.noise, is_assumed=True))
 
 
 def is_established(device: DeviceArithmetic, exact: Trial) -> bool:
@@ -112,8 +118,20 @@ def _reproduces(residual: Residual, left: Array) -> bool:
     return evidence >= support.evidence_threshold(_CHOICES, changes=2)
 
 
-def _has_stepped_table(device: DeviceArithmetic) -> bool:
-    return any(isinstance(part, Table) and part.lookup != "interpolated" for part in device.parts.values())
+def _stepped_tables(device: DeviceArithmetic) -> dict[str, Table]:
+    return {
+        name: part for name, part in device.parts.items() if isinstance(part, Table) and part.lookup != "interpolated"
+    }
+
+
+def _starts_with_these_tables(residual: Residual, device: DeviceArithmetic, left: Array) -> bool:
+    """Return whether the error is that of the device's tables until a value tips, which is soon in a large model."""
+    if not _stepped_tables(device):
+        return False
+    if _coincides(residual, left):
+        return True
+    early = first_steps_of(residual.trial)
+    return early is not None and _reproduces(early, early.left(device))
 
 
 def _coincides(residual: Residual, left: Array) -> bool:
@@ -122,7 +140,6 @@ def _coincides(residual: Residual, left: Array) -> bool:
 
 
 def _has_these_weights(residual: Residual, device: DeviceArithmetic) -> bool:
-    """Errors are far from independent, so what luck can do is measured: with grids that are a little off."""
     if device.weights is None:
         return False
     effect = residual.effect(replace(device, inputs=None, hidden=None, states=None, sigmoid=None, tanh=None))
@@ -131,5 +148,23 @@ def _has_these_weights(residual: Residual, device: DeviceArithmetic) -> bool:
         wanted = residual.left(DeviceArithmetic(sigmoid=device.sigmoid, tanh=device.tanh))
     typical = size_of(residual.problem.calls[0].layer.R)
     decoys = [DeviceArithmetic(weights=FixedPoint(int(min(steps / typical, 2**30)) + steps)) for steps in _DECOYS]
-    luck = size_of(np.array([correlation(wanted, residual.effect(decoy)) for decoy in decoys]))
-    return correlation(wanted, effect) > _CERTAIN * luck
+    return _is_alike_beyond_luck(wanted, effect, [residual.effect(decoy) for decoy in decoys])
+
+
+def _has_these_tables(residual: Residual, device: DeviceArithmetic) -> bool:
+    if not (tables := _stepped_tables(device)):
+        return False
+
+    def effect_of_tables(factor: float) -> Array:
+        stretched = {name: replace(table, step=table.step * factor) for name, table in tables.items()}
+        return residual.effect(replace(device, **stretched)) - of_the_rest  # type: ignore[arg-type]
+
+    of_the_rest = residual.effect(replace(device, **dict.fromkeys(tables)))  # type: ignore[arg-type]
+    decoys = [effect_of_tables(factor) for factor in _DECOY_TABLES]
+    return _is_alike_beyond_luck(residual.error - of_the_rest, effect_of_tables(1), decoys)
+
+
+def _is_alike_beyond_luck(error: Array, effect: Array, of_decoys: list[Array]) -> bool:
+    """Errors are far from independent, so what luck can do is measured: with grids that are a little off."""
+    luck = size_of(np.array([correlation(error, decoy) for decoy in of_decoys]))
+    return correlation(error, effect) > _CERTAIN * luck

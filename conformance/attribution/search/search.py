@@ -225,9 +225,14 @@ class Search:
                 yield [Candidate((*edits, change, *settings), leader.device)] if change else []
 
     def _with_arithmetics(self, leader: Candidate) -> Steps:
-        if (trial := self._trial(leader.changes)) is not None:
-            for helping in better_devices(trial, leader.device):
-                yield [Candidate(changes, device) for changes, device in helping]
+        """Yield the leader on each device that helps. Smaller leaders go first: a change may only have imitated it."""
+        if (trial := self._trial(leader.changes)) is None:
+            return
+        smaller = [
+            other.changes for other in self.leaders.worth_following() if set(other.changes) < set(leader.changes)
+        ]
+        for helping in better_devices(trial, leader.device):
+            yield [Candidate(changes, device) for refitted, device in helping for changes in (*smaller, refitted)]
 
     def _in_the_beam(self, leader: Candidate, propose: Callable[[Beam, Changes], Iterator[list[Changes]]]) -> Steps:
         """Yield what the beam of the leader's edits and device proposes, given the leader's settings."""

@@ -86,6 +86,8 @@ def as_agreement(declared: Trial, device: DeviceArithmetic, on_device: Problem) 
     agreed = replace(found, agrees=True, arithmetic=str(device))
     if on_device.noise is not None and on_device.noise.is_assumed:
         return agreed.doubting(doubts.assumed_rounding(str(device)))
+    if not Trial(on_device).lies_among_the_draws():
+        return agreed.doubting(doubts.ABOVE_THE_DRAWS)
     how = "the model gives these outputs"
     if on_device.noise is not None:
         how = "the model gives these outputs but for the last bits"

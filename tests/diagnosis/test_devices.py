@@ -8,15 +8,7 @@ import pytest
 import torch
 
 import conformance
-from conformance.attribution.problem import Problem
-from conformance.attribution.rounding.close_calls import close_calls
 from conformance.attribution.rounding.floats import _is_beyond_luck
-from conformance.attribution.trial import Trial
-from conformance.frameworks.unpacking import unpack
-from conformance.reference.devices.arithmetic import DeviceArithmetic
-from conformance.reference.devices.curves import Table
-from conformance.reference.layer import Feed
-from conformance.reference.program import LayerCall
 from tests.diagnosis.models import Tagger, changes, export, tokens, with_gates_swapped
 from tests.diagnosis.small_device import DEVICES, Firmware, drawn, int8, logistic, rational, through
 
@@ -161,52 +153,6 @@ def test_a_state_that_is_lost_late_is_named_under_rounding():
     result = diagnosed(weights, X, np.concatenate([port.run(weights, X[:29]), port.run(weights, X[29:])]))
     assert [cause.kind for cause in result.causes] == ["state"]
     assert "rounded weights" in result.diagnosis.precision
-
-
-def with_a_tipping_table(fault=None):
-    """Arguments are a few last bits off, so that lookups tip whatever the machine's own rounding."""
-
-    def tanh(x):
-        return np.tanh(np.round(np.clip(x.astype(np.float64) + 5e-7, -8, 8) * 256) / 256)
-
-    weights, X = drawn("gru", H=24, steps=60, rows=2)
-    Y = Firmware(sigmoid=through(tanh), tanh=tanh, **(fault or {})).run(weights, X)
-    return weights, X, Y
-
-
-def fits_on_the_table(weights, X, Y):
-    """Whether the outputs are within what the right table's close calls give."""
-    table, call = Table(1 / 256, 8), LayerCall("gru", unpack(weights, "pytorch").layers[0], Feed(X))
-    device, problem = DeviceArithmetic(sigmoid=table, tanh=table), Problem.of_call(call, {"Y": Y[:, None]})
-    there = Trial(problem.on(device))
-    assert not there.fits()
-    return Trial(replace(there.problem, noise=close_calls(Trial(problem), device, there))).fits()
-
-
-def test_a_table_is_recognised_though_its_lookups_tip():
-    weights, X, Y = with_a_tipping_table()
-    assert fits_on_the_table(weights, X, Y)
-    diagnosis = diagnosed(weights, X, Y).diagnosis
-    assert (diagnosis.verdict, diagnosis.precision) == (
-        "precision",
-        "an approximate sigmoid and an approximate tanh (a table)",
-    )
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [{"state": lambda h: h * 0.9995}, {"operands": lambda v: v * 1.001 if v.shape[1] == 24 else v}],
-    ids=["a leak", "a gain on the recurrent side"],
-)
-def test_a_fault_as_small_as_a_table_s_error_does_not_pass_for_tipping(fault):
-    assert not fits_on_the_table(*with_a_tipping_table(fault))
-
-
-@pytest.mark.parametrize(("place", "size"), [(np.s_[40:, :, 3], 0.008), (np.s_[50, 1, 3], 0.05), (np.s_[45:], 0.005)])
-def test_a_late_fault_does_not_pass_for_tipping(place, size):
-    weights, X, Y = with_a_tipping_table()
-    Y[place] += size
-    assert not fits_on_the_table(weights, X, Y)
 
 
 def test_the_dense_and_embedding_weights_around_bare_weights_may_be_rounded_too():

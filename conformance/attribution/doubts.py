@@ -52,6 +52,13 @@ def unused_links(links: Sequence[str], how_to_narrow: str) -> Assumption:
     )
 
 
+GUESSED_LAYERS = Assumption(
+    "guessed-layers",
+    "The file does not state its activations or pooling, and so few outputs may fit one of the choices by luck. Save "
+    "the outputs for more inputs, or diagnose the model's ONNX export.",
+)
+
+
 def layer_order(first: str, second: str) -> Assumption:
     return Assumption(
         "layer-order",

@@ -27,7 +27,7 @@ from conformance.diagnosis.weights.assumptions import assumptions_of, unused_key
 from conformance.diagnosis.weights.candidate_chains import SavedData, guessed_candidates, in_the_way, stated_candidates
 from conformance.diagnosis.weights.fitting import FittedChain, fed, named_inputs
 from conformance.diagnosis.weights.loaded_weights import LoadedWeights, check_usable
-from conformance.diagnosis.weights.ranking import CandidateChain, near_with_a_common_fault
+from conformance.diagnosis.weights.ranking import CandidateChain, could_fit_by_luck, near_with_a_common_fault
 from conformance.diagnosis.weights.saving import convention_file
 from conformance.errors import InputError, NotExpressibleError
 from conformance.files.atomic import write_text
@@ -95,16 +95,20 @@ class _Job:
     data: SavedData
 
     def answer(self) -> tuple[FittedChain, Evidence]:
-        """Return the chain that accounts best for the outputs, and its evidence.
+        """Return the chain that accounts best for the outputs, and its evidence."""
+        if (stated := self.weights.parts.stated) is not None:
+            return self._best_of(stated_candidates(self.weights, stated, self.data))
+        candidates = guessed_candidates(self.weights, self.data)
+        fit, found = self._best_of(candidates)
+        if found.is_exact and could_fit_by_luck(fit, candidates, found.tolerance or 0.0):
+            return fit, found.doubting(doubts.GUESSED_LAYERS)
+        return fit, found
 
-        The beginning of the data chooses the chain, and all of them give the verdict. A chain that gives the outputs as
-        it stands is taken at once. Otherwise the likeliest few share one budget.
+    def _best_of(self, candidates: list[CandidateChain]) -> tuple[FittedChain, Evidence]:
+        """Choose the chain by the beginning of the data, and give the evidence on all of them.
+
+        A chain that gives the outputs as it stands is taken at once. Otherwise the likeliest few share one budget.
         """
-        stated = self.weights.parts.stated
-        if stated is None:
-            candidates = guessed_candidates(self.weights, self.data)
-        else:
-            candidates = stated_candidates(self.weights, stated, self.data)
         if len(candidates) > 1:
             # Where some chains come near as they stand, a fault is not looked for in those that do not.
             near = [candidate for candidate in candidates[:_PLAIN_TRIES] if candidate.is_near]

@@ -106,6 +106,22 @@ def test_layers_are_not_exchanged_to_suit_the_outputs():
     assert doubts_of(exchanged) == ("inconclusive", "layer-order")
 
 
+@pytest.mark.parametrize("values", [1, 2])
+def test_an_activation_that_takes_a_few_faulty_values_into_the_tolerance_is_doubted(values):
+    torch.manual_seed(0)
+    module = torch.nn.ModuleDict({"rnn": torch.nn.GRU(Regressor.WIDTH, 8), "head": torch.nn.Linear(8, values)})
+    module.head.bias.data += 300
+    x = X[:, :1] / 2
+    last = module.rnn(x)[0][-1]
+    faulty = module.head(torch.tanh(last)) + 3e-4  # no tanh was meant: the fault only happens to land there
+    assert (faulty - module.head(last)).abs().max() > 1e-3
+    assert doubts_of(conformance.diagnose(module.state_dict(), x, faulty)) == ("inconclusive", "guessed-layers")
+
+    module.head.bias.data -= 300
+    for before_the_head in (last, torch.tanh(last)):
+        assert conformance.diagnose(module.state_dict(), x, module.head(before_the_head)).verdict == "match"
+
+
 class Stateful(Regressor):
     def forward(self, x, h, c):
         y, (h, c) = self.rnn(x, (h, c))

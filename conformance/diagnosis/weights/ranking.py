@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from conformance.attribution.weighing import support
 from conformance.causes import changes_across, conventions_for
 from conformance.diagnosis.weights.fitting import FittedChain
 from conformance.frameworks.chains.chain import Links
@@ -108,6 +109,19 @@ class CandidateChain:
                 name: [way.arrange(fit.observed.arrays[name]).astype(np.float64) - outputs[name] for way in ways]
                 for name, ways in fit.ways.items()
             }
+
+
+def could_fit_by_luck(fit: FittedChain, candidates: Sequence[CandidateChain], tolerance: float) -> bool:
+    """Return whether faulty outputs could well have come as near to some chain as these do to the one that fits.
+
+    The nearest chain that does not fit shows how densely they lie. One that fits too is only another name for it.
+    """
+    chosen = CandidateChain(fit, candidates[0].runs)
+    values = np.unique(fit.observed.arrays[next(iter(fit.ways))]).size
+    others = [candidate.distance for candidate in candidates if candidate.distance > max(tolerance, chosen.distance)]
+    if values >= support.MANY_VALUES or not others or not chosen.distance:
+        return False
+    return bool(values * np.log(min(others) / chosen.distance) < support.evidence_threshold(choices=2))
 
 
 def near_with_a_common_fault(candidates: Sequence[CandidateChain]) -> CandidateChain | None:

@@ -54,8 +54,8 @@ def unused_links(links: Sequence[str], how_to_narrow: str) -> Assumption:
 
 GUESSED_LAYERS = Assumption(
     "guessed-layers",
-    "The file does not state its activations or pooling, and so few outputs may fit one of the choices by luck. Save "
-    "the outputs for more inputs, or diagnose the model's ONNX export.",
+    "The file does not state its activations or pooling, so they were guessed. With this few output values, a guess "
+    "could fit by luck. Save the outputs for more inputs, or diagnose the model's ONNX export.",
 )
 
 

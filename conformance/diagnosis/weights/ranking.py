@@ -116,10 +116,12 @@ def could_fit_by_luck(fit: FittedChain, candidates: Sequence[CandidateChain], to
 
     The nearest chain that does not fit shows how densely they lie. One that fits too is only another name for it.
     """
-    chosen = CandidateChain(fit, candidates[0].runs)
     values = np.unique(fit.observed.arrays[next(iter(fit.ways))]).size
+    if values >= support.MANY_VALUES:
+        return False
+    chosen = CandidateChain(fit, candidates[0].runs)
     others = [candidate.distance for candidate in candidates if candidate.distance > max(tolerance, chosen.distance)]
-    if values >= support.MANY_VALUES or not others or not chosen.distance:
+    if not others or not chosen.distance:
         return False
     return bool(values * np.log(min(others) / chosen.distance) < support.evidence_threshold(choices=2))
 

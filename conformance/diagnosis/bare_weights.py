@@ -100,7 +100,7 @@ class _Job:
             return self._best_of(stated_candidates(self.weights, stated, self.data))
         candidates = guessed_candidates(self.weights, self.data)
         fit, found = self._best_of(candidates)
-        if found.is_exact and could_fit_by_luck(fit, candidates, found.tolerance or 0.0):
+        if found.agrees and could_fit_by_luck(fit, candidates, found.tolerance or 0.0):
             return fit, found.doubting(doubts.GUESSED_LAYERS)
         return fit, found
 

@@ -122,6 +122,20 @@ def test_an_activation_that_takes_a_few_faulty_values_into_the_tolerance_is_doub
         assert conformance.diagnose(module.state_dict(), x, module.head(before_the_head)).verdict == "match"
 
 
+def test_an_activation_that_makes_a_few_faulty_values_look_rounded_is_doubted():
+    torch.manual_seed(0)
+    module = torch.nn.ModuleDict({"rnn": torch.nn.GRU(Regressor.WIDTH, 8), "head": torch.nn.Linear(8, 2)})
+    module.head.bias.data += 3
+    x = X[:, :1] / 2
+    last = module.rnn(x)[0][-1]
+    faulty = module.head(torch.tanh(last)).half().float()  # again, no tanh was meant
+    assert (faulty - module.head(last)).abs().max() > 3e-3
+    assert doubts_of(conformance.diagnose(module.state_dict(), x, faulty)) == ("inconclusive", "guessed-layers")
+
+    many = module.head(torch.tanh(module.rnn(X)[0])).half().float()
+    assert conformance.diagnose(module.state_dict(), X, many).verdict == "precision"
+
+
 class Stateful(Regressor):
     def forward(self, x, h, c):
         y, (h, c) = self.rnn(x, (h, c))
